@@ -1,0 +1,42 @@
+"""What a backend is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+
+@dataclass(frozen=True)
+class Job:
+    """A torch-level graph that returns a flat tuple of tensors and numbers, and leaves torch's modes as they were.
+
+    `node.meta["value"]` says what a node gives: a TensorMeta, a SymInt, SymFloat or SymBool of `shape_env`, a tuple
+    or list of these, or None. For a placeholder it describes the input before the graph changes it. Inputs are
+    tensors, one int for each symbol of `shape_env` that has a hint, and Python floats that change between calls.
+    `node.meta["stack"]` is a `tracer.events.Stack`.
+    """
+
+    module: GraphModule
+    inputs: Sequence[Any]
+    """The real inputs of this call. They must be neither changed nor kept."""
+    shape_env: ShapeEnv | None
+    """None if nothing is symbolic. Guards that the backend adds to it are checked on every call."""
+    written: frozenset[int]
+    """The inputs that the graph changes in place. Guards ensure that they share memory with no other input."""
+    static: frozenset[int]
+    """The inputs that are likely to keep their address: parameters, buffers and optimizer state."""
+
+
+@dataclass(frozen=True)
+class CompiledGraph:
+    run: Callable[..., Sequence[Any]]
+    """Takes the inputs as positional arguments. It is called under the modes that it was compiled under."""
+    code: Callable[[], str] = str
+    """The backend's generated code, for reports."""
+    save: Callable[[], bytes] | None = None
+    """Gives what `tracer.backends.load_graph` turns into `run` in another process. None if there is no such form."""

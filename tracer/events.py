@@ -1,0 +1,163 @@
+"""The event stream: what the tracer did, as plain records, for reports and logs to listen to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sysconfig
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_LIBRARY_FOLDERS = (
+    *{sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")},
+    os.path.dirname(__file__) + os.sep,
+    "<frozen ",
+)
+
+
+class Place(NamedTuple):
+    """A span of source code. Columns count UTF-8 bytes from 0, as in `code.co_positions()`."""
+
+    file: str
+    function: str
+    line: int
+    end_line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+
+    @property
+    def in_library(self) -> bool:
+        return self.file.startswith(_LIBRARY_FOLDERS) or f"{os.sep}site-packages{os.sep}" in self.file
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+Stack = tuple[Place, ...]
+"""Outermost frame first."""
+
+
+def users_place(stack: Stack) -> Place:
+    """The innermost place in the user's own code, or else the innermost of all."""
+    return next((place for place in reversed(stack) if not place.in_library), stack[-1])
+
+
+@dataclass(frozen=True)
+class Break:
+    """Why a segment ends early. `reason` is a slug of `tracer.reasons`, and `what` is its message, filled in."""
+
+    reason: str
+    what: str
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Node:
+    """One node of a graph. `code` is the line of Python that it stands for."""
+
+    name: str
+    kind: str
+    """"input", "operator" or "output"."""
+    target: str
+    code: str
+    inputs: tuple[str, ...]
+    value: str
+    """What it gives, such as `f32[2, 3][3, 1]cpu`."""
+    stack: Stack
+    callers: tuple[str, ...]
+    """For each place of `stack`, what was running there: `Linear.forward` for a method, by the class of `self`."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A segment's content, as text."""
+
+    nodes: tuple[Node, ...]
+    guards: tuple[str, ...]
+    prologue: str
+    epilogue: str
+    backend_code: str
+    script: str
+    """The graph as a standalone script, or "" if there is no graph."""
+
+
+@dataclass(frozen=True, eq=False)
+class SegmentInfo:
+    """All that runs between two breaks. One with no operators has no graph."""
+
+    id: int
+    function: str
+    start: Stack
+    stop: Break | None
+    operators: int
+    backend: str
+    trace_seconds: float
+    compile_seconds: float
+    listing: Callable[[], Listing]
+    """Takes time, so it is worked out on demand."""
+    storage: str = ""
+    """What the disk cache did: "loaded", "stored", why it could not store the segment, or "" if it is off."""
+
+
+@dataclass(frozen=True)
+class Called:
+    """A traced function was called from outside the tracer."""
+
+    function: str
+    place: Place
+
+
+@dataclass(frozen=True)
+class Compiled:
+    segment: SegmentInfo
+
+
+@dataclass(frozen=True)
+class Recompiled:
+    """No cached segment fitted. `cause` reads "`x.shape[0]`: 4 -> 8"; `stack` is where that came to matter."""
+
+    function: str
+    cause: str
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A segment ran. `native_seconds` is the time of the one call that ran natively at its break."""
+
+    segment: SegmentInfo
+    guard_seconds: float
+    run_seconds: float
+    native_seconds: float
+
+
+@dataclass(frozen=True)
+class FellBack:
+    """Code ran natively or uncompiled, for a reason that isn't a graph break: a limit, a failure, a debugger."""
+
+    function: str
+    reason: str
+    what: str
+    stack: Stack
+
+
+Event = Called | Compiled | Recompiled | Ran | FellBack
+Listener = Callable[[Event], None]
+
+listeners: list[Listener] = []
+"""While this is empty, calls neither take times nor make events. Listeners are called on the thread that traces."""
+
+
+def emit(event: Event) -> None:
+    for listener in tuple(listeners):
+        listener(event)
+
+
+@contextlib.contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    listeners.append(listener)
+    try:
+        yield
+    finally:
+        listeners.remove(listener)

@@ -1,0 +1,30 @@
+"""All that a trace knows about a tensor, as a record that hashes quickly."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+Size = Any
+"""An int, or the sympy expression of a size that isn't fixed."""
+
+
+class TensorMeta(NamedTuple):
+    dtype: torch.dtype
+    device: torch.device
+    shape: tuple[Size, ...]
+    stride: tuple[Size, ...]
+    offset: Size
+    requires_grad: bool
+    is_leaf: bool = True
+    is_inference: bool = False
+    is_conj: bool = False
+    is_neg: bool = False
+
+    def __str__(self) -> str:
+        """As in `f32[64, 204][204, 1]cuda:0`."""
+        name = str(self.dtype).removeprefix("torch.")
+        for long, short in (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
+            name = name.replace(long, short)
+        return f"{name}{list(self.shape)}{list(self.stride)}{self.device}"
