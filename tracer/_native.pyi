@@ -1,0 +1,53 @@
+"""The C extension. Its sources are in `tracer/runtime/native/`."""
+
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Final, TypeVar, final
+
+def swap_handled(exception: BaseException | None, /) -> BaseException | None:
+    """Set the exception that the running frame or generator is handling, and return the one that it replaces."""
+
+def new_frame(code: CodeType, globals: dict[str, Any], /) -> FrameType:
+    """Make a frame that has never run, for a traceback."""
+
+def type_lookup(cls: type, name: str, default: Any, /) -> Any:
+    """What `cls`, or the first of its ancestors that has it, holds under `name`. No descriptor is bound."""
+
+def instance_dict(instance: object, /) -> dict[str, Any] | None:
+    """The object's own dict, whatever its class says about `__dict__`."""
+
+RUN_FRAME: Final[object]
+"""A callback's answer: run the frame as it is, with the hook on for its callees."""
+RUN_UNHOOKED: Final[object]
+"""A callback's answer: run the frame as it is, with the hook off until it returns."""
+
+def call_hooked(
+    callback: Callable[[FunctionType, list[Any]], Any],
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None,
+    /,
+) -> Any:
+    """Call `function`, and offer each fresh frame of a plain function on this thread to `callback`.
+
+    The callback runs with the hook off. It gets the function and the values of its parameters (positional,
+    keyword-only, `*args`, `**kwargs`), and gives the frame's result, RUN_FRAME or RUN_UNHOOKED.
+    """
+
+def call_unhooked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
+    """Call `function` with the hook off on this thread."""
+
+@final
+class Checker:
+    """Runs a `tracer.guards.program.Program`."""
+
+    def __new__(cls, steps: tuple[Any, ...], constants: tuple[Any, ...], gathered: tuple[int, ...], /) -> Checker: ...
+    def __call__(self, values: list[Any] | tuple[Any, ...], /) -> tuple[Any, ...] | None:
+        """The values of the gathered sources, or None if a guard fails."""
+
+_Candidate = TypeVar("_Candidate", bound=tuple[Any, ...])
+
+def first_match(
+    candidates: list[_Candidate], values: list[Any] | tuple[Any, ...], /
+) -> tuple[_Candidate, tuple[Any, ...]] | None:
+    """The first candidate whose item 0, a Checker, accepts the values, and what that checker gathered."""
