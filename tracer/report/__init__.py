@@ -1,0 +1,5 @@
+"""Events to terminal, JSON and HTML."""
+
+from tracer.report.report import Report
+
+__all__ = ["Report"]

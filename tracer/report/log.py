@@ -1,0 +1,87 @@
+"""`TRACER_LOG=breaks,recompiles,graphs,guards`: events as they happen, through the loggers `tracer.TOPIC`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tracer import events
+from tracer.errors import TracerWarning
+from tracer.reasons import CATALOGUE
+
+TOPICS = ("breaks", "recompiles", "graphs", "guards")
+
+
+def enable_from_environment() -> None:
+    words = os.environ.get("TRACER_LOG", "").lower().replace(",", " ").split()
+    for word in words:
+        if word not in (*TOPICS, "all"):
+            message = f"TRACER_LOG has the unknown word {word!r}; it takes {', '.join(TOPICS)} and all"
+            warnings.warn(message, TracerWarning, stacklevel=2)
+    topics = frozenset(topic for topic in TOPICS if topic in words or "all" in words)
+    events.listeners[:] = [listener for listener in events.listeners if not isinstance(listener, _Log)]
+    for topic in topics:
+        logger = logging.getLogger(f"tracer.{topic}")
+        logger.setLevel(logging.INFO)
+        if not any(isinstance(handler, _LastResort) for handler in logger.handlers):
+            logger.addHandler(_LastResort())
+    if topics:
+        events.listeners.append(_Log(topics))
+
+
+class _LastResort(logging.Handler):
+    """Writes to stderr until the program sets up a handler of its own, so that nothing appears twice."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(logging.getLogger(record.name).handlers) == 1 and not logging.getLogger("tracer").hasHandlers():
+            try:
+                print(f"[{record.name}] {record.getMessage()}", file=sys.stderr)
+            except (OSError, ValueError):
+                self.handleError(record)
+
+
+@dataclass(frozen=True)
+class _Log:
+    topics: frozenset[str]
+
+    def __call__(self, event: events.Event) -> None:
+        for topic, message in self._messages(event):
+            if topic in self.topics:
+                logging.getLogger(f"tracer.{topic}").info("%s", message)
+
+    def _messages(self, event: events.Event) -> Iterator[tuple[str, str]]:
+        match event:
+            case events.Recompiled(function, cause, stack):
+                yield "recompiles", f"{_where(stack)}recompiling {function}: {cause}"
+            case events.FellBack(function, reason, what, stack):
+                yield "breaks", f"{_where(stack)}{function} fell back: {_explain(reason, what)}"
+            case events.Compiled(segment):
+                if self.topics & {"graphs", "guards"}:
+                    yield from _contents(segment)
+                if stop := segment.stop:
+                    yield "breaks", f"{_where(stop.stack)}graph break: {_explain(stop.reason, stop.what)}"
+
+
+def _contents(segment: events.SegmentInfo) -> Iterator[tuple[str, str]]:
+    listing, where = segment.listing(), _where(segment.start)
+    if segment.operators:
+        lines = (f"{node.code}  # {node.value}" if node.value else node.code for node in listing.nodes)
+        yield "graphs", f"{where}graph of {segment.function}, for {segment.backend}{_indented(lines)}"
+    yield "guards", f"{where}guards of {segment.function}{_indented(listing.guards)}"
+
+
+def _explain(slug: str, what: str) -> str:
+    reason = CATALOGUE.get(slug)
+    return f"{what} [{slug}]{_indented([reason.hint] if reason else [])}"
+
+
+def _where(stack: events.Stack) -> str:
+    return f"{events.users_place(stack)}: " if stack else ""
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "".join(f"\n    {line}" for line in lines)

@@ -1,0 +1,227 @@
+"""Folds the event stream into findings as it arrives, so that memory doesn't grow with the number of runs."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import threading
+import time
+from typing import Any
+
+from tracer import events
+from tracer.reasons import CATALOGUE
+from tracer.report.records import (
+    Break,
+    Fallback,
+    Findings,
+    Frame,
+    Function,
+    Link,
+    Listing,
+    Node,
+    Recompile,
+    Scope,
+    Segment,
+)
+
+_SECONDS_A_HIT = 1e-3
+"""The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
+
+_NOWHERE = events.Place("<unknown>", "<unknown>", 0)
+
+
+class _Thread(threading.local):
+    """Where one thread is. Callbacks run in the midst of a call, so each function has its own entries."""
+
+    def __init__(self) -> None:
+        self.called: Function | None = None
+        self.broken: dict[str, int] = {}
+        self.recompiling: dict[str, Recompile] = {}
+        self.compile_clock = 0.0
+        self.clock_when_seen: dict[str, float] = {}
+
+
+class Recorder:
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._began = time.perf_counter()
+        self._lock = threading.RLock()
+        self._thread = _Thread()
+        self._functions: dict[tuple[str, str, int], Function] = {}
+        self._segments: dict[events.SegmentInfo, tuple[Segment, Break | None]] = {}
+        self._breaks: dict[object, Break] = {}
+        self._fallbacks: dict[object, Fallback] = {}
+        self._links: dict[tuple[int | None, int], Link] = {}
+
+    def add(self, event: events.Event) -> None:
+        with self._lock:
+            match event:
+                case events.Ran():
+                    self._ran(event)
+                case events.Called():
+                    self._called(event)
+                case events.Compiled():
+                    self._compiled(event.segment)
+                case events.Recompiled():
+                    self._recompiled(event)
+                case events.FellBack():
+                    self._fell_back(event)
+
+    def _called(self, event: events.Called) -> None:
+        key = (event.function, event.place.file, event.place.line)
+        if (function := self._functions.get(key)) is None:
+            function = self._functions[key] = Function(*key)
+            self._findings.functions.append(function)
+            self._keep_source(event.place.file)
+        function.calls += 1
+        self._thread.called = function
+        self._thread.broken.pop(event.function, None)
+        self._compiled_since_seen(event.function)
+
+    def _compiled(self, info: events.SegmentInfo) -> None:
+        segment, _ = self._segments.get(info) or self._meet(info)
+        seconds = info.trace_seconds + info.compile_seconds
+        segment.compiled_at = max(0.0, time.perf_counter() - self._began - seconds)
+        segment.trace_seconds, segment.compile_seconds = info.trace_seconds, info.compile_seconds
+        if recompile := self._thread.recompiling.pop(info.function, None):
+            recompile.segment, recompile.seconds = segment.id, seconds
+        self._thread.compile_clock += seconds
+        self._compiled_since_seen(info.function)
+
+    def _recompiled(self, event: events.Recompiled) -> None:
+        place = _lead(event.stack)
+        recompile = Recompile(place.file, place.line, event.function, event.cause, self._frames(event.stack))
+        self._findings.recompiles.append(recompile)
+        self._thread.recompiling[event.function] = recompile
+
+    def _ran(self, event: events.Ran) -> None:
+        thread = self._thread
+        segment, stop = self._segments.get(event.segment) or self._meet(event.segment)
+        segment.runs += 1
+        segment.guard_seconds += event.guard_seconds
+        segment.run_seconds += event.run_seconds
+        self._link(thread.broken.pop(segment.function, None), segment.id)
+        compiling_callbacks = self._compiled_since_seen(segment.function)
+        if thread.called is not None:
+            thread.called.graph_runs += segment.operators > 0
+            thread.called.break_hits += stop is not None
+        if stop is not None:
+            thread.broken[segment.function] = segment.id
+            stop.count += 1
+            stop.native_seconds += max(0.0, event.native_seconds - compiling_callbacks)
+            _promote(self._findings.breaks, stop)
+
+    def _fell_back(self, event: events.FellBack) -> None:
+        key = (event.function, _identity(event.reason, event.stack))
+        if (fallback := self._fallbacks.get(key)) is None:
+            fields = self._describe(event.reason, event.what, event.stack) | {"function": event.function}
+            fallback = self._fallbacks[key] = Fallback(**fields)
+            self._findings.fallbacks.append(fallback)
+        fallback.count += 1
+        self._thread.recompiling.pop(event.function, None)
+
+    def _compiled_since_seen(self, function: str) -> float:
+        """The seconds spent compiling other functions since this one's last event."""
+        thread = self._thread
+        seen = thread.clock_when_seen.get(function, thread.compile_clock)
+        thread.clock_when_seen[function] = thread.compile_clock
+        return thread.compile_clock - seen
+
+    def _link(self, source: int | None, target: int) -> None:
+        if (link := self._links.get((source, target))) is None:
+            link = self._links[source, target] = Link(source, target)
+            self._findings.links.append(link)
+        link.count += 1
+
+    def _meet(self, info: events.SegmentInfo) -> tuple[Segment, Break | None]:
+        stop = None if info.stop is None else self._break(info.stop)
+        start = _lead(info.start)
+        self._keep_source(start.file)
+        segment = Segment(
+            id=len(self._segments) + 1,
+            function=info.function,
+            file=start.file,
+            line=start.line,
+            stop=None if stop is None else stop.id,
+            operators=info.operators,
+            backend=info.backend,
+            storage=info.storage,
+            compiled_at=None,
+            trace_seconds=0.0,
+            compile_seconds=0.0,
+            listing=functools.cache(lambda: self._listing(info.listing())),
+        )
+        (self._findings.graphs if info.operators else self._findings.graphless).append(segment)
+        self._segments[info] = segment, stop
+        return segment, stop
+
+    def _break(self, stop: events.Break) -> Break:
+        key = _identity(stop.reason, stop.stack)
+        if key not in self._breaks:
+            self._breaks[key] = Break(id=len(self._breaks) + 1, **self._describe(stop.reason, stop.what, stop.stack))
+            self._findings.breaks.append(self._breaks[key])
+        return self._breaks[key]
+
+    def _describe(self, slug: str, what: str, stack: events.Stack) -> dict[str, Any]:
+        place, reason = _lead(stack), CATALOGUE.get(slug)
+        return {
+            "reason": slug,
+            "file": place.file,
+            "line": place.line,
+            "function": place.function,
+            "what": what,
+            "why": reason.why if reason else "",
+            "hint": reason.hint if reason else "",
+            "stack": self._frames(stack),
+        }
+
+    def _listing(self, listing: events.Listing) -> Listing:
+        """Nodes share most of their stacks, so these are stored once, as a tree."""
+        scopes: list[Scope] = []
+        known: dict[tuple[int | None, str, events.Place], int] = {}
+        nodes = []
+        for node in listing.nodes:
+            scope = None
+            for depth, place in enumerate(node.stack):
+                caller = node.callers[depth] if depth < len(node.callers) else place.function
+                key = (scope, caller, place)
+                if key not in known:
+                    known[key] = len(scopes)
+                    scopes.append(Scope(scope, caller, self._frame(place)))
+                scope = known[key]
+            nodes.append(Node(node.name, node.kind, node.target, node.code, list(node.inputs), node.value, scope))
+        texts = (listing.prologue, listing.epilogue, listing.backend_code, listing.script)
+        return Listing(nodes, scopes, list(listing.guards), *texts)
+
+    def _frames(self, stack: events.Stack) -> list[Frame]:
+        return [self._frame(place) for place in stack]
+
+    def _frame(self, place: events.Place) -> Frame:
+        self._keep_source(place.file)
+        return Frame(*place, library=place.in_library)
+
+    def _keep_source(self, file: str) -> None:
+        if file not in self._findings.sources:
+            linecache.checkcache(file)
+            self._findings.sources[file] = "".join(linecache.getlines(file))
+
+
+def _lead(stack: events.Stack) -> events.Place:
+    return events.users_place(stack) if stack else _NOWHERE
+
+
+def _identity(reason: str, stack: events.Stack) -> object:
+    """Two findings are one if they have the same reason at the same line, reached from the same line of the user's."""
+    lead, innermost = _lead(stack), _lead(stack[-1:])
+    return reason, lead.file, lead.line, innermost.file, innermost.line
+
+
+def _promote(ranking: list[Break], risen: Break) -> None:
+    position = ranking.index(risen)
+    while position and _cost(ranking[position - 1]) < _cost(risen):
+        ranking[position - 1 : position + 1] = risen, ranking[position - 1]
+        position -= 1
+
+
+def _cost(stop: Break) -> float:
+    return stop.count * _SECONDS_A_HIT + stop.native_seconds

@@ -1,0 +1,162 @@
+"""What a report holds. The fields are the keys of its JSON, which docs/report-format.md describes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A span of source code. Columns count UTF-8 bytes from 0."""
+
+    file: str
+    function: str
+    line: int
+    end_line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+    library: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A frame in the tree of inlined calls. `parent` is the index of an earlier scope."""
+
+    parent: int | None
+    caller: str
+    frame: Frame
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    kind: str
+    target: str
+    code: str
+    inputs: list[str]
+    value: str
+    scope: int | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    nodes: list[Node] = field(default_factory=list)
+    scopes: list[Scope] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
+    prologue: str = ""
+    epilogue: str = ""
+    backend_code: str = ""
+    script: str = ""
+
+
+@dataclass(eq=False)
+class Segment:
+    """All that runs between two breaks. `stop` is the id of the break that ends it."""
+
+    id: int
+    function: str
+    file: str
+    line: int
+    stop: int | None
+    operators: int
+    backend: str
+    storage: str
+    compiled_at: float | None
+    """Seconds from the start of the recording to the start of tracing, or None if it was compiled earlier."""
+    trace_seconds: float
+    compile_seconds: float
+    listing: Callable[[], Listing] = field(repr=False)
+    runs: int = 0
+    guard_seconds: float = 0.0
+    run_seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Break:
+    """One place where graphs break. `file` and `line` are the user's own, even if the break is in a library."""
+
+    id: int
+    reason: str
+    file: str
+    line: int
+    function: str
+    what: str
+    why: str = field(repr=False)
+    hint: str = field(repr=False)
+    stack: list[Frame] = field(repr=False)
+    count: int = 0
+    native_seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Fallback:
+    """One place where code ran natively or uncompiled, for a reason that isn't a graph break."""
+
+    reason: str
+    file: str
+    line: int
+    function: str
+    what: str
+    why: str = field(repr=False)
+    hint: str = field(repr=False)
+    stack: list[Frame] = field(repr=False)
+    count: int = 0
+
+
+@dataclass(eq=False)
+class Recompile:
+    file: str
+    line: int
+    function: str
+    cause: str
+    stack: list[Frame] = field(repr=False)
+    segment: int | None = None
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    file: str
+    line: int
+    calls: int = 0
+    graph_runs: int = 0
+    break_hits: int = 0
+
+
+@dataclass(eq=False)
+class Link:
+    """How often the segment `target` ran after `source`, or at the start of a call if that is None."""
+
+    source: int | None
+    target: int
+    count: int = 0
+
+
+@dataclass
+class Run:
+    """The circumstances of a recording."""
+
+    command: str = ""
+    folder: str = ""
+    python: str = ""
+    torch: str = ""
+    failure: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False, repr=False)
+class Findings:
+    run: Run = field(default_factory=Run)
+    functions: list[Function] = field(default_factory=list)
+    breaks: list[Break] = field(default_factory=list)
+    """The costliest first."""
+    recompiles: list[Recompile] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    graphs: list[Segment] = field(default_factory=list)
+    graphless: list[Segment] = field(default_factory=list)
+    """The segments that have no operator."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """Last, because working out a listing adds the files that it mentions."""
