@@ -21,6 +21,7 @@ class Marker(enum.Enum):
     EXHAUSTED = "what an iterator gives once it has no more items"
 
 
+@enum.unique
 class Op(enum.Enum):
     """The argument of each instruction comes first, in brackets."""
 
@@ -46,12 +47,14 @@ class Op(enum.Enum):
     APPLY = "[function, n] first ... last -- function(first, ..., last)"
     CALL = "[n, keywords] a b first ... last -- result; NULL is dropped from `a b`, and the first left is called"
     CALL_UNPACKED = "a b exact tuple, exact dict -- result; one of `a b` is NULL and the other is called"
-    RETURN = "value --"
+    RETURN = "value -- ; leaves the frame"
     YIELD = "value -- sent; an exception thrown into the generator is raised by this instruction"
     RAISE = "exception instance -- ; sets `__context__` and adds this frame to the traceback"
     RERAISE = "exception instance -- ; does neither"
     ENTER_HANDLER = "exception -- previous exception; `previous` is what this frame was handling, or None"
     LEAVE_HANDLER = "previous -- ; the frame goes back to handling `previous`"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are keys of tables in hot loops.
 
 
 @dataclass(frozen=True, slots=True)
