@@ -41,7 +41,9 @@ def call_unhooked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
 class Checker:
     """Runs a `tracer.guards.program.Program`."""
 
-    def __new__(cls, steps: tuple[Any, ...], constants: tuple[Any, ...], gathered: tuple[int, ...], /) -> Checker: ...
+    def __new__(
+        cls, steps: tuple[Any, ...], constants: tuple[Any, ...], gathered: tuple[int, ...], missing: object, /
+    ) -> Checker: ...
     def __call__(self, values: list[Any] | tuple[Any, ...], /) -> tuple[Any, ...] | None:
         """The values of the gathered sources, or None if a guard fails."""
 
@@ -51,3 +53,9 @@ def first_match(
     candidates: list[_Candidate], values: list[Any] | tuple[Any, ...], /
 ) -> tuple[_Candidate, tuple[Any, ...]] | None:
     """The first candidate whose item 0, a Checker, accepts the values, and what that checker gathered."""
+
+def bind_tensors(probes: tuple[Any, ...], shortcuts: tuple[int, ...] | None, /) -> None:
+    """Tell all checkers how to look at a tensor: `torch_compat.probes.Probes` and `shortcuts.Shortcuts`."""
+
+def bind_modes(current_modes: Callable[[], Any], readers: tuple[tuple[Any, ...], ...], /) -> None:
+    """Tell all checkers how to read torch's modes. The `shortcuts.Reader`s must decide what `current_modes` gives."""

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils._device import DeviceContext
+
+_C: Any = torch._C
 
 AUTOCAST_DEVICES = ("cpu", "cuda")
 
@@ -22,22 +27,69 @@ class Modes(NamedTuple):
     foreign: bool
     """Whether a dispatch mode, a `torch.func` transform, forward AD or the JIT tracer is active."""
     numerics: tuple[object, ...]
-    """Settings that compiled kernels depend on: determinism, TF32, the number of threads."""
+    """The value of each of NUMERICS: the settings that compiled kernels depend on."""
+
+
+def default_devices() -> tuple[str | None, ...]:
+    """For each active torch function mode, outermost first, the default device that it sets. None for other kinds."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return tuple(str(mode.device) if type(mode) is DeviceContext else None for mode in modes)
+
+
+forward_ad_level = partial(vars(torch.autograd.forward_ad).get, "_current_level")
+
+NUMERICS: dict[str, Callable[[], object]] = {
+    "default device": default_devices,
+    "number of threads": torch.get_num_threads,
+    "deterministic algorithms": _C._get_deterministic_algorithms,
+    "deterministic algorithms only warn": _C._get_deterministic_algorithms_warn_only,
+    "filling of uninitialized memory": _C._get_deterministic_fill_uninitialized_memory,
+    "CUDA matmul precision": partial(_C._get_fp32_precision_getter, "cuda", "matmul"),
+    "cuDNN convolution precision": partial(_C._get_fp32_precision_getter, "cuda", "conv"),
+    "oneDNN matmul precision": partial(_C._get_fp32_precision_getter, "mkldnn", "matmul"),
+    "oneDNN convolution precision": partial(_C._get_fp32_precision_getter, "mkldnn", "conv"),
+    "cuBLAS float16 reduction": _C._get_cublas_allow_fp16_reduced_precision_reduction,
+    "cuBLAS bfloat16 reduction": _C._get_cublas_allow_bf16_reduced_precision_reduction,
+    "cuBLAS float16 accumulation": _C._get_cublas_allow_fp16_accumulation,
+    "cuDNN": _C._get_cudnn_enabled,
+    "oneDNN": _C._get_mkldnn_enabled,
+    "flash attention": _C._get_flash_sdp_enabled,
+    "memory-efficient attention": _C._get_mem_efficient_sdp_enabled,
+    "cuDNN attention": _C._get_cudnn_sdp_enabled,
+    "overrideable attention": _C._get_overrideable_sdp_enabled,
+    "math attention": _C._get_math_sdp_enabled,
+    "low-precision math attention": _C._get_math_sdp_allow_fp16_bf16_reduction,
+}
 
 
 def current_modes() -> Modes:
+    """Whatever this reads needs a reader in `shortcuts.py` too, which is how guards notice that it has changed."""
     return Modes(
         grad=torch.is_grad_enabled(),
         inference=torch.is_inference_mode_enabled(),
         autocast=tuple(torch.get_autocast_dtype(d) if torch.is_autocast_enabled(d) else None for d in AUTOCAST_DEVICES),
         default_dtype=torch.get_default_dtype(),
-        function_modes=torch._C._len_torch_function_stack(),
-        subclasses=torch._C._is_torch_function_enabled(),
+        function_modes=_C._len_torch_function_stack(),
+        subclasses=_C._is_torch_function_enabled(),
         foreign=bool(
-            torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-            or torch.autograd.forward_ad._current_level >= 0
+            _C._len_torch_dispatch_stack()
+            or _C._are_functorch_transforms_active()
+            or _C._is_tracing()
+            or forward_ad_level() != -1
         ),
-        numerics=(torch._C._get_deterministic_algorithms(), torch.get_num_threads()),
+        numerics=tuple([read() for read in NUMERICS.values()]),
     )
+
+
+def named_settings(modes: Modes) -> dict[str, object]:
+    """Each setting under a name that users know."""
+    return {
+        "inference mode": modes.inference,
+        "grad mode": modes.grad,
+        **{f"{device} autocast": dtype for device, dtype in zip(AUTOCAST_DEVICES, modes.autocast, strict=True)},
+        "default dtype": modes.default_dtype,
+        "number of torch function modes": modes.function_modes,
+        "`__torch_function__` of subclasses": modes.subclasses,
+        "dispatch mode, transform or JIT tracer": modes.foreign,
+        **dict(zip(NUMERICS, modes.numerics, strict=False)),
+    }

@@ -12,7 +12,8 @@ PyMODINIT_FUNC
 PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module != NULL && (add_objects(module) < 0)) {
+    if (module != NULL &&
+        (add_objects(module) < 0 || add_hook(module) < 0 || add_checker(module) < 0 || add_torch(module) < 0)) {
         Py_CLEAR(module);
     }
     return module;

@@ -17,6 +17,25 @@
 
 /* Each adds its functions and types to the module. They give -1 with an exception set on failure. */
 int add_objects(PyObject *module);
+int add_hook(PyObject *module);
+int add_checker(PyObject *module);
+int add_torch(PyObject *module);
+
+/* objects.c: a new reference to an object's own dict, or NULL with AttributeError set if it has none. */
+PyObject *own_dict(PyObject *object);
+
+/* hook.c: make `callback` this thread's, and give the one that it replaces. NULL is off. Ownership moves both ways. */
+PyObject *swap_callback(PyObject *callback);
+
+/* frames.c */
+struct _PyInterpreterFrame;
+PyObject *fresh_function(struct _PyInterpreterFrame *frame);
+PyObject *parameter_values(struct _PyInterpreterFrame *frame);
+void discard_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame);
+
+/* stack.c: how much room is left for C calls on this thread. */
+typedef enum { STACK_AMPLE, STACK_LOW, STACK_SPENT } StackRoom;
+StackRoom stack_room(PyThreadState *thread);
 
 static inline bool
 takes(const char *function, Py_ssize_t given, Py_ssize_t wanted)

@@ -50,13 +50,25 @@ type_lookup(PyObject *module, PyObject *const *args, Py_ssize_t count)
     return Py_NewRef(found == NULL ? args[2] : found);
 }
 
+PyObject *
+own_dict(PyObject *object)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    /* A builtin type keeps its dict elsewhere, and the generic getter would give it a second one. */
+    if (PyType_Check(object)) {
+        return PyType_GetDict((PyTypeObject *)object);
+    }
+#endif
+    return PyObject_GenericGetDict(object, NULL);
+}
+
 static PyObject *
 instance_dict(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     if (!takes("instance_dict", count, 1)) {
         return NULL;
     }
-    PyObject *dict = PyObject_GenericGetDict(args[0], NULL);
+    PyObject *dict = own_dict(args[0]);
     if (dict == NULL && PyErr_ExceptionMatches(PyExc_AttributeError)) {
         PyErr_Clear();
         Py_RETURN_NONE;
