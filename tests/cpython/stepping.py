@@ -1,10 +1,13 @@
 """The meaning of each instruction, written as directly as possible, to bring a frame to any instruction."""
 
-from types import CellType
+import inspect
+from types import CellType, FunctionType
 
 from tracer import _native
+from tracer.cpython.decode import decode
 from tracer.cpython.frames import bind_arguments, call_with_locals, cell_content
 from tracer.cpython.instructions import Marker, Op
+from tracer.cpython.reentry import resume
 
 
 def new_slots(routine, function, args):
@@ -13,6 +16,18 @@ def new_slots(routine, function, args):
     parameters = bind_arguments(routine.code, "f", function.__defaults__, function.__kwdefaults__, args, {})
     closure = function.__closure__ or ()
     return [*parameters, *[Marker.UNBOUND] * (len(routine.slot_names) - len(parameters) - len(closure)), *closure]
+
+
+def from_start(function, *args):
+    routine = decode(function.__code__)
+    return resume(routine, function.__globals__, 0, new_slots(routine, function, args), [], None)
+
+
+def is_implicit(callee):
+    """Whether it is a function that the user didn't write: an intrinsic, a comprehension or a scope of annotations."""
+    if type(callee) is not FunctionType or not callee.__code__.co_flags & inspect.CO_OPTIMIZED:
+        return False
+    return callee.__module__.startswith("tracer.") or callee.__name__.endswith("comp>") or "generic " in callee.__name__
 
 
 class Stop(Exception):
@@ -29,6 +44,8 @@ class Stepper:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def call(self, callee, args, kwargs):
+        if is_implicit(callee):
+            callee, args = lambda *call: from_start(*call).value, (callee, *args)
         previous = _native.swap_handled(self.handled)
         try:
             result = call_with_locals(self.routine, self.pc, self.globals, self.slots, callee, tuple(args), kwargs)

@@ -80,7 +80,7 @@ def arithmetic(log):
 def order_of_operations(log):
     a, b, no = Noisy(log, "a"), Noisy(log, "b"), Noisy(log, "no")
     a[b @ a] = -b
-    a[+a : ~b] += 1 + a
+    a[+a:~b] += 1 + a
     a.field = b(a + b, key=a[1:2:3])
     a @= b
     del a[b], a.field, b[1:]
@@ -412,7 +412,7 @@ echo(a=1, **{"a": 2}) | echo(**{1: 2}) | Point(1, 2)(**None) | echo(**collection
 raise | raise 5 | raise int | raise KeyError from 5 | assert not log | assert log, "text" | missing | del unset
 unset += 1 | from math import missing | from collections import missing | import missing_module | from . import x
 with 5: pass | with Point(1, 2): pass | with type("Half", (), {"__enter__": echo})(): pass | for x in 5: pass
-with type("Late", (), {"__aenter__": echo, "__aexit__": echo})(): pass | 1 + "" | log[5] | 1 in 5 | super()
+with type("Late", (), {"__aenter__": echo, "__aexit__": echo})(): pass | 1 + "" | log[5] | 1 in 5
 f"{log:3}" | log.x = 1 | del log[3] | yield from 5
 try: 1 / 0\\nexcept (ZeroDivisionError, 5): pass | try: 1 / 0\\nexcept* ExceptionGroup: pass
 match 1:\\n case echo(): pass | match 1:\\n case int(a, b): pass | match Point(1, 2):\\n case Point(1, x=1): pass

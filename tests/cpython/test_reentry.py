@@ -6,7 +6,7 @@ import traceback
 import weakref
 
 import pytest
-from stepping import Stepper, Stop, new_slots
+from stepping import Stepper, Stop, from_start, new_slots
 from syntax_samples import SAMPLES, Point
 
 from tracer.cpython.decode import decode
@@ -38,11 +38,6 @@ def outcome(run, function=None):
         return describe(error), function and places(error, function), log
 
 
-def from_start(function, *args):
-    routine = decode(function.__code__)
-    return resume(routine, function.__globals__, 0, new_slots(routine, function, args), [], None)
-
-
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda each: each.__name__)
 def test_running_from_the_start_is_like_cpython(function):
     assert outcome(lambda log: from_start(function, log).value, function) == outcome(function, function)
@@ -50,6 +45,8 @@ def test_running_from_the_start_is_like_cpython(function):
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda each: each.__name__)
 def test_the_callers_exception_shows_through(function):
+    if sys.version_info < (3, 12) and "multiple values" in str(outcome(function)):
+        pytest.skip("CPython 3.11 lets an inner KeyError out here")
     try:
         raise EOFError("caller's")
     except EOFError as callers:
@@ -60,10 +57,6 @@ def test_the_callers_exception_shows_through(function):
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda each: each.__name__)
 def test_resuming_in_the_middle_without_the_dead_variables_is_like_cpython(function):
-    if function.__name__ in ("lifetime", "contexts", "error_through_context"):
-        normalise = lambda result: result[0]  # The stepper holds on to values.
-    else:
-        normalise = lambda result: result
     routine = decode(function.__code__)
     expected = outcome(function)
     finished = False
@@ -82,8 +75,8 @@ def test_resuming_in_the_middle_without_the_dead_variables_is_like_cpython(funct
         frame.slots.clear()
         return resume(routine, frame.globals, frame.pc, slots, frame.stack, frame.handled, thrown).value
 
-    for steps in itertools.count(1, 1 + len(routine.instructions) // 25):
-        assert normalise(outcome(run)) == normalise(expected), steps
+    for steps in itertools.count(1, 1 + len(routine.instructions) // 12):
+        assert outcome(run) == expected, steps
         if finished:
             break
 
@@ -162,9 +155,7 @@ def test_nothing_outlives_a_failed_frame():
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
 def test_annotation_scopes_see_their_class():
     namespace = {}
-    exec("def make(free):\n class Box[T]:\n  size = 3\n  def method[U](self, a=1): pass\n return Box", namespace)
-    make = namespace["make"]
-    scope = next(each for each in make.__code__.co_consts if inspect.iscode(each))
-    routine = decode(scope)
-    box = resume(routine, namespace, 0, [Marker.UNBOUND] * len(routine.slot_names), [], None).value
-    assert repr(box.__type_params__) == repr(make(1).__type_params__) and box.size == 3
+    exec("def make(free):\n class Box:\n  size = 3\n  type Inner = size, int, free\n return Box", namespace)
+    alias = namespace["make"](5).Inner
+    (evaluate,) = filter(inspect.isfunction, gc.get_referents(alias))
+    assert from_start(evaluate).value == alias.__value__ == (3, int, 5)

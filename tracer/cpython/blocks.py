@@ -17,7 +17,7 @@ from tracer.cpython import expressions, intrinsics
 from tracer.cpython.flow import ENDS_FLOW, Content, Shape
 from tracer.cpython.frames import cell_content, unbound_local_message
 from tracer.cpython.instructions import Instruction, Marker, Op
-from tracer.cpython.scope import Handling, Scope, assign, assign_all, delete
+from tracer.cpython.scope import Handling, Scope, assign, assign_all, delete, update
 from tracer.cpython.syntax import is_pooled, load, located, unpacked_call
 
 _MOST_INSTRUCTIONS_HELD_BACK = 48
@@ -214,14 +214,13 @@ class Block:
         left, right = self.pop_many(2)
         store = self.followed_by(Op.STORE)
         if store is not None and isinstance(left, ast.Name) and left.id == self.scope.local_name(store.arg):
-            self.run(ast.AugAssign(ast.Name(left.id, ast.Store()), operation, right))
+            self.run(update(left, operation, right))
             self.pc += 1
             return
         self.held_back += [left, right]
         target, operand = self.pop_stored(2)
-        vars(target)["ctx"] = ast.Store()
         self.claim(1)
-        self.run(ast.AugAssign(target, operation, operand))  # type: ignore[arg-type]
+        self.run(update(target, operation, operand))
 
     def pop_call(self, count: int) -> list[ast.expr]:
         """The callee and its arguments, without NULL."""

@@ -12,7 +12,7 @@ def split_group(exception: BaseException | None, classes: Any) -> tuple[Any, Any
     matches_whole = exception_matches(exception, classes)
     for cls in classes if isinstance(classes, tuple) else (classes,):
         if issubclass(cls, BaseExceptionGroup):
-            raise TypeError("catching ExceptionGroups with except* is not allowed. Use except instead.")
+            raise TypeError("catching ExceptionGroup with except* is not allowed. Use except instead.")
     if isinstance(exception, BaseExceptionGroup):
         return (exception, None) if matches_whole else exception.split(classes)
     if exception is not None and matches_whole:

@@ -214,6 +214,7 @@ def make_function(
     if kwdefaults is not None:
         function.__kwdefaults__ = kwdefaults
     if annotations is not None and ANNOTATIONS_ARE_LAZY:
+        annotations.__qualname__ = code.co_qualname + ".__annotate__"
         function.__annotate__ = annotations
     elif annotations is not None:
         function.__annotations__ = build_dict(*annotations)

@@ -23,4 +23,4 @@ def as_function(name: str, arg: int, count: int) -> Callable[..., Any]:
     assembly.flags = CompilerFlags.NEWLOCALS
     assembly.name = assembly.qualname = "<type parameters>"
     assembly.filename = __file__
-    return FunctionType(assembly.to_code(), {})
+    return FunctionType(assembly.to_code(), globals())

@@ -29,7 +29,7 @@ class Handling:
         return previous
 
 
-def _in_context(node: ast.expr, context: ast.expr_context) -> ast.expr:
+def _in_context(node: ast.expr, context: ast.expr_context) -> Any:
     target = copy.copy(node)
     vars(target)["ctx"] = context
     return target
@@ -41,6 +41,10 @@ def assign(target: ast.expr, value: ast.expr) -> ast.stmt:
 
 def assign_all(targets: list[ast.expr], value: ast.expr) -> ast.stmt:
     return ast.Assign([ast.Tuple([_in_context(target, ast.Store()) for target in targets], ast.Store())], value)
+
+
+def update(target: ast.expr, operation: ast.operator, value: ast.expr) -> ast.stmt:
+    return ast.AugAssign(_in_context(target, ast.Store()), operation, value)
 
 
 def delete(target: ast.expr) -> ast.stmt:
