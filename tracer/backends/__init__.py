@@ -1,0 +1,22 @@
+"""Turns a graph into something that runs it.
+
+Importing this package is cheap: a compiler is imported when it is first asked to compile.
+"""
+
+from tracer.backends.artifacts import load_graph
+from tracer.backends.choice import backend_name, check_settings, compile_graph
+from tracer.backends.environment import environment_key
+from tracer.backends.job import CompiledGraph, Job
+from tracer.backends.script import export_script, save_script
+
+__all__ = [
+    "CompiledGraph",
+    "Job",
+    "backend_name",
+    "check_settings",
+    "compile_graph",
+    "environment_key",
+    "export_script",
+    "load_graph",
+    "save_script",
+]

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from tracer.torch_compat.metadata import Size, TensorMeta
 
+if TYPE_CHECKING:
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
 
 def size_of(value: int | torch.SymInt) -> Size:
-    if type(value) is int:
+    if isinstance(value, int):
         return value
-    expression = value.node.expr  # type: ignore[union-attr]
+    expression = value.node.expr
     return int(expression) if expression.is_number else expression
 
 
 def symint_of(size: Size, env: ShapeEnv) -> Any:
     if type(size) is int:
         return size
-    hint = None if free_unbacked_symbols(size) else int(size.xreplace(env.backed_var_to_val))
-    return env.create_symintnode(size, hint=hint)
+    hint = size.xreplace(env.backed_var_to_val)
+    return env.create_symintnode(size, hint=int(hint) if isinstance(hint, int) or hint.is_number else None)
 
 
 def meta_of(tensor: torch.Tensor) -> TensorMeta:
@@ -41,19 +44,36 @@ def meta_of(tensor: torch.Tensor) -> TensorMeta:
 
 
 def fake_of(meta: TensorMeta, mode: FakeTensorMode) -> torch.Tensor:
-    """A new fake tensor that shares memory with no other, and is no view as far as autograd knows."""
+    """A new fake tensor that shares memory with no other, and is no view as far as autograd knows.
+
+    It adds no guard, and does not depend on the modes that are active.
+    """
+    symbolic = any(type(size) is not int for size in (*meta.shape, *meta.stride, meta.offset))
     env: Any = mode.shape_env
-    shape, stride = ([symint_of(size, env) for size in sizes] for sizes in (meta.shape, meta.stride))
-    with torch.inference_mode(meta.is_inference), torch.enable_grad():
-        fake = torch.empty_strided(shape, stride, dtype=meta.dtype, device="meta")
-        if meta.offset != 0:
-            offset = symint_of(meta.offset, env)
-            span = offset + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
-            fake = fake.new_empty([torch.sym_max(span, offset)]).as_strided(shape, stride, offset).detach()
-        torch._C._set_conj(fake, meta.is_conj)
-        torch._C._set_neg(fake, meta.is_neg)
-        fake = mode.fake_tensor_converter.from_meta_and_device(mode, fake, meta.device)
-        fake.requires_grad_(meta.requires_grad)
-        if meta.requires_grad and not meta.is_leaf:
-            fake = torch._C._functions.DelayedError("a stand-in for a tensor's history", 1)(fake)  # type: ignore[attr-defined]
+    with (
+        env.suppress_guards() if symbolic else contextlib.nullcontext(),
+        torch._C.DisableTorchFunction(),
+        torch._C._InferenceMode(meta.is_inference),  # This also sets grad mode, to the opposite.
+    ):
+        with torch._C._DisableTorchDispatch():
+            fake = FakeTensor(mode, _on_meta_device(meta, env), meta.device)
+        if meta.requires_grad:
+            fake.requires_grad_()
+            if not meta.is_leaf:
+                return torch._C._functions.DelayedError("a stand-in for a tensor's history", 1)(fake)  # type: ignore[attr-defined,no-any-return]
     return fake
+
+
+def _on_meta_device(meta: TensorMeta, env: ShapeEnv) -> torch.Tensor:
+    shape = [symint_of(size, env) for size in meta.shape]
+    stride = [symint_of(size, env) for size in meta.stride]
+    tensor = torch.empty_strided(shape, stride, dtype=meta.dtype, device="meta")
+    if meta.offset != 0:
+        offset = symint_of(meta.offset, env)
+        length = offset + tensor.untyped_storage().nbytes() // meta.dtype.itemsize
+        tensor = torch.empty_strided([length], [1], dtype=meta.dtype, device="meta").as_strided(shape, stride, offset)
+    if meta.is_conj:
+        torch._C._set_conj(tensor, True)
+    if meta.is_neg:
+        torch._C._set_neg(tensor, True)
+    return tensor

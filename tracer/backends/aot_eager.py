@@ -1,0 +1,18 @@
+"""Traces a graph and its backward with AOTAutograd, and runs the resulting ATen operators one by one."""
+
+from __future__ import annotations
+
+from tracer.backends.calling import adapt
+from tracer.backends.job import CompiledGraph, Job
+from tracer.backends.lowering import lower
+from tracer.backends.passes.floats import floats_to_tensors
+from tracer.settings import Settings
+from tracer.torch_compat.aot_autograd import trace_to_aten
+from tracer.torch_compat.isolation import compiling
+
+
+def compile_job(job: Job, settings: Settings) -> CompiledGraph:
+    with compiling():
+        lowered = lower(job, [floats_to_tensors])
+        call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode)
+    return CompiledGraph(adapt(call, lowered.convention), lambda: "\n".join(graph.code for graph in graphs).strip())

@@ -1,0 +1,31 @@
+"""A compiled graph as bytes. They hold machine code, so they are as trusted as the program itself."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+
+from tracer.backends.calling import Convention, Run, adapt
+from tracer.backends.environment import gpus
+from tracer.torch_compat.stored_code import Bundle, Program
+
+
+@dataclass(frozen=True)
+class _Artifact:
+    code: Program | Bundle
+    convention: Convention
+    gpus: tuple[str, ...] | None
+
+
+def dump_graph(code: Program | Bundle, convention: Convention, on_gpu: bool) -> bytes:
+    return pickle.dumps(_Artifact(code, convention, gpus() if on_gpu else None))
+
+
+def load_graph(data: bytes) -> Run:
+    """The `run` of the CompiledGraph whose `save` gave `data`, in a process with the same `environment_key`."""
+    artifact = pickle.loads(data)
+    if not isinstance(artifact, _Artifact):
+        raise ValueError("the data is not a compiled graph")
+    if artifact.gpus is not None and artifact.gpus != gpus():
+        raise ValueError(f"the graph was compiled for other GPUs: {', '.join(artifact.gpus)}")
+    return adapt(artifact.code.load(), artifact.convention)

@@ -1,0 +1,80 @@
+"""Bridges the way that a segment calls a graph and the way that compiled code wants to be called."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Run = Callable[..., Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """An input that is made on each call: the float inputs at `positions`, as one float64 tensor."""
+
+    positions: tuple[int, ...]
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Plain data, so that it is stored beside the code. Positions count the inputs of the job."""
+
+    count: int
+    arguments: tuple[int | Packed, ...]
+    """Where each input of the compiled code comes from."""
+    bare: bool = False
+    """Whether the code is Inductor's innermost function. That takes a list, and leaves the rest of these to us."""
+    written: tuple[int, ...] = ()
+    grad_off: bool = False
+    autocast_off: bool = False
+
+
+def adapt(call: Callable[..., Any], convention: Convention) -> Run:
+    """A function of the job's inputs. It is generated, so that a call pays only for the steps that it needs."""
+    if not convention.bare and convention.arguments == tuple(range(convention.count)):
+        return call
+    namespace: dict[str, Any] = {
+        "call": call,
+        "pack": _pack,
+        "sources": convention.arguments,
+        "increment_version": torch._C._increment_version,
+        "set_grad_enabled": torch._C._set_grad_enabled,
+        "DisableAutocast": torch._C._DisableAutocast,
+    }
+    exec(compile(_source(convention), "<call of a compiled graph>", "exec"), namespace)
+    run: Run = namespace["run"]
+    return run
+
+
+def _source(convention: Convention) -> str:
+    def names(positions: Sequence[int]) -> str:
+        return ", ".join(f"x{position}" for position in positions)
+
+    def indented(lines: list[str]) -> list[str]:
+        return [f"    {line}" for line in lines]
+
+    arguments = ", ".join(
+        f"pack([{names(source.positions)}], sources[{index}].device)" if isinstance(source, Packed) else f"x{source}"
+        for index, source in enumerate(convention.arguments)
+    )
+    body = [f"return call([{arguments}])" if convention.bare else f"return call({arguments})"]
+    if convention.autocast_off:
+        body = ["with DisableAutocast():", *indented(body)]
+    if convention.grad_off:
+        body = ["set_grad_enabled(False)", "try:", *indented(body), "finally:", "    set_grad_enabled(True)"]
+    if convention.written:
+        body = [f"increment_version([{names(convention.written)}])", *body]
+    return "\n".join([f"def run({names(range(convention.count))}):", *indented(body)])
+
+
+def _pack(floats: list[float], device: torch.device) -> torch.Tensor:
+    packed = torch.frombuffer(array.array("d", floats), dtype=torch.float64)
+    return packed if device == _CPU else packed.to(device, non_blocking=True)
+
+
+_CPU = torch.device("cpu")

@@ -1,0 +1,75 @@
+"""Checks the user's choice of backend, and hands graphs to it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tracer.backends.graphs import copy_module
+from tracer.backends.job import CompiledGraph, Job
+from tracer.backends.verify import verified
+from tracer.settings import Settings
+from tracer.torch_compat.inductor_settings import inductor_options, mode_options
+from tracer.torch_compat.isolation import modes_restored
+
+BACKENDS = {
+    "inductor": "tracer.backends.inductor",
+    "eager": "tracer.backends.eager",
+    "aot_eager": "tracer.backends.aot_eager",
+}
+"""Each of these modules has a `compile_job(job, settings)`. They take seconds to import, so they go by name."""
+
+
+def check_settings(settings: Settings) -> None:
+    """Raises a ValueError or TypeError that lists the choices."""
+    backend = settings.backend
+    choices = f"choose {', '.join(map(repr, BACKENDS))} or a callable(graph_module, example_inputs)"
+    if isinstance(backend, str):
+        if backend not in BACKENDS:
+            raise ValueError(f"unknown backend {backend!r}: {choices}")
+    elif not callable(backend):
+        raise TypeError(f"backend can't be {backend!r}: {choices}")
+    if backend == "inductor":
+        inductor_options(settings.mode, settings.options)
+    else:
+        mode_options(settings.mode)
+
+
+def backend_name(settings: Settings) -> str:
+    backend = settings.backend
+    if isinstance(backend, str):
+        return backend
+    return str(getattr(backend, "__name__", type(backend).__name__))
+
+
+def compile_graph(job: Job, settings: Settings) -> CompiledGraph:
+    """Raises whatever the backend raised. Torch's modes are left as they were in either case."""
+    compiled = _compile(job, settings)
+    return verified(compiled, job, functools.partial(_compile, settings=settings)) if settings.verify else compiled
+
+
+def _compile(job: Job, settings: Settings) -> CompiledGraph:
+    with modes_restored():
+        if isinstance(settings.backend, str):
+            compiled: CompiledGraph = importlib.import_module(BACKENDS[settings.backend]).compile_job(job, settings)
+            return compiled
+        if settings.verify:  # The backend may edit the graph that it is checked against.
+            job = dataclasses.replace(job, module=copy_module(job.module))
+        run = settings.backend(job.module, list(job.inputs), **_keywords(settings.backend, settings))
+    if not callable(run):
+        raise TypeError(f"the backend {backend_name(settings)} returned {run!r}, which can't be called")
+    return CompiledGraph(run)
+
+
+def _keywords(backend: Callable[..., Any], settings: Settings) -> dict[str, Any]:
+    """`mode` and `options`, if they were given and the backend takes them."""
+    given = {name: value for name, value in (("mode", settings.mode), ("options", dict(settings.options))) if value}
+    if not given:
+        return given
+    parameters = inspect.signature(backend).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in given.items() if takes_any or name in parameters}

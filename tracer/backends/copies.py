@@ -1,0 +1,55 @@
+"""Copies tensors together with the ways in which they share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+
+def copy_tensors(values: Sequence[Any], sharing_with: Sequence[Any] = (), keep_history: bool = False) -> list[Any]:
+    """`values`, with copies of the same layout for its tensors, except those in the memory of `sharing_with`.
+
+    With `keep_history`, gradients flow back to the originals. Without, they stop at the copies.
+    """
+    kept = {memory_of(value) for value in sharing_with if isinstance(value, torch.Tensor)}
+    storages: dict[int, torch.UntypedStorage] = {}
+    copies: dict[int, torch.Tensor] = {}
+    for value in values:
+        if not isinstance(value, torch.Tensor) or id(value) in copies or (memory := memory_of(value)) in kept:
+            continue
+        if value.layout != torch.strided or (keep_history and value.requires_grad):
+            copies[id(value)] = value.clone() if keep_history else value.detach().clone()
+            continue
+        if memory not in storages:
+            storages[memory] = value.untyped_storage().clone()
+        copies[id(value)] = _laid_out_like(value, storages[memory])
+    return [copies.get(id(value), value) for value in values]
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for live tensors that share a storage."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+
+
+def _laid_out_like(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
+    with torch.inference_mode(tensor.is_inference()):
+        copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        torch._C._set_conj(copy, tensor.is_conj())
+        torch._C._set_neg(copy, tensor.is_neg())
+        copy.requires_grad_(tensor.requires_grad)
+        return copy if tensor.is_leaf else _WithHistory.apply(copy)  # type: ignore[no-any-return]
+
+
+class _WithHistory(torch.autograd.Function):
+    """The same memory, as a tensor that is no leaf and so may be changed in place."""
+
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return gradient

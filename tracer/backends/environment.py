@@ -1,0 +1,81 @@
+"""Describes all that compiled code depends on, apart from its graph and torch's modes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import sysconfig
+from typing import Any
+
+import torch
+
+from tracer.settings import Settings
+from tracer.torch_compat.inductor_settings import changed_settings, kernel_settings
+
+_VARIABLES = ("TORCHINDUCTOR_", "INDUCTOR_", "TRITON_", "ATEN_CPU_CAPABILITY", "CXX")
+_WITHOUT_EFFECT_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_WORKER_START", "_LIBDEVICE_PATH", "_PTXAS_PATH")
+_PROCESSOR_FIELDS = ("vendor_id", "model name", "flags", "Features", "CPU implementer", "CPU part", "isa")
+
+
+def environment_key(settings: Settings) -> str:
+    """Equal in two processes only if one can run the other's compiled code. It imports nothing of Inductor."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_VARIABLES) and not name.endswith(_WITHOUT_EFFECT_ON_CODE)
+    }
+    parts = {
+        "torch": (str(torch.__version__), torch.version.git_version),
+        "python": sysconfig.get_config_var("EXT_SUFFIX"),
+        "processor": _processor(),
+        "backend": settings.backend if isinstance(settings.backend, str) else None,
+        "mode": settings.mode or "default",
+        "options": dict(settings.options),
+        "verify": settings.verify,
+        "settings": changed_settings(),
+        "kernels": kernel_settings(),
+        "variables": variables,
+    }
+    return "\n".join(f"{name}: {_spell(part)}" for name, part in parts.items())
+
+
+def key_is_complete(settings: Settings) -> bool:
+    """False if a setting is an object, such as a pass of the user's, whose meaning no text can hold."""
+    return _is_plain([settings.options, changed_settings()])
+
+
+def gpus() -> tuple[str, ...]:
+    """Asking starts CUDA, which a key must not do. So an artifact with GPU code holds this, and checks it."""
+    properties = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return tuple(f"{gpu.name} sm_{gpu.major}{gpu.minor} x{gpu.multi_processor_count}" for gpu in properties)
+
+
+@functools.cache
+def _processor() -> tuple[str, ...]:
+    """Kernels are built for the very processor at hand, with `-march=native`."""
+    lines = []
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        for line in file:
+            if not line.strip():
+                break
+            if line.partition(":")[0].strip() in _PROCESSOR_FIELDS:
+                lines.append(" ".join(line.split()))
+    return platform.machine(), torch.backends.cpu.get_cpu_capability(), *(lines or [platform.node()])
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(sorted(f'{key!r}: {_spell(item)}' for key, item in value.items()))}}}"
+    if isinstance(value, (set, frozenset)):
+        return f"{{{', '.join(sorted(map(_spell, value)))}}}"
+    return repr(value)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, (int, float, str, torch.dtype))

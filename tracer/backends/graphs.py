@@ -1,0 +1,44 @@
+"""Reads and copies the graphs that a Job describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from tracer.torch_compat.metadata import TensorMeta
+
+
+def copy_module(module: GraphModule) -> GraphModule:
+    """A module with nodes of its own. It shares the values in their `meta`, and its submodules."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return _LazyGraphModule(module, graph)
+
+
+def placeholders(graph: Graph) -> list[Node]:
+    return list(graph.find_nodes(op="placeholder"))
+
+
+def value_of(argument: Any) -> Any:
+    """What a node gives. Any other argument stands for itself."""
+    return argument.meta.get("value") if isinstance(argument, Node) else argument
+
+
+def is_tensor(argument: Any) -> bool:
+    return isinstance(value_of(argument), TensorMeta)
+
+
+def tensors_in(value: Any) -> Iterator[TensorMeta]:
+    if isinstance(value, TensorMeta):
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def devices_of(graph: Graph) -> set[torch.device]:
+    return {meta.device for node in graph.nodes for meta in tensors_in(value_of(node))}

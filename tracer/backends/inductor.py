@@ -1,0 +1,87 @@
+"""Compiles a graph with Inductor."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tracer.backends.artifacts import dump_graph
+from tracer.backends.calling import Convention, Run, adapt
+from tracer.backends.copies import copy_tensors
+from tracer.backends.environment import key_is_complete
+from tracer.backends.graphs import devices_of
+from tracer.backends.job import CompiledGraph, Job
+from tracer.backends.lowering import Lowered, lower
+from tracer.backends.passes import Level, passes_at
+from tracer.settings import Settings
+from tracer.torch_compat import inductor, wrappers
+from tracer.torch_compat.inductor_settings import inductor_options
+from tracer.torch_compat.inputs import mark_static_inputs
+from tracer.torch_compat.isolation import compiling
+from tracer.torch_compat.stored_code import Bundle
+
+
+def compile_job(job: Job, settings: Settings) -> CompiledGraph:
+    options = inductor_options(settings.mode, settings.options)
+    if settings.verify:
+        options.setdefault("fallback_random", True)  # Eager's random numbers, so that results can be compared.
+    devices = devices_of(job.module.graph)
+    gpus = [device.index for device in devices if device.type == "cuda"]
+    cuda_graphs = bool(gpus and inductor.option(options, "triton.cudagraphs"))
+    with compiling(draws=inductor.draws_random_numbers(options)):
+        lowered = lower(job, passes_at(Level.TORCH))
+        if cuda_graphs:
+            sources = lowered.convention.arguments
+            mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
+        result = inductor.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, passes_at(Level.ATEN))
+
+    def code() -> str:
+        return "\n\n".join(result.sources())
+
+    if cuda_graphs:
+        return CompiledGraph(_in_steps(adapt(result.call, lowered.convention), gpus), code)
+    if result.bare is None:
+        convention, call = lowered.convention, result.call
+    else:
+        convention = _bare_convention(lowered, result.bare)
+        call = wrappers.without_input_checks(result.bare.call, result.bare.source)
+    storable = key_is_complete(settings) and {device.type for device in devices} <= {"cpu", "cuda"}
+    save = _saver(result, lowered.convention, convention, bool(gpus)) if storable else None
+    return CompiledGraph(adapt(call, convention), code, save)
+
+
+def _bare_convention(lowered: Lowered, bare: inductor.Bare) -> Convention:
+    """Takes over what AOTAutograd's wrappers would do around this graph."""
+    sources = lowered.convention.arguments
+    differentiable = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
+    return dataclasses.replace(
+        lowered.convention,
+        bare=True,
+        written=tuple(source for index in bare.written if isinstance(source := sources[index], int)),
+        grad_off=differentiable and torch.is_grad_enabled(),
+        autocast_off=torch._C._is_any_autocast_enabled(),
+    )
+
+
+def _saver(
+    result: inductor.InductorResult, wrapped: Convention, bare: Convention, on_gpu: bool
+) -> Callable[[], bytes] | None:
+    if result.bare is not None and not on_gpu:
+        program = wrappers.standalone(result.bare.call, result.bare.source, result.bare.constants)
+        if program is not None:
+            return lambda: dump_graph(program, bare, on_gpu)
+    bundle = result.bundle
+    return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, on_gpu)
+
+
+def _in_steps(run: Run, gpus: Sequence[int]) -> Run:
+    """A CUDA graph writes over its last results when it runs again, so the program is given copies."""
+
+    def step(*inputs: Any) -> Sequence[Any]:
+        inductor.begin_cuda_graph_step(gpus)
+        return copy_tensors(run(*inputs), sharing_with=inputs, keep_history=True)
+
+    return step

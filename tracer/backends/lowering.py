@@ -1,0 +1,90 @@
+"""Makes the copy of a job's graph, and the fake inputs, that AOTAutograd is given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
+
+from tracer.backends.calling import Convention
+from tracer.backends.graphs import copy_module, placeholders, value_of
+from tracer.backends.job import Job
+from tracer.torch_compat.fakes import fake_of
+from tracer.torch_compat.metadata import TensorMeta
+
+
+@dataclass(frozen=True)
+class Lowered:
+    module: GraphModule
+    fakes: list[Any]
+    mode: FakeTensorMode
+    convention: Convention
+
+
+def lower(job: Job, passes: Iterable[Callable[[torch.fx.Graph], None]]) -> Lowered:
+    """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from."""
+    module = copy_module(job.module)
+    env = job.shape_env or ShapeEnv()
+    mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
+    env.pending_fresh_unbacked_symbols.clear()  # Such as those of float inputs, which no operator has to bind.
+    for position, node in enumerate(placeholders(module.graph)):
+        node.meta["source"] = position
+    if any("unbacked_bindings" in node.meta for node in module.graph.nodes):
+        _assert_what_was_assumed(module, mode, env)
+    _inline_fixed_sizes(module)
+    for rewrite in passes:
+        rewrite(module.graph)
+    _add_examples(module, mode)
+    module.recompile()
+    inputs = placeholders(module.graph)
+    # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
+    fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
+    return Lowered(module, fakes, mode, Convention(len(job.inputs), tuple(node.meta["source"] for node in inputs)))
+
+
+def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: ShapeEnv) -> None:
+    """What the ShapeEnv assumes about data-dependent sizes is in no cache key unless it is in the graph."""
+    _add_examples(module, mode)
+    with mode:
+        insert_deferred_runtime_asserts(module, env, "graph")
+    for node in module.graph.nodes:
+        example = node.meta.get("example_value")
+        if isinstance(example, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+            node.meta.setdefault("value", example)
+
+
+def _inline_fixed_sizes(module: GraphModule) -> None:
+    """A size that guards have pinned to one value is no input any more."""
+    for node in placeholders(module.graph):
+        value = value_of(node)
+        if isinstance(value, int) or (isinstance(value, torch.SymInt) and value.node.expr.is_number):
+            _replace_by_constant(node, int(value))
+
+
+def _replace_by_constant(node: Node, constant: int) -> None:
+    for user in list(node.users):
+        user.args, user.kwargs = torch.fx.map_arg((user.args, user.kwargs), lambda x: constant if x is node else x)
+    node.graph.erase_node(node)
+
+
+def _add_examples(module: GraphModule, mode: FakeTensorMode) -> None:
+    """Torch's passes look at `example_value`, and AOTAutograd caches no graph that lacks it."""
+    make = functools.cache(functools.partial(fake_of, mode=mode))
+    for node in module.graph.nodes:
+        if "example_value" not in node.meta and (value := value_of(node)) is not None:
+            node.meta["example_value"] = _example(value, make)
+
+
+def _example(value: Any, make: Callable[[TensorMeta], torch.Tensor]) -> Any:
+    if isinstance(value, TensorMeta):
+        return make(value)
+    if isinstance(value, (tuple, list)):
+        return (list if isinstance(value, list) else tuple)(_example(item, make) for item in value)
+    return value

@@ -1,0 +1,219 @@
+"""Turns floats that change between calls, and arithmetic on them, into 0-d tensors.
+
+Inductor takes no float as an input, and hands the result of an `.item()` to its kernels in single precision, after
+waiting for the device. So an operator that takes such a float is rewritten to take its twin (`float_twins.py`),
+converted as eager converts a Python number. Where there is no rule for that, the twin is read back with `.item()`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from tracer.backends.graphs import is_tensor, value_of
+from tracer.backends.passes import foreach
+from tracer.backends.passes.editing import operation, replace
+from tracer.backends.passes.float_twins import Twins
+
+aten = torch.ops.aten
+
+
+def _scaled(tensor: Any, factor: Any) -> Any:
+    return tensor if factor is None else tensor * factor
+
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": lambda input, other, *, alpha=None: input + _scaled(other, alpha),
+    "sub": lambda input, other, *, alpha=None: input - _scaled(other, alpha),
+    "rsub": lambda input, other, *, alpha=None: other - _scaled(input, alpha),
+    "mul": lambda input, other: input * other,
+    "div": lambda input, other, *, rounding_mode=None: (
+        torch.div(input, other, rounding_mode=rounding_mode) if rounding_mode else input / other
+    ),
+    "addcmul": lambda input, tensor1, tensor2, *, value=None: input + _scaled(tensor1, value) * tensor2,
+    "addcdiv": lambda input, tensor1, tensor2, *, value=None: input + _scaled(tensor1, value) / tensor2,
+    "lerp": lambda input, end, weight: torch.lerp(input, end, weight),
+    "pow": lambda input, exponent: torch.pow(input, exponent),
+    "floor_divide": lambda input, other: torch.floor_divide(input, other),
+    "radd": lambda input, other: other + input,
+    "rmul": lambda input, other: other * input,
+    "rdiv": lambda input, other: other / input,
+    "rtruediv": lambda input, other: other / input,
+    "rpow": lambda input, other: torch.pow(other, input),
+}
+"""These work in float32 on tensors of half precision, and round once."""
+
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    name: functools.partial(lambda compare, input, other: compare(input, other), getattr(torch, name))
+    for name in ("lt", "le", "gt", "ge", "eq", "ne")
+}
+
+_ROUNDED_FIRST: dict[str, Callable[..., Any]] = {
+    "clamp": lambda input, min=None, max=None: torch.clamp(input, min, max),
+    "clamp_min": lambda input, min: torch.clamp_min(input, min),
+    "clamp_max": lambda input, max: torch.clamp_max(input, max),
+    "where": lambda condition, input, other: torch.where(condition, input, other),
+    "masked_fill": lambda input, mask, value: torch.masked_fill(input, mask, value),
+    "remainder": lambda input, other: torch.remainder(input, other),
+    "fmod": lambda input, other: torch.fmod(input, other),
+}
+"""These round the number to the dtype of their result."""
+
+_FORMULAS = {**_ARITHMETIC, **_COMPARISONS, **_ROUNDED_FIRST}
+_AS_GIVEN = ("condition", "mask", "rounding_mode")
+_FACTORS = {"add": (2, "alpha"), "sub": (2, "alpha"), "addcmul": (3, "value"), "addcdiv": (3, "value")}
+"""The count of operands, and the keyword of a factor that may also be passed among them."""
+_FILLS = ("full", "full_like", "new_full", "fill", "scalar_tensor", "tensor", "as_tensor", "new_tensor")
+_KEPT_FOREACH = ("add", "sub", "mul", "div", "addcmul", "addcdiv")
+_HALF = (torch.float16, torch.bfloat16)
+
+
+def floats_to_tensors(graph: Graph) -> None:
+    nodes = list(graph.nodes)
+    twins = Twins(graph)
+    reads: dict[Node, Node] = {}
+    for node in nodes:
+        if node in twins:
+            with graph.inserting_before(node):
+                twins.check(node)
+        elif any(source in twins for source in node.all_input_nodes):
+            _rewrite(node, twins, reads)
+    for node in reversed(twins.homes):
+        if not node.users:
+            graph.erase_node(node)
+
+
+def _rewrite(node: Node, twins: Twins, reads: dict[Node, Node]) -> None:
+    graph = node.graph
+    name, in_place = operation(node)
+    with graph.inserting_before(node):
+        if name.startswith(foreach.PREFIX):
+            result = _foreach(node, name.removeprefix(foreach.PREFIX), in_place, twins)
+        else:
+            result = _fill(node, name, in_place, twins) or _formula(node, name, in_place, twins)
+    if result is not None:
+        replace(node, result)
+    elif name.startswith(foreach.PREFIX) and (items := foreach.unroll(node)):
+        for item in items:
+            if any(source in twins for source in item.all_input_nodes):
+                _rewrite(item, twins, reads)
+    else:
+        for number in node.all_input_nodes:
+            if number in twins and not twins.is_read(number):
+                if number not in reads:
+                    with graph.inserting_before(node):
+                        twin = twins.tensor(number, torch.float64, twins.homes[number])
+                        reads[number] = aten._local_scalar_dense.default(twin).node
+                node.replace_input_with(number, reads[number])
+
+
+def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
+    """An operator that writes the float into a tensor."""
+    if name == "setitem" and is_tensor(node.args[0]) and node.args[2] in twins:
+        target = value_of(node.args[0])
+        number = twins.tensor(node.args[2], target.dtype, target.device).node
+        return node.graph.create_node(node.op, node.target, (*node.args[:2], number))
+    numbers = [argument for argument in (*node.args, *node.kwargs.values()) if argument in twins]
+    if name not in _FILLS or not is_tensor(node) or len(numbers) != 1 or "out" in node.kwargs:
+        return None
+    result = value_of(node)
+    if in_place:
+        blank: Any = node.args[0]
+    elif result.requires_grad:
+        return None
+    else:
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: 0.0 if x in twins else x)
+        blank = node.graph.create_node(node.op, node.target, args, kwargs)
+    return aten.fill_.Tensor(twins.proxy(blank), twins.tensor(numbers[0], result.dtype, result.device)).node  # type: ignore[no-any-return]
+
+
+def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
+    """An elementwise operator, with all of its operands converted to the dtype that eager computes in."""
+    args = list(node.args)
+    if name == "where" and node.op == "call_method" and len(args) > 1:
+        args[:2] = args[1], args[0]
+    operands = _bind(name, args, dict(node.kwargs))
+    if operands is None or not is_tensor(node):
+        return None
+    result = value_of(node)
+    in_place = in_place and is_tensor(node.args[0])  # `number += tensor` makes a new tensor.
+    if name in _COMPARISONS:
+        (dtype,) = (value_of(operand).dtype for operand in operands.values() if is_tensor(operand))
+        dtype = dtype if dtype.is_floating_point or dtype.is_complex else torch.get_default_dtype()
+    else:
+        dtype = torch.float32 if name in _ARITHMETIC and result.dtype in _HALF else result.dtype
+
+    def convert(key: str, operand: Any) -> Any:
+        if key in _AS_GIVEN or operand is None:
+            return twins.proxy(operand) if isinstance(operand, Node) else operand
+        if not is_tensor(operand):
+            return twins.tensor(operand, dtype, result.device)
+        tensor = twins.proxy(operand)
+        if in_place and operand is node.args[0] and result.requires_grad:
+            tensor = torch.clone(tensor)  # The backward pass may need the values that are about to be overwritten.
+        return tensor if value_of(operand).dtype == dtype else aten.to.dtype(tensor, dtype)
+
+    computed = _FORMULAS[name](**{key: convert(key, operand) for key, operand in operands.items()})
+    if in_place:
+        computed = aten.copy_.default(twins.proxy(node.args[0]), computed)  # type: ignore[arg-type]
+    elif name not in _COMPARISONS and dtype != result.dtype:
+        computed = aten.to.dtype(computed, result.dtype)
+    return computed.node  # type: ignore[no-any-return]
+
+
+def _foreach(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
+    """The same on lists, as foreach operators, if all tensors have one device and a dtype that needs no conversion."""
+    operands = _bind(name, list(node.args), dict(node.kwargs)) if name in _KEPT_FOREACH else None
+    if operands is None or not isinstance(first := operands["input"], (list, tuple)):
+        return None
+    tensors = [source for source in node.all_input_nodes if source not in twins]
+    kinds = {(value_of(tensor).dtype, value_of(tensor).device) if is_tensor(tensor) else None for tensor in tensors}
+    if len(kinds) != 1 or (kind := kinds.pop()) is None or kind[0] not in (torch.float32, torch.float64):
+        return None
+
+    def convert(operand: Any) -> _Each:
+        if not isinstance(operand, (list, tuple)):
+            return _Each(convert([operand]).items * len(first))
+        return _Each([twins.proxy(item) if is_tensor(item) else twins.tensor(item, *kind) for item in operand])
+
+    computed = _FORMULAS[name](**{key: convert(operand) for key, operand in operands.items()})
+    if in_place:
+        return torch._foreach_copy_(convert(first).items, computed.items).node  # type: ignore[func-returns-value,union-attr,no-any-return]
+    return computed.whole.node  # type: ignore[no-any-return]
+
+
+def _bind(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+    """The operands by the names that the formula has for them, or None if it doesn't cover this call."""
+    if name not in _FORMULAS:
+        return None
+    count, keyword = _FACTORS.get(name, (-2, ""))
+    if len(args) == count + 1:  # `x.add_(factor, y)` of old, or ATen's and foreach's trailing factor.
+        leading = is_tensor(args[0]) and is_tensor(args[-1]) and not is_tensor(args[1])
+        kwargs[keyword] = args.pop(1 if leading else -1)
+    try:
+        return dict(inspect.signature(_FORMULAS[name]).bind(*args, **kwargs).arguments)
+    except TypeError:
+        return None
+
+
+@dataclass
+class _Each:
+    """A list of tensors in a formula."""
+
+    items: list[Any]
+    whole: Any = None
+
+    def _apply(self, function: Callable[..., Any], other: _Each) -> _Each:
+        whole = function(self.items, other.items)
+        return _Each([whole[index] for index in range(len(self.items))], whole)
+
+    __add__ = functools.partialmethod(_apply, torch._foreach_add)
+    __sub__ = functools.partialmethod(_apply, torch._foreach_sub)
+    __mul__ = functools.partialmethod(_apply, torch._foreach_mul)
+    __truediv__ = functools.partialmethod(_apply, torch._foreach_div)

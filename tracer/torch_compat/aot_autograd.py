@@ -1,0 +1,73 @@
+"""Calls AOTAutograd, and reads what it found out about a graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._functorch import config
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule
+
+_SETTINGS = {
+    # A backward that is compiled on its first use could fail there, or add guards that nobody checks.
+    "force_non_lazy_backward_lowering": True,
+    # A backward that overwrites its saved tensors can't serve `retain_graph=True`.
+    "donated_buffer": False,
+    # `backward()` belongs outside `torch.autocast`.
+    "backward_pass_autocast": "off",
+    # With this, a cache entry holds the generated code itself, so that it can be stored elsewhere.
+    "bundled_autograd_cache": True,
+}
+
+
+@contextlib.contextmanager
+def aot_context(mode: FakeTensorMode) -> Iterator[TracingContext]:
+    context = TracingContext(mode)
+    with tracing(context), config.patch(_SETTINGS):  # type: ignore[attr-defined]
+        yield context
+
+
+def donate_nothing() -> None:
+    """For a compiler that AOTAutograd calls. A backward refuses `retain_graph=True` unless this is an empty list."""
+    metadata: Any = TracingContext.get().fw_metadata
+    metadata.bw_donated_idxs = []
+
+
+def trace_to_aten(
+    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode
+) -> tuple[Callable[..., Any], list[GraphModule]]:
+    """A function that does what `module` does, and the ATen graphs that it runs."""
+    graphs = []
+
+    def keep(graph: GraphModule, inputs: Sequence[Any]) -> Any:
+        donate_nothing()
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    with aot_context(mode), config.patch(unlift_effect_tokens=True):  # type: ignore[attr-defined]
+        call = aot_module_simplified(
+            module,
+            fakes,
+            keep,  # type: ignore[arg-type]
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )
+    return call, graphs
+
+
+def needs_wrappers(metadata: Any) -> bool:
+    """Whether an inference graph leaves more to AOTAutograd's wrappers than grad mode, autocast and versions."""
+    return bool(
+        metadata.num_outputs_aliased
+        or metadata.num_intermediate_bases
+        or metadata.num_mutated_inp_runtime_indices
+        or metadata.tokens
+        or metadata.is_rng_op_functionalized
+        or metadata.grad_enabled_mutation not in (None, torch.is_grad_enabled())
+    )
