@@ -90,7 +90,7 @@ class Recorder:
 
     def _recompiled(self, event: events.Recompiled) -> None:
         place = _lead(event.stack)
-        recompile = Recompile(place.file, place.line, event.function, event.cause, self._frames(event.stack))
+        recompile = Recompile(place.file, place.line, place.function, event.cause, self._frames(event.stack))
         self._findings.recompiles.append(recompile)
         self._thread.recompiling[event.function] = recompile
 

@@ -1,0 +1,144 @@
+"""A report for the terminal: the verdict, then the breaks, the recompilations and what ran natively."""
+
+from __future__ import annotations
+
+import functools
+
+from rich.text import Text
+
+from tracer.report import summary
+from tracer.report.layout import TONES, Drawing, Sheet, plain, prose
+from tracer.report.records import Break, Fallback, Findings, Frame, Recompile
+from tracer.report.summary import average, counted, duration, location, source_lines
+
+_IN_FULL = 12
+"""Later findings get two lines each."""
+_ROWS = 8
+_CALLERS = 5
+_BODY = 4
+_FIELD = _BODY + 7
+_VERDICT_FIELD = 19
+
+
+def render(findings: Findings) -> Drawing:
+    return Drawing(functools.partial(_draw, findings))
+
+
+def as_text(findings: Findings) -> str:
+    return str(render(findings))
+
+
+def _draw(findings: Findings, sheet: Sheet) -> None:
+    _verdict(sheet, findings)
+    if findings.breaks:
+        sheet.heading("Graph breaks, costliest first")
+    for rank, stop in enumerate(findings.breaks, 1):
+        _finding(sheet, findings, rank, stop, f"{counted(stop.count, 'hit')} · {duration(stop.native_seconds)}")
+    if findings.recompiles:
+        sheet.heading("Recompilations")
+    for rank, group in enumerate(summary.recompiles_by_place(findings), 1):
+        _recompiles(sheet, findings, rank, group)
+    if findings.fallbacks:
+        sheet.heading("Fallbacks: code that ran natively or uncompiled")
+    for rank, fallback in enumerate(findings.fallbacks, 1):
+        _finding(sheet, findings, rank, fallback, counted(fallback.count, "time"))
+
+
+def _verdict(sheet: Sheet, findings: Findings) -> None:
+    verdict = summary.verdict(findings)
+    sheet.heading("Verdict")
+    sheet.blank()
+    sheet.write(plain(verdict.headline, f"bold {TONES[verdict.tone]}"), indent=2)
+    sheet.write(prose(verdict.advice), indent=2)
+    if findings.run.failure:
+        sheet.write(plain(f"{findings.run.failure} This report covers what ran until then.", "red"), indent=2)
+    if verdict.figures:
+        sheet.blank()
+        digits = max(len(figure.value) for figure in verdict.figures)
+        for figure in verdict.figures:
+            label = plain(f"  {figure.label}".ljust(_VERDICT_FIELD), "dim")
+            label += plain(figure.value.rjust(digits), f"bold {TONES[figure.tone]}")
+            sheet.write(plain("" if figure.value == "0" else figure.detail), label, _VERDICT_FIELD + digits + 2)
+        times = [Text.assemble(f"{name} ", (duration(spent), "bold")) for name, spent in verdict.seconds.items()]
+        dot = plain(" · ", "dim")
+        sheet.write(dot.join(times[:2]), "  Time to prepare", _VERDICT_FIELD)
+        sheet.write(dot.join(times[2:]), "  Time to run", _VERDICT_FIELD)
+        _functions(sheet, findings)
+    if findings.run.notes:
+        sheet.blank()
+    for note in findings.run.notes:
+        sheet.write(prose(note, "dim"), indent=2)
+
+
+def _functions(sheet: Sheet, findings: Findings) -> None:
+    functions = sorted(findings.functions, key=lambda function: (-function.break_hits, -function.calls))
+    if functions:
+        sheet.blank()
+        sheet.spread(plain("Traced", "dim"), plain(f"{'calls':>8}{'graphs/call':>13}{'breaks/call':>13}", "dim"), "", 2)
+    for each in functions[:_ROWS]:
+        graphs, breaks = average(each.graph_runs, each.calls), average(each.break_hits, each.calls)
+        sheet.spread(plain(each.name, "bold"), plain(f"{each.calls:>8,}{graphs:>13}{breaks:>13}"), indent=2)
+    _remainder(sheet, len(functions), 2)
+
+
+def _finding(sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallback, cost: str) -> None:
+    tone = TONES["warn" if isinstance(finding, Break) else "bad"]
+    if rank <= _IN_FULL + 1:
+        sheet.blank()
+    _title(sheet, findings, rank, finding, cost, tone)
+    sheet.write(prose(finding.what) + plain(f"  [{finding.reason}]", "dim"), indent=_BODY)
+    if rank > _IN_FULL:
+        return
+    _place(sheet, findings, finding.stack, tone)
+    if finding.why:
+        sheet.write(prose(finding.why), "    Why", _FIELD)
+    if finding.hint:
+        sheet.write(prose(finding.hint), plain("    Fix", "bold green"), _FIELD)
+
+
+def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompile]) -> None:
+    sheet.blank()
+    cost = f"{counted(len(group), 'time')} · {duration(sum(recompile.seconds for recompile in group))}"
+    _title(sheet, findings, rank, group[0], cost, "magenta")
+    for recompile in group[:_ROWS]:
+        cause = prose(recompile.cause)
+        cause.highlight_words([" -> "], "bold magenta")
+        sheet.write(cause, indent=_BODY)
+    _remainder(sheet, len(group), _BODY)
+    if rank <= _IN_FULL:
+        _place(sheet, findings, group[0].stack, "magenta")
+
+
+def _title(
+    sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallback | Recompile, cost: str, tone: str
+) -> None:
+    where = plain(location(findings, finding.file, finding.line), "bold") + plain(f" in {finding.function}", "dim")
+    sheet.spread(where, plain(cost, tone), plain(f"{rank:>2}.", f"bold {tone}"), max(_BODY, len(str(rank)) + 2))
+
+
+def _place(sheet: Sheet, findings: Findings, stack: list[Frame], tone: str) -> None:
+    """The user's own line, then the library's line beneath it, then the user's calls that led there."""
+    if not stack:
+        return
+    *callers, lead = [frame for frame in stack if not frame.library] or stack[-1:]
+    sheet.blank()
+    if source := source_lines(findings, lead.file):
+        sheet.excerpt(source, lead, _BODY, tone)
+        sheet.blank()
+    if stack[-1] is not lead:
+        sheet.write(_frame(findings, stack[-1]), "    Inside", _FIELD)
+        sheet.excerpt(source_lines(findings, stack[-1].file), stack[-1], _FIELD, tone, context=0)
+    rows = [_frame(findings, frame) for frame in reversed(callers)]
+    if len(rows) > _CALLERS:
+        rows[_CALLERS - 2 : -1] = [plain(f"{len(rows) - _CALLERS + 1} more frames", "dim")]
+    if rows:
+        sheet.write(Text("\n").join(rows), "    From", _FIELD)
+
+
+def _frame(findings: Findings, frame: Frame) -> Text:
+    return plain(location(findings, frame.file, frame.line)) + plain(f" in {frame.function}", "dim")
+
+
+def _remainder(sheet: Sheet, total: int, indent: int) -> None:
+    if total > _ROWS:
+        sheet.write(plain(f"and {total - _ROWS:,} more, which the JSON and the page list", "dim"), indent=indent)
