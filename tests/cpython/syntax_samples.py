@@ -183,7 +183,7 @@ def global_variables(log):
     temporary += 1
     log.append(temporary)
     del temporary
-    del temporary
+    del temporary  # noqa: F821
 
 
 @sample
@@ -214,7 +214,7 @@ def handlers(log):
             log.append("else")
         finally:
             log.append(repr(sys.exception()))
-    return caught
+    return caught  # noqa: F821
 
 
 @sample

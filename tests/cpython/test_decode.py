@@ -66,6 +66,7 @@ def test_routines_are_cached_by_identity_and_let_go():
     assert reference() is None
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_only_handlers_under_an_except_clause_catch():
     def program():
         with manager:  # noqa: F821
@@ -82,13 +83,11 @@ def test_only_handlers_under_an_except_clause_catch():
             in_bare  # noqa: F821
         except:
             raise KeyError
-        for _ in "a":
-            try:
-                in_swallowed  # noqa: F821
-            finally:
-                continue
 
-    loads = [each for each in decode(program.__code__).instructions if str(each.arg).startswith("in_")]
+    namespace = {}
+    exec("def swallow():\n try: in_swallowed\n finally: return", namespace)
+    instructions = decode(program.__code__).instructions + decode(namespace["swallow"].__code__).instructions
+    loads = [each for each in instructions if str(each.arg).startswith("in_")]
     assert {each.arg for each in loads if each.handler.catches} == {"in_nested", "in_bare", "in_swallowed"}
 
 

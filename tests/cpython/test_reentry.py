@@ -155,7 +155,7 @@ def test_nothing_outlives_a_failed_frame():
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
 def test_annotation_scopes_see_their_class():
     namespace = {}
-    exec("def make(free):\n class Box:\n  size = 3\n  type Inner = size, int, free\n return Box", namespace)
+    exec("def make(free):\n class Box:\n  size = 3\n  type Inner = (size, int, free)\n return Box", namespace)
     alias = namespace["make"](5).Inner
     (evaluate,) = filter(inspect.isfunction, gc.get_referents(alias))
     assert from_start(evaluate).value == alias.__value__ == (3, int, 5)

@@ -236,6 +236,7 @@ class Block:
         self.push(ast.Call(callee, arguments[:positional], keywords))
 
     def call_unpacked(self, _: None) -> None:
+        self.store_held_back()
         self.push(unpacked_call(*self.pop_call(2)))
 
     # Control

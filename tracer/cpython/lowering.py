@@ -508,12 +508,15 @@ def call_unpacked(out: Emitter, has_keywords: int) -> None:
         has_keywords = out.drafts[-1].arg is not Marker.NULL
         if not has_keywords:
             out.take_constant()
-    if not has_keywords:
+    if has_keywords:
+        out.emit(Op.SWAP, 2)
+        out.emit(Op.COPY, _CALLEE_DISTANCE + 2)
+        out.apply(intrinsics.star_arguments, 2)
+        out.emit(Op.SWAP, 2)
+    else:
+        out.emit(Op.COPY, _CALLEE_DISTANCE + 1)
+        out.apply(intrinsics.star_arguments, 2)
         out.apply(intrinsics.build_dict, 0)
-    out.emit(Op.SWAP, 2)
-    out.emit(Op.COPY, _CALLEE_DISTANCE + 2)
-    out.apply(intrinsics.star_arguments, 2)
-    out.emit(Op.SWAP, 2)
     out.emit(Op.CALL_UNPACKED)
 
 

@@ -49,8 +49,10 @@ def with_pool(code: CodeType, pool: ModuleType) -> CodeType:
     return code.replace(co_consts=constants)
 
 
-def unpacked_call(callee: ast.expr, args: ast.expr, kwargs: ast.expr) -> ast.Call:
-    return ast.Call(callee, [ast.Starred(args, ast.Load())], [ast.keyword(None, kwargs)])
+def unpacked_call(callee: ast.expr, args: ast.expr, kwargs: ast.expr) -> ast.expr:
+    """Some C functions refuse even an empty dict of keywords, so none is passed. Evaluates `kwargs` first."""
+    starred: list[ast.expr] = [ast.Starred(args, ast.Load())]
+    return ast.IfExp(kwargs, ast.Call(callee, starred, [ast.keyword(None, kwargs)]), ast.Call(callee, starred, []))
 
 
 def function_definition(parameters: Iterable[str], body: list[ast.stmt]) -> Any:
