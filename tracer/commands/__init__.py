@@ -1,0 +1,1 @@
+"""The commands of `tracer`. None imports torch until it needs it."""

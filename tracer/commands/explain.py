@@ -1,0 +1,158 @@
+"""`tracer explain`: runs a program under a recording, then reports."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import contextlib
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from tracer import events
+from tracer.commands import outputs
+from tracer.commands.imports import after_import
+from tracer.commands.program import Outcome, Program
+from tracer.commands.status import FAILED_CHECK, WrongCall
+from tracer.commands.targets import CompileRouter, Target
+from tracer.report import Report, page, summary, terminal
+from tracer.report.layout import Drawing, Sheet, plain
+from tracer.report.report import as_json
+
+BACKENDS = ("eager", "aot_eager", "inductor")
+
+_SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. `--backend inductor` gives true timings."
+_ROUTED = "`torch.compile` was routed to this tracer: these are its findings, and torch.compile's may differ."
+
+
+def run(options: argparse.Namespace) -> int:
+    program = _program(options)
+    targets = [Target(text) for text in dict.fromkeys(options.target)]
+    rank = _rank()
+    files = _files(options, program, rank)
+    program.prepare()
+    process = os.getpid()
+    with _own_stdout() as stdout:
+        report, outcome = _record(program, targets, options.backend)
+        if os.getpid() != process:
+            return outcome.status  # The script forked, and this is its child.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                stream.flush()
+        if rank is not None:
+            report.run.notes.append(f"This is rank {rank} of {os.environ['WORLD_SIZE']}.")
+        excesses = _excesses(report, options)
+        try:
+            for path, render in files.items():
+                outputs.write(path, render(report))
+        finally:
+            with contextlib.suppress(BrokenPipeError):
+                _show(report, rank, stdout)
+        with contextlib.suppress(BrokenPipeError):
+            Drawing(functools.partial(_closing, report, list(files), excesses)).show(stdout)
+    if outcome.status:
+        return outcome.status
+    if missed := [target for target in targets if not target.applied]:
+        raise missed[0].error(f"the script never imported {missed[0].module}, or never reached the definition")
+    if not summary.was_traced(report) and (options.max_breaks, options.max_recompiles) != (None, None):
+        raise WrongCall("nothing was traced, so the budget can't be checked")
+    return FAILED_CHECK if excesses else 0
+
+
+def _program(options: argparse.Namespace) -> Program:
+    is_module = options.module is not None
+    words = [*(options.module or ()), *options.script]
+    if words[:1] == ["--"]:
+        del words[0]
+    if not words:
+        raise WrongCall("explain needs a script, or -m and a module (see `tracer explain --help`)")
+    return Program(words[0], is_module, words[1:])
+
+
+def _rank() -> int | None:
+    """This process's rank, if a launcher such as torchrun started several."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+def _files(options: argparse.Namespace, program: Program, rank: int | None) -> dict[Path, Callable[[Report], str]]:
+    files: dict[Path, Callable[[Report], str]] = {}
+    for name, render in ((options.json, as_json), (options.html, page.render)):
+        if name is None:
+            continue
+        if name.endswith(".py"):
+            raise WrongCall(f"won't write a report to {name}: --json and --html each take a file name of their own")
+        path = outputs.check(name, [program.name, *files])
+        files[path] = render
+    return {path if rank is None else path.with_stem(f"{path.stem}.rank{rank}"): each for path, each in files.items()}
+
+
+@contextlib.contextmanager
+def _own_stdout() -> Iterator[TextIO]:
+    """A copy of standard output, since the script may close or redirect the original."""
+    stream = open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+    try:
+        yield stream
+    finally:
+        with contextlib.suppress(BrokenPipeError):
+            stream.close()
+
+
+def _record(program: Program, targets: list[Target], backend: str | None) -> tuple[Report, Outcome]:
+    report, router = Report(), CompileRouter()
+    report.run.command = shlex.join([*["-m"] * program.is_module, program.name, *program.arguments])
+    in_script = [target for target in targets if target.module in program.module_names]
+
+    def decorate(tree: ast.Module, namespace: dict[str, Any]) -> None:
+        for target in in_script:
+            target.apply_to_script(tree, namespace)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(events.listening(report.add))
+        after_import("torch", router.install)
+        after_import("tracer.api", lambda api: stack.enter_context(api.override_backend(backend or "eager")))
+        for target in targets:
+            if target not in in_script:
+                target.apply_on_import()
+        outcome = program.run(decorate if in_script else None)
+    report.run.torch = str(getattr(sys.modules.get("torch"), "__version__", ""))
+    report.run.failure = outcome.failure
+    if router.used:
+        report.run.notes.append(_ROUTED)
+    if backend != "inductor" and report.graphs:
+        report.run.notes.append(_SKIPPED_INDUCTOR)
+    return report, outcome
+
+
+def _excesses(report: Report, options: argparse.Namespace) -> list[str]:
+    """A fallback counts as a break: otherwise a function that isn't captured at all would pass."""
+    excesses = []
+    if options.max_breaks is not None and len(report.breaks) + len(report.fallbacks) > options.max_breaks:
+        found = summary.counted(len(report.breaks), "graph break")
+        found += f" and {summary.counted(len(report.fallbacks), 'fallback')}" if report.fallbacks else ""
+        excesses.append(f"Over budget: {found}, and --max-breaks is {options.max_breaks}.")
+    if options.max_recompiles is not None and len(report.recompiles) > options.max_recompiles:
+        found = summary.counted(len(report.recompiles), "recompilation")
+        excesses.append(f"Over budget: {found}, and --max-recompiles is {options.max_recompiles}.")
+    return excesses
+
+
+def _show(report: Report, rank: int | None, stdout: TextIO) -> None:
+    """Ranks share a terminal, so only the first prints in full."""
+    if rank:
+        print(f"Rank {rank}: {summary.verdict(report).headline} {report.run.failure}".rstrip(), file=stdout)
+    else:
+        terminal.render(report).show(stdout)
+
+
+def _closing(report: Report, written: list[Path], excesses: list[str], sheet: Sheet) -> None:
+    if written or excesses:
+        sheet.blank()
+    for path in written:
+        sheet.write(plain(f"Wrote {summary.short_path(report, str(path))}", "dim"))
+    for excess in excesses:
+        sheet.write(plain(excess, "bold red"))

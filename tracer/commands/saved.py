@@ -1,0 +1,54 @@
+"""`tracer view` and `tracer diff`, which read saved reports."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import webbrowser
+from pathlib import Path
+
+from tracer.commands import outputs
+from tracer.commands.status import WrongCall
+from tracer.report import Report, page
+from tracer.report.codec import ReportError
+from tracer.report.diff import render as render_diff
+from tracer.report.layout import printable
+
+
+def view(options: argparse.Namespace) -> int:
+    report = _load(options.report)
+    name = options.output or _page_beside(options.report)
+    path = outputs.check(name, [options.report])
+    outputs.write(path, page.render(report))
+    print(f"Wrote {printable(name)}", file=sys.stdout if path.is_file() else sys.stderr)
+    if not options.output and _has_screen():
+        webbrowser.open(path.as_uri())
+    return 0
+
+
+def diff(options: argparse.Namespace) -> int:
+    render_diff(_load(options.old), _load(options.new)).show()
+    return 0
+
+
+def _load(name: str) -> Report:
+    try:
+        return Report.load(name)
+    except OSError as error:
+        raise WrongCall(f"can't read {name}: {error.strerror}") from None
+    except ReportError as error:
+        raise WrongCall(str(error)) from None
+
+
+def _page_beside(report: str) -> str:
+    path = Path(report).with_suffix(".html")
+    if os.path.isfile(path) and os.access(path, os.R_OK) and page.SIGNATURE.encode() not in path.read_bytes():
+        raise WrongCall(f"{path} exists and isn't a report's page; choose a name with --output")
+    return str(path)
+
+
+def _has_screen() -> bool:
+    """Over ssh, `webbrowser` would start a text browser, which can't show the page."""
+    desktop = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    return bool(os.environ.get("BROWSER")) or (desktop and sys.stdout.isatty())

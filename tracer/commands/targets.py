@@ -1,0 +1,120 @@
+"""Traces what the script doesn't decorate: the names given to `--target`, and the subjects of `torch.compile`."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+import tracer
+from tracer.commands.imports import after_import
+from tracer.commands.status import WrongCall
+
+_Definition = ast.FunctionDef | ast.ClassDef
+_COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
+
+
+class Target:
+    """One `--target MODULE:NAME`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        module, _, self.name = text.rpartition(":")
+        self.module = module.removesuffix(".py").replace("\\", "/").removeprefix("./").replace("/", ".")
+        self.applied = False
+        if not self.module or not all(part.isidentifier() for part in self.name.split(".")):
+            raise self.error("write it as MODULE:NAME, such as model:Net or train:step")
+
+    def error(self, problem: str) -> WrongCall:
+        return WrongCall(f"bad --target {self._text}: {problem}")
+
+    def apply_on_import(self) -> None:
+        package = self.module.partition(".")[0]
+        if not package or (package not in sys.modules and importlib.util.find_spec(package) is None):
+            raise self.error(f"there is no module {package or self.module} beside the script or on Python's path")
+        after_import(self.module, self._replace)
+
+    def apply_to_script(self, tree: ast.Module, namespace: dict[str, Any]) -> None:
+        """The script calls what it defines before any import could end, so its definition gets a decorator."""
+        definitions = list(_definitions(tree, ""))
+        matches = [node for name, node in definitions if name == self.name]
+        if not matches:
+            names = [name for name, _ in definitions]
+            raise self.error(f"the script defines no function or class {self.name}{_suggest(self.name, names)}")
+        decorator = f"__tracer_target_{len(namespace)}__"
+        namespace[decorator] = self._traced
+        for node in matches:
+            first = node.decorator_list[0] if node.decorator_list else node
+            node.decorator_list.insert(0, ast.copy_location(ast.Name(decorator, ast.Load()), first))
+
+    def _replace(self, module: ModuleType) -> None:
+        owner: Any = None
+        found: Any = module
+        for name in self.name.split("."):
+            if not hasattr(found, name):
+                raise self.error(f"{self.module} has no {self.name}{_suggest(name, dir(found))}")
+            owner, found = found, getattr(found, name)
+        setattr(owner, name, self._traced(inspect.getattr_static(owner, name) if isinstance(owner, type) else found))
+
+    def _traced(self, found: Any) -> Any:
+        self.applied = True
+        if isinstance(found, staticmethod | classmethod):
+            return type(found)(tracer.trace(found.__func__))
+        if not callable(found):
+            raise self.error(f"it is of type {type(found).__name__}, not a function or a module class")
+        if not isinstance(found, type):
+            return tracer.trace(found)
+        if not inspect.isfunction(forward := getattr(found, "forward", None)):
+            raise self.error(f"the class has no forward; name one of its methods, as in {self.name}.METHOD")
+        found.forward = tracer.trace(forward)  # type: ignore[attr-defined]
+        return found
+
+
+def _definitions(parent: ast.AST, prefix: str) -> Iterator[tuple[str, _Definition]]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, _Definition):
+            yield prefix + node.name, node
+            yield from _definitions(node, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            yield from _definitions(node, prefix)
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(name, known, n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+class CompileRouter:
+    """Sends the script's calls of `torch.compile` to the tracer. torch's own, as in `torch.cond`, stay with torch."""
+
+    def __init__(self) -> None:
+        self.used = False
+
+    def install(self, torch: Any) -> None:
+        original = torch.compile
+
+        @functools.wraps(original)
+        def compile(*args: Any, **settings: Any) -> Any:
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if caller.startswith("torch.") and caller not in _COMPILES_FOR_USERS:
+                return original(*args, **settings)
+            inspect.signature(original).bind(*args, **settings)
+            return self._compile(*args, **settings)
+
+        torch.compile = compile
+
+    def _compile(self, model: Any = None, **settings: Any) -> Any:
+        if model is None:
+            return functools.partial(self._compile, **settings)
+        if settings.get("disable"):
+            return model
+        self.used = True
+        shared = {name: settings[name] for name in ("fullgraph", "dynamic", "mode", "options") if name in settings}
+        return tracer.trace(model, **shared)
