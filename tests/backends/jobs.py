@@ -21,7 +21,10 @@ from tracer.torch_compat.isolation import modes_restored
 
 class Value(Proxy):
     def __iter__(self):
-        return (self[index] for index in range(len(self.node.meta["value"])))
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self):
+        return len(self.node.meta["value"])
 
     def __setitem__(self, index, value):
         call(operator.setitem, self, index, value)
@@ -42,6 +45,8 @@ class Recorder(GraphAppendingTracer):
     def create_node(self, kind, target, args, kwargs, name=None, type_expr=None):
         node = self.graph.create_node(kind, target, args, kwargs, name)
         args, kwargs = torch.fx.map_arg((args, kwargs), self.fakes.__getitem__)
+        if isinstance(kwargs.get("alpha"), torch.SymFloat):  # The fake kernel of `sub` branches on it.
+            kwargs = {**kwargs, "alpha": 0.5}
         with self.mode:
             fake = getattr(args[0], target)(*args[1:], **kwargs) if kind == "call_method" else target(*args, **kwargs)
         if bindings := compute_unbacked_bindings(self.mode.shape_env, fake):
