@@ -22,7 +22,7 @@ setup(
             "tracer._native",
             sources=sorted(glob("tracer/runtime/native/*.c")),
             depends=sorted(glob("tracer/runtime/native/*.h")),
-            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-plt"],
         )
     ],
 )

@@ -10,7 +10,7 @@ from tracer._native import Checker
 from tracer.guards.predicates import Guard
 from tracer.guards.program import Expression, Program, compile_expression, flatten
 from tracer.guards.sources import MISSING, Source
-from tracer.torch_compat.modes import current_modes
+from tracer.torch_compat.modes import Modes, current_modes
 from tracer.torch_compat.probes import Probes
 from tracer.torch_compat.shortcuts import Reader, find_readers, find_shortcuts
 
@@ -22,8 +22,19 @@ def make_checker(guards: Sequence[Guard], gathered: Sequence[Source]) -> Checker
 
 def load_checker(program: Program) -> Checker:
     uses_shortcuts()
-    constants = tuple(compile_expression(value) if type(value) is Expression else value for value in program.constants)
-    return Checker(program.steps, constants, program.gathered, MISSING)
+    return Checker(program.steps, tuple(map(_load_constant, program.constants)), program.gathered, MISSING)
+
+
+def _load_constant(value: object) -> object:
+    if type(value) is Expression:
+        return compile_expression(value)
+    return _interned(value) if type(value) is Modes else value
+
+
+@cache
+def _interned(modes: Modes) -> Modes:
+    """One object for all equal modes, so that the evaluator compares addresses."""
+    return modes
 
 
 @cache
@@ -35,7 +46,7 @@ def uses_shortcuts() -> bool:
 def bind_torch(*, portable: bool) -> bool:
     """Tell all checkers how to read tensors and modes, and say whether that is by the fast route."""
     shortcuts = None if portable else find_shortcuts()
-    readers = find_readers()
+    readers = tuple(Reader(reader.read) if portable else reader for reader in find_readers())
     _native.bind_tensors(Probes(), shortcuts)
-    _native.bind_modes(current_modes, tuple(Reader(reader.read) for reader in readers) if portable else readers)
+    _native.bind_modes(lambda: _interned(current_modes()), readers)
     return shortcuts is not None

@@ -198,7 +198,7 @@ checker_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
     self->call = checker_call;
     self->constants = Py_NewRef(constants);
     self->missing = Py_NewRef(missing);
-    if (read_program(self, steps, gathered) < 0) {
+    if (read_program(self, steps, gathered) < 0 || fuse_steps(self) < 0) {
         Py_CLEAR(self);
     }
     return (PyObject *)self;

@@ -13,6 +13,8 @@ typedef enum {
     /* Checks. */
     SAME, DIFFERENT, EQUAL, LENGTH, KEYS, TENSOR_LIKE, DISTINCT, UNSHARED, SAME_MODES,
     END,
+    /* What fuse.c makes of an ENTRY and a check. `number` is the other register, or the length. */
+    ENTRY_SAME, ENTRY_LENGTH,
 } Op;
 
 /* `a` and `b` are registers; constants have negative numbers. `number` is an index, a length or a count. A step with
@@ -54,6 +56,9 @@ typedef struct {
 #define SCRATCH(small, count) \
     ((size_t)(count) <= sizeof(small) / sizeof(*(small)) ? (small) : PyMem_Malloc((count) * sizeof(*(small))))
 #define FREE_SCRATCH(room, small) ((room) != (small) ? PyMem_Free(room) : (void)0)
+
+/* fuse.c */
+int fuse_steps(Checker *checker);
 
 /* evaluate.c: the gathered values, None if a guard fails, or NULL for an exception that isn't an Exception. */
 PyObject *run_checker(Checker *checker, PyObject *values);

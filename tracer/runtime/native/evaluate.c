@@ -27,6 +27,38 @@ compute(PyObject *const *registers, const int32_t *operands, Py_ssize_t count, P
     return result;
 }
 
+static inline Py_ssize_t
+length_of(PyObject *container)
+{
+    return PyDict_Check(container) ? PyDict_GET_SIZE(container) : true_length(container);
+}
+
+static inline bool
+entry_holds(const Step *step, PyObject *found, PyObject *const *registers)
+{
+    return step->op == ENTRY_SAME ? found == registers[step->number] : length_of(found) == step->number;
+}
+
+/* Take this joined step, and as many of the next as read the same dict. Gives the last one taken, or NULL if it fails. */
+static Py_NO_INLINE const Step *
+check_entries(const Step *step, PyObject *const *registers, PyObject *missing)
+{
+    NameTable table;
+    PyObject *dict = registers[step->a], *found;
+    if (open_table(dict, &table)) {
+        for (; find_name(&table, registers[step->b], &found); step++) {
+            if (!entry_holds(step, found == NULL ? missing : found, registers)) {
+                return NULL;
+            }
+            if (step[1].op <= END || step[1].a != step->a) {
+                return step;
+            }
+        }
+    }
+    found = dict_entry(dict, registers[step->b], missing);
+    return found != NULL && entry_holds(step, found, registers) ? step : NULL;
+}
+
 /* Run until a step fails or none is left, and say whether none is. `*end` is then the first empty register. */
 static bool
 run_steps(Checker *checker, PyObject *values, PyObject **registers, PyObject ***end)
@@ -37,11 +69,10 @@ run_steps(Checker *checker, PyObject *values, PyObject **registers, PyObject ***
         [ELEMENT] = &&element, [TYPE_OF] = &&type_of, [INHERITED] = &&inherited, [COMPUTED] = &&computed,
         [SAME] = &&same, [DIFFERENT] = &&different, [EQUAL] = &&equal, [LENGTH] = &&length, [KEYS] = &&keys,
         [TENSOR_LIKE] = &&tensor_like, [DISTINCT] = &&distinct, [UNSHARED] = &&unshared, [SAME_MODES] = &&same_modes,
-        [END] = &&stop,
+        [END] = &&stop, [ENTRY_SAME] = &&entry_checks, [ENTRY_LENGTH] = &&entry_checks,
     };
     PyObject *missing = checker->missing, **next = registers, *found;
-    const Step *step = checker->steps;
-    bool failed = false;
+    const Step *step = checker->steps, *last;
 
 #define A registers[step->a]
 #define B registers[step->b]
@@ -63,9 +94,7 @@ namespace:
     GIVE(own_dict(A));
 entry:
     REQUIRE(PyDict_Check(A) && B != missing);
-    found = dict_entry(A, B, &failed);
-    REQUIRE(!failed);
-    GIVE(Py_NewRef(found == NULL ? missing : found));
+    GIVE(Py_XNewRef(dict_entry(A, B, missing)));
 element:
     GIVE(element(A, B));
 type_of:
@@ -85,7 +114,7 @@ different:
 equal:
     CHECK(A == B || exactly_equal(A, B));
 length:
-    CHECK((PyDict_Check(A) ? PyDict_GET_SIZE(A) : true_length(A)) == step->number);
+    CHECK(length_of(A) == step->number);
 keys:
     CHECK(has_keys(A, B));
 tensor_like:
@@ -96,6 +125,8 @@ unshared:
     CHECK(unshared(OPERANDS, step->number));
 same_modes:
     CHECK(same_modes(A));
+entry_checks:
+    CHECK(PyDict_Check(A) && (last = check_entries(step, registers, missing)) != NULL && (step = last));
 
 stop:
     *end = next;

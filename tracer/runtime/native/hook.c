@@ -18,6 +18,8 @@ static int pauses; /* Frames that run with our evaluator taken out, since their 
 /* The evaluators that ours replaced. There are several when another hook was put over ours, and ours over that. */
 static _PyFrameEvalFunction displaced[MAX_DISPLACED];
 static int displaced_count;
+/* The evaluator through which frames last reached ours. If it is another hook, that one will put ours back. */
+static _PyFrameEvalFunction entrance;
 
 static PyObject *evaluate_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame, int throwing);
 
@@ -34,7 +36,10 @@ update_evaluator(void)
     PyInterpreterState *interpreter = PyInterpreterState_Get();
     _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
     bool needed = hooked_threads > 0 && pauses == 0;
-    if (needed && current != evaluate_frame) {
+    if (current == _PyEval_EvalFrameDefault || current == evaluate_frame) {
+        entrance = NULL;
+    }
+    if (needed && current != evaluate_frame && current != entrance) {
         if (current == _PyEval_EvalFrameDefault) {
             displaced_count = 0;
         }
@@ -132,6 +137,7 @@ evaluate_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame, int thr
         /* The hook under ours had once displaced ours, and hands the frame back. */
         return _PyEval_EvalFrameDefault(thread, frame, throwing);
     }
+    entrance = _PyInterpreterState_GetEvalFrameFunc(thread->interp);
     if (stack_room(thread) != STACK_AMPLE) {
         return run_paused(thread, frame, throwing);
     }

@@ -277,20 +277,29 @@ find_memory(PyObject *tensor, Memory *memory)
     return found;
 }
 
-static int
-by_start(const void *left, const void *right)
+/* A merge sort, several times quicker than qsort for an optimizer's hundreds of tensors. */
+static void
+sort_by_start(Memory *ranges, Py_ssize_t count, Memory *spare)
 {
-    unsigned long long first = ((const Memory *)left)->start, second = ((const Memory *)right)->start;
-    return (first > second) - (first < second);
+    if (count < 2) {
+        return;
+    }
+    Py_ssize_t half = count / 2;
+    sort_by_start(ranges, half, spare);
+    sort_by_start(ranges + half, count - half, spare);
+    memcpy(spare, ranges, half * sizeof(Memory));
+    for (Py_ssize_t left = 0, right = half; left < half;) {
+        Memory *out = ranges + left + right - half;
+        *out = right < count && ranges[right].start < spare[left].start ? ranges[right++] : spare[left++];
+    }
 }
 
 /* In the order of their starts, a range overlaps an earlier one if it starts before the furthest of their ends. */
 static bool
-overlaps_a_write(Memory *ranges, Py_ssize_t count)
+overlaps_a_write(const Memory *ranges, Py_ssize_t count)
 {
-    qsort(ranges, count, sizeof(Memory), by_start);
     unsigned long long any_stop = 0, written_stop = 0;
-    for (Memory *range = ranges; range < ranges + count; range++) {
+    for (const Memory *range = ranges; range < ranges + count; range++) {
         if (range->start < (range->written ? any_stop : written_stop)) {
             return true;
         }
@@ -305,7 +314,7 @@ overlaps_a_write(Memory *ranges, Py_ssize_t count)
 int
 unshared(PyObject *const *registers, const int32_t *operands, Py_ssize_t count, Py_ssize_t written)
 {
-    Memory small[32], *ranges = SCRATCH(small, count);
+    Memory small[32], *ranges = SCRATCH(small, count + count / 2);
     if (ranges == NULL) {
         return 0;
     }
@@ -314,6 +323,7 @@ unshared(PyObject *const *registers, const int32_t *operands, Py_ssize_t count, 
         ranges[kept].written = i < written;
         kept += ranges[kept].stop > ranges[kept].start;
     }
+    sort_by_start(ranges, kept, ranges + count);
     bool passed = i == count && !overlaps_a_write(ranges, kept);
     FREE_SCRATCH(ranges, small);
     return passed;
