@@ -67,6 +67,7 @@ SPELLINGS = {
     "x.stride(1)": call(torch.Tensor.stride, X, 1),
     "(1 - x ** y) * y": call(operator.mul, call(operator.sub, 1, call(operator.pow, X, Y)), Y),
     "x - (y - 1)": call(operator.sub, X, call(operator.sub, Y, 1)),
+    "x == len(y)": call(int.__eq__, X, call(set.__len__, Y)),
     "(-2) ** x": call(operator.pow, -2, X),
     "not x < math.sqrt(y)": call(operator.not_, call(operator.lt, X, call(math.sqrt, Y))),
     "x.shape[0] * (y + 1)": Formula("s0 * s1", (ROWS, call(operator.add, Y, 1))),

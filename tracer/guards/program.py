@@ -82,7 +82,7 @@ _SEE_IDENTITY = frozenset(map(id, (operator.is_, operator.is_not, id)))
 
 def _value_key(value: Any) -> Hashable:
     """Equal for values that nothing but `is` tells apart. It runs no `__eq__` or `__hash__` of the user's."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is str or kind is int:
         return kind, value
     if kind is float and value == value:

@@ -155,8 +155,8 @@ def _compose(source: Source, text_of: Callable[[Source], _Text]) -> _Text:
             return _Text(f"{atom(base)}.__dict__")
         case TypeOf(base):
             return _Text(f"type({text_of(base).text})")
-        case Entry(base, key) if (name := _literal(key, str)) is not None and (text := _named(base, name, atom)):
-            return _Text(text)
+        case Entry(base, key) if (word := _literal(key, str)) is not None and (named := _named(base, word, atom)):
+            return _Text(named)
         case Entry(base, key) | Element(base, key):
             return _Text(f"{atom(base)}[{text_of(key).text}]")
         case Computed(function, operands):
@@ -186,6 +186,9 @@ def _named(table: Source, name: str, atom: Callable[[Source], str]) -> str | Non
 
 
 def _call(function: Callable[..., Any], operands: list[_Text]) -> _Text:
+    if type(function) is types.WrapperDescriptorType:
+        name = function.__name__
+        function = len if name == "__len__" else vars(operator).get(name, function)
     if id(function) in _BINARY and len(operands) == 2:
         symbol, binding = _BINARY[id(function)]
         left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))

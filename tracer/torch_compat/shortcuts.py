@@ -105,7 +105,7 @@ def _samples() -> list[torch.Tensor]:
 def _locate(samples: list[torch.Tensor]) -> Shortcuts:
     storages = [tensor.untyped_storage() for tensor in samples]
     shims = ("dtype", "device_type", "device_index", "dim", "sizes", "strides", "storage_offset")
-    return Shortcuts(
+    fields = (
         _offset(_C.TensorBase.__basicsize__, ((id(tensor), tensor._cdata) for tensor in samples)),
         _offset(200, ((tensor._cdata, _C._dispatch_keys(tensor).raw_repr()) for tensor in samples)),
         _offset(64, ((tensor._cdata, tensor.untyped_storage()._cdata) for tensor in samples)),
@@ -119,6 +119,7 @@ def _locate(samples: list[torch.Tensor]) -> Shortcuts:
         _address(f"{_FUNCTION_STATE}18get_disabled_stateEv"),
         _address(f"{_FUNCTION_STATE}18set_disabled_stateENS0_26TorchFunctionDisabledStateE"),
     )
+    return Shortcuts._make(fields)
 
 
 def _agrees(found: Shortcuts, tensor: torch.Tensor) -> bool:
