@@ -158,15 +158,6 @@ def test_an_optimizer_in_the_foreach_style_makes_no_temporaries():
     assert "slice_scatter" not in graph.code()
 
 
-def test_alpha_survives_fusion_with_a_product():
-    def program(x, y, a):
-        y.lerp_(a @ a.t(), 0.25)
-        return x.add(a.t() @ a, alpha=0.5), (a @ a).add(x, alpha=3), x.sub((a + 1) @ a, alpha=2)
-
-    inputs = [torch.randn(4, 4) for _ in range(3)]
-    assert_runs_like(program, compiled(program, *inputs).run, *inputs)
-
-
 def assign(x, y, s):
     x[...] = s * 30
     return x

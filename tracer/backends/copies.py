@@ -40,7 +40,7 @@ def _laid_out_like(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch
         torch._C._set_conj(copy, tensor.is_conj())
         torch._C._set_neg(copy, tensor.is_neg())
         copy.requires_grad_(tensor.requires_grad)
-        return copy if tensor.is_leaf else _WithHistory.apply(copy)  # type: ignore[no-any-return]
+        return copy if tensor.is_leaf else _WithHistory.apply(copy)
 
 
 class _WithHistory(torch.autograd.Function):
@@ -51,5 +51,5 @@ class _WithHistory(torch.autograd.Function):
         return tensor.detach()
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
         return gradient

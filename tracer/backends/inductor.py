@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Graph
 
 from tracer.backends.artifacts import dump_graph
 from tracer.backends.calling import Convention, Run, adapt
 from tracer.backends.copies import copy_tensors
 from tracer.backends.environment import key_is_complete
-from tracer.backends.graphs import devices_of
+from tracer.backends.graphs import devices_of, is_tensor, placeholders, value_of
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.lowering import Lowered, lower
-from tracer.backends.passes import Level, passes_at
+from tracer.backends.passes import Stage, passes_at
+from tracer.backends.passes.editing import operation
 from tracer.settings import Settings
 from tracer.torch_compat import inductor, wrappers
 from tracer.torch_compat.inductor_settings import inductor_options
@@ -23,20 +26,26 @@ from tracer.torch_compat.inputs import mark_static_inputs
 from tracer.torch_compat.isolation import compiling
 from tracer.torch_compat.stored_code import Bundle
 
+_CASTS = ("to", "_to_copy", "type", "type_as", "half", "bfloat16", "float", "double")
+
 
 def compile_job(job: Job, settings: Settings) -> CompiledGraph:
+    _check_inputs(job)
     options = inductor_options(settings.mode, settings.options)
     if settings.verify:
         options.setdefault("fallback_random", True)  # Eager's random numbers, so that results can be compared.
+    if _rounds_on_purpose(job.module.graph):
+        options.setdefault("emulate_precision_casts", True)
     devices = devices_of(job.module.graph)
     gpus = [device.index for device in devices if device.type == "cuda"]
     cuda_graphs = bool(gpus and inductor.option(options, "triton.cudagraphs"))
     with compiling(draws=inductor.draws_random_numbers(options)):
-        lowered = lower(job, passes_at(Level.TORCH))
+        lowered = lower(job, passes_at(Stage.TRACED))
         if cuda_graphs:
             sources = lowered.convention.arguments
             mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
-        result = inductor.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, passes_at(Level.ATEN))
+        passes = {stage.value: passes_at(stage) for stage in Stage if stage is not Stage.TRACED}
+        result = inductor.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, passes)
 
     def code() -> str:
         return "\n\n".join(result.sources())
@@ -51,6 +60,27 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     storable = key_is_complete(settings) and {device.type for device in devices} <= {"cpu", "cuda"}
     save = _saver(result, lowered.convention, convention, bool(gpus)) if storable else None
     return CompiledGraph(adapt(call, convention), code, save)
+
+
+def _check_inputs(job: Job) -> None:
+    for node in placeholders(job.module.graph):
+        if is_tensor(node) and value_of(node).is_neg:
+            raise NotImplementedError(f"Inductor would lose the sign of `{node.name}`: call `.resolve_neg()` on it")
+
+
+def _rounds_on_purpose(graph: Graph) -> bool:
+    """Whether there is a cast down and up again, as in `x.half().float()`. By default Inductor skips both."""
+
+    def widths(node: Any) -> tuple[int, int]:
+        """The bytes of a float before and after `node`, if it is a cast."""
+        if operation(node)[0] in _CASTS and is_tensor(node) and node.args and is_tensor(node.args[0]):
+            before, after = value_of(node.args[0]).dtype, value_of(node).dtype
+            if before.is_floating_point and after.is_floating_point:
+                return before.itemsize, after.itemsize
+        return 0, 0
+
+    narrowings = (node for node in graph.nodes if operator.gt(*widths(node)))
+    return any(operator.lt(*widths(user)) for node in narrowings for user in node.users)
 
 
 def _bare_convention(lowered: Lowered, bare: inductor.Bare) -> Convention:

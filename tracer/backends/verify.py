@@ -70,7 +70,7 @@ def _first_wrong_operator(job: Job, compile_job: Callable[[Job], CompiledGraph])
         return None
     node = operators[index]
     picks_item = node.target is operator.getitem and not is_tensor(node.args[0])
-    return node.args[0] if picks_item else node  # type: ignore[no-any-return]
+    return node.args[0] if picks_item else node
 
 
 def _up_to(module: GraphModule, last: Node) -> GraphModule:

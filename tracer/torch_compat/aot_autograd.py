@@ -29,7 +29,7 @@ _SETTINGS = {
 @contextlib.contextmanager
 def aot_context(mode: FakeTensorMode) -> Iterator[TracingContext]:
     context = TracingContext(mode)
-    with tracing(context), config.patch(_SETTINGS):  # type: ignore[attr-defined]
+    with tracing(context), config.patch(_SETTINGS):
         yield context
 
 
@@ -50,7 +50,7 @@ def trace_to_aten(
         graphs.append(graph)
         return make_boxed_func(graph)
 
-    with aot_context(mode), config.patch(unlift_effect_tokens=True):  # type: ignore[attr-defined]
+    with aot_context(mode), config.patch(unlift_effect_tokens=True):
         call = aot_module_simplified(
             module,
             fakes,

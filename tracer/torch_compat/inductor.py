@@ -44,9 +44,13 @@ class InductorResult:
 
 
 def run_inductor(
-    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode, options: dict[str, Any], passes: Sequence[Pass]
+    module: GraphModule,
+    fakes: Sequence[Any],
+    mode: FakeTensorMode,
+    options: dict[str, Any],
+    passes: dict[str, list[Pass]],
 ) -> InductorResult:
-    """`passes` run on the ATen graph, ahead of Inductor's own."""
+    """`passes` has the passes for each of Inductor's options that takes custom ones."""
     graphs: list[Any] = []
 
     def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
@@ -54,9 +58,9 @@ def run_inductor(
         graphs.append(compile_fx_inner(*args, **kwargs))
         return graphs[-1]
 
-    ours = _AtenPasses(passes, option(options, "joint_custom_pre_pass"))
+    ours = {slot: _AtenPasses(its_passes, option(options, slot)) for slot, its_passes in passes.items()}
     with aot_context(mode) as context:
-        call: Any = compile_fx(module, fakes, compile_and_keep, {**options, "joint_custom_pre_pass": ours})
+        call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours})
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)
     innermost = inspect.unwrap(call)
@@ -112,4 +116,5 @@ class _AtenPasses(CustomGraphPass):
         users = [user.uuid() if isinstance(user, CustomGraphPass) else None for user in self.users]
         if not all(users):
             return None
-        return get_hash_for_files((__file__, *map(inspect.getfile, self.passes))), self.modes, users
+        code = get_hash_for_files((__file__, *map(inspect.getfile, self.passes)))
+        return code, [rewrite.__name__ for rewrite in self.passes], self.modes, users

@@ -18,7 +18,7 @@ class InputSource(Source):
         return f"inputs[{self.position}]"
 
     @property
-    def guard_source(self) -> GuardSource:  # type: ignore[override]
+    def guard_source(self) -> GuardSource:
         return GuardSource.LOCAL
 
 

@@ -31,7 +31,7 @@ class Program:
     def load(self) -> Callable[[list[Any]], Any]:
         namespace = {**self.constants, **{name: _load_kernel(library) for name, library in self.kernels.items()}}
         exec(compile(self.source, "<stored Inductor code>", "exec"), namespace)
-        return namespace["call"]  # type: ignore[no-any-return]
+        return namespace["call"]
 
 
 @functools.cache  # A library can't be unloaded anyway.
@@ -45,7 +45,7 @@ def _load_kernel(library: bytes) -> Callable[..., None]:
         before = os.environ.get(_POINTER_READER)
         os.environ[_POINTER_READER] = str(ctypes.cast(ctypes.pythonapi.PyLong_AsVoidPtr, ctypes.c_void_p).value)
         try:
-            return importlib.util.module_from_spec(spec).kernel  # type: ignore[no-any-return]
+            return importlib.util.module_from_spec(spec).kernel
         finally:
             if before is None:
                 del os.environ[_POINTER_READER]
@@ -62,4 +62,4 @@ class Bundle:
     def load(self) -> Callable[..., Any]:
         with compiling():
             results = importlib.import_module("torch._functorch._aot_autograd.aot_autograd_result")
-            return results.deserialize_bundled_cache_entry(pickle.loads(self.entry))  # type: ignore[no-any-return]
+            return results.deserialize_bundled_cache_entry(pickle.loads(self.entry))

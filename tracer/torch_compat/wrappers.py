@@ -29,7 +29,7 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
         return call
     defined: dict[str, Any] = {}
     exec(compile(ast.Module([function], []), call.__code__.co_filename, "exec"), call.__globals__, defined)
-    return defined["call"]  # type: ignore[no-any-return]
+    return defined["call"]
 
 
 def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> Program | None:
@@ -66,7 +66,7 @@ def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:
                 if "self" in _names_in(function):
                     return None
                 function.args.args = function.args.args[-1:]
-                return _InputCheckRemover().visit(function)  # type: ignore[no-any-return]
+                return _InputCheckRemover().visit(function)
     return None
 
 

@@ -9,25 +9,37 @@ from torch.fx import Graph
 
 from tracer.backends.passes.alpha import multiply_by_alpha
 from tracer.backends.passes.floats import floats_to_tensors
+from tracer.backends.passes.folding import keep_products_with_zero, keep_running_sums
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
+from tracer.backends.passes.lost_copies import keep_results_new, read_before_writing
 from tracer.backends.passes.pieces import separate_written_pieces
 
 Pass = Callable[[Graph], None]
 
 
-class Level(enum.Enum):
-    TORCH = "the graph as it was traced"
-    ATEN = "the functional ATen graph, forward and backward, that AOTAutograd makes of it"
+class Stage(enum.Enum):
+    """When a pass runs. Those after TRACED see functional ATen graphs, and the value is Inductor's name for them."""
+
+    TRACED = ""
+    BEFORE_FOLDING = "joint_custom_pre_pass"
+    AFTER_FOLDING = "joint_custom_post_pass"
+    BEFORE_LOWERING = "post_grad_custom_post_pass"
 
 
-PASSES: dict[Pass, Level] = {
-    unroll_foreach_on_cpu: Level.TORCH,
-    separate_written_pieces: Level.TORCH,
-    floats_to_tensors: Level.TORCH,
-    multiply_by_alpha: Level.ATEN,
+PASSES: dict[Pass, Stage] = {
+    # For speed, and to say what Inductor can take:
+    unroll_foreach_on_cpu: Stage.TRACED,
+    separate_written_pieces: Stage.TRACED,
+    floats_to_tensors: Stage.TRACED,
+    # Against wrong results:
+    keep_products_with_zero: Stage.TRACED,
+    multiply_by_alpha: Stage.BEFORE_FOLDING,
+    keep_results_new: Stage.BEFORE_FOLDING,
+    keep_running_sums: Stage.AFTER_FOLDING,
+    read_before_writing: Stage.BEFORE_LOWERING,
 }
 """In the order in which they run."""
 
 
-def passes_at(level: Level) -> list[Pass]:
-    return [rewrite for rewrite, its_level in PASSES.items() if its_level is level]
+def passes_at(stage: Stage) -> list[Pass]:
+    return [rewrite for rewrite, its_stage in PASSES.items() if its_stage is stage]

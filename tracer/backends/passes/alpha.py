@@ -26,6 +26,8 @@ def multiply_by_alpha(graph: Graph) -> None:
                         continue  # Converting it could round it, and it is no operand that a fusion takes.
                     other = graph.call_function(torch.ops.prims.convert_element_type.default, (other, result.dtype))
                     other.meta["val"] = value = value.to(result.dtype)
+                if isinstance(alpha, int) and result.is_floating_point():
+                    alpha = float(alpha)  # A product with the int 0 would be folded away.
                 scaled = graph.call_function(aten.mul.Tensor, (other, alpha))
                 scaled.meta["val"] = torch.empty_like(value)
             node.args, node.kwargs = (node.args[0], scaled), {}

@@ -17,6 +17,8 @@ _SYNONYMS = {
     "truediv": "div",
     "floordiv": "floor_divide",
     "mod": "remainder",
+    "sym_sqrt": "sqrt",
+    "_sym_sqrt": "sqrt",
     "clip": "clamp",
     "less": "lt",
     "less_equal": "le",
@@ -60,6 +62,11 @@ def replace(old: Node, new: Node) -> None:
             new.meta.setdefault(key, old.meta[key])
     old.replace_all_uses_with(new)
     old.graph.erase_node(old)
+
+
+def replace_later_uses(old: Node, new: Node) -> None:
+    """Puts `new`, which is computed from `old`, between it and its other users."""
+    old.replace_all_uses_with(new, lambda user: user is not new)
 
 
 def replace_by_items(old: Node, items: list[Node]) -> None:

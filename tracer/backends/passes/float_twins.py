@@ -29,15 +29,13 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "pos": lambda x: x,
     "abs": torch.abs,
     "sqrt": torch.sqrt,
-    "sym_sqrt": torch.sqrt,
-    "_sym_sqrt": torch.sqrt,
     "sym_float": lambda x: x,
     "sym_max": lambda x, y: torch.where(y > x, y, x),  # As Python's `max` treats NaN.
     "sym_min": lambda x, y: torch.where(y < x, y, x),
 }
 
 
-def _not_a_number_from(result: Any, *operands: Any) -> Any:
+def _is_not_finite(result: Any, *operands: Any) -> Any:
     """Where Python raises, or gives a complex number, torch gives NaN or infinity from finite operands."""
     failed = ~torch.isfinite(result)
     for operand in operands:
@@ -47,8 +45,8 @@ def _not_a_number_from(result: Any, *operands: Any) -> Any:
 
 _FAILURES: dict[str, Callable[..., Any]] = {
     "div": lambda result, x, y: y == 0,
-    "pow": _not_a_number_from,
-    **dict.fromkeys(("sqrt", "sym_sqrt", "_sym_sqrt"), lambda result, x: x < 0),
+    "pow": _is_not_finite,
+    "sqrt": lambda result, x: x < 0,
 }
 
 
@@ -74,11 +72,14 @@ class Twins:
     def proxy(self, node: Node) -> Any:
         return Proxy(node, self.tracer)
 
+    def call(self, target: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.tracer.create_proxy("call_function", target, args, kwargs)
+
     def tensor(self, number: Any, dtype: torch.dtype, device: torch.device) -> Any:
         """Any number as a 0-d tensor."""
         if number not in self:
             number = self.proxy(number) if isinstance(number, Node) else number
-            return self._call(torch.scalar_tensor, number, dtype=dtype, device=device)
+            return self.call(torch.scalar_tensor, number, dtype=dtype, device=device)
         home = device if device.type in _WITH_FLOAT64 else CPU
         twin = self._twin(number, home)
         twin = twin if dtype == torch.float64 else aten.to.dtype(twin, dtype)
@@ -95,7 +96,7 @@ class Twins:
         if name in _FAILURES and not harmless:
             values = [self.tensor(number, torch.float64, self.homes[node]) for number in (node, *node.args)]
             failures = aten._local_scalar_dense.default(aten.to.dtype(_FAILURES[name](*values), torch.int64))
-            self._call(aten._assert_scalar.default, failures == 0, f"`{name}` of floats has no finite, real result")
+            self.call(aten._assert_scalar.default, failures == 0, f"`{name}` of floats has no finite, real result")
 
     def _consider(self, node: Node) -> None:
         if self.is_read(node) and is_tensor(source := node.args[0]):
@@ -128,9 +129,6 @@ class Twins:
             pack.meta["value"] = TensorMeta(torch.float64, device, (len(self.inputs),), (1,), 0, False)
             pack.meta["source"] = Packed(tuple(node.meta["source"] for node in self.inputs), device)
         return self._packs[device]
-
-    def _call(self, target: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.tracer.create_proxy("call_function", target, args, kwargs)
 
 
 def _moved(tensor: Any, device: torch.device) -> Any:

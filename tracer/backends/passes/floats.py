@@ -130,7 +130,7 @@ def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
     else:
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: 0.0 if x in twins else x)
         blank = node.graph.create_node(node.op, node.target, args, kwargs)
-    return aten.fill_.Tensor(twins.proxy(blank), twins.tensor(numbers[0], result.dtype, result.device)).node  # type: ignore[no-any-return]
+    return aten.fill_.Tensor(twins.proxy(blank), twins.tensor(numbers[0], result.dtype, result.device)).node
 
 
 def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
@@ -164,7 +164,7 @@ def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None
         computed = aten.copy_.default(twins.proxy(node.args[0]), computed)  # type: ignore[arg-type]
     elif name not in _COMPARISONS and dtype != result.dtype:
         computed = aten.to.dtype(computed, result.dtype)
-    return computed.node  # type: ignore[no-any-return]
+    return computed.node
 
 
 def _foreach(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
@@ -184,8 +184,8 @@ def _foreach(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None
 
     computed = _FORMULAS[name](**{key: convert(operand) for key, operand in operands.items()})
     if in_place:
-        return torch._foreach_copy_(convert(first).items, computed.items).node  # type: ignore[func-returns-value,union-attr,no-any-return]
-    return computed.whole.node  # type: ignore[no-any-return]
+        return twins.call(torch._foreach_copy_, convert(first).items, computed.items).node
+    return computed.whole.node
 
 
 def _bind(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tracer.backends.graphs import is_tensor, value_of
-from tracer.backends.passes.editing import operation
+from tracer.backends.passes.editing import operation, replace_later_uses
 
 _SPLITS = frozenset({"split", "split_with_sizes", "chunk", "tensor_split", "unbind"})
 
@@ -34,7 +34,7 @@ def separate_written_pieces(graph: Graph) -> None:
                 with graph.inserting_after(piece):
                     copy = graph.call_function(torch.clone, (piece,))
                 copy.meta["value"] = value_of(piece)
-                piece.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)  # type: ignore[misc]
+                replace_later_uses(piece, copy)
 
 
 def _is_private(tensor: Node) -> bool:

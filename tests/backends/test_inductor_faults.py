@@ -1,0 +1,73 @@
+"""Programs that Inductor gets wrong when it is left to itself."""
+
+import pytest
+import torch
+from jobs import assert_runs_like, call, compiled
+
+from tracer.backends.copies import memory_of
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def through_inductor(program, *inputs, **tolerances):
+    return assert_runs_like(program, compiled(program, *inputs).run, *inputs, **tolerances)
+
+
+def test_alpha_survives_fusion_with_a_product():
+    def program(x, y, a):
+        y.lerp_(a @ a.t(), 0.25)
+        return x.add(a.t() @ a, alpha=0.5), (a @ a).add(x, alpha=3), x.sub((a + 1) @ a, alpha=2)
+
+    inputs = [torch.randn(4, 4) for _ in range(3)]
+    through_inductor(program, *inputs)
+
+
+def test_tensors_can_be_swapped():
+    def program(x, y, a, b):
+        spare = x.clone()
+        x.copy_(y)
+        y.copy_(spare)
+        spare = a.t().clone()
+        a.zero_()
+        b.copy_(spare)
+        return ()
+
+    through_inductor(program, *(torch.randn(4, 4) for _ in range(4)))
+
+
+def test_adding_zeros_makes_a_new_tensor():
+    def program(x):
+        y = x.sin()
+        return torch.zeros_like(x).mul_(0.9).add_(x), (x * torch.ones_like(x)).clone(), y, y - torch.zeros_like(y)
+
+    x = torch.randn(4, 4)
+    results = compiled(program, x).run(x)
+    torch.testing.assert_close(list(results), list(program(x)))
+    assert len({memory_of(tensor) for tensor in (x, *results)}) == 5
+
+
+def test_a_product_with_zero_keeps_nan():
+    def program(x, one):
+        return x * 0, one.add(x, alpha=0), torch.addmm(x, one, one, beta=0)
+
+    results = through_inductor(program, torch.full((1, 1), float("inf")), torch.ones(1, 1))
+    assert [result.isnan().item() for result in results] == [True, True, False]
+
+
+def test_a_running_sum_of_a_constant_keeps_its_dtype_and_memory():
+    def program(x):
+        return call(torch.full, (3,), 7).cumsum(0, dtype=torch.int32), torch.ones_like(x).cumsum(0)
+
+    assert through_inductor(program, torch.ones(3, 3))[1].is_contiguous()
+
+
+def test_rounding_on_purpose_is_kept():
+    through_inductor(lambda x: x - x.bfloat16().float(), torch.randn(8), rtol=0, atol=0)
+
+
+def test_a_lazily_negated_input_is_refused():
+    with pytest.raises(NotImplementedError, match="resolve_neg"):
+        compiled(lambda x: x + 1, torch.ones(2, dtype=torch.complex64).conj().imag)
