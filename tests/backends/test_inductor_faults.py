@@ -49,6 +49,17 @@ def test_adding_zeros_makes_a_new_tensor():
     assert len({memory_of(tensor) for tensor in (x, *results)}) == 5
 
 
+def test_copies_of_one_tensor_stay_apart():
+    def program(x):
+        y, z = x @ x, x + 0
+        return y.clone(), y.clone(), x * 1, z, z[0]
+
+    x = torch.randn(4, 4)
+    *results, row = compiled(program, x).run(x)
+    assert len({memory_of(tensor) for tensor in (x, *results)}) == 5
+    assert memory_of(row) == memory_of(results[-1])
+
+
 def test_a_product_with_zero_keeps_nan():
     def program(x, one):
         return x * 0, one.add(x, alpha=0), torch.addmm(x, one, one, beta=0)

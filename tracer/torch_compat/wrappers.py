@@ -18,6 +18,14 @@ _NEEDS_COMPILER = re.compile(
     r"torch\._(inductor|dynamo|higher_order_ops)\b|\.higher_order\.|prims\.inductor_|\bsympy\b"
 )
 
+_STAND_INS = """
+def assert_tensor_metadata(tensor, size, stride, dtype, name=None):
+    assert_size_stride(tensor, size, stride, name)
+    if tensor.dtype != dtype:
+        raise AssertionError(f"{name} gave {tensor.dtype} where its fake kernel gave {dtype}")
+"""
+"""For helpers that newer versions of the generated module import from Inductor."""
+
 
 def without_input_checks(call: Callable[..., Any], source: str) -> Callable[..., Any]:
     """`call`, less its checks of the inputs' sizes and strides, which guards have made already.
@@ -37,13 +45,18 @@ def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any])
     function = _find_call(call, source)
     if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
         return None
+    stand_ins = [helper for helper in ast.parse(_STAND_INS).body if _names_in(function).issuperset(_defined_by(helper))]
     definitions = {name: statement for statement in ast.parse(source).body for name in _defined_by(statement)}
-    needed: list[ast.stmt] = []
+    provided = {"torch", "extern_kernels", *constants, *(name for helper in stand_ins for name in _defined_by(helper))}
+    needed = list(stand_ins)
     kernels, pointers = {}, {}
-    for name in sorted(_names_in(function) & definitions.keys() - constants.keys() - {"extern_kernels", "torch"}):
+    for name in sorted(_names_in(ast.Module([function, *stand_ins], [])) & definitions.keys() - provided):
         statement = definitions[name]
         if (types := _argument_types(statement)) is not None:
-            kernels[name] = Path(call.__globals__[name].__self__.__file__).read_bytes()
+            try:
+                kernels[name] = Path(call.__globals__[name].__self__.__file__).read_bytes()
+            except OSError:  # Inductor's cache has been cleared since the kernel was loaded.
+                return None
             pointers[name] = [kind.endswith("*") for kind in types]
         elif _is_light(statement):
             needed.append(statement)
@@ -73,8 +86,9 @@ def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:
 class _InputCheckRemover(ast.NodeTransformer):
     def visit_Expr(self, statement: ast.Expr) -> ast.stmt:
         match statement.value:
-            case ast.Call(ast.Name("assert_size_stride"), [ast.Name(checked), *_]) if _INPUT.fullmatch(checked):
-                return ast.copy_location(ast.Pass(), statement)
+            case ast.Call(ast.Name("assert_size_stride" | "assert_size_stride_grouped"), [checked, *_]):
+                if all(map(_INPUT.fullmatch, _names_in(checked))):
+                    return ast.copy_location(ast.Pass(), statement)
         return statement
 
 

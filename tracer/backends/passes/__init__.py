@@ -9,9 +9,9 @@ from torch.fx import Graph
 
 from tracer.backends.passes.alpha import multiply_by_alpha
 from tracer.backends.passes.floats import floats_to_tensors
-from tracer.backends.passes.folding import keep_products_with_zero, keep_running_sums
+from tracer.backends.passes.folding import drop_unread_addends, keep_products_with_zero, keep_running_sums
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
-from tracer.backends.passes.lost_copies import keep_results_new, read_before_writing
+from tracer.backends.passes.lost_copies import fence_results, keep_results_apart, read_before_writing
 from tracer.backends.passes.pieces import separate_written_pieces
 
 Pass = Callable[[Graph], None]
@@ -33,8 +33,10 @@ PASSES: dict[Pass, Stage] = {
     floats_to_tensors: Stage.TRACED,
     # Against wrong results:
     keep_products_with_zero: Stage.TRACED,
+    drop_unread_addends: Stage.TRACED,
     multiply_by_alpha: Stage.BEFORE_FOLDING,
-    keep_results_new: Stage.BEFORE_FOLDING,
+    fence_results: Stage.BEFORE_FOLDING,
+    keep_results_apart: Stage.AFTER_FOLDING,
     keep_running_sums: Stage.AFTER_FOLDING,
     read_before_writing: Stage.BEFORE_LOWERING,
 }

@@ -1,4 +1,4 @@
-"""Keeps Inductor from two shortcuts that change results."""
+"""Keeps Inductor from shortcuts that change results."""
 
 from __future__ import annotations
 
@@ -12,13 +12,22 @@ aten = torch.ops.aten
 
 
 def keep_products_with_zero(graph: Graph) -> None:
-    """Inductor folds `x * 0` into zeros, which loses NaN. It leaves `x * 0.0` alone.
-
-    This is for the user's products alone: the decomposition of `addmm(..., beta=0)` relies on the folding.
-    """
+    """Inductor folds `x * 0` into zeros, which loses NaN. It leaves `x * 0.0` alone."""
     for node in graph.nodes:
         if operation(node)[0] in ("mul", "rmul") and is_tensor(node) and value_of(node).dtype.is_floating_point:
             node.args = tuple(0.0 if type(factor) is int and factor == 0 else factor for factor in node.args)
+
+
+def drop_unread_addends(graph: Graph) -> None:
+    """`addmm(x, a, b, beta=0)` ignores `x`, which is often `torch.empty`. Inductor may compute `0 * x`."""
+    for node in graph.nodes:
+        name, in_place = operation(node)
+        if name in ("addmm", "addmv", "baddbmm", "addbmm") and not in_place and node.kwargs.get("beta") == 0:
+            if node.args and not (addend := value_of(node.args[0])).requires_grad:
+                with graph.inserting_before(node):
+                    zeros = graph.call_function(torch.zeros_like, node.args[:1])
+                zeros.meta["value"] = addend
+                node.update_arg(0, zeros)
 
 
 def keep_running_sums(graph: Graph) -> None:

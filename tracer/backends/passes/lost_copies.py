@@ -11,21 +11,38 @@ from torch.fx import Graph, Node
 from tracer.backends.passes.editing import replace_later_uses
 
 aten = torch.ops.aten
-_WITH_IDENTITY = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
-_FILLS = (aten.full.default, aten.full_like.default, aten.scalar_tensor.default)
-_KEEP_UNIFORM = (aten.lift_fresh_copy.default, aten.cat.default, aten.copy.default, aten.index.Tensor)
+_FENCE = "tracer_fence"
 
 
-def keep_results_new(graph: Graph) -> None:
-    """Inductor turns `zeros_like(x) + x` into `x` itself, so a new momentum buffer would be the gradient's memory."""
-    uniform: set[Node] = set()
-    for node in list(graph.nodes):
-        if _may_be_uniform(node, uniform):
-            uniform.add(node)
-        elif node.target in _WITH_IDENTITY and not uniform.isdisjoint(node.all_input_nodes):
-            with graph.inserting_after(node):
-                copy = _lasting_copy(node)
-            replace_later_uses(node, copy)
+def fence_results(graph: Graph) -> None:
+    """Inductor folds `zeros_like(x) + x` into `x` itself, so a new momentum buffer would be the gradient's memory.
+
+    Each result with memory of its own gets a node behind it that changes nothing and that the folding leaves alone.
+    """
+    for base in dict.fromkeys(map(_base, graph.output_node().all_input_nodes)):
+        value = base.meta.get("val")
+        if base.op != "call_function" or base.is_impure(impure_random=False) or not isinstance(value, torch.Tensor):
+            continue
+        if value.layout == torch.strided and not (value.is_floating_point() and value.dtype.itemsize == 1):
+            with graph.inserting_after(base):
+                fence = _like(base, aten.mul.Scalar, True if value.dtype == torch.bool else 1)
+            fence.meta[_FENCE] = True
+            replace_later_uses(base, fence)
+
+
+def keep_results_apart(graph: Graph) -> None:
+    """Takes the fences down again, leaving a copy where the memory behind one now belongs to something else."""
+    fences = [node for node in graph.find_nodes(op="call_function", target=aten.mul.Scalar) if _FENCE in node.meta]
+    taken = {_base(result) for result in graph.output_node().all_input_nodes}
+    for fence in fences:
+        del fence.meta[_FENCE]
+        base = _base(source := fence.args[0])
+        if base.op != "call_function" or base in taken:
+            fence.target, fence.args = aten.clone.default, (source,)
+        else:
+            fence.replace_all_uses_with(source)
+            graph.erase_node(fence)
+            taken.add(base)
 
 
 def read_before_writing(graph: Graph) -> None:
@@ -35,37 +52,25 @@ def read_before_writing(graph: Graph) -> None:
         target, source = write.args[:2]
         if isinstance(source, Node) and (overwritten := first_writes.get(_base(source))):
             with graph.inserting_before(overwritten):
-                write.update_arg(1, _lasting_copy(_views_again(source)))
+                write.update_arg(1, _like(_views_again(source), aten.clone.default))
         first_writes.setdefault(_base(target), write)
 
 
-def _may_be_uniform(node: Node, uniform: set[Node]) -> bool:
-    """Whether Inductor might find that all elements of `node` have one known value."""
-    target = node.target
-    if node.op == "get_attr" or target in _FILLS:
-        return True
-    if target in (aten.mul.Tensor, aten.mul.Scalar) and any(type(x) is int and x == 0 for x in node.args):
-        return True
-    is_elementwise = isinstance(target, torch._ops.OpOverload) and (
-        torch.Tag.pointwise in target.tags or target.namespace == "prims" or target in _KEEP_UNIFORM
-    )
-    tensors = [source for source in node.all_input_nodes if isinstance(source.meta.get("val"), (torch.Tensor, list))]
-    return (is_elementwise or _is_view(node)) and bool(tensors) and uniform.issuperset(tensors)
-
-
-def _lasting_copy(node: Node) -> Node:
-    """Inductor keeps a product with a Python number, and fuses it away."""
+def _like(node: Node, target: Any, *args: Any) -> Node:
+    """A call of `target` on `node` that gives a new tensor of the same kind."""
     value: Any = node.meta["val"]
-    copy = node.graph.call_function(aten.mul.Tensor, (node, True if value.dtype == torch.bool else 1))
+    made = node.graph.call_function(target, (node, *args))
     with value.fake_mode:
-        copy.meta["val"] = torch.empty_like(value)
-    return copy
+        made.meta["val"] = torch.empty_like(value)
+    return made
 
 
 def _is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.all_input_nodes[0])
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return isinstance(node.target, torch._ops.OpOverload) and (
+        node.target.is_view or node.target is aten._unsafe_view.default
+    )
 
 
 def _base(node: Any) -> Node:
