@@ -7,13 +7,20 @@ import os
 import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import CodeType
 from typing import NamedTuple
 
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _LIBRARY_FOLDERS = (
     *{sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")},
-    os.path.dirname(__file__) + os.sep,
+    _OWN_FOLDER,
     "<frozen ",
 )
+
+
+def is_own_file(file: str) -> bool:
+    """Whether this is one of the tracer's files, whose frames users never see."""
+    return file.startswith(_OWN_FOLDER)
 
 
 class Place(NamedTuple):
@@ -25,6 +32,10 @@ class Place(NamedTuple):
     end_line: int | None = None
     column: int | None = None
     end_column: int | None = None
+
+    @classmethod
+    def of(cls, code: CodeType, position: tuple[int, int | None, int | None, int | None]) -> Place:
+        return cls(code.co_filename, code.co_qualname, *position)
 
     @property
     def in_library(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import itertools
 from collections import OrderedDict
@@ -59,6 +60,16 @@ def container_of(iterator: Any) -> Any:
 def skip(iterator: Any, count: int) -> None:
     """Calls `next` up to `count` times."""
     next(itertools.islice(iterator, count, count), None)
+
+
+def count_on(counter: enumerate[Any]) -> int:
+    """Gives an `enumerate`'s next index and moves it on, but not the iterator inside, which a trace steps itself."""
+    stored = ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
+    index: int = stored.value
+    if index != parts_of(counter)[1]:
+        raise OverflowError("the count of this enumerate is out of reach")
+    stored.value += 1
+    return index
 
 
 def parts_of(iterator: Any) -> tuple[Any, Any]:

@@ -38,7 +38,7 @@ def _finished_generator() -> Generator[None, None, None]:
     return generator
 
 
-_reraise = _finished_generator().throw
+reraise = _finished_generator().throw
 """Raises an exception without giving it a new `__context__`."""
 
 _machines: weakref.WeakKeyDictionary[Routine, list[Machine]] = weakref.WeakKeyDictionary()
@@ -83,7 +83,7 @@ def resume(
         vars(pool).clear()  # The collector doesn't look into code objects.
     if how is Op.RERAISE:
         try:
-            _reraise(outcome)
+            reraise(outcome)
         finally:
             del outcome  # The traceback holds this frame.
     if how is Op.RETURN:

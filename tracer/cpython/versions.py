@@ -25,3 +25,5 @@ ANNOTATIONS_ARE_LAZY = _MINOR >= 14
 UNPACK_ERROR_TELLS_LENGTH = _MINOR >= 14
 WITH_ERROR_NAMES_METHOD = _MINOR >= 14
 NOT_A_CLASS_PATTERN = "called match pattern must be a " + ("class" if _MINOR >= 12 else "type")
+CLOSE_GIVES_RESULT = _MINOR >= 13
+"""Whether `generator.close()` gives what the generator returns."""

@@ -1,0 +1,1 @@
+"""Frames and instructions: moves the stack, and leaves meaning to `tracer.semantics`."""

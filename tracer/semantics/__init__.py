@@ -1,0 +1,1 @@
+"""What operations mean: Python's object protocol, and models of what is written in C."""

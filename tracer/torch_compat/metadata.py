@@ -22,6 +22,10 @@ class TensorMeta(NamedTuple):
     is_conj: bool = False
     is_neg: bool = False
 
+    @property
+    def is_static(self) -> bool:
+        return {*map(type, self.shape), *map(type, self.stride), type(self.offset)} == {int}
+
     def __str__(self) -> str:
         """As in `f32[64, 204][204, 1]cuda:0`."""
         name = str(self.dtype).removeprefix("torch.")

@@ -1,0 +1,132 @@
+"""What users touch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, overload
+
+import torch
+
+from tracer import backends, events
+from tracer.report import Report
+from tracer.report.log import enable_from_environment
+from tracer.runtime import cache
+from tracer.runtime.wrappers import is_traced, traced_function, traced_module
+from tracer.settings import Settings
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+Backend = str | Callable[..., Any]
+
+_backend_overrides: list[Backend] = []
+enable_from_environment()
+
+
+@overload
+def trace(
+    target: Target,
+    /,
+    *,
+    backend: Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    verify: bool = ...,
+) -> Target: ...
+
+
+@overload
+def trace(
+    *,
+    backend: Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    verify: bool = ...,
+) -> Callable[[Target], Target]: ...
+
+
+def trace(
+    target: Any = ...,
+    /,
+    *,
+    backend: Backend = "inductor",
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    verify: bool = False,
+) -> Any:
+    """Compiles a function, a method or an `nn.Module` on its first call, without changing what it does.
+
+    Args:
+        backend: "inductor", "aot_eager", "eager", or `callable(graph_module, example_inputs) -> callable`.
+        fullgraph: Raise GraphBreakError where the code needs more than one graph.
+        dynamic: None makes a size symbolic once it changes, True makes all symbolic at once, False none.
+        mode: One of Inductor's modes, such as "reduce-overhead" or "max-autotune".
+        options: Inductor's options.
+        verify: Check the first runs of each compiled graph against the uncompiled one.
+    """
+    for name, flag in (("fullgraph", fullgraph), ("verify", verify), ("dynamic", dynamic is not None and dynamic)):
+        if not isinstance(flag, bool):
+            raise TypeError(f"{name} must be {'None, ' * (name == 'dynamic')}True or False, not {flag!r}")
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"options must be a dict of Inductor's options, not a {type(options).__name__}")
+    settings = Settings(backend, fullgraph, dynamic, mode, tuple((options or {}).items()), verify)
+    backends.check_settings(settings)
+    return functools.partial(_wrap, settings=settings) if target is ... else _wrap(target, settings)
+
+
+def _wrap(target: Any, settings: Settings) -> Any:
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(_wrap(target.__func__, settings))
+    if not callable(target):
+        choices = "a function, a method, an nn.Module or another callable"
+        hint = f" To choose a backend, write trace(backend={target!r})." if isinstance(target, str) else ""
+        raise TypeError(f"trace takes {choices}, not a value of type {type(target).__name__}.{hint}")
+    if _backend_overrides:
+        settings = Settings(_backend_overrides[-1], settings.fullgraph, settings.dynamic, verify=settings.verify)
+    if isinstance(target, torch.nn.Module):
+        return traced_module(target, settings)
+    return traced_function(target, settings)
+
+
+def reset() -> None:
+    """Forgets all that was compiled in this process. The cache on disk stays."""
+    cache.clear_all()
+    if (inference := sys.modules.get("tracer.recording.inference")) is not None:
+        inference.forget()
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Report]:
+    """Gives a Report of all that traced functions do inside the `with` block, on any thread."""
+    report = Report()
+    with events.listening(report.add):
+        yield report
+
+
+def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Calls the target once under the tracer, and reports its graphs and breaks.
+
+    A target that isn't traced yet is traced with the "eager" backend, so that the answer takes seconds.
+    """
+    traced = target if is_traced(target) else trace(target, backend="eager")
+    with record() as report:
+        traced(*args, **kwargs)
+    return report
+
+
+@contextlib.contextmanager
+def override_backend(backend: Backend) -> Iterator[None]:
+    """All that is decorated inside the block uses this backend, whatever it asks for."""
+    backends.check_settings(Settings(backend))
+    _backend_overrides.append(backend)
+    try:
+        yield
+    finally:
+        _backend_overrides.pop()

@@ -1,0 +1,276 @@
+"""One handler for each instruction. `tracer.cpython.instructions` gives their stack effects."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping
+from types import CellType
+from typing import Any, NamedTuple
+
+from tracer.cpython.frames import unbound_free_message, unbound_local_message
+from tracer.cpython.instructions import Op
+from tracer.events import is_own_file
+from tracer.semantics import tables
+from tracer.semantics.fields import field, namespace_of, store_field
+from tracer.semantics.models.callables import keywords_of
+from tracer.semantics.models.exceptions import set_context
+from tracer.semantics.operators import is_identical, is_true
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import NO_KEYWORDS, Raised, Space
+from tracer.variables import (
+    EXHAUSTED,
+    FALSE,
+    NULL,
+    TRUE,
+    UNBOUND,
+    Frame,
+    LazyVariable,
+    ListVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+
+class Call(NamedTuple):
+    """The one kind of step that can be a graph break. Its result is pushed."""
+
+    callee: VariableTracker
+    args: list[VariableTracker]
+    kwargs: Mapping[str, VariableTracker]
+
+
+class Leave(NamedTuple):
+    value: VariableTracker
+    yields: bool
+
+
+class Reraised(Raised):
+    """Goes on with an exception whose traceback has this frame already."""
+
+
+Transfer = int | Call | Leave | None
+"""Where to go next: to the next instruction (None), to another one, into a call, or out of the frame."""
+
+Handler = Callable[[Frame, Space, Any], Transfer]
+HANDLERS: dict[Op, Handler] = {}
+
+
+def handles(op: Op) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS[op] = handler
+        return handler
+
+    return register
+
+
+def _is(space: Space, value: VariableTracker, marker: VariableTracker) -> bool:
+    """Markers survive a break as real values, and come back lazy."""
+    return value is marker or (type(value) is LazyVariable and is_identical(space, value, marker))
+
+
+# Variables
+
+
+@handles(Op.CONST)
+def constant(frame: Frame, space: Space, value: Any) -> None:
+    frame.stack.append(space.constant(value))
+
+
+@handles(Op.LOAD)
+def load(frame: Frame, space: Space, slot: int) -> None:
+    value = frame.slots[slot]
+    if value is UNBOUND or (type(value) is LazyVariable and value.may_be_marker and _is(space, value, UNBOUND)):
+        raise space.error(UnboundLocalError, unbound_local_message(frame.routine.slot_names[slot]))
+    frame.stack.append(value)
+
+
+@handles(Op.LOAD_RAW)
+def load_raw(frame: Frame, space: Space, slot: int) -> None:
+    frame.stack.append(frame.slots[slot])
+
+
+@handles(Op.STORE)
+def store(frame: Frame, space: Space, slot: int) -> None:
+    frame.slots[slot] = frame.stack.pop()
+
+
+@handles(Op.MAKE_CELL)
+def make_cell(frame: Frame, space: Space, slot: int) -> None:
+    content = frame.slots[slot]
+    frame.slots[slot] = ObjectVariable(fixed_class(CellType), cell_contents=None if content is UNBOUND else content)
+
+
+@handles(Op.LOAD_CELL)
+def load_cell(frame: Frame, space: Space, slot: int) -> None:
+    cell, name = space.look(frame.slots[slot]), frame.routine.slot_names[slot]
+    content = field(space, cell, "cell_contents")
+    if content is None and name in frame.routine.code.co_freevars:
+        raise space.error(NameError, unbound_free_message(name))
+    if content is None:
+        raise space.error(UnboundLocalError, unbound_local_message(name))
+    if cell.source is not None and not cell.changed:  # type: ignore[attr-defined]
+        content.source.__dict__.setdefault("label", name)
+    frame.stack.append(content)
+
+
+@handles(Op.STORE_CELL)
+def store_cell(frame: Frame, space: Space, slot: int) -> None:
+    cell: Any = space.look(frame.slots[slot])
+    value = frame.stack.pop()
+    if value is UNBOUND:
+        space.undo.store(cell.fields, "cell_contents", None)
+        space.change(cell, delattr, space.constant("cell_contents"))
+    else:
+        store_field(space, cell, "cell_contents", value)
+
+
+@handles(Op.LOAD_GLOBAL)
+def load_global(frame: Frame, space: Space, name: str) -> None:
+    if is_own_file(frame.routine.code.co_filename) and type(frame.globals) is LazyVariable:
+        # Nobody patches the tracer's own polyfills, so their globals need no guards.
+        frame.stack.append(space.literal(frame.globals.value.get(name, vars(builtins).get(name))))
+        return
+    value = tables.find(space, space.look(frame.globals), name)  # type: ignore[arg-type]
+    if value is None:
+        value = tables.find(space, namespace_of(space, space.literal(builtins)), name)  # type: ignore[arg-type]
+    if value is None:
+        raised = space.error(NameError, f"name {name!r} is not defined")
+        raised.exception.fields["name"] = space.constant(name)
+        raise raised
+    frame.stack.append(value)
+
+
+@handles(Op.GLOBALS)
+def push_globals(frame: Frame, space: Space, _: None) -> None:
+    frame.stack.append(frame.globals)
+
+
+# The stack
+
+
+@handles(Op.POP)
+def pop(frame: Frame, space: Space, _: None) -> None:
+    frame.stack.pop()
+
+
+@handles(Op.COPY)
+def copy(frame: Frame, space: Space, depth: int) -> None:
+    frame.stack.append(frame.stack[-depth])
+
+
+@handles(Op.SWAP)
+def swap(frame: Frame, space: Space, depth: int) -> None:
+    stack = frame.stack
+    stack[-1], stack[-depth] = stack[-depth], stack[-1]
+
+
+@handles(Op.TUPLE)
+def build_tuple(frame: Frame, space: Space, count: int) -> None:
+    frame.stack.append(TupleVariable(frame.pop(count)))
+
+
+@handles(Op.LIST)
+def build_list(frame: Frame, space: Space, count: int) -> None:
+    frame.stack.append(ListVariable(frame.pop(count)))
+
+
+@handles(Op.SPREAD)
+def spread(frame: Frame, space: Space, count: int) -> None:
+    frame.stack += reversed(items_of(space, space.look(frame.stack.pop())))  # type: ignore[arg-type]
+
+
+# Jumps
+
+
+@handles(Op.JUMP)
+def jump(frame: Frame, space: Space, target: int) -> int:
+    return target
+
+
+@handles(Op.JUMP_IF_TRUE)
+def jump_if_true(frame: Frame, space: Space, target: int) -> int | None:
+    condition = frame.stack.pop()
+    return target if condition is TRUE or (condition is not FALSE and is_true(space, condition)) else None
+
+
+@handles(Op.JUMP_IF_FALSE)
+def jump_if_false(frame: Frame, space: Space, target: int) -> int | None:
+    condition = frame.stack.pop()
+    return target if condition is FALSE or (condition is not TRUE and not is_true(space, condition)) else None
+
+
+@handles(Op.JUMP_IF_EXHAUSTED)
+def jump_if_exhausted(frame: Frame, space: Space, target: int) -> int | None:
+    item = frame.stack[-1]
+    is_over = item is EXHAUSTED or (type(item) is LazyVariable and item.may_be_marker and _is(space, item, EXHAUSTED))
+    return target if is_over else None
+
+
+# Calls
+
+
+@handles(Op.APPLY)
+def apply(frame: Frame, space: Space, function_and_count: tuple[Any, int]) -> Call:
+    function, count = function_and_count
+    return Call(space.constant(function), frame.pop(count), NO_KEYWORDS)
+
+
+def _without_null(space: Space, values: list[VariableTracker]) -> list[VariableTracker]:
+    if _is(space, values[0], NULL):
+        del values[0]
+    elif _is(space, values[1], NULL):
+        del values[1]
+    return values
+
+
+@handles(Op.CALL)
+def call(frame: Frame, space: Space, count_and_keywords: tuple[int, tuple[str, ...]]) -> Call:
+    count, keywords = count_and_keywords
+    callee, *args = _without_null(space, frame.pop(count + 2))
+    if not keywords:
+        return Call(callee, args, NO_KEYWORDS)
+    return Call(callee, args[: -len(keywords)], dict(zip(keywords, args[-len(keywords) :], strict=True)))
+
+
+@handles(Op.CALL_UNPACKED)
+def call_unpacked(frame: Frame, space: Space, _: None) -> Call:
+    callee, args, kwargs = _without_null(space, frame.pop(4))
+    return Call(callee, list(items_of(space, space.look(args))), keywords_of(space, space.look(kwargs)))  # type: ignore[arg-type]
+
+
+@handles(Op.RETURN)
+def return_value(frame: Frame, space: Space, _: None) -> Leave:
+    return Leave(frame.stack.pop(), yields=False)
+
+
+@handles(Op.YIELD)
+def yield_value(frame: Frame, space: Space, _: None) -> Leave:
+    return Leave(frame.stack.pop(), yields=True)
+
+
+# Exceptions
+
+
+@handles(Op.RAISE)
+def raise_exception(frame: Frame, space: Space, _: None) -> None:
+    exception: Any = space.look(frame.stack.pop())
+    set_context(space, exception)
+    raise Raised(exception)
+
+
+@handles(Op.RERAISE)
+def reraise(frame: Frame, space: Space, _: None) -> None:
+    raise Reraised(space.look(frame.stack.pop()))  # type: ignore[arg-type]
+
+
+@handles(Op.ENTER_HANDLER)
+def enter_handler(frame: Frame, space: Space, _: None) -> None:
+    frame.stack.insert(-1, frame.handled)
+    frame.handled = frame.stack[-1]
+
+
+@handles(Op.LEAVE_HANDLER)
+def leave_handler(frame: Frame, space: Space, _: None) -> None:
+    frame.handled = frame.stack.pop()

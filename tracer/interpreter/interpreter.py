@@ -1,0 +1,182 @@
+"""Runs instructions on an explicit stack of frames, until the outermost frame ends or a call must run natively."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from tracer import reasons
+from tracer.cpython.flow import is_delegating
+from tracer.events import is_own_file
+from tracer.interpreter.abandoned import AbandonedGenerators
+from tracer.interpreter.handlers import HANDLERS, Call, Leave, Reraised
+from tracer.limits import Limits
+from tracer.reasons import GiveUp, GraphBreak
+from tracer.recording.history import History
+from tracer.semantics import calls, keys, models, tensors  # noqa: F401 (importing the models registers them)
+from tracer.semantics.classes import is_subclass
+from tracer.semantics.models.generators import set_state
+from tracer.semantics.operators import is_identical
+from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
+from tracer.variables import NONE, TRUE, ExceptionVariable, Frame, Site, VariableTracker, fixed_class
+
+
+class Stopped(Exception):  # noqa: N818
+    """A graph break. The call has been taken back, and the frames wait for its result."""
+
+    def __init__(self, cause: GraphBreak, site: Site | None, call: Call, is_nested: bool) -> None:
+        self.cause, self.site, self.call = cause, site, call
+        self.is_nested = is_nested
+        """Whether the cause lies in Python code that the call runs."""
+
+
+class Interpreter(Space):
+    def __init__(self, history: History, dynamic: bool | None, limits: Limits) -> None:
+        super().__init__(history, dynamic)
+        self._limits = limits
+        self._instructions_left = limits.instructions
+        self._nesting = 0
+        """How many models are waiting in `settle`."""
+        self._break_site: Site | None = None
+        self.abandoned = AbandonedGenerators(self)
+
+    def begin(
+        self,
+        callee: VariableTracker,
+        args: Sequence[VariableTracker],
+        kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
+    ) -> Outcome:
+        return calls.begin(self, callee, args, kwargs)
+
+    def key_of(self, variable: VariableTracker) -> Hashable:
+        return keys.key_of(self, variable)
+
+    def settle(self, outcome: Outcome) -> VariableTracker:
+        if type(outcome) is not Frame:
+            return outcome  # type: ignore[return-value]
+        floor = len(self.frames)
+        self._nesting += 1
+        try:
+            return self.run(floor, self._enter(outcome))
+        except GraphBreak:
+            self._break_site = self._break_site or self.site()
+            raise
+        finally:
+            self._nesting -= 1
+            del self.frames[floor:]
+
+    def run(self, floor: int, raised: Raised | None = None) -> VariableTracker:
+        """Runs until only `floor` frames are left, and gives the result of the last to end."""
+        while True:
+            while raised is not None:
+                raised = self._unwind(raised, floor)
+            try:
+                result = self._run_frame(self.frames[-1])
+                if type(result) is Frame:
+                    raised = self._enter(result)
+                    continue
+                value = self._leave(result)  # type: ignore[arg-type]
+            except Raised as error:
+                raised = error.with_traceback(None)
+                continue
+            if len(self.frames) == floor:
+                return value
+            self.deliver(value)
+
+    def deliver(self, value: VariableTracker) -> None:
+        """Gives the top frame the result of the call that it waits on."""
+        frame = self.frames[-1]
+        frame.stack.append(value)
+        frame.pc += 1
+
+    def _run_frame(self, frame: Frame) -> Frame | Leave:
+        """Runs until the frame calls another or ends."""
+        instructions = frame.routine.instructions
+        while True:
+            self._instructions_left -= 1
+            if self.open_generators and not self._nesting:
+                self.abandoned.close()
+            instruction = instructions[frame.pc]
+            transfer = HANDLERS[instruction.op](frame, self, instruction.arg)
+            if transfer is None:
+                frame.pc += 1
+            elif type(transfer) is Call:
+                outcome = self._start(transfer)
+                if type(outcome) is Frame:
+                    return outcome
+                frame.stack.append(outcome)  # type: ignore[arg-type]
+                frame.pc += 1
+            elif type(transfer) is int:
+                if transfer <= frame.pc:
+                    self._check_limits()
+                frame.pc = transfer
+            else:
+                return transfer  # type: ignore[return-value]
+
+    def _start(self, call: Call) -> Outcome:
+        if self._nesting:
+            return calls.begin(self, *call)
+        self.undo.steps.clear()
+        self._break_site = None
+        try:
+            return calls.begin(self, *call)
+        except (GraphBreak, Mismatch) as cause:
+            if not isinstance(cause, GraphBreak):
+                cause = GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function="this call", arguments="these arguments")
+            self.undo.roll_back()
+            raise Stopped(cause, self._break_site or self.site(), call, self._break_site is not None) from None
+
+    def _check_limits(self) -> None:
+        limits = self._limits
+        if self._instructions_left < 0:
+            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.instructions, things="instructions")
+        if self.graph.operators > limits.operators:
+            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.operators, things="operators in one graph")
+        if len(self.frames) > limits.depth:
+            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.depth, things="nested calls")
+
+    def _enter(self, frame: Frame) -> Raised | None:
+        frame.caller = self.site()
+        self.frames.append(frame)
+        self._check_limits()
+        thrown, frame.thrown = frame.thrown, None
+        if thrown is None:
+            return None
+        return (Reraised if is_delegating(frame.routine, frame.pc) else Raised)(thrown)  # type: ignore[arg-type]
+
+    def _leave(self, leave: Leave) -> VariableTracker:
+        frame = self.frames.pop()
+        generator: Any = self.look(frame.generator) if frame.routine.is_generator else None
+        if generator is not None:
+            set_state(self, generator, frame if leave.yields else None)
+            if not leave.yields:
+                raise self.error(StopIteration, *([] if is_identical(self, leave.value, NONE) else [leave.value]))
+        return leave.value
+
+    def _unwind(self, raised: Raised, floor: int) -> Raised | None:
+        """Takes an exception to the top frame's handler, or else one frame down."""
+        exception = raised.exception
+        if len(self.frames) == floor:
+            raise Raised(exception)
+        frame = self.frames[-1]
+        if type(raised) is not Reraised and not is_own_file(frame.routine.code.co_filename):
+            self._extend_traceback(exception, frame)
+        handler = frame.routine.instructions[frame.pc].handler
+        if handler is not None:
+            frame.stack[handler.depth :] = [NONE, exception] if handler.lasti else [exception]
+            frame.pc = handler.target
+            return None
+        self.frames.pop()
+        if frame.routine.is_generator:
+            set_state(self, self.look(frame.generator), None)  # type: ignore[arg-type]
+            if is_subclass(self, exception.cls, fixed_class(StopIteration)):
+                wrapped = self.error(RuntimeError, "generator raised StopIteration")
+                wrapped.exception.fields.update(__cause__=exception, __context__=exception, __suppress_context__=TRUE)
+                return wrapped
+        return Raised(exception)
+
+    def _extend_traceback(self, exception: ExceptionVariable, frame: Frame) -> None:
+        entry = frame.routine, frame.pc, frame.globals
+        self.undo.assign(exception, "trail", (*exception.trail, entry))
+        if self.epilogue.is_real(exception):
+            self.builder.note_traceback(exception, entry)

@@ -1,0 +1,196 @@
+"""The catalogue of reasons why code runs outside a graph. Messages, reports and the reference page come from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tracer.events import Stack
+
+CATALOGUE: dict[str, Reason] = {}
+
+
+@dataclass(frozen=True)
+class Reason:
+    slug: str
+    what: str
+    """A format string for one occurrence."""
+    why: str
+    hint: str
+    traces_callbacks: bool = False
+    """Whether Python functions that the native call runs are traced in their turn."""
+
+    def __post_init__(self) -> None:
+        CATALOGUE[self.slug] = self
+
+
+class _Interruption(Exception):  # noqa: N818
+    def __init__(self, reason: Reason, /, message: str = "", **details: object) -> None:
+        super().__init__(message or reason.what.format(**details))
+        self.reason = reason
+
+
+class GraphBreak(_Interruption):
+    """Raised while tracing, by whatever can't model the current call exactly. That call then runs natively."""
+
+
+class GiveUp(_Interruption):
+    """Raised while tracing, to discard the trace and run the rest of the frames natively."""
+
+
+def explain(reason: Reason, what: str, stack: Stack) -> str:
+    """The text of an error."""
+    lines = [what, *(f'  File "{place.file}", line {place.line}, in {place.function}' for place in stack)]
+    return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {reason.hint}"])
+
+
+# Graph breaks
+
+TENSOR_BRANCH = Reason(
+    slug="tensor-branch",
+    what="a condition depends on the values inside a tensor",
+    why="A graph is built from shapes and dtypes, so it cannot tell which way this goes.",
+    hint="If both sides are cheap, compute both and choose with `torch.where`; otherwise use `torch.cond`.",
+)
+TENSOR_VALUE = Reason(
+    slug="tensor-value",
+    what="Python needs {value}, which depends on the values inside a tensor",
+    why="Such a value can go on into operators, strings and results, but Python can't look at it until the graph ran.",
+    hint="Keep the value in a tensor, as in `table[index]` with a tensor `table`, or use it after the traced function.",
+)
+DATA_DEPENDENT_SHAPE = Reason(
+    slug="data-dependent-shape",
+    what="`{operator}` must know something about a size that depends on the values inside a tensor",
+    why="The shape of the result differs from case to case, and which case holds is known only once the graph runs.",
+    hint="State what you know with `torch._check(size > 0)`, or keep the shape fixed by masking with `torch.where`.",
+)
+EXPLICIT = Reason(
+    slug="explicit",
+    what="the code asks for a graph break",
+    why="`graph_break()` ends the graph on purpose.",
+    hint="Remove the call if it was a workaround for another compiler.",
+)
+DISABLED = Reason(
+    slug="disabled",
+    what="`{function}` is marked with `disable`",
+    why="A disabled function and all that it calls run as plain Python.",
+    hint="Remove the decorator, or move the call out of the traced function.",
+)
+NATIVE_CALL = Reason(
+    slug="native-call",
+    what="`{function}` is native code that the tracer has no model of",
+    why="It may read or change anything, so all that comes before it must really have run.",
+    hint="Move the call out of the traced function and pass its result in, or wrap it in `torch.library.custom_op`.",
+    traces_callbacks=True,
+)
+UNSUPPORTED_ARGUMENTS = Reason(
+    slug="unsupported-arguments",
+    what="`{function}` is not modelled for {arguments}",
+    why="The tracer knows this function, but can't be sure what it does with these arguments.",
+    hint="Convert the arguments to tensors, numbers, strings or plain containers before the traced function.",
+    traces_callbacks=True,
+)
+UNTRACEABLE_CODE = Reason(
+    slug="untraceable-code",
+    what="`{function}` is a coroutine or other code that the tracer doesn't interpret",
+    why="Coroutines and asynchronous generators are driven by an event loop, which a graph can't hold.",
+    hint="Put the tensor work in a plain function, and trace that.",
+)
+IMPORT = Reason(
+    slug="import",
+    what="`{module}` is imported for the first time",
+    why="Importing a module runs its code.",
+    hint="Import it at the top of the file.",
+)
+FRAME_ACCESS = Reason(
+    slug="frame-access",
+    what="`{function}` looks at the running frame",
+    why="A traced frame doesn't exist at run time, so one is made for this call.",
+    hint="Pass the values that it needs as arguments.",
+)
+OPERATOR_FAILED = Reason(
+    slug="operator-failed",
+    what="`{operator}` failed on tensors of these shapes: {error}",
+    why="The real operator is run in its place, so that any error is exactly eager's.",
+    hint="If it works in eager mode, torch can't infer its shapes: move it out of the traced function.",
+)
+NO_FAKE_KERNEL = Reason(
+    slug="no-fake-kernel",
+    what="`{operator}` has no fake kernel",
+    why="Without one, the shape of its result is unknown until it runs.",
+    hint="Describe its result with `torch.library.register_fake`.",
+)
+UNSUPPORTED_TENSOR = Reason(
+    slug="unsupported-tensor",
+    what="this works on a {kind} tensor",
+    why="Graphs hold dense tensors. Sparse, nested, quantized and wrapper tensors are passed through untouched.",
+    hint="Convert it to a dense tensor before the traced function, or group such operators so that one break serves.",
+)
+TENSOR_STATE = Reason(
+    slug="tensor-state",
+    what="{action}",
+    why="A compiled graph computes values. It can't stand in for a tensor's own storage, layout or autograd state.",
+    hint="Do this before or after the traced function, or use the out-of-place form of the operator.",
+)
+REAL_BACKWARD = Reason(
+    slug="real-backward",
+    what="the backward pass runs in torch's own engine, because {cause}",
+    why="A backward pass inside the graph would skip hooks and history that lie outside it.",
+    hint="Trace the whole step, from the inputs to `backward()`, with no break between them and no gradient hooks.",
+)
+MAY_FAIL = Reason(
+    slug="may-fail",
+    what="`{operator}` may fail inside a `try`, after large tensors were changed in place",
+    why="The handler must see those tensors as they were at the failure, and a fused graph can't promise that.",
+    hint="Move the in-place changes out of the `try`, or after this operator.",
+)
+PENDING_OUTPUT = Reason(
+    slug="pending-output",
+    what="`{operator}` changes a tensor that an earlier `print` or log call may show",
+    why="Output is written after the graph has run, and must show the tensor as it was.",
+    hint="Print a value that is computed from the tensor, such as `x.sum()`, or print after the change.",
+)
+
+# Code that runs natively or uncompiled
+
+RECOMPILE_LIMIT = Reason(
+    slug="recompile-limit",
+    what="it was compiled {count} times, last because of {cause}",
+    why="Compiling without end would cost more than it saves. Calls that match an earlier graph still use it.",
+    hint="Pass what changes as a tensor or a number, or raise TRACER_MAX_RECOMPILES.",
+)
+TRACE_LIMIT = Reason(
+    slug="trace-limit",
+    what="it needs more than {limit} {things}",
+    why="Loops are unrolled and calls are inlined, so a very long run would give a graph too large to compile.",
+    hint="Trace the body of the loop rather than the loop, or raise the limit (docs/limits.md).",
+)
+BACKEND_FAILED = Reason(
+    slug="backend-failed",
+    what="the backend failed: {error}",
+    why="The graph runs uncompiled, which gives the right result at eager's speed.",
+    hint="Run `tracer doctor` to check the C++ compiler and Triton.",
+)
+SHARED_MEMORY = Reason(
+    slug="shared-memory",
+    what="the graph changes an input that shares memory with another",
+    why="Compiled kernels assume that their inputs don't overlap, so the graph runs uncompiled.",
+    hint="Pass the base tensor and take the views inside the traced function, or clone one of them.",
+)
+GRAPH_FAILED = Reason(
+    slug="graph-failed",
+    what="the graph raised {error}",
+    why="The code is run again as plain Python, so that the error, its handlers and earlier effects are eager's.",
+    hint="If plain Python raises no error here, run with `verify=True` and report the script that it saves.",
+)
+FOREIGN_MODE = Reason(
+    slug="foreign-mode",
+    what="{mode} is active",
+    why="It expects to see every operator or line as it runs.",
+    hint="Call the traced function outside it, or move the `torch.func` transform inside the traced function.",
+)
+INTERNAL_ERROR = Reason(
+    slug="internal-error",
+    what="the tracer has a bug: {error}",
+    why="Nothing of the trace was applied, and the code runs as plain Python.",
+    hint="Please report it, with the traceback that `fullgraph=True` gives.",
+)

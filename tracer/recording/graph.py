@@ -1,0 +1,122 @@
+"""Builds the FX graph: inputs on first use, operators in order, and changes of mode where they matter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from tracer.guards.render import spell
+from tracer.recording.modes import ModeTracker, Setting
+from tracer.recording.places import Origins
+from tracer.recording.sizes import Sizes
+from tracer.recording.undo import UndoLog
+from tracer.torch_compat.fakes import symint_of
+from tracer.torch_compat.metadata import Size
+from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
+
+
+class GraphBuilder:
+    def __init__(self, undo: UndoLog, sizes: Sizes, modes: ModeTracker, site: Callable[[], Site | None]) -> None:
+        self._undo, self._sizes, self._modes, self._site = undo, sizes, modes, site
+        self.origins = Origins()
+        self.graph = fx.Graph()
+        self.inputs: dict[fx.Node, VariableTracker] = {}
+        self.operators = 0
+        self.setting: Setting = {}
+        """The changes of mode that the graph has made so far."""
+        self.submodules: dict[str, torch.nn.Module] = {}
+        self._numbers: dict[Any, fx.Node] = {}
+
+    def node_of(self, tensor: TensorVariable) -> fx.Node:
+        if tensor.node is None:
+            tensor.node = self._placeholder(tensor, tensor.meta)
+        return tensor.node
+
+    def size_node(self, size: Size) -> Any:
+        """A size that is known before the graph runs, worked out in the graph from its symbols."""
+        if type(size) is int:
+            return size
+        if size not in self._numbers:
+            if isinstance(size, sympy.Symbol):
+                self._numbers[size] = self._placeholder(self._sizes.inputs[size], symint_of(size, self._sizes.env))
+            else:
+                self._undo.store(self._numbers, size, self._arithmetic(size))
+        return self._numbers[size]
+
+    def _arithmetic(self, size: Size) -> fx.Node:
+        tracer = fx.proxy.GraphAppendingTracer(self.graph)
+        operands = {symbol: fx.Proxy(self.size_node(symbol), tracer) for symbol in sorted(size.free_symbols, key=str)}
+        node = next(iter(reversed(self.graph.nodes)))
+        result = sympy_interp(PythonReferenceAnalysis, operands, size).node  # type: ignore[arg-type]
+        while node is not result:
+            node = node.next
+            self._undo.later(self.graph.erase_node, node)
+            self._annotate(node, node.target(*fx.map_arg(node.args, lambda operand: operand.meta["value"])))
+        return result
+
+    def float_node(self, scalar: InputScalar) -> fx.Node:
+        if scalar.source not in self._numbers:
+            self._numbers[scalar.source] = self._placeholder(scalar, self.new_float())
+        return self._numbers[scalar.source]
+
+    def new_float(self) -> torch.SymFloat:
+        with self._sizes.env.ignore_fresh_unbacked_symbols():
+            return self._sizes.env.create_unbacked_symfloat()
+
+    def _placeholder(self, variable: VariableTracker, value: Any) -> fx.Node:
+        last = next(reversed(self.inputs), None)
+        name = _identifier(spell(variable.source))  # type: ignore[arg-type]
+        with self.graph.inserting_before(None) if last is None else self.graph.inserting_after(last):
+            node = self._annotate(self.graph.placeholder(name), value)
+        node.target = node.name
+        self.inputs[node] = variable
+        return node
+
+    def operator(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> fx.Node:
+        """A call that depends on the modes. A string as the target names a method."""
+        self.set_modes(self._modes.changed)
+        self._undo.assign(self, "operators", self.operators + 1)
+        return self.call(target, args, kwargs, value)
+
+    def call(
+        self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, value: Any = None
+    ) -> fx.Node:
+        node = self.graph.create_node("call_method" if type(target) is str else "call_function", target, args, kwargs)
+        self._undo.later(self.graph.erase_node, node)
+        return self._annotate(node, value)
+
+    def _annotate(self, node: fx.Node, value: Any) -> fx.Node:
+        origin = self.origins.of(self._site())
+        node.meta.update(value=value, stack=origin.stack, callers=origin.callers, stack_trace=origin.text)
+        return node
+
+    def set_modes(self, setting: Setting) -> None:
+        if setting is not self.setting:
+            for switch, value in self._modes.steps(self.setting, setting):
+                if switch.in_graph:
+                    self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True
+            self._undo.assign(self, "setting", setting)
+
+    def finish(self, outputs: list[fx.Node]) -> fx.GraphModule:
+        """Afterwards `inputs` holds just the inputs that are needed, in order."""
+        self.set_modes({})
+        self._annotate(self.graph.output(tuple(outputs)), None)
+        # Every symbol is an input: the guards that Inductor adds about it are lost on a cache hit otherwise.
+        symbols = {self.size_node(symbol) for symbol in self._sizes.inputs}
+        for node in [node for node in self.inputs if not node.users and node not in symbols]:
+            self.graph.erase_node(node)
+            del self.inputs[node]
+        return _LazyGraphModule(self.submodules, self.graph)
+
+
+def _identifier(text: str) -> str:
+    name = re.sub(r"\W+", "_", text.removeprefix("self."), flags=re.ASCII).strip("_")[-60:]
+    return name if name[:1].isalpha() and name != "self" else f"input_{name}"

@@ -1,0 +1,261 @@
+"""Finds out what an operator gives and does, by trying it on fake tensors. Answers are memoised."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
+
+from tracer.recording.modes import ModeTracker
+from tracer.recording.sizes import Sizes
+from tracer.torch_compat.fakes import fake_of, meta_of, symint_of
+from tracer.torch_compat.metadata import Size, TensorMeta
+
+# An argument's key is one of the following three, or `(type, value)` for a constant.
+
+
+class TensorKey(NamedTuple):
+    position: int
+    """Among the call's distinct tensors, so that `x + x` and `x + y` differ."""
+    meta: TensorMeta
+
+
+class SizeKey(NamedTuple):
+    size: Size
+
+
+class GroupKey(NamedTuple):
+    kind: type
+    items: tuple[Hashable, ...]
+
+
+# A result is one of the following two, a symbolic number, or a constant.
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    meta: TensorMeta
+    same_as: int | None = None
+    """The position of the argument that it is."""
+    shares_with: int | None = None
+    """The position of an argument whose memory it uses."""
+    is_view: bool = False
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    kind: type
+    items: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Inference:
+    result: Any
+    written: tuple[int, ...]
+    """The positions of the arguments that are changed in place."""
+    after: tuple[tuple[int, TensorMeta], ...]
+    """The arguments whose metadata changes."""
+    is_random: bool
+    may_fail: bool
+    """Whether it can raise because of the values in its arguments."""
+    bindings: dict[Any, Any] | None
+    """Where in the result each new data-dependent symbol is found. None if the operator made no such symbol."""
+
+
+# Operators that check the values of their arguments: indices, probabilities, divisors, matrices.
+_CHECKS_VALUES = re.compile(
+    r"index|gather|scatter|take|^put|embedding|nll_loss|cross_entropy|margin_loss|ctc_loss|one_hot|unpool|bincount"
+    r"|linalg_(?!vector_norm|cross)|cholesky|inverse|lu_|multinomial|bernoulli|poisson|^normal|assert|repeat_interleave"
+    r"|histc|histogram|quantile|segment_reduce|_pack_padded"
+)
+_DIVIDES = re.compile(r"div|remainder|fmod")
+# Their schemas don't admit that they update running statistics.
+_UPDATES_STATISTICS = re.compile(r"^(native|cudnn|miopen)_batch_norm$")
+_MEMO_SIZE = 100_000
+_memo: dict[Hashable, Inference] = {}
+
+
+class _Trying(threading.local):
+    active = False
+
+
+_trying = _Trying()
+# An operator that fails here is run for real and raises its own error, so torch need not log ours.
+logging.getLogger("torch._subclasses.fake_tensor").addFilter(lambda record: not _trying.active)
+
+
+class _WatchingMode(FakeTensorMode):
+    """Notes what the ATen operators under one torch-level call do besides giving a result."""
+
+    is_random = may_fail = False
+    written: list[torch.Tensor]
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if isinstance(func, torch._ops.OpOverload) and func.namespace != "prim":
+            self._watch(func, args, kwargs or {})
+        return super().dispatch(func, types, args, kwargs or {})
+
+    def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        name = func._opname
+        self.is_random |= torch.Tag.nondeterministic_seeded in func.tags
+        self.may_fail |= func.namespace not in ("aten", "prims") or bool(_CHECKS_VALUES.search(name))
+        if _DIVIDES.search(name):
+            self.may_fail |= all(not x.is_floating_point() for x in args[:2] if isinstance(x, torch.Tensor))
+        if _UPDATES_STATISTICS.match(name) and args[5]:
+            self.written += [tensor for tensor in args[3:5] if tensor is not None]
+        if func._schema.is_mutable:
+            for index, parameter in enumerate(func._schema.arguments):
+                if parameter.alias_info is not None and parameter.alias_info.is_write:
+                    given = args[index] if index < len(args) else kwargs.get(parameter.name)
+                    self.written += [
+                        x for x in (given if isinstance(given, (list, tuple)) else [given]) if x is not None
+                    ]
+
+
+def forget() -> None:
+    _memo.clear()
+
+
+class ShapeInference:
+    def __init__(self, sizes: Sizes, modes: ModeTracker) -> None:
+        self._sizes, self._modes = sizes, modes
+        self._mode: _WatchingMode | None = None
+        self._symbolic_memo: dict[Hashable, Inference] = {}
+
+    @property
+    def mode(self) -> _WatchingMode:
+        if self._mode is None:
+            self._mode = _WatchingMode(shape_env=self.env, allow_fallback_kernels=False)
+            self._mode.cache_enabled = False
+            self._mode.written = []
+        return self._mode
+
+    @property
+    def env(self) -> ShapeEnv:
+        return self._sizes.env
+
+    def infer(
+        self, function: Callable[..., Any], args: GroupKey, keywords: tuple[str, ...], symbolic: bool
+    ) -> Inference:
+        """The last of `args` are passed by keyword. Raises whatever the operator raises on fake tensors."""
+        # An answer about symbols holds only in the ShapeEnv that has taken down the guards that it rests on.
+        memo = self._symbolic_memo if symbolic else _memo
+        key = function, args, keywords, self._modes.key
+        inference = memo.get(key)
+        if inference is None:
+            inference = self._try(function, args, keywords)
+            if inference.bindings is None and _is_lasting(function):
+                if len(memo) > _MEMO_SIZE:
+                    memo.clear()
+                memo[key] = inference
+        return inference
+
+    @contextlib.contextmanager
+    def faking(self) -> Iterator[None]:
+        """For work on fake tensors, under the modes that the traced code has set."""
+        outer, cached = _trying.active, torch.is_autocast_cache_enabled()
+        # Hooks on saved tensors are the user's code, and autocast's cache would keep fake weights.
+        hooks = (
+            torch.autograd.graph.saved_tensors_hooks(_same, _same) if _has_saved_hooks() else contextlib.nullcontext()
+        )
+        try:
+            _trying.active = True
+            with self._modes.applied(), torch._C.DisableTorchFunction(), hooks, self.mode:
+                torch.set_autocast_cache_enabled(False)
+                yield
+        except BaseException:
+            self.env.pending_fresh_unbacked_symbols.clear()
+            raise
+        finally:
+            _trying.active = outer
+            torch.set_autocast_cache_enabled(cached)
+
+    def _try(self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...]) -> Inference:
+        fakes: dict[int, torch.Tensor] = {}
+        values = self._rebuild(key, fakes)
+        before = {position: meta_of(fake) for position, fake in fakes.items()}
+        split = len(values) - len(keywords)
+        mode = self.mode
+        mode.is_random, mode.may_fail, mode.written = False, False, []
+        symbols = len(self.env.var_to_range)
+        checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
+        with self.faking():
+            result = function(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
+        bindings = _bindings(self.env, result) if len(self.env.var_to_range) > symbols else None
+        written = {_storage(tensor) for tensor in mode.written}
+        after = {position: meta_of(fake) for position, fake in fakes.items()}
+        return Inference(
+            _describe(result, fakes),
+            tuple(position for position, fake in fakes.items() if _storage(fake) in written),
+            tuple((position, meta) for position, meta in after.items() if meta != before[position]),
+            mode.is_random,
+            mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
+            bindings,
+        )
+
+    def _rebuild(self, key: Any, fakes: dict[int, torch.Tensor]) -> Any:
+        if type(key) is TensorKey:
+            if key.position not in fakes:
+                fakes[key.position] = fake_of(key.meta, self.mode)
+            return fakes[key.position]
+        if type(key) is SizeKey:
+            return symint_of(key.size, self.env)
+        if type(key) is GroupKey:
+            items = [self._rebuild(item, fakes) for item in key.items]
+            return slice(*items) if key.kind is slice else key.kind(items)
+        return key[1]
+
+
+def _same(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
+
+
+def _has_saved_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _is_lasting(function: Any) -> bool:
+    """Whether its answers hold for good. A custom operator's fake kernel is the user's code, and may be replaced."""
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return str(function).startswith("aten.")
+    return not hasattr(function, "__dict__")
+
+
+def _bindings(env: ShapeEnv, result: Any) -> Any:
+    """Some symbols are used up inside a composite operator, and appear in no result."""
+    try:
+        return compute_unbacked_bindings(env, result) or {}
+    except torch.fx.experimental.symbolic_shapes.PendingUnbackedSymbolNotFound:
+        env.pending_fresh_unbacked_symbols.clear()
+        return {}
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
+
+
+def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
+    if isinstance(result, (list, tuple)):
+        return GroupResult(type(result), tuple(_describe(item, fakes) for item in result))
+    if not isinstance(result, torch.Tensor):
+        return result
+    if result.layout != torch.strided or result.is_nested or result.is_quantized:
+        raise UnusualResult("nested" if result.is_nested else "quantized" if result.is_quantized else "sparse")
+    for position, fake in fakes.items():
+        if fake is result:
+            return TensorResult(meta_of(result), same_as=position)
+    storage = _storage(result)
+    shared = next((position for position, fake in fakes.items() if _storage(fake) == storage), None)
+    return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view())
+
+
+class UnusualResult(Exception):  # noqa: N818
+    """The operator gives a tensor of a kind that graphs don't hold."""

@@ -1,0 +1,89 @@
+"""Follows the traced code's changes to grad mode and autocast, without making them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from tracer.guards.predicates import Equal, SameModes
+from tracer.guards.sources import Computed, Literal
+from tracer.recording.guardlog import GuardLog
+from tracer.recording.undo import UndoLog
+from tracer.torch_compat.modes import current_modes
+
+
+class Switch(NamedTuple):
+    """A setting of the thread: `read(*subject)` gives it, and `write(*subject, value)` changes it."""
+
+    read: Callable[..., Any]
+    write: Callable[..., Any]
+    subject: tuple[Any, ...] = ()
+    in_graph: bool = True
+    """Whether operators depend on it, so that the graph must set it too."""
+
+
+def autocast_nesting() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+def set_autocast_nesting(depth: int) -> None:
+    change = depth - autocast_nesting()
+    for _ in range(abs(change)):
+        (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
+
+
+GRAD = Switch(torch.is_grad_enabled, torch._C._set_grad_enabled)
+AUTOCAST_CACHE = Switch(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled)
+AUTOCAST_NESTING = Switch(autocast_nesting, set_autocast_nesting, in_graph=False)
+
+Setting = dict[Switch, Any]
+
+
+class ModeTracker:
+    def __init__(self, guards: GuardLog, undo: UndoLog) -> None:
+        self._guards, self._undo = guards, undo
+        self.at_entry = current_modes()
+        guards.add(SameModes(self.at_entry))
+        self.initial: Setting = {GRAD: self.at_entry.grad}
+        """What each switch that the code has touched was set to when the segment began."""
+        self.changed: Setting = {}
+        """The switches that differ from that now. It is replaced, never updated."""
+        self.key: Hashable = (self.at_entry, ())
+        """All of the modes that shape inference depends on."""
+
+    def read(self, switch: Switch) -> Any:
+        if switch not in self.initial:
+            self.initial[switch] = switch.read(*switch.subject)
+            self._guards.add(Equal(Computed(switch.read, tuple(map(Literal, switch.subject))), self.initial[switch]))
+        return self.changed.get(switch, self.initial[switch])
+
+    def write(self, switch: Switch, value: Any) -> None:
+        if self.read(switch) != value:
+            changed = {each: now for each, now in {**self.changed, switch: value}.items() if now != self.initial[each]}
+            self._undo.assign(self, "changed", changed)
+            self._undo.assign(self, "key", (self.at_entry, tuple(changed.items())))
+
+    def steps(self, old: Setting, new: Setting) -> Iterator[tuple[Switch, Any]]:
+        """The writes that lead from one set of changes to another."""
+        for switch in old | new:
+            value = new.get(switch, self.initial[switch])
+            if value != old.get(switch, self.initial[switch]):
+                yield switch, value
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Really makes the changes, for as long as an operator is tried on fake tensors."""
+        try:
+            apply(self.changed)
+            yield
+        finally:
+            apply({switch: self.initial[switch] for switch in self.changed})
+
+
+def apply(setting: Setting) -> None:
+    for switch, value in setting.items():
+        switch.write(*switch.subject, value)

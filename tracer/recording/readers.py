@@ -1,0 +1,49 @@
+"""Small functions that guards and epilogues call to reach what Python has no attribute for."""
+
+from __future__ import annotations
+
+import gc
+from collections import OrderedDict
+from typing import Any
+
+from tracer.cpython.iterators import skip
+from tracer.guards.sources import MISSING
+
+
+def mapping_of(view: Any) -> Any:
+    """The mapping behind a dict view or a mapping proxy."""
+    return gc.get_referents(view)[0]
+
+
+def class_dict(cls: type) -> dict[str, Any]:
+    return mapping_of(type.__dict__["__dict__"].__get__(cls))
+
+
+def read_slot(descriptor: Any, owner: Any) -> Any:
+    try:
+        return descriptor.__get__(owner)
+    except AttributeError:
+        return MISSING
+
+
+def keys_of(mapping: dict[Any, Any]) -> list[Any]:
+    return list(OrderedDict.keys(mapping) if isinstance(mapping, OrderedDict) else dict.keys(mapping))
+
+
+def values_of(mapping: dict[Any, Any]) -> list[Any]:
+    return list(OrderedDict.values(mapping) if isinstance(mapping, OrderedDict) else dict.values(mapping))
+
+
+def members_of(collection: Any, base: Any) -> tuple[Any, ...]:
+    """The items of a set or deque, past any `__iter__` of a subclass."""
+    return tuple(base.__iter__(collection))
+
+
+def positioned(iterator: Any, index: int) -> Any:
+    iterator.__setstate__(index)
+    return iterator
+
+
+def advanced(iterator: Any, count: int) -> Any:
+    skip(iterator, count)
+    return iterator

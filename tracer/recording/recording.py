@@ -1,0 +1,39 @@
+"""One segment's recording: its parts, put together."""
+
+from __future__ import annotations
+
+from tracer.recording.building import Builder
+from tracer.recording.epilogue import Epilogue
+from tracer.recording.gradients import Gradients
+from tracer.recording.graph import GraphBuilder
+from tracer.recording.guardlog import GuardLog
+from tracer.recording.hazards import Hazards
+from tracer.recording.history import History
+from tracer.recording.inference import ShapeInference
+from tracer.recording.lifting import Lifter
+from tracer.recording.modes import ModeTracker
+from tracer.recording.sizes import Sizes
+from tracer.recording.tensor_inputs import TensorInputs
+from tracer.recording.undo import UndoLog
+from tracer.variables import Site
+
+
+class Recording:
+    def __init__(self, history: History, dynamic: bool | None) -> None:
+        self.undo = UndoLog()
+        self.guards = GuardLog(self.site)
+        self.sizes = Sizes(self.guards)
+        self.modes = ModeTracker(self.guards, self.undo)
+        self.lifter = Lifter(self.guards, TensorInputs(self.guards, self.sizes, history, dynamic), history, dynamic)
+        self.inference = ShapeInference(self.sizes, self.modes)
+        self.graph = GraphBuilder(self.undo, self.sizes, self.modes, self.site)
+        self.gradients = Gradients(self.graph, self.inference, self.modes, self.undo)
+        self.hazards = Hazards(self.undo)
+        self.epilogue = Epilogue(self.undo)
+        self.builder = Builder(self.epilogue, self.undo)
+        self.history = history
+        self.dynamic = dynamic
+
+    def site(self) -> Site | None:
+        """Where the traced code is now."""
+        raise NotImplementedError

@@ -1,0 +1,128 @@
+"""Generators that outlive a segment.
+
+CPython can't make a generator that is half run. So the frame is kept as data in a SuspendedGenerator, and the
+program holds a real generator, its shell, which passes on whatever is sent or thrown. A later trace looks through
+the shell and carries on with the frame.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Generator
+from types import CodeType, GeneratorType
+from typing import Any
+
+from tracer.cpython.decode import decode
+from tracer.cpython.frames import generator_is_started
+from tracer.cpython.reentry import Yielded, resume
+
+_PRIME = object()
+_STATES: weakref.WeakKeyDictionary[Any, SuspendedGenerator] = weakref.WeakKeyDictionary()
+
+
+class SuspendedGenerator:
+    """`frame` is (globals, handled exception, slots..., stack...), or None while running and once finished."""
+
+    __slots__ = ("code", "frame", "pc", "running", "shell", "started")
+    shell: Callable[[], Any]
+    code: CodeType | None
+    frame: tuple[Any, ...] | None
+
+    def __init__(self) -> None:
+        self.code, self.pc, self.frame, self.started, self.running = None, 0, None, False, False
+
+    def store(
+        self, code: CodeType | None, pc: int, frame: tuple[Any, ...] | None, started: bool, running: bool
+    ) -> None:
+        self.code, self.pc, self.frame, self.started, self.running = code, pc, frame, started, running
+        shell = self.shell()
+        if shell is None or shell.gi_running:
+            return
+        if frame is None and not running:
+            shell.close()
+        elif started and not generator_is_started(shell):
+            self.running, running = _PRIME, self.running  # type: ignore[assignment]
+            next(shell)
+            self.running = running
+
+    def send(self, value: Any) -> Any:
+        """Runs the frame natively. Under the tracer this and `throw` are modelled instead."""
+        return self._advance(value, None)
+
+    def throw(self, exception: BaseException) -> Any:
+        return self._advance(None, exception)
+
+    def _advance(self, sent: Any, thrown: BaseException | None) -> Any:
+        if self.running:
+            raise ValueError("generator already executing")
+        if thrown is not None and not self.started:
+            self.store(None, 0, None, True, False)
+        if self.frame is None or self.code is None:
+            raise thrown or StopIteration
+        routine, pc = decode(self.code), self.pc
+        globals_, handled, *values = self.frame
+        slots, stack = values[: len(routine.slot_names)], values[len(routine.slot_names) :]
+        del values
+        if self.started and thrown is None:
+            pc += 1
+            stack.append(sent)
+        self.store(None, 0, None, True, True)
+        return self.finish(routine.code, globals_, lambda: resume(routine, globals_, pc, slots, stack, handled, thrown))
+
+    def finish(self, code: CodeType, globals_: dict[str, Any], run: Callable[[], Any]) -> Any:
+        """Ends a step that `run` takes natively, as a generator's `send` does."""
+        try:
+            outcome = run()
+        except BaseException as error:
+            self.store(None, 0, None, True, False)
+            if isinstance(error, StopIteration):
+                raise RuntimeError("generator raised StopIteration") from error
+            raise
+        if isinstance(outcome, Yielded):
+            self.store(code, outcome.pc, (globals_, outcome.handled, *outcome.slots, *outcome.stack), True, False)
+            return outcome.value
+        self.store(None, 0, None, True, False)
+        raise StopIteration(*(() if outcome.value is None else (outcome.value,)))
+
+
+def new_shell(call: Callable[..., Any], name: str, qualname: str) -> Any:
+    """`call(function, *args)` is the driver's way to run a function under the tracer."""
+    state = SuspendedGenerator()
+    shell: Any = _shell(state, call)
+    shell.__name__, shell.__qualname__ = name, qualname
+    state.shell = weakref.ref(shell)
+    _STATES[shell] = state
+    return shell
+
+
+def _shell(state: SuspendedGenerator, call: Callable[..., Any]) -> Generator[Any, Any, Any]:
+    step, given = _send, None
+    while True:
+        try:
+            # A list, so that this frame doesn't keep the item alive while it waits.
+            item = [None if state.running is _PRIME else call(step, state, given)]
+        except StopIteration as stop:
+            return stop.value
+        try:
+            step, given = _send, (yield item.pop())
+        except BaseException as error:
+            if state.frame is None:
+                raise
+            step, given = _throw, error
+
+
+def _send(state: SuspendedGenerator, value: Any) -> Any:
+    return state.send(value)
+
+
+def _throw(state: SuspendedGenerator, exception: BaseException) -> Any:
+    return state.throw(exception)
+
+
+def state_of(generator: Any) -> SuspendedGenerator | None:
+    """None for a generator that CPython made."""
+    return _STATES.get(generator) if type(generator) is GeneratorType else generator
+
+
+def store_frame(generator: Any, *state: Any) -> None:
+    state_of(generator).store(*state)  # type: ignore[union-attr]

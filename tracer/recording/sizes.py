@@ -1,0 +1,150 @@
+"""Links the symbols of torch's ShapeEnv to our sources, in both directions."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from typing import Any
+
+import sympy
+import torch
+from torch._guards import GuardSource
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._sympy.printers import PythonPrinter
+
+from tracer.guards.predicates import Equal
+from tracer.guards.sources import Computed, Formula, Literal, Source
+from tracer.recording.guardlog import GuardLog
+from tracer.torch_compat.fakes import size_of, symint_of
+from tracer.torch_compat.metadata import Size
+from tracer.variables import InputScalar
+
+# Arithmetic that shape inference follows, so that it knows how `n + 1` relates to `n`.
+_FOLLOWED = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg}
+_DEEPEST_FOLLOWED = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class _SymbolName(torch._guards.Source):
+    """The ShapeEnv wants a name for each symbol."""
+
+    number: int
+
+    @property
+    def _name_template(self) -> str:
+        return f"size{self.number}"
+
+    @property
+    def guard_source(self) -> GuardSource:
+        return GuardSource.LOCAL
+
+
+class _Printer(PythonPrinter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.symbols: dict[sympy.Symbol, int] = {}
+
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:  # noqa: N802
+        return f"s{self.symbols.setdefault(expr, len(self.symbols))}"
+
+
+class Sizes:
+    def __init__(self, guards: GuardLog) -> None:
+        self._guards = guards
+        self._env: ShapeEnv | None = None
+        self.inputs: dict[sympy.Symbol, InputScalar] = {}
+        """The symbols whose value is known before the graph runs."""
+        self._expressions: dict[Source, Size] = {}
+        self._scalars: dict[Size, InputScalar] = {}
+        self._numbers: dict[Source, Any] = {}
+
+    @property
+    def env(self) -> ShapeEnv:
+        if self._env is None:
+            self._env = ShapeEnv(duck_shape=False)
+        return self._env
+
+    @property
+    def env_if_used(self) -> ShapeEnv | None:
+        return self._env
+
+    def new_symbol(self, source: Source, value: int, is_size: bool) -> Size:
+        """A size is taken to be 2 or more, since 0 and 1 broadcast and stride differently."""
+        create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
+        symbol = create(value, _SymbolName(len(self.inputs)), DimDynamic.DYNAMIC)
+        self.inputs[symbol] = self._scalars[symbol] = InputScalar(source, value)
+        self._expressions[source] = symbol
+        return symbol
+
+    def note(self, scalar: InputScalar) -> None:
+        """Makes the value of an operand available to `expression_of`."""
+        self._numbers[scalar.source] = scalar.value
+
+    def expression_of(self, scalar: InputScalar) -> Size:
+        self.note(scalar)
+        return self.simplify(self._expression(scalar.source, 0))
+
+    def _expression(self, source: Source, depth: int) -> Size:
+        if isinstance(source, Literal):
+            return source.value
+        if source not in self._expressions:
+            if isinstance(source, Computed) and depth < _DEEPEST_FOLLOWED and self._can_follow(source):
+                operands = [symint_of(self._expression(operand, depth + 1), self.env) for operand in source.operands]
+                self._expressions[source] = size_of(source.function(*operands))
+            else:
+                self.new_symbol(source, self._numbers[source], is_size=False)
+        return self._expressions[source]
+
+    def _can_follow(self, source: Computed) -> bool:
+        values: Any = [each.value if isinstance(each, Literal) else self._numbers.get(each) for each in source.operands]
+        if source.function not in _FOLLOWED or not all(type(value) is int for value in values):
+            return False
+        # Generated kernels round a division towards zero unless they know the signs.
+        return source.function is not operator.floordiv or (values[1] > 0 and self._is_nonnegative(source.operands[0]))
+
+    def _is_nonnegative(self, source: Source) -> bool:
+        return bool(self.env.bound_sympy(sympy.sympify(self._expression(source, _DEEPEST_FOLLOWED // 2))).lower >= 0)
+
+    def simplify(self, size: Size) -> Size:
+        if type(size) is int:
+            return size
+        size = self.env.replace(size)
+        return int(size) if size.is_number else size
+
+    def is_known_ahead(self, size: Size) -> bool:
+        return type(size) is int or all(symbol in self.inputs for symbol in size.free_symbols)
+
+    def scalar_of(self, size: Size) -> InputScalar:
+        if size not in self._scalars:
+            value = int(size.xreplace({symbol: self.inputs[symbol].value for symbol in size.free_symbols}))
+            self._scalars[size] = scalar = InputScalar(self.formula(size), value)
+            self._expressions[scalar.source] = size
+        return self._scalars[size]
+
+    def pin(self, scalar: InputScalar) -> None:
+        """Tells shape inference about a number that a guard has fixed, so that it can work with the constant."""
+        size = self._expressions.get(scalar.source)
+        if size is not None and type(size) is not int:
+            int(symint_of(size, self.env))
+
+    def formula(self, expression: sympy.Basic) -> Source:
+        printer = _Printer()
+        text = printer.doprint(expression).replace("torch.sym_float", "float").replace("torch._sym_", "math.")
+        return Formula(text, tuple(self.inputs[symbol].source for symbol in printer.symbols))
+
+    def add_guards(self) -> None:
+        """Guards all that shape inference and the backend have assumed."""
+        if not self.inputs:
+            return
+        facts: list[Any] = []
+        for symbol in self.inputs:
+            bounds = self.env.var_to_range[symbol]
+            # Unevaluated, or sympy would settle them by the very assumptions that they are to check.
+            facts += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
+            facts += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
+        facts += [sympy.Eq(old, new, evaluate=False) for old, new in self.env.replacements.items()]
+        facts += [guard.expr for guard in self.env.guards]
+        facts += [check.expr for checks in self.env.deferred_runtime_asserts.values() for check in checks]
+        for fact in dict.fromkeys(facts):
+            if fact.free_symbols and self.is_known_ahead(fact):
+                self._guards.add(Equal(self.formula(fact), True))

@@ -1,0 +1,75 @@
+"""Decides which sizes of a tensor from outside are symbolic, and guards the rest."""
+
+from __future__ import annotations
+
+import torch
+
+from tracer.guards.predicates import Equal, TensorLike
+from tracer.guards.sources import Computed, Literal, Source
+from tracer.recording.guardlog import GuardLog
+from tracer.recording.history import History
+from tracer.recording.sizes import Sizes
+from tracer.torch_compat.fakes import meta_of
+from tracer.torch_compat.kinds import marked_dimensions
+from tracer.torch_compat.metadata import Size, TensorMeta
+
+
+class TensorInputs:
+    def __init__(self, guards: GuardLog, sizes: Sizes, history: History, dynamic: bool | None) -> None:
+        self._guards, self._sizes, self._history, self._dynamic = guards, sizes, history, dynamic
+
+    def describe(self, source: Source, tensor: torch.Tensor, is_state: bool) -> TensorMeta:
+        """`is_state`: a buffer, whose sizes stay fixed even under `dynamic=True`."""
+        with torch._C.DisableTorchFunction():
+            meta = meta_of(tensor)
+        marks = marked_dimensions(tensor)
+        if issubclass(type(tensor), torch.nn.Parameter) and not marks:
+            # Another size means another layer, and kernels for weights of a known size are quicker.
+            self._guard(source, meta, meta.shape, meta.stride)
+            return meta
+        varying = [marks.get(dim, self._varies(source, meta, dim, is_state)) for dim in range(len(meta.shape))]
+        loose = [dim for dim, step in enumerate(meta.stride) if self._changes(source, ("stride", dim), step, meta)]
+        if not any(varying) and not loose:
+            self._guard(source, meta, meta.shape, meta.stride)
+            return meta
+        shape = tuple(
+            self._symbol(torch.Tensor.size, source, dim, size) if varies and size > 1 else size
+            for dim, (size, varies) in enumerate(zip(meta.shape, varying, strict=True))
+        )
+        stride = self._strides(source, meta, shape, loose)
+        self._guard(source, meta, shape, stride)
+        for dim, step in enumerate(stride):
+            if type(step) is not int:
+                actual = Computed(torch.Tensor.stride, (source, Literal(dim)))
+                self._guards.add(Equal(Computed(int.__eq__, (actual, self._sizes.scalar_of(step).source)), True))
+        return meta._replace(shape=shape, stride=stride)
+
+    def _varies(self, source: Source, meta: TensorMeta, dim: int, is_state: bool) -> bool:
+        return self._changes(source, dim, meta.shape[dim], meta) or (self._dynamic is True and not is_state)
+
+    def _changes(self, source: Source, aspect: object, value: int, meta: TensorMeta) -> bool:
+        return self._dynamic is not False and self._history.changes(source, (aspect, len(meta.shape)), value)
+
+    def _symbol(self, reader: object, source: Source, dim: int, value: int) -> Size:
+        return self._sizes.new_symbol(Computed(reader, (source, Literal(dim))), value, is_size=True)  # type: ignore[arg-type]
+
+    def _strides(self, source: Source, meta: TensorMeta, shape: tuple[Size, ...], loose: list[int]) -> tuple[Size, ...]:
+        """A stride that spans the next inner dimension is said so, which lets torch see that a tensor is dense."""
+        spans: dict[int, Size] = {0: 0, 1: 1}
+        stride = list(meta.stride)
+        symbolic = any(type(size) is not int for size in shape)
+        for dim in sorted(range(len(shape)), key=lambda dim: (meta.stride[dim], -dim)):
+            step = meta.stride[dim]
+            if step in spans:
+                stride[dim] = spans[step]
+            elif symbolic or dim in loose:
+                stride[dim] = self._symbol(torch.Tensor.stride, source, dim, step)
+            if meta.shape[dim] > 1 and step:
+                spans[step * meta.shape[dim]] = stride[dim] * shape[dim]
+        return tuple(stride)
+
+    def _guard(self, source: Source, meta: TensorMeta, shape: tuple[Size, ...], stride: tuple[Size, ...]) -> None:
+        fixed = [tuple(size if type(size) is int else None for size in sizes) for sizes in (shape, stride)]
+        self._guards.add(
+            TensorLike(source, meta.dtype, meta.device, fixed[0], fixed[1], meta.requires_grad, meta.is_inference)
+        )

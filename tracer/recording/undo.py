@@ -1,0 +1,43 @@
+"""Takes back a call that turned out to need a graph break, so that nothing is traced twice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class UndoLog:
+    """Changes are logged. What was merely learnt is not: guards stay, and so do the values that they cover."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Any, ...]] = []
+
+    def later(self, function: Callable[..., Any], *args: Any) -> None:
+        self.steps.append((function, *args))
+
+    def assign(self, owner: object, name: str, value: object) -> None:
+        self.steps.append((setattr, owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+
+    def store(self, table: dict[Any, Any], key: object, value: object) -> None:
+        self.steps.append((table.__setitem__, key, table[key]) if key in table else (table.pop, key, None))
+        table[key] = value
+
+    def append(self, items: Any, item: object) -> None:
+        self.steps.append((items.pop,))
+        items.append(item)
+
+    def snapshot(self, owner: object, name: str) -> None:
+        """Ahead of any change to the container `owner.name`."""
+        container = getattr(owner, name)
+        self.steps.append((_refill, container, container.copy()))
+
+    def roll_back(self, mark: int = 0) -> None:
+        while len(self.steps) > mark:
+            function, *args = self.steps.pop()
+            function(*args)
+
+
+def _refill(container: Any, content: Any) -> None:
+    container.clear()
+    (container.update if hasattr(container, "update") else container.extend)(content)

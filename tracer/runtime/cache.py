@@ -1,0 +1,70 @@
+"""The segments in memory. Functions with the same code and settings share them."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Hashable
+from types import CodeType
+from typing import Any
+
+from tracer.continuation import Entry
+from tracer.runtime.segment import Point
+from tracer.settings import Settings
+
+_KEPT_WITHOUT_OWNER = 64
+
+
+class Cache:
+    """It refers to code, but to no function, module or tensor of the user's."""
+
+    def __init__(self, code: CodeType, settings: Settings) -> None:
+        self.code, self.settings = code, settings
+        self.calls: dict[int, tuple[Point, CodeType]] = {}
+        """By the address of the code."""
+        self.continuations: dict[Entry, Point] = {}
+        self.histories: dict[Point, Any] = {}
+
+    def call_of(self, code: CodeType) -> Point:
+        return self.calls.setdefault(id(code), (Point(Entry()), code))[0]
+
+    def continuation(self, entry: Entry) -> Point:
+        return self.continuations.get(entry) or self.continuations.setdefault(entry, Point(entry))
+
+    def clear(self) -> None:
+        for table in (self.calls, self.continuations, self.histories):
+            table.clear()
+
+
+_caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
+_recent: deque[Cache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
+"""Keeps `trace(f)(x)` from compiling anew on every call, though nothing holds the traced function."""
+
+
+def cache_for(code: CodeType, settings: Settings) -> Cache:
+    backend = settings.backend if isinstance(settings.backend, str) else _identity(settings.backend)
+    key = (
+        id(code),
+        backend,
+        settings.fullgraph,
+        settings.dynamic,
+        settings.mode,
+        repr(settings.options),
+        settings.verify,
+    )
+    cache = _caches.get(key)
+    if cache is None:
+        cache = _caches[key] = Cache(code, settings)
+        _recent.append(cache)
+    return cache
+
+
+def _identity(backend: Any) -> Hashable:
+    """A bound method is a new object each time that it is named."""
+    return (id(backend.__self__), id(backend.__func__)) if hasattr(backend, "__func__") else id(backend)
+
+
+def clear_all() -> None:
+    for cache in list(_caches.values()):
+        cache.clear()
+    _recent.clear()

@@ -1,0 +1,202 @@
+"""Makes a segment: traces, hands the graph to the backend, and turns guards and epilogue into code."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracer import backends, events, reasons
+from tracer._native import Checker
+from tracer.continuation import Entry, Stop
+from tracer.errors import BackendError, GraphBreakError, TracerError
+from tracer.events import FellBack, SegmentInfo, Stack
+from tracer.guards.predicates import Equal, Guard, Unshared
+from tracer.guards.sources import Computed
+from tracer.interpreter.interpreter import Interpreter
+from tracer.interpreter.segments import trace_segment
+from tracer.limits import Limits
+from tracer.reasons import GiveUp, GraphBreak, explain
+from tracer.recording.gradients import NeedsRealBackward
+from tracer.recording.guardlog import source_of
+from tracer.recording.history import History, is_passed_in
+from tracer.recording.places import Origins
+from tracer.runtime.cache import Cache
+from tracer.runtime.checker import make_checker
+from tracer.runtime.epilogues import compile_epilogue, epilogue_source
+from tracer.runtime.listing import lister
+from tracer.runtime.natively import native_call_for
+from tracer.runtime.segment import Point, Recovery, Segment
+from tracer.semantics.tables import pack_tuple
+from tracer.torch_compat.autograd import with_spent_history
+from tracer.torch_compat.kinds import share_memory
+from tracer.variables import TensorVariable
+
+_ids = itertools.count(1)
+
+
+class Compilation:
+    def __init__(
+        self,
+        cache: Cache,
+        name: str,
+        point: Point,
+        values: list[Any],
+        histories: dict[Point, History],
+        limits: Limits,
+        start: Stack,
+        complain: Callable[..., None],
+    ) -> None:
+        self._cache, self._settings, self._name = cache, cache.settings, name
+        self._entry, self._values, self._start, self._complain = point.entry, values, start, complain
+        self._new_space = lambda: Interpreter(histories.setdefault(point, History()), cache.settings.dynamic, limits)
+        self._space = self._new_space()
+
+    @property
+    def guards(self) -> list[Guard]:
+        return self._space.guards.guards
+
+    @property
+    def stack(self) -> Stack:
+        """Where the trace has got to."""
+        return self._space.graph.origins.of(self._space.site()).stack
+
+    def run(self) -> tuple[Checker, Segment]:
+        began = time.perf_counter()
+        try:
+            ending, stop, outputs = self._trace()
+        except NeedsRealBackward:
+            self._space = self._new_space()
+            self._space.gradients.must_be_real = True
+            ending, stop, outputs = self._trace()
+        space = self._space
+        segment = Segment(self.guards, _origin_of(space.guards.sites), ending=ending, stop=stop)
+        if stop is not None:
+            self._link(segment, stop)
+        module = space.graph.finish(outputs) if space.graph.operators or outputs else None
+        inputs = list(space.graph.inputs.values()) if module is not None else []
+        traced = time.perf_counter()
+        compiled = None if module is None else self._compile(module, inputs)
+        compile_seconds = time.perf_counter() - traced
+        space.sizes.add_guards()
+        space.guards.add_distinctness(list(space.lifter.seen.values()))
+        gathered = [*space.epilogue.given, *map(source_of, inputs)]
+        segment.first_input = len(space.epilogue.given)
+        text = epilogue_source(space.epilogue.lines)
+        segment.epilogue = compile_epilogue(text, space.epilogue.namespace)
+        if compiled is not None:
+            segment.graph, segment.recovery = compiled.run, self._recovery(inputs)
+            segment.needs_backup = bool(segment.recovery.saved or segment.recovery.random_devices)
+        checker = make_checker(self.guards, gathered)
+        segment.info = SegmentInfo(
+            next(_ids),
+            self._name,
+            self._start,
+            stop and stop.event,
+            space.graph.operators,
+            backends.backend_name(self._settings),
+            time.perf_counter() - began - compile_seconds,
+            compile_seconds,
+            lister(module, compiled, self.guards, gathered, segment.first_input, text),
+        )
+        events.emit(events.Compiled(segment.info))
+        return checker, segment
+
+    def _trace(self) -> tuple[Any, Stop | None, list[Any]]:
+        space = self._space
+        try:
+            ending, stop = trace_segment(space, self._entry, self._values)
+        except GraphBreak as cause:
+            if self._settings.fullgraph:
+                raise GraphBreakError(explain(cause.reason, str(cause), self._start)) from None
+            raise GiveUp(cause.reason, str(cause)) from None
+        except RecursionError:
+            raise GiveUp(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
+        if stop is not None and self._settings.fullgraph:
+            raise GraphBreakError(
+                explain(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
+            )
+        outputs = list(space.epilogue.outputs)
+        if spent := space.gradients.detach_outputs(outputs):
+            revive = space.epilogue.constant(with_spent_history)
+            space.epilogue.lines[:0] = ["out = list(out)", *(f"out[{i}] = {revive}(out[{i}])" for i in spent)]
+        return ending, stop, outputs
+
+    def _link(self, segment: Segment, stop: Stop) -> None:
+        segment.native_call = native_call_for(stop)
+        segment.after_return = self._cache.continuation(Entry(stop.positions))
+        segment.after_throw = self._cache.continuation(Entry(stop.positions, throws=True))
+
+    def _compile(self, module: torch.fx.GraphModule, inputs: list[Any]) -> backends.CompiledGraph:
+        space, settings = self._space, self._settings
+        tensors = {index: each for index, each in enumerate(inputs) if isinstance(each, TensorVariable)}
+        written = frozenset(index for index, tensor in tensors.items() if tensor in space.hazards.written)
+        if written and settings.backend != "eager" and self._shares_memory(list(tensors.values())):
+            if isinstance(settings.backend, str):
+                reason = reasons.SHARED_MEMORY
+                events.emit(FellBack(self._name, reason.slug, reason.what, self._start))
+                return backends.CompiledGraph(module)
+        static = frozenset(index for index, tensor in tensors.items() if _keeps_its_address(tensor))
+        job = backends.Job(module, [each.value for each in inputs], space.sizes.env_if_used, written, static)
+        try:
+            return backends.compile_graph(job, settings)
+        except TracerError:
+            raise
+        except Exception as error:
+            reason = reasons.BACKEND_FAILED
+            what = reason.what.format(error=f"{type(error).__name__}: {str(error).strip()[:1000]}") + _script_note(
+                module
+            )
+            if settings.fullgraph:
+                raise BackendError(explain(reason, what, self._start)) from error
+            events.emit(FellBack(self._name, reason.slug, what, self._start))
+            self._complain(reason, f"A graph of `{self._name}` runs uncompiled: {what}", self._start, error)
+            return backends.CompiledGraph(module)
+
+    def _shares_memory(self, tensors: list[TensorVariable]) -> bool:
+        """Guards the answer."""
+        changed = self._space.hazards.written
+        groups = [[tensor for tensor in tensors if (tensor in changed) is wanted] for wanted in (True, False)]
+        sources = [tuple(map(source_of, group)) for group in groups]
+        shares = share_memory(*(tuple(tensor.value for tensor in group) for group in groups))
+        packed = tuple(Computed(pack_tuple, group) for group in sources)
+        self._space.guards.add(Equal(Computed(share_memory, packed), True) if shares else Unshared(*sources))
+        return shares
+
+    def _recovery(self, inputs: list[Any]) -> Recovery:
+        space, hazards = self._space, self._space.hazards
+        exposed = set(itertools.islice(hazards.written, hazards.exposed))
+        expects_failure = hazards.lines_before_failure is not None
+        can_rerun = hazards.can_rerun if expects_failure else not hazards.written
+        early = None
+        if expects_failure and not can_rerun:
+            lines = itertools.takewhile(
+                lambda line: "out[" not in line, space.epilogue.lines[: hazards.lines_before_failure]
+            )
+            early = compile_epilogue(epilogue_source([*lines, "return None"]), space.epilogue.namespace)
+        return Recovery(
+            modes={switch: value for switch, value in space.modes.initial.items() if switch.in_graph},
+            saved=tuple(index for index, each in enumerate(inputs) if each in exposed),
+            random_devices=hazards.saved_random_devices if can_rerun else (),
+            can_rerun=can_rerun,
+            writes=bool(hazards.written),
+            early_effects=early,
+        )
+
+
+def _keeps_its_address(tensor: TensorVariable) -> bool:
+    return isinstance(tensor.value, torch.nn.Parameter) or not is_passed_in(source_of(tensor))
+
+
+def _script_note(module: torch.fx.GraphModule) -> str:
+    try:
+        return f" (the graph is saved as {backends.save_script(module)})"
+    except OSError:
+        return ""
+
+
+def _origin_of(sites: list[Any]) -> Callable[[int], Stack]:
+    return lambda index: Origins().of(sites[index]).stack

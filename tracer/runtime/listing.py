@@ -1,0 +1,71 @@
+"""Describes a segment as text, for reports and logs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+
+from tracer import backends
+from tracer.events import Listing, Node
+from tracer.guards.predicates import Guard
+from tracer.guards.render import describe, prologue_text, spell
+from tracer.guards.sources import Source
+
+_KINDS = {"placeholder": "input", "output": "output"}
+
+
+def lister(
+    module: fx.GraphModule | None,
+    compiled: backends.CompiledGraph | None,
+    guards: Sequence[Guard],
+    gathered: Sequence[Source],
+    first_input: int,
+    epilogue: str,
+) -> Callable[[], Listing]:
+    @functools.cache
+    def listing() -> Listing:
+        nodes = list(module.graph.nodes) if module is not None else []
+        names = [f"given[{index}]" for index in range(first_input)] + [node.name for node in nodes]
+        legend = "".join(
+            f"# {name} is {spell(source)}\n" for name, source in zip(names[:first_input], gathered, strict=False)
+        )
+        return Listing(
+            tuple(map(_describe_node, nodes)),
+            tuple(dict.fromkeys(map(describe, guards))),
+            prologue_text(dict(zip(names, gathered, strict=False))),
+            legend + epilogue,
+            compiled.code() if compiled is not None else "",
+            backends.export_script(module) if module is not None else "",
+        )
+
+    return listing
+
+
+def _describe_node(node: fx.Node) -> Node:
+    target = _target(node)
+    arguments = [*map(repr, node.args), *(f"{name}={value!r}" for name, value in node.kwargs.items())]
+    if node.op == "call_method":
+        code = f"{node.name} = {arguments[0]}.{node.target}({', '.join(arguments[1:])})"
+    elif node.op == "call_function":
+        code = f"{node.name} = {target}({', '.join(arguments)})"
+    else:
+        code = f"return {arguments[0]}" if node.op == "output" else node.name
+    meta = node.meta
+    inputs = tuple(parent.name for parent in node.all_input_nodes)
+    value = _show(meta.get("value"))
+    return Node(node.name, _KINDS.get(node.op, "operator"), target, code, inputs, value, meta["stack"], meta["callers"])
+
+
+def _target(node: fx.Node) -> str:
+    if node.op != "call_function":
+        return f"Tensor.{node.target}" if node.op == "call_method" else str(node.target)
+    return str(node._pretty_print_target(node.target))
+
+
+def _show(value: Any) -> str:
+    if type(value) in (list, tuple):
+        return f"({', '.join(map(_show, value))})"
+    return "" if value is None else str(value)

@@ -1,0 +1,115 @@
+"""Runs code for real: the one call at a graph break, or all that is left of a continuation's frames."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracer import _native, reasons
+from tracer.continuation import Entry, Position, Saved, Stop, split
+from tracer.cpython.frames import call_with_locals, stand_in
+from tracer.cpython.reentry import reraise, resume
+from tracer.events import is_own_file
+from tracer.recording.shells import state_of
+
+NativeCall = Callable[[Any, list[Any], Any, tuple[Any, ...], dict[str, Any]], Any]
+"""Takes the hook's callback, the frames' values, and the callee with its arguments."""
+
+_STAND_INS = 4
+"""How many of the user's frames a native call can see above it, for `stacklevel` and the like."""
+
+
+def native_call_for(stop: Stop) -> NativeCall | None:
+    """None if the callee is simply called: the test of a tensor looks at no frame and calls nothing back."""
+    if stop.reason == reasons.TENSOR_BRANCH.slug and not stop.traces_callbacks:
+        return None
+    indexes = split(stop.positions, range(sum(len(position.names) for position in stop.positions)))
+    frames = list(zip(stop.positions, indexes, strict=True))[::-1]
+    visible = [frame for frame in frames if not is_own_file(frame[0].routine.code.co_filename)]
+    shows_locals = stop.reason == reasons.FRAME_ACCESS.slug or frames[0][0].routine.reads_own_frame
+    visible = visible if shows_locals else visible[:_STAND_INS]
+
+    def call(callback: Any, values: list[Any], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if stop.traces_callbacks:
+            callee, args, kwargs = _native.call_hooked, (callback, callee, args, kwargs), {}
+        for (routine, pc, _), at in visible:
+            if shows_locals:
+                frame = routine, pc, values[at.globals], [values[slot] for slot in at.slots]
+                callee, args, kwargs = call_with_locals, (*frame, callee, args, kwargs), {}
+            else:
+                callee, args, kwargs = stand_in(routine, pc, values[at.globals]), (callee, args, kwargs), {}
+        handled = _innermost_handled([values[at.handled] for _, at in frames]) if stop.is_handling else None
+        try:
+            return callee(*args, **kwargs) if handled is None else _handling(handled, callee, args, kwargs)
+        except BaseException as error:
+            _drop_stand_ins(error, len(visible))
+            raise
+
+    return call
+
+
+def _innermost_handled(candidates: list[Any]) -> Any:
+    return next((exception for exception in candidates if exception is not None), None)
+
+
+def _handling(exception: BaseException | None, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if exception is None:
+        return callee(*args, **kwargs)
+    previous = _native.swap_handled(exception)
+    try:
+        return callee(*args, **kwargs)
+    finally:
+        _native.swap_handled(previous)
+
+
+def _drop_stand_ins(error: BaseException, count: int) -> None:
+    """The user's frames are added again as the exception really leaves each."""
+    for _ in range(count):
+        drop_own_frames(error)
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+    drop_own_frames(error)
+
+
+def drop_own_frames(error: BaseException) -> None:
+    entry = error.__traceback__
+    while entry is not None and is_own_file(entry.tb_frame.f_code.co_filename):
+        entry = entry.tb_next
+    error.__traceback__ = entry
+
+
+def finish(entry: Entry, values: list[Any]) -> Any:
+    """Runs the frames to their end, innermost first, each from its own copy of re-entry code."""
+    frames = list(zip(entry.positions, split(entry.positions, values), strict=True))
+    outcome, throws = values[-1], entry.throws
+    values.clear()
+    while frames:
+        position, saved = frames.pop()
+        outer = _innermost_handled([each.handled for _, each in reversed(frames)])
+        try:
+            outcome, throws = _handling(outer, _finish_frame, (position, saved, outcome, throws), {}), False
+        except BaseException as error:
+            drop_own_frames(error)
+            outcome, throws = error, True
+    try:
+        return reraise(outcome) if throws else outcome
+    finally:
+        del outcome  # The traceback holds this frame.
+
+
+def _finish_frame(position: Position, saved: Saved[Any], outcome: Any, throws: bool) -> Any:
+    routine, pc, _ = position
+    stack = saved.stack if throws else [*saved.stack, outcome]
+    run = functools.partial(
+        resume,
+        routine,
+        saved.globals,
+        pc + (not throws),
+        saved.slots,
+        stack,
+        saved.handled,
+        outcome if throws else None,
+    )
+    if saved.generator is None:
+        return run().value
+    return state_of(saved.generator).finish(routine.code, saved.globals, run)  # type: ignore[union-attr]

@@ -1,0 +1,102 @@
+"""What it means to call something: a Python function is inlined, one with a model is modelled, and the rest break."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.classes import lookup, name_of
+from tracer.semantics.descriptors import bind
+from tracer.semantics.fields import field
+from tracer.semantics.frames import Keywords, code_of, inline
+from tracer.semantics.registry import Model, model_of, model_of_code
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.torch_compat.libraries import is_dynamo, is_torch_optim, runs_as_a_whole
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ConstantVariable,
+    FunctionVariable,
+    LazyVariable,
+    StartedCall,
+    VariableTracker,
+)
+
+
+def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    callee = space.look(callee)
+    if type(callee) is FunctionVariable:
+        return _call_function(space, callee, args, kwargs)
+    if type(callee) is ConstantVariable or (type(callee) is ClassVariable and callee.fixed):
+        if (model := model_of(callee.value)) is not None:
+            return run_model(space, model, callee.value, args, kwargs)
+        if type(callee) is ConstantVariable and callable(callee.value):
+            raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
+    if type(callee) is StartedCall:
+        return callee.frame
+    if (
+        callee.cls.value is types.MethodType
+        or "__func__" in getattr(callee, "fields", ())
+        and callee.cls.value in _BOUND
+    ):
+        function, owner = field(space, callee, "__func__"), field(space, callee, "__self__")
+        return begin(space, function, (owner, *args), kwargs)  # type: ignore[arg-type]
+    method = lookup(space, callee.cls, "__call__")
+    if method is None:
+        raise space.error(TypeError, f"{name_of(space, callee.cls)!r} object is not callable")
+    if type(method) in (FunctionVariable, ConstantVariable):
+        return begin(space, method, (callee, *args), kwargs)
+    return begin(space, space.settle(bind(space, method, callee, callee.cls)), args, kwargs)
+
+
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+
+
+def run_model(space: Space, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    try:
+        return model(space, args, kwargs)
+    except Mismatch:
+        kinds = [_kind_name(arg) for arg in args] + [f"{name}={_kind_name(arg)}" for name, arg in kwargs.items()]
+        arguments = f"({', '.join(kinds)})"
+        raise GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function=title_of(target), arguments=arguments) from None
+
+
+def _kind_name(variable: VariableTracker) -> str:
+    return (type(variable.value) if type(variable) is LazyVariable else variable.cls.value).__name__
+
+
+def title_of(function: Callable[..., Any] | types.CodeType) -> str:
+    if isinstance(function, types.CodeType):
+        return function.co_qualname
+    name = getattr(function, "__qualname__", None) or str(function)
+    module = getattr(function, "__module__", None)
+    name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
+    module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
+    return name if module in (None, "builtins") or name.startswith(("aten", module)) else f"{module}.{name}"
+
+
+def _call_function(
+    space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
+) -> Outcome:
+    code = code_of(space, function)
+    if (model := model_of_code(code)) is not None:
+        space.callee = function
+        return run_model(space, model, code, args, kwargs)
+    if not runs_as_a_whole(code.co_filename):
+        return inline(space, function, args, kwargs)
+    if is_dynamo(code.co_filename):
+        return _call_into_dynamo(space, function, code)
+    return space.settle(inline(space, function, args, kwargs))
+
+
+def _call_into_dynamo(space: Space, function: FunctionVariable, code: types.CodeType) -> VariableTracker:
+    """Dynamo's marks are recognised without importing it."""
+    if code.co_name != "graph_break":
+        reason = reasons.DISABLED if "_torchdynamo_disable" in vars(function.value) else reasons.NATIVE_CALL
+        raise GraphBreak(reason, function=function.value.__qualname__)
+    if is_torch_optim(space.frames[-1].routine.code.co_filename):
+        return NONE  # It works around a fault of Dynamo's.
+    raise GraphBreak(reasons.EXPLICIT)

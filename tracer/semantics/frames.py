@@ -1,0 +1,114 @@
+"""Makes the frame for a call of a Python function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import CodeType
+from typing import Any, NoReturn
+
+from tracer import reasons
+from tracer.cpython.decode import Unsupported, decode
+from tracer.cpython.frames import bind_arguments
+from tracer.reasons import GraphBreak
+from tracer.semantics import tables
+from tracer.semantics.fields import field, looked_field
+from tracer.semantics.scalars import as_traced, constant_of
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Outcome, Space
+from tracer.variables import (
+    NONE,
+    UNBOUND,
+    ConstantVariable,
+    DictVariable,
+    Frame,
+    FunctionVariable,
+    GeneratorVariable,
+    LazyVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+Keywords = Mapping[str, VariableTracker]
+
+
+def code_of(space: Space, function: FunctionVariable) -> CodeType:
+    return looked_field(space, function, "__code__").value
+
+
+def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    code = code_of(space, function)
+    frame = new_frame(space, function, code, _parameters(space, function, code, args, kwargs))
+    if frame.routine.is_generator:
+        return GeneratorVariable(frame, **{name: field(space, function, name) for name in ("__name__", "__qualname__")})
+    return frame
+
+
+def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:
+    """`slots` holds the parameters."""
+    try:
+        routine = decode(code)
+    except Unsupported:
+        raise GraphBreak(reasons.UNTRACEABLE_CODE, function=code.co_qualname) from None
+    cells = items_of(space, looked_field(space, function, "__closure__")) if code.co_freevars else ()
+    slots += [UNBOUND] * (len(routine.slot_names) - len(slots) - len(cells))
+    slots += cells
+    frame = Frame(routine, field(space, function, "__globals__") or NONE, slots)
+    if code.co_argcount and code.co_varnames[0] == "self":
+        first = slots[0]
+        frame.owner = (type(first.value) if type(first) is LazyVariable else first.cls.value).__name__
+    return frame
+
+
+def _parameters(
+    space: Space, function: FunctionVariable, code: CodeType, args: Sequence[VariableTracker], kwargs: Keywords
+) -> list[VariableTracker]:
+    positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    takes_rest, takes_extra = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
+    slots: list[Any] = [*args[:positional], *[None] * (named - min(len(args), positional))]
+    if len(args) > positional and not takes_rest:
+        _refuse(space, function, args, kwargs)
+    extra = DictVariable() if takes_extra else None
+    if kwargs:
+        names = code.co_varnames[code.co_posonlyargcount : named]
+        for name, value in kwargs.items():
+            if name in names and slots[index := code.co_posonlyargcount + names.index(name)] is None:
+                slots[index] = value
+            elif name not in names and extra is not None:
+                extra.entries[name] = ConstantVariable(name), value
+            else:
+                _refuse(space, function, args, kwargs)
+    for index in range(min(len(args), positional), named):
+        if slots[index] is None:
+            slots[index] = _default(space, function, code, index) or _refuse(space, function, args, kwargs)
+    if takes_rest:
+        slots.append(TupleVariable(args[positional:]))
+    if extra is not None:
+        slots.append(extra)
+    return slots
+
+
+def _default(space: Space, function: FunctionVariable, code: CodeType, index: int) -> VariableTracker | None:
+    if index >= code.co_argcount:
+        table = looked_field(space, function, "__kwdefaults__")
+        return None if table is NONE else tables.find(space, table, code.co_varnames[index])
+    defaults = looked_field(space, function, "__defaults__")
+    items = () if defaults is NONE else items_of(space, defaults)
+    return items[index - code.co_argcount] if code.co_argcount - index <= len(items) else None
+
+
+def _refuse(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> NoReturn:
+    """Raises CPython's own TypeError, by making the same call to a function with the same signature."""
+    defaults, table = (looked_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
+    try:
+        bind_arguments(
+            code_of(space, function),
+            constant_of(space, looked_field(space, function, "__qualname__")),
+            None if defaults is NONE else tuple(items_of(space, defaults)),
+            None if table is NONE else dict(tables.entries_of(space, table)),  # type: ignore[arg-type]
+            tuple(args),
+            dict(kwargs),
+        )
+    except TypeError as error:
+        raise as_traced(space, error) from None
+    raise AssertionError("CPython accepts a call that the tracer refuses")

@@ -1,0 +1,31 @@
+"""Models of the builtins and the standard library. Importing a module registers its models."""
+
+from tracer.semantics.models import (
+    callables,
+    dicts,
+    exceptions,
+    generators,
+    instances,
+    iterators,
+    language,
+    lists,
+    numbers,
+    output,
+    sets,
+    text,
+)
+
+__all__ = [
+    "callables",
+    "dicts",
+    "exceptions",
+    "generators",
+    "instances",
+    "iterators",
+    "language",
+    "lists",
+    "numbers",
+    "output",
+    "sets",
+    "text",
+]

@@ -1,0 +1,230 @@
+"""Functions, methods, cells, and the builtins that wrap a callable."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+from tracer.guards.predicates import Equal
+from tracer.guards.sources import Attribute
+from tracer.recording.building import built_by
+from tracer.semantics import polyfills, tables
+from tracer.semantics.classes import ancestors, lookup_in
+from tracer.semantics.descriptors import bind, bound_method, stored_fields, write_through
+from tracer.semantics.fields import field, looked_field
+from tracer.semantics.frames import code_of
+from tracer.semantics.iteration import all_items
+from tracer.semantics.operators import is_identical
+from tracer.semantics.registry import Looked, models, models_each, reads
+from tracer.semantics.scalars import wrap
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    ConstantVariable,
+    DictVariable,
+    FunctionVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+_FUNCTION = vars(types.FunctionType)
+stored_fields(
+    types.FunctionType, "__code__", "__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__"
+)
+stored_fields(types.FunctionType, "__doc__", "__annotations__", *{"__type_params__", "__annotate__"} & _FUNCTION.keys())
+stored_fields(types.CellType, "cell_contents")
+stored_fields(types.BuiltinFunctionType, "__self__", "__name__", "__qualname__")
+stored_fields(types.MethodWrapperType, "__name__")
+built_by(types.CellType, types.CellType)
+built_by(staticmethod, staticmethod, "__func__")
+built_by(classmethod, classmethod, "__func__")
+built_by(property, property, "fget", "fset", "fdel")
+
+
+def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker | None:
+    """An attribute that a new function has from its code."""
+    code = code_of(space, function)
+    if name == "__module__":
+        return tables.find(space, looked_field(space, function, "__globals__"), "__name__") or NONE
+    if name != "__annotations__":
+        return wrap(space, getattr(types.FunctionType(code, {}, closure=_cells_for(code)), name))
+    pairs = function.fields["annotations"] or NONE
+    if isinstance(pairs, FunctionVariable):
+        return space.call(pairs, ConstantVariable(1))
+    items = [] if pairs is NONE else all_items(space, pairs)
+    return space.apply(dict, TupleVariable(map(TupleVariable, zip(items[::2], items[1::2], strict=True))))
+
+
+def _cells_for(code: types.CodeType) -> tuple[types.CellType, ...]:
+    return tuple(types.CellType() for _ in code.co_freevars)
+
+
+def function_field(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
+    found = field(space, function, name)
+    if found is None and name == "__annotate__":
+        return function.fields["annotations"] or NONE
+    return found or _derived(space, function, name)  # type: ignore[return-value]
+
+
+def _reader_of(name: str) -> None:
+    @reads(_FUNCTION[name])
+    def read(space: Space, function: FunctionVariable) -> VariableTracker:
+        return function_field(space, function, name)
+
+
+for _name in {
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__annotations__",
+    "__type_params__",
+    "__annotate__",
+}:
+    if _name in _FUNCTION:
+        _reader_of(_name)
+
+
+def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracker | None:
+    return None if is_identical(space, instance, NONE) else instance
+
+
+@models(
+    *(types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__),
+    *(types.MemberDescriptorType.__get__, types.GetSetDescriptorType.__get__),
+)
+def _get_explicitly(space: Space, descriptor: Looked, instance: Looked, cls: Looked = NONE) -> Outcome:
+    return bind(space, descriptor, _instance_or_none(space, instance), instance.cls)
+
+
+@models(types.MemberDescriptorType.__set__, types.GetSetDescriptorType.__set__)
+def _set_explicitly(space: Space, descriptor: Looked, instance: Looked, value: VariableTracker) -> Outcome:
+    return write_through(space, descriptor, instance, value)
+
+
+@models(types.MethodType)
+def _new_method(space: Space, function: VariableTracker, owner: VariableTracker) -> VariableTracker:
+    return bound_method(function, owner)
+
+
+@models(types.MethodType.__eq__)
+def _equal_methods(space: Space, left: Looked, right: Looked) -> VariableTracker:
+    if left.cls is not right.cls:
+        return NOT_IMPLEMENTED
+    parts = ([looked_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
+    return boolean(all(is_identical(space, *pair) for pair in parts))
+
+
+@models(types.BuiltinMethodType.__call__, types.MethodWrapperType.__call__)
+def _call_method_from_outside(
+    space: Space, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
+    """Such as `append = items.append`, bound before the segment began."""
+    owner, name = looked_field(space, method, "__self__"), method.value.__name__
+    space.guards.add(Equal(Attribute(method.source, "__name__"), name))  # type: ignore[arg-type]
+    for cls in ancestors(space, owner.cls):
+        descriptor = vars(cls.value).get(name)
+        if isinstance(descriptor, (types.MethodDescriptorType, types.WrapperDescriptorType)):
+            if descriptor.__get__(method.value.__self__) == method.value:
+                return space.begin(lookup_in(space, [cls], name) or NONE, (owner, *args), kwargs)
+    raise Mismatch
+
+
+@models_each(staticmethod, classmethod)
+def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> VariableTracker:
+    return ObjectVariable(fixed_class(cls), __func__=function)
+
+
+@models(staticmethod.__get__)
+def _get_static(
+    space: Space, wrapper: Looked, instance: VariableTracker, cls: VariableTracker = NONE
+) -> VariableTracker:
+    return looked_field(space, wrapper, "__func__")
+
+
+@models(staticmethod.__call__)
+def _call_static(space: Space, wrapper: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.begin(looked_field(space, wrapper, "__func__"), args, kwargs)
+
+
+@models(classmethod.__get__)
+def _get_for_class(space: Space, wrapper: Looked, instance: VariableTracker, cls: Looked = NONE) -> VariableTracker:
+    function = looked_field(space, wrapper, "__func__")
+    if function.cls.value is property:
+        raise Mismatch  # Only some Pythons look through one.
+    return bound_method(function, space.look(instance).cls if cls is NONE else cls)
+
+
+@models(property)
+def _new_property(
+    space: Space, /, fget: VariableTracker = NONE, fset: VariableTracker = NONE, fdel: VariableTracker = NONE
+) -> VariableTracker:
+    return ObjectVariable(fixed_class(property), fget=fget, fset=fset, fdel=fdel)
+
+
+def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
+    if (function := looked_field(space, descriptor, name)) is NONE:
+        raise Mismatch
+    return function
+
+
+@models(property.__get__)
+def _get_property(space: Space, descriptor: Looked, instance: VariableTracker, cls: VariableTracker = NONE) -> Outcome:
+    if is_identical(space, instance, NONE):
+        return descriptor
+    return space.begin(_accessor(space, descriptor, "fget"), (instance,))
+
+
+@models(property.__set__)
+def _set_property(space: Space, descriptor: Looked, instance: VariableTracker, value: VariableTracker) -> Outcome:
+    return space.begin(_accessor(space, descriptor, "fset"), (instance, value))
+
+
+@models(property.__delete__)
+def _delete_property(space: Space, descriptor: Looked, instance: VariableTracker) -> Outcome:
+    return space.begin(_accessor(space, descriptor, "fdel"), (instance,))
+
+
+def _make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return functools.partial(function, *args, **keywords)
+
+
+built_by(functools.partial, _make_partial, "func", "args", "keywords")
+
+
+@models(functools.partial)
+def _new_partial(
+    space: Space, function: Looked, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
+    if function.cls.value is functools.partial:
+        args = (*all_items(space, looked_field(space, function, "args")), *args)
+        kwargs = keywords_of(space, looked_field(space, function, "keywords")) | kwargs
+        function = looked_field(space, function, "func")
+    keywords = space.apply(dict, **kwargs)
+    return ObjectVariable(fixed_class(functools.partial), func=function, args=TupleVariable(args), keywords=keywords)
+
+
+@models(functools.partial.__call__)
+def _call_partial(space: Space, partial: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    function, first, keywords = (looked_field(space, partial, name) for name in ("func", "args", "keywords"))
+    leading = all_items(space, first)
+    if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
+        raise Mismatch
+    return space.begin(function, (*leading, *args), keywords_of(space, keywords) | kwargs)
+
+
+def keywords_of(space: Space, mapping: DictVariable) -> dict[str, VariableTracker]:
+    keywords: dict[Any, VariableTracker] = {key: entry[1] for key, entry in tables.entries_of(space, mapping).items()}
+    if not all(type(name) is str for name in keywords):
+        raise space.error(TypeError, "keywords must be strings")
+    return keywords
+
+
+@models(functools.reduce)
+def _reduce(space: Space, function: VariableTracker, iterable: VariableTracker, *initial: VariableTracker) -> Outcome:
+    return space.hand_over(polyfills.reduce, function, iterable, *initial)

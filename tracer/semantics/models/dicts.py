@@ -1,0 +1,344 @@
+"""`dict`, `OrderedDict`, `defaultdict`, their views, and mapping proxies."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections import OrderedDict, defaultdict
+from typing import Any
+
+from tracer.guards.sources import MISSING, Computed, Entry
+from tracer.recording.building import built_by
+from tracer.recording.readers import mapping_of
+from tracer.semantics import polyfills, tables
+from tracer.semantics.classes import inherits, lookup
+from tracer.semantics.descriptors import call_special, stored_fields
+from tracer.semantics.fields import field, store_field
+from tracer.semantics.iteration import CONTAINER_ITERATORS, start_on_dict
+from tracer.semantics.keys import key_in
+from tracer.semantics.models.instances import allocated
+from tracer.semantics.operators import EMPTINESS, is_equal, is_identical, is_true
+from tracer.semantics.registry import Looked, adapt, add_model, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    TRUE,
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    InputScalar,
+    LazyVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+stored_fields(defaultdict, "default_factory", default=NONE)
+
+
+def _methods(name: str) -> list[Any]:
+    return [vars(base)[name] for base in (dict, OrderedDict, defaultdict) if name in vars(base)]
+
+
+# Making
+
+
+@models(dict.__new__)
+def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return allocated(space, DictVariable(cls), dict.__new__)
+
+
+@models(defaultdict.__init__)
+def _init_with_factory(
+    space: Space, mapping: DictVariable, factory: VariableTracker = NONE, /, *args: Looked, **kwargs: VariableTracker
+) -> Outcome:
+    store_field(space, mapping, "default_factory", factory)
+    return update(space, dict.update, mapping, *args, **kwargs)
+
+
+@models_each(dict.__init__, OrderedDict.__init__, *_methods("update"))
+def update(
+    space: Space, method: Any, mapping: DictVariable, other: Looked | None = None, /, **kwargs: VariableTracker
+) -> Outcome:
+    # OrderedDict goes through a subclass's `__setitem__`, and dict doesn't.
+    is_direct = method.__objclass__ is dict or inherits(space, mapping.cls, "__setitem__", OrderedDict.__setitem__)
+    if not is_direct or not (other is None or is_plain_mapping(space, other)):
+        store = space.literal(mapping.base.__setitem__ if is_direct else operator.setitem)
+        return space.hand_over(
+            polyfills.update_dict, store, mapping, other or TupleVariable(), space.apply(dict, **kwargs)
+        )
+    for key, value in [] if other is None else list(tables.entries_of(space, other).values()):  # type: ignore[arg-type]
+        set_item(space, mapping, key, value)
+    for name, value in kwargs.items():
+        set_item(space, mapping, ConstantVariable(name), value)
+    return NONE
+
+
+def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
+    """Whether its entries are copied without a call of any of its methods."""
+    return isinstance(mapping, DictVariable) and (
+        mapping.cls.fixed or inherits(space, mapping.cls, "__iter__", dict.__iter__)
+    )
+
+
+@models(*_methods("fromkeys"))
+def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
+    return space.hand_over(polyfills.from_keys, cls, keys, value)
+
+
+@models_each(dict.fromkeys, OrderedDict.fromkeys)
+def _from_keys_bound(space: Space, method: Any, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
+    return _from_keys(space, fixed_class(method.__self__), keys, value)
+
+
+@models_each(*_methods("copy"), *_methods("__copy__"))
+def _copy(space: Space, method: Any, mapping: DictVariable) -> Outcome:
+    if method.__objclass__ is defaultdict:
+        return space.begin(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
+    return space.begin(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
+
+
+@models_each(*_methods("__or__"), *_methods("__ror__"))
+def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> VariableTracker:
+    if not isinstance(other, DictVariable):
+        return NOT_IMPLEMENTED
+    merged: Any = space.settle(_copy(space, method.__objclass__.copy, mapping))
+    if method.__name__ == "__ror__":
+        _clear(space, merged)
+    for each in (other,) if method.__name__ == "__or__" else (other, mapping):
+        space.settle(update(space, merged.base.update, merged, each))
+    return merged
+
+
+@models(*_methods("__ior__"))
+def _merge(space: Space, mapping: DictVariable, other: Looked) -> VariableTracker:
+    space.settle(update(space, mapping.base.update, mapping, other))
+    return mapping
+
+
+# Reading
+
+
+def find(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker | None:
+    key = space.look(key)
+    if isinstance(key, InputScalar) and not key.pinned and mapping.source is not None and not mapping.changed:
+        source, value = Entry(mapping.source, key.source), dict.get(mapping.value, key.value, MISSING)
+        return LazyVariable(source, value) if space.guards.presence(source, value) else None
+    return tables.find(space, mapping, key_in(space, mapping, key))
+
+
+@models(dict.__getitem__)
+def _get_item(space: Space, mapping: DictVariable, key: VariableTracker) -> Outcome:
+    if (found := find(space, mapping, key)) is not None:
+        return found
+    if (fallback := lookup(space, mapping.cls, "__missing__")) is not None:
+        return call_special(space, fallback, mapping, key)
+    raise space.error(KeyError, key)
+
+
+@models(defaultdict.__missing__)
+def _fill_missing(space: Space, mapping: DictVariable, key: VariableTracker) -> Outcome:
+    if is_identical(space, field(space, mapping, "default_factory") or NONE, NONE):
+        raise space.error(KeyError, key)
+    return space.hand_over(polyfills.fill_missing, mapping, key)
+
+
+@models(dict.get)
+def _get(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> VariableTracker:
+    return find(space, mapping, key) or default
+
+
+@models(dict.__contains__)
+def _contains(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
+    return boolean(find(space, mapping, key) is not None)
+
+
+@models(dict.__len__)
+def _length(space: Space, mapping: DictVariable) -> VariableTracker:
+    if mapping.loaded or mapping.changed:
+        return ConstantVariable(len(tables.entries_of(space, mapping)))
+    return space.lifter.lift(Computed(dict.__len__, (mapping.source,)), dict.__len__(mapping.value))  # type: ignore[arg-type]
+
+
+def _is_empty(space: Space, mapping: DictVariable) -> bool:
+    if not mapping.loaded and any(mapping.entries.values()):
+        return False
+    if mapping.loaded or mapping.changed or not dict.__len__(mapping.value):
+        return not tables.entries_of(space, mapping)
+    return space.guards.identity(Computed(dict.__len__, (mapping.source,)), dict.__len__(mapping.value), 0)  # type: ignore[arg-type]
+
+
+EMPTINESS[dict.__len__] = _is_empty
+
+
+@models_each(*_methods("__eq__"), *_methods("__ne__"))
+def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> VariableTracker:
+    if not isinstance(right, DictVariable):
+        return NOT_IMPLEMENTED
+    ours, theirs = (list(tables.entries_of(space, mapping).values()) for mapping in (left, right))
+    equal = len(ours) == len(theirs) and all(
+        (other := find(space, right, key)) is not None and is_equal(space, value, other) for key, value in ours
+    )
+    if equal and method.__objclass__ is OrderedDict and right.base is OrderedDict:
+        equal = all(is_equal(space, one[0], other[0]) for one, other in zip(ours, theirs, strict=True))
+    return boolean(equal == (method.__name__ == "__eq__"))
+
+
+# Changing
+
+
+@models(*_methods("__setitem__"))
+def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: VariableTracker) -> VariableTracker:
+    tables.store(space, mapping, key_in(space, mapping, key), key, value)
+    space.change(mapping, mapping.base.__setitem__, key, value)
+    return NONE
+
+
+@models(*_methods("setdefault"))
+def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
+    if mapping.base is OrderedDict and not mapping.cls.fixed:
+        raise Mismatch
+    found = find(space, mapping, key)
+    if found is None:
+        set_item(space, mapping, key, default)
+    return found or default
+
+
+@models(*_methods("pop"))
+def _pop(
+    space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker | None = None
+) -> VariableTracker:
+    found = tables.find(space, mapping, at := key_in(space, mapping, key))
+    if found is not None:
+        tables.remove(space, mapping, at)
+        space.change(mapping, mapping.base.__delitem__, key)
+    elif default is None:
+        raise space.error(KeyError, key)
+    return found or default  # type: ignore[return-value]
+
+
+@models(*_methods("__delitem__"))
+def _delete_item(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
+    _pop(space, mapping, key)
+    return NONE
+
+
+@models_each(*_methods("popitem"))
+def _pop_item(space: Space, method: Any, mapping: DictVariable, /, last: VariableTracker = TRUE) -> VariableTracker:
+    entries = tables.entries_of(space, mapping)
+    if not entries:
+        raise space.error(
+            KeyError, "popitem(): dictionary is empty" if method is dict.popitem else "dictionary is empty"
+        )
+    key = next(reversed(entries.values()) if is_true(space, last) else iter(entries.values()))[0]
+    return TupleVariable([key, _pop(space, mapping, key)])
+
+
+@models(*_methods("clear"))
+def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
+    space.undo.snapshot(mapping, "entries")
+    space.undo.assign(mapping, "loaded", True)
+    mapping.entries.clear()
+    space.change(mapping, mapping.base.clear)
+    return NONE
+
+
+@models(OrderedDict.move_to_end)
+def _move_to_end(space: Space, mapping: DictVariable, /, key: VariableTracker, last: VariableTracker = TRUE) -> Outcome:
+    entries, at, to_end = tables.entries_of(space, mapping), key_in(space, mapping, key), is_true(space, last)
+    if at not in entries:
+        raise space.error(KeyError, key)
+    space.undo.snapshot(mapping, "entries")
+    moved = {at: entries.pop(at)}
+    order = entries | moved if to_end else moved | entries
+    entries.clear()
+    entries.update(order)
+    space.change(mapping, OrderedDict.move_to_end, key, boolean(to_end))
+    return NONE
+
+
+# Views and proxies
+
+_VIEWS = {type(getattr(base(), name)()): name for base in (dict, OrderedDict) for name in ("keys", "values", "items")}
+
+
+def _behind(space: Space, view: Any) -> Any:
+    if "mapping" not in view.fields:
+        view.fields["mapping"] = LazyVariable(Computed(mapping_of, (view.source,)), mapping_of(view.value))
+    return space.look(view.fields["mapping"])
+
+
+@models_each(*_methods("keys"), *_methods("values"), *_methods("items"))
+def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
+    return ObjectVariable(fixed_class(type(method(method.__objclass__()))), mapping=mapping)
+
+
+@models_each(*_methods("__iter__"), *_methods("__reversed__"))
+def _iterate(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
+    return start_on_dict(space, mapping, "keys", method.__name__ == "__reversed__")
+
+
+@models_each(*(view.__iter__ for view in _VIEWS), *(view.__reversed__ for view in _VIEWS))
+def _iterate_view(space: Space, method: Any, view: ObjectVariable) -> VariableTracker:
+    return start_on_dict(space, _behind(space, view), _VIEWS[view.cls.value], method.__name__ == "__reversed__")
+
+
+@models(*{view.__len__ for view in _VIEWS})
+def _length_of_view(space: Space, view: ObjectVariable) -> VariableTracker:
+    return _length(space, _behind(space, view))
+
+
+@models(type({}.keys()).__contains__)
+def _has_key(space: Space, view: ObjectVariable, key: VariableTracker) -> VariableTracker:
+    return _contains(space, _behind(space, view), key)
+
+
+@models(type({}.items()).__contains__)
+def _has_item(space: Space, view: ObjectVariable, item: VariableTracker) -> Outcome:
+    return space.hand_over(polyfills.search, view, item)
+
+
+def _as_sets(space: Space, function: Any, is_reflected: bool, view: ObjectVariable, other: Looked) -> Outcome:
+    is_comparison = function not in (operator.and_, operator.or_, operator.sub, operator.xor)
+    if is_comparison and other.cls.value not in (set, frozenset, *_VIEWS):
+        return NOT_IMPLEMENTED
+    operands = [space.apply(set, view), space.apply(set, other)]
+    return space.hand_over(function, *(reversed(operands) if is_reflected else operands))
+
+
+for _view, _name in _VIEWS.items():
+    built_by(_view, getattr(OrderedDict if _view.__name__.startswith("odict") else dict, _name), "mapping")
+    CONTAINER_ITERATORS.add(_view.__iter__)
+for _name in ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge"):
+    for _prefix in ("", "r"):
+        if (_method := vars(type({}.keys())).get(f"__{_prefix}{_name}__")) is not None:
+            add_model(_method, adapt(_as_sets, getattr(operator, f"__{_name}__"), bool(_prefix)))
+
+built_by(types.MappingProxyType, types.MappingProxyType, "mapping")
+
+
+@models(types.MappingProxyType)
+def _new_proxy(space: Space, mapping: DictVariable) -> VariableTracker:
+    return ObjectVariable(fixed_class(types.MappingProxyType), mapping=mapping)
+
+
+_PROXIED = (
+    "__getitem__",
+    "__contains__",
+    "__len__",
+    "__iter__",
+    "__reversed__",
+    "get",
+    "keys",
+    "values",
+    "items",
+    "copy",
+)
+
+
+@models_each(*(vars(types.MappingProxyType)[name] for name in _PROXIED))
+def _through_proxy(space: Space, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
+    return space.begin(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)

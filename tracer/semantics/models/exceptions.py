@@ -1,0 +1,152 @@
+"""Exceptions: making them, their fields, and their tracebacks."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import types
+from typing import Any
+
+from tracer.cpython import intrinsics
+from tracer.semantics.classes import is_subclass
+from tracer.semantics.descriptors import stored_fields
+from tracer.semantics.fields import looked_field, store_field
+from tracer.semantics.frames import inline
+from tracer.semantics.models.instances import allocated
+from tracer.semantics.operators import is_identical
+from tracer.semantics.registry import Looked, models, models_each, reads, writes
+from tracer.semantics.scalars import defer
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    FALSE,
+    NONE,
+    TRUE,
+    ClassVariable,
+    ConstantVariable,
+    ExceptionVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+# The others take their arguments apart in ways of their own, and are made natively.
+_INTRICATE = (OSError, UnicodeError, SyntaxError, SystemExit, BaseExceptionGroup)
+_SIMPLE = [
+    kind
+    for kind in vars(builtins).values()
+    if isinstance(kind, type) and issubclass(kind, BaseException) and not issubclass(kind, _INTRICATE)
+]
+_FIELDS = vars(BaseException)
+
+stored_fields(BaseException, "args")
+stored_fields(BaseException, "__context__", "__cause__", default=NONE)
+stored_fields(BaseException, "__suppress_context__", default=FALSE)
+stored_fields(StopIteration, "value", default=NONE)
+stored_fields(AttributeError, "name", "obj", default=NONE)
+stored_fields(NameError, "name", default=NONE)
+stored_fields(ImportError, "name", "path", "msg", default=NONE)
+
+
+@models_each(*{kind.__new__ for kind in _SIMPLE})
+def _new(space: Space, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return allocated(space, ExceptionVariable(cls, args=TupleVariable(args)), new)
+
+
+@models_each(*{kind.__init__ for kind in _SIMPLE})
+def _init(
+    space: Space, init: Any, error: ExceptionVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
+    kind = init.__objclass__
+    if kwargs.keys() - {name for name in ("name", "obj", "path") if hasattr(kind, name)}:
+        raise Mismatch
+    if kind is StopIteration and args:
+        kwargs["value"] = args[0]
+    if issubclass(kind, ImportError) and len(args) == 1:
+        kwargs["msg"] = args[0]
+    for name, value in {"args": TupleVariable(args), **kwargs}.items():
+        store_field(space, error, name, value)
+    return NONE
+
+
+@writes(_FIELDS["__cause__"])
+def _set_cause(space: Space, error: ExceptionVariable, cause: VariableTracker) -> VariableTracker:
+    store_field(space, error, "__cause__", cause)
+    store_field(space, error, "__suppress_context__", TRUE)
+    return NONE
+
+
+@writes(_FIELDS["args"])
+def _set_args(space: Space, error: ExceptionVariable, args: VariableTracker) -> VariableTracker:
+    store_field(space, error, "args", space.apply(tuple, args))
+    return NONE
+
+
+@reads(_FIELDS["__traceback__"])
+def _traceback(space: Space, error: ExceptionVariable) -> VariableTracker:
+    """Tracebacks exist only in the epilogue, so code that looks into one breaks the graph."""
+    if not error.trail and (error.source is None or space.guards.fact(_has_no_traceback, error)):
+        return NONE
+    return defer(space, types.TracebackType, getattr, error, ConstantVariable("__traceback__"))
+
+
+def _has_no_traceback(error: BaseException) -> bool:
+    return error.__traceback__ is None
+
+
+@writes(_FIELDS["__traceback__"])
+def _set_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+    if traceback is not NONE and traceback.cls.value is not types.TracebackType:
+        raise Mismatch
+    space.builder.effect(BaseException.with_traceback, error, traceback)
+    return NONE
+
+
+@models(BaseException.with_traceback)
+def _with_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+    _set_traceback(space, error, traceback)
+    return error
+
+
+@models(BaseException.__str__)
+def _message(space: Space, error: ExceptionVariable) -> Outcome:
+    args = looked_field(space, error, "args")
+    items = items_of(space, args)
+    return space.hand_over(str, items[0] if len(items) == 1 else args) if items else ConstantVariable("")
+
+
+@models(sys.exception, intrinsics.handled_exception)
+def _handled(space: Space) -> VariableTracker:
+    return space.handled_exception()
+
+
+@models(sys.exc_info)
+def _handled_in_parts(space: Space) -> VariableTracker:
+    error = space.look(space.handled_exception())
+    return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, _traceback(space, error)])  # type: ignore[arg-type]
+
+
+@models(intrinsics.exception_matches)
+def _matches(space: Space, error: Looked, classes: Looked) -> Outcome:
+    candidates = (
+        [space.look(each) for each in items_of(space, classes)] if isinstance(classes, TupleVariable) else [classes]
+    )
+    root = fixed_class(BaseException)
+    if not all(isinstance(each, ClassVariable) and is_subclass(space, each, root) for each in candidates):
+        return inline(space, space.callee, (error, classes), {})  # type: ignore[arg-type]
+    return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
+
+
+def set_context(space: Space, error: ExceptionVariable) -> None:
+    """As `raise` does, with no cycle among the contexts that traced code has set."""
+    handled = space.handled_exception()
+    if is_identical(space, handled, error):
+        return
+    link: Any = handled
+    while isinstance(link, ExceptionVariable):
+        if link.fields.get("__context__") is error:
+            store_field(space, link, "__context__", NONE)
+        link = link.fields.get("__context__")
+    if error.source is None and "__context__" not in error.fields or not is_identical(space, handled, NONE):
+        store_field(space, error, "__context__", handled)

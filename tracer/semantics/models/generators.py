@@ -1,0 +1,102 @@
+"""Generators. To resume one puts its frame on the interpreter's stack."""
+
+from __future__ import annotations
+
+from types import GeneratorType
+
+from tracer import reasons
+from tracer.cpython import intrinsics
+from tracer.cpython.flow import is_delegating
+from tracer.cpython.versions import CLOSE_GIVES_RESULT
+from tracer.reasons import GraphBreak
+from tracer.recording.shells import SuspendedGenerator
+from tracer.semantics import polyfills
+from tracer.semantics.descriptors import stored_fields
+from tracer.semantics.iteration import steps
+from tracer.semantics.operators import is_identical
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.variables import NONE, ExceptionVariable, Frame, GeneratorVariable, VariableTracker, boolean
+
+stored_fields(GeneratorType, "__name__", "__qualname__")
+
+
+def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
+    for name, value in (("frame", frame), ("running", running), ("started", True)):
+        space.undo.assign(generator, name, value)
+    if space.epilogue.is_real(generator):
+        space.guards.note_change(generator)
+        space.undo.store(space.builder.stale_generators, generator, None)
+    elif frame is not None and _is_inside_a_block(frame):
+        space.undo.store(space.open_generators, generator, None)
+    elif generator in space.open_generators:
+        space.undo.snapshot(space, "open_generators")
+        del space.open_generators[generator]
+
+
+def _is_inside_a_block(frame: Frame) -> bool:
+    """Whether it is suspended in a `try` or `with`. A `yield from` has a handler too, which doesn't count."""
+    instructions = frame.routine.instructions
+    handler = instructions[frame.pc].handler
+    if handler is not None and is_delegating(frame.routine, frame.pc):
+        handler = instructions[handler.target].handler
+    return handler is not None
+
+
+def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
+    if not isinstance(generator, GeneratorVariable):
+        raise GraphBreak(reasons.NATIVE_CALL, function=f"next({generator.value.__qualname__}(...))")
+    if generator.running:
+        raise space.error(ValueError, "generator already executing")
+    return generator
+
+
+def _wake(space: Space, generator: GeneratorVariable, frame: Frame) -> Frame:
+    """Runs a copy, so that undoing the step needs only the old frame."""
+    frame = frame.copy()
+    frame.generator = generator
+    set_state(space, generator, None, running=True)
+    return frame
+
+
+@steps(GeneratorType)
+@models(GeneratorType.send, SuspendedGenerator.send)
+def send(space: Space, target: Looked, value: VariableTracker = NONE) -> Outcome:
+    generator = _ours(space, target)
+    if generator.frame is None:
+        raise space.error(StopIteration)
+    if not generator.started:
+        if not is_identical(space, value, NONE):
+            raise space.error(TypeError, "can't send non-None value to a just-started generator")
+        return _wake(space, generator, generator.frame)
+    frame = _wake(space, generator, generator.frame)
+    frame.stack.append(value)
+    frame.pc += 1
+    return frame
+
+
+@models(GeneratorType.throw, SuspendedGenerator.throw)
+def throw(
+    space: Space, target: Looked, thrown: Looked, value: Looked | None = None, traceback: VariableTracker = NONE
+) -> Outcome:
+    generator = _ours(space, target)
+    if value is not None and not isinstance(value, ExceptionVariable):
+        raise Mismatch
+    exception = value or space.look(space.apply(intrinsics.make_exception, thrown))
+    assert isinstance(exception, ExceptionVariable)
+    if generator.frame is None or not generator.started:
+        set_state(space, generator, None)
+        raise Raised(exception)
+    frame = _wake(space, generator, generator.frame)
+    frame.thrown = exception
+    return frame
+
+
+@models(GeneratorType.close)
+def close(space: Space, target: Looked) -> Outcome:
+    generator = _ours(space, target)
+    frame = generator.frame
+    if frame is not None and generator.started and frame.routine.instructions[frame.pc].handler is not None:
+        return space.hand_over(polyfills.close_generator, generator, boolean(CLOSE_GIVES_RESULT))
+    set_state(space, generator, None)
+    return NONE

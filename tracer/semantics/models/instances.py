@@ -1,0 +1,210 @@
+"""`object` and `type`: making instances, and asking what they are."""
+
+from __future__ import annotations
+
+import _abc
+import inspect
+import types
+from typing import Any
+
+from tracer import reasons
+from tracer.guards.sources import Computed
+from tracer.reasons import GraphBreak
+from tracer.recording.building import built_by
+from tracer.semantics import polyfills
+from tracer.semantics.attributes import find, get_attribute
+from tracer.semantics.classes import inherits, is_subclass, lookup
+from tracer.semantics.descriptors import bind, call_special, chain, stored_fields
+from tracer.semantics.fields import namespace_of
+from tracer.semantics.operators import is_identical, is_true, logical_not, special
+from tracer.semantics.registry import Looked, models, models_each, reads
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    TRUE,
+    ClassVariable,
+    ConstantVariable,
+    Frame,
+    InputScalar,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+)
+
+stored_fields(type, "__name__", "__qualname__", "__module__", "__doc__", "__bases__", "__mro__", "__text_signature__")
+built_by(super, super, "__thisclass__", "__self__")
+
+
+@models(type.__call__)
+def instantiate(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if lookup(space, cls, "__del__") is not None:
+        # Only a real object is finalised at the right moment.
+        raise GraphBreak(reasons.NATIVE_CALL, function=f"{cls.value.__qualname__}.__del__")
+    new = space.settle(bind(space, lookup(space, cls, "__new__") or NONE, None, cls))
+    instance = space.look(space.call(new, cls, *args, **kwargs))
+    if not is_subclass(space, instance.cls, cls):
+        return instance
+    initialiser = space.settle(bind(space, lookup(space, instance.cls, "__init__") or NONE, instance, instance.cls))
+    outcome = space.begin(initialiser, args, kwargs)
+    return chain(space, outcome, polyfills.initialised, instance) if type(outcome) is Frame else instance
+
+
+def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectVariable:
+    """Marks a new object with the `__new__` that made it, which must be the one that its class is laid out for."""
+    cls = variable.cls
+    natural = next(
+        new for base in cls.value.__mro__ if isinstance(new := vars(base).get("__new__"), types.BuiltinFunctionType)
+    )
+    if natural is not allocator or (not cls.fixed and space.guards.fact(inspect.isabstract, cls)):
+        raise Mismatch
+    variable.allocator = allocator
+    return variable
+
+
+@models(object.__new__)
+def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if args or kwargs:
+        if inherits(space, cls, "__init__", object.__init__) or not inherits(space, cls, "__new__", object.__new__):
+            raise Mismatch
+    return allocated(space, ObjectVariable(cls), object.__new__)
+
+
+@models(object.__init__)
+def init_object(space: Space, instance: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if (args or kwargs) and not inherits(space, instance.cls, "__init__", object.__init__):
+        raise Mismatch
+    return NONE
+
+
+@models(types.SimpleNamespace.__new__)
+def new_namespace(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return allocated(space, ObjectVariable(cls), types.SimpleNamespace.__new__)
+
+
+@models(types.SimpleNamespace.__init__)
+def init_namespace(space: Space, instance: ObjectVariable, /, **kwargs: VariableTracker) -> Outcome:
+    return space.hand_over(dict.update, namespace_of(space, instance) or NONE, **kwargs)
+
+
+@models(type)
+@reads(vars(object)["__class__"])
+def type_of(space: Space, instance: Looked) -> VariableTracker:
+    return instance.cls
+
+
+def variables_of(space: Space, instance: Looked) -> Outcome:
+    if (found := find(space, instance, "__dict__")) is None:
+        raise space.error(TypeError, "vars() argument must have __dict__ attribute")
+    return found
+
+
+@models(callable)
+def is_callable(space: Space, value: Looked) -> VariableTracker:
+    return boolean(lookup(space, value.cls, "__call__") is not None)
+
+
+@models(id)
+def identity_of(space: Space, value: Looked) -> VariableTracker:
+    if type(value) is ConstantVariable or value.source is None:
+        raise Mismatch
+    return InputScalar(Computed(id, (value.source,)), id(value.value))
+
+
+@models(hash)
+def hash_of(space: Space, value: Looked) -> Outcome:
+    if isinstance(value, SCALAR_VARIABLES) and value.cls.value in (int, float, bool):
+        return compute(space, hash, value)
+    if isinstance(value, SCALAR_VARIABLES):
+        return apply_outside(space, hash, value)  # That of a string differs from one process to the next.
+    return special(space, hash, "__hash__", value)
+
+
+@models(object.__eq__)
+def equal_objects(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+    return TRUE if is_identical(space, left, right) else NOT_IMPLEMENTED
+
+
+@models(object.__ne__)
+def unequal_objects(space: Space, left: Looked, right: VariableTracker) -> Outcome:
+    outcome = call_special(space, lookup(space, left.cls, "__eq__") or NONE, left, right)
+    if type(outcome) is Frame:
+        return chain(space, outcome, polyfills.inverted)
+    return outcome if outcome is NOT_IMPLEMENTED else logical_not(space, space.look(outcome))  # type: ignore[arg-type]
+
+
+@models(object.__lt__, object.__le__, object.__gt__, object.__ge__)
+def unordered_objects(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+    return NOT_IMPLEMENTED
+
+
+def _alternatives(space: Space, classes: VariableTracker) -> list[VariableTracker] | None:
+    if isinstance(classes, TupleVariable):
+        return items_of(space, classes)
+    if classes.cls.value is types.UnionType:
+        return items_of(space, space.look(space.settle(get_attribute(space, classes, "__args__"))))  # type: ignore[arg-type]
+    return None
+
+
+@models(isinstance)
+def is_instance(space: Space, instance: Looked, classes: Looked) -> VariableTracker:
+    if instance.cls is classes:
+        return TRUE
+    if (alternatives := _alternatives(space, classes)) is not None:
+        return boolean(any(is_instance(space, instance, space.look(each)) is TRUE for each in alternatives))
+    return _ask_metaclass(space, classes, "__instancecheck__", instance)
+
+
+@models(issubclass)
+def is_derived(space: Space, cls: Looked, classes: Looked) -> VariableTracker:
+    if (alternatives := _alternatives(space, classes)) is not None:
+        return boolean(any(is_derived(space, cls, space.look(each)) is TRUE for each in alternatives))
+    return _ask_metaclass(space, classes, "__subclasscheck__", cls)
+
+
+def _ask_metaclass(space: Space, cls: VariableTracker, name: str, candidate: VariableTracker) -> VariableTracker:
+    if (check := lookup(space, cls.cls, name)) is None:
+        raise Mismatch
+    return boolean(is_true(space, space.settle(call_special(space, check, cls, candidate))))
+
+
+def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVariable]:
+    """A proxy may claim another class than its own through `__class__`."""
+    if inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
+        return [instance.cls]
+    claimed = space.look(space.settle(get_attribute(space, instance, "__class__")))
+    return [instance.cls, claimed] if isinstance(claimed, ClassVariable) else [instance.cls]
+
+
+@models(type.__instancecheck__)
+def _has_instance(space: Space, cls: ClassVariable, instance: Looked) -> VariableTracker:
+    if is_subclass(space, instance.cls, cls):
+        return TRUE
+    return boolean(any(is_subclass(space, claimed, cls) for claimed in _claimed_classes(space, instance)))
+
+
+@models(type.__subclasscheck__)
+def _has_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
+    return boolean(is_subclass(space, candidate, cls))
+
+
+@models(_abc._abc_instancecheck)
+def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Looked) -> VariableTracker:
+    return boolean(any(_has_virtual_subclass(space, cls, each) is TRUE for each in _claimed_classes(space, instance)))
+
+
+@models(_abc._abc_subclasscheck)
+def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
+    key = _abc._abc_subclasscheck, cls, candidate
+    if key not in space.notes:
+        space.notes[key] = boolean(space.guards.fact(*key))
+    return space.notes[key]
+
+
+@models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)
+def _union(space: Space, method: Any, cls: VariableTracker, other: VariableTracker) -> VariableTracker:
+    return apply_outside(space, method, cls, other)

@@ -1,0 +1,171 @@
+"""`set` and `frozenset`. Their methods are the real ones, run on sets of keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.guards.sources import Computed
+from tracer.semantics import polyfills, tables
+from tracer.semantics.iteration import all_items, plain_items
+from tracer.semantics.keys import has_own_equality, key_in, keys_of_set
+from tracer.semantics.models.instances import allocated
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    ClassVariable,
+    ConstantVariable,
+    SetVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+
+def _methods(*names: str) -> list[Any]:
+    return [vars(base)[name] for base in (set, frozenset) for name in names if name in vars(base)]
+
+
+@models(set.__new__)
+def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return allocated(space, SetVariable(cls), set.__new__)
+
+
+@models(frozenset.__new__)
+def _new_frozen(space: Space, cls: ClassVariable, iterable: Looked | None = None) -> VariableTracker:
+    members = allocated(space, SetVariable(cls), frozenset.__new__)
+    for item in [] if iterable is None else all_items(space, iterable):
+        add(space, members, item)  # type: ignore[arg-type]
+    return members
+
+
+@models(set.__init__)
+def _init(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+    if keys_of_set(space, members) or len(iterables) > 1:
+        raise Mismatch
+    return _update(space, members, *iterables)
+
+
+@models(set.add)
+def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = key_in(space, members, item)
+    if key not in members.keys:
+        space.undo.later(members.keys.discard, key)
+        members.keys.add(key)
+        space.undo.store(members.members, key, item)
+        space.change(members, set.add, item)
+    return NONE
+
+
+@models(set.update)
+def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+    if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
+        return space.hand_over(polyfills.extend, space.literal(set.add), members, iterables[0])
+    if any(isinstance(iterable, SetVariable) for iterable in iterables):
+        return _change(space, set.update, members, *iterables)
+    for item in (item for iterable in iterables for item in all_items(space, iterable)):
+        add(space, members, item)
+    return NONE
+
+
+@models_each(*_methods("__contains__"))
+def _contains(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = key_in(space, members, item)
+    if members.loaded or key in members.keys or (outside := tables.outside_key(key)) is None:
+        return boolean(key in members.keys)
+    found = method(members.value, outside[1])
+    return boolean(space.guards.identity(Computed(method, (members.source, outside[0])), found, True))  # type: ignore[arg-type]
+
+
+@models(*_methods("__len__"))
+def _length(space: Space, members: SetVariable) -> VariableTracker:
+    return ConstantVariable(len(keys_of_set(space, members)))
+
+
+@models_each(set.remove, set.discard)
+def _remove(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = key_in(space, members, item)
+    if key in keys_of_set(space, members):
+        space.undo.later(members.keys.add, key)
+        members.keys.remove(key)
+        space.change(members, set.remove, item)
+    elif method is set.remove:
+        raise space.error(KeyError, item)
+    return NONE
+
+
+@models(set.pop)
+def _pop(space: Space, members: SetVariable) -> VariableTracker:
+    if not keys_of_set(space, members):
+        raise space.error(KeyError, "pop from an empty set")
+    if len(members.keys) > 1 and (space.epilogue.is_real(members) or not members.ordered):
+        raise Mismatch  # Which one comes depends on where the last `pop` left off.
+    space.undo.snapshot(members, "keys")
+    item = members.members[members.keys.pop()]
+    space.change(members, set.remove, item)
+    return item
+
+
+def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker, ...]) -> tuple[list[Any], SetVariable]:
+    """Real operands made of keys, and an empty set that knows the variable of each key."""
+    operands: list[Any] = []
+    result = SetVariable(fixed_class(frozenset if issubclass(members.cls.value, frozenset) else set))
+    for other in (members, *others):
+        if isinstance(other, SetVariable):
+            operands.append(keys_of_set(space, other))
+            found = {key: other.members[key] for key in other.keys}
+            result.ordered &= other.ordered
+        else:
+            found = {key_in(space, members, item): item for item in reversed(all_items(space, other))}
+            operands.append(list(reversed(found)))
+        if any(isinstance(key, VariableTracker) and has_own_equality(space, key) for key in found):
+            raise Mismatch
+        result.members = found | result.members
+    return operands, result
+
+
+@models_each(
+    *_methods(
+        "union", "intersection", "difference", "symmetric_difference", "copy", "issubset", "issuperset", "isdisjoint"
+    ),
+    *_methods("__or__", "__and__", "__sub__", "__xor__", "__ror__", "__rand__", "__rsub__", "__rxor__"),
+    *_methods("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+)
+def _combine(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+    if method.__name__.startswith("__") and not all(isinstance(other, SetVariable) for other in others):
+        return NOT_IMPLEMENTED
+    operands, result = _operands(space, members, others)
+    keys = _really(getattr(set, method.__name__), operands)
+    if isinstance(keys, bool):
+        return boolean(keys)
+    result.keys = keys
+    return result
+
+
+def _really(method: Any, operands: list[Any]) -> Any:
+    try:
+        return method(*operands)
+    except TypeError:
+        raise Mismatch from None
+
+
+@models_each(
+    *_methods("clear", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *_methods("__ior__", "__iand__", "__isub__", "__ixor__"),
+)
+def _change(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+    is_operator = method.__name__.startswith("__")
+    if is_operator and not all(isinstance(other, SetVariable) for other in others):
+        return NOT_IMPLEMENTED
+    others = tuple(
+        other if isinstance(other, SetVariable) else TupleVariable(all_items(space, other)) for other in others
+    )
+    operands, merged = _operands(space, members, others)
+    space.change(members, method, *others)
+    space.undo.snapshot(members, "keys")
+    space.undo.assign(members, "members", merged.members)
+    space.undo.assign(members, "ordered", merged.ordered)
+    _really(method, operands)
+    return members if is_operator else NONE

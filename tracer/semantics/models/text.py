@@ -1,0 +1,162 @@
+"""Turning values into strings. One that shows a tensor's content is put off until the epilogue."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.cpython import intrinsics
+from tracer.reasons import GraphBreak
+from tracer.recording.epilogue import Shown
+from tracer.semantics import tables
+from tracer.semantics.iteration import drain_then, plain_items
+from tracer.semantics.operators import special
+from tracer.semantics.registry import Looked, adapt, family, models, models_each
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute, defer, fold
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_pure, plain_value
+from tracer.variables import (
+    BoxedVariable,
+    ClassVariable,
+    ConstantVariable,
+    DeferredVariable,
+    DictVariable,
+    LazyVariable,
+    ListVariable,
+    SequenceVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_EMPTY = ConstantVariable("")
+_DEEPEST = 6
+
+
+def shown(space: Space, variable: VariableTracker, depth: int = 0) -> VariableTracker:
+    """What the epilogue must show in the variable's place, so that it looks as it does now."""
+    if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
+        space.guards.fact(_is_immutable, variable)
+        return variable
+    variable = space.look(variable)
+    kind = variable.cls.value
+    if isinstance(variable, TensorVariable):
+        stand_in = DeferredVariable(kind)
+        name = space.epilogue.define(stand_in, space.builder.name(variable))
+        space.undo.append(space.epilogue.shown, Shown(variable, name, len(space.epilogue.lines) - 1))
+        return stand_in
+    if depth < _DEEPEST and getattr(variable, "loaded", False):
+        if isinstance(variable, SequenceVariable) and kind in (list, tuple, torch.Size):
+            items = [shown(space, item, depth + 1) for item in variable.items]
+            return ListVariable(items) if kind is list else TupleVariable(items, variable.cls)
+        if isinstance(variable, DictVariable) and kind is dict:
+            copy = DictVariable()
+            entries = tables.entries_of(space, variable).items()
+            copy.entries = {at: (key, shown(space, value, depth + 1)) for at, (key, value) in entries}
+            return copy
+    if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
+        space.undo.assign(space.epilogue, "shows_objects", True)
+    return variable
+
+
+def _is_immutable(value: object) -> bool:
+    return type(value) in (str, int, float, bool)
+
+
+def _call_with_keywords(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+@models_each(str.format, str.__mod__, str.format_map)
+def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
+    """A function in C that makes a string from any objects."""
+    operands = (*args, *kwargs.values())
+    if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
+        return compute(space, function, *args)
+    try:
+        if any(isinstance(operand, BoxedVariable) for operand in operands):
+            raise Mismatch
+        values = (
+            [plain_value(space, arg) for arg in args],
+            {name: plain_value(space, arg) for name, arg in kwargs.items()},
+        )
+    except (Mismatch, GraphBreak):
+        if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
+            raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
+        frozen = TupleVariable([shown(space, arg) for arg in args]), shown(space, space.apply(dict, **kwargs))
+        return defer(space, str, _call_with_keywords, space.literal(function), *frozen)
+    return fold(space, function, *values)
+
+
+@family
+def _renderers(method: Any) -> Any:
+    is_method = isinstance(method, (types.WrapperDescriptorType, types.MethodDescriptorType))
+    if is_method and method.__name__ in ("__repr__", "__str__") and method.__objclass__ not in (int, float, str):
+        return adapt(render, method)
+    return None
+
+
+@models(type.__repr__)
+def _name_class(space: Space, cls: ClassVariable) -> VariableTracker:
+    return ConstantVariable(space.guards.fact(type.__repr__, cls))
+
+
+@models(str)
+def to_string(space: Space, /, *args: Looked, **kwargs: VariableTracker) -> Outcome:
+    if len(args) == 1 and not kwargs and args[0].cls.value is str:
+        return args[0]
+    if len(args) != 1 or kwargs or isinstance(args[0], SCALAR_VARIABLES):
+        return apply_pure(space, str, args, kwargs)
+    return special(space, str, "__str__", args[0])
+
+
+@models(repr, object.__str__)
+def represent(space: Space, value: Looked) -> Outcome:
+    return (
+        compute(space, repr, value) if isinstance(value, SCALAR_VARIABLES) else special(space, repr, "__repr__", value)
+    )
+
+
+@models(ascii)
+def _represent_in_ascii(space: Space, value: Looked) -> VariableTracker:
+    return compute(space, _escape, space.look(space.settle(represent(space, value))))
+
+
+def _escape(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+@models(format)
+def _format(space: Space, value: Looked, spec: Looked = _EMPTY) -> Outcome:
+    if value.cls.value is str and type(spec) is ConstantVariable and spec.value == "":
+        return value
+    if isinstance(value, SCALAR_VARIABLES):
+        return compute(space, format, value, spec)
+    return special(space, format, "__format__", value, spec)
+
+
+@models(object.__format__)
+def _format_object(space: Space, value: Looked, spec: str) -> Outcome:
+    if spec:
+        raise Mismatch
+    return to_string(space, value)
+
+
+def _joined(separator: str, *parts: str) -> str:
+    return separator.join(parts)
+
+
+@models(str.join)
+def _join(space: Space, separator: Looked, iterable: Looked) -> Outcome:
+    parts = plain_items(space, iterable)
+    if parts is None:
+        return drain_then(space, str.join, (separator,), iterable)
+    return apply_pure(space, _joined, (separator, *parts), {})
+
+
+@models(intrinsics.build_string)
+def _build_string(space: Space, *parts: VariableTracker) -> VariableTracker:
+    return apply_pure(space, _joined, (_EMPTY, *parts), {})

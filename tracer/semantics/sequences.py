@@ -1,0 +1,62 @@
+"""Reads the content of lists, tuples and deques."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from tracer.guards.predicates import Equal, Length
+from tracer.guards.sources import Attribute, Computed, Element, Literal, Source
+from tracer.recording.readers import members_of
+from tracer.semantics.space import Space
+from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
+
+
+def base_of(sequence: SequenceVariable) -> Any:
+    """The builtin that its class derives from."""
+    return tuple if isinstance(sequence, TupleVariable) else type(sequence.items)
+
+
+def items_of(space: Space, sequence: SequenceVariable) -> Any:
+    """The variable's own container of items, which guards the length of a sequence from outside."""
+    if not sequence.loaded:
+        sequence.loaded = True
+        source: Any = sequence.source
+        base = base_of(sequence)
+        values = members_of(sequence.value, base)
+        space.guards.add(Length(source, len(values)))
+        if base is deque:
+            space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))  # type: ignore[attr-defined]
+            source, appended = Computed(members_of, (source, Literal(deque))), list(sequence.items)
+            deque.__init__(sequence.items, [*_lazy_items(source, values), *appended], limit)
+        elif _is_steady_tuple_of_ints(space, sequence):
+            space.guards.add(Equal(source, values))
+            sequence.items[:0] = map(ConstantVariable, values)
+        else:
+            sequence.items[:0] = _lazy_items(source, values)
+    return sequence.items
+
+
+def _lazy_items(source: Source, values: tuple[Any, ...]) -> list[VariableTracker]:
+    return [LazyVariable(Element(source, Literal(index)), value) for index, value in enumerate(values)]
+
+
+def _is_steady_tuple_of_ints(space: Space, sequence: SequenceVariable) -> bool:
+    """Kernel sizes, strides and the like are so many that one guard for each tuple is worth having."""
+    values: Any = sequence.value
+    if type(values) is not tuple or space.dynamic or not all(type(value) is int for value in values):
+        return False
+    source: Any = sequence.source
+    changes = [space.history.changes(Element(source, Literal(index)), None, item) for index, item in enumerate(values)]
+    return not any(changes)
+
+
+def item_from_outside(space: Space, sequence: SequenceVariable, index: Source, position: int) -> VariableTracker | None:
+    """An item of an unchanged list or tuple, with no guard on its length. None if there is no such item."""
+    source = Element(sequence.source, index)  # type: ignore[arg-type]
+    try:
+        value = base_of(sequence).__getitem__(sequence.value, position)
+    except IndexError:
+        return None
+    space.guards.presence(source, value)
+    return LazyVariable(source, value)

@@ -1,0 +1,136 @@
+"""The Space: a recording, plus the one thing that semantics needs from the interpreter, which is to run frames."""
+
+from __future__ import annotations
+
+import abc
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tracer.guards.sources import Computed, Literal
+from tracer.recording.history import History
+from tracer.recording.recording import Recording
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    ExceptionVariable,
+    Frame,
+    GeneratorVariable,
+    LazyVariable,
+    ObjectVariable,
+    Site,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+Outcome = VariableTracker | Frame
+"""A result, or the frame whose return value will be the result. Handing back a frame keeps it on the interpreter's
+own stack, where a graph break inside it costs one split. `Space.settle` runs it on the spot instead."""
+
+NO_KEYWORDS: Mapping[str, VariableTracker] = {}
+
+
+class Raised(Exception):  # noqa: N818
+    """The traced program raises an exception."""
+
+    def __init__(self, exception: ExceptionVariable) -> None:
+        self.exception = exception
+
+
+class Mismatch(Exception):  # noqa: N818
+    """A model doesn't cover these arguments. The call becomes a graph break."""
+
+
+class Space(Recording, abc.ABC):
+    def __init__(self, history: History, dynamic: bool | None) -> None:
+        self.frames: list[Frame] = []
+        super().__init__(history, dynamic)
+        self.look = self.lifter.look
+        self.literal = self.lifter.literal
+        self.tensor_class = self.lifter.lift_class(Literal(torch.Tensor), torch.Tensor)
+        self.ambient_exception = LazyVariable(Computed(sys.exception, ()), sys.exception())
+        self.changed_class_attributes: dict[str, None] = {}
+        self.open_generators: dict[GeneratorVariable, None] = {}
+        """Those made here that are suspended inside a `try` or `with`, and so have work to do when dropped."""
+        self.callee: VariableTracker = NONE
+        """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
+        self._constants: dict[int, tuple[VariableTracker, Any]] = {}
+        self.notes: dict[Any, Any] = {}
+        """Answers that are already guarded, and other state of single models, each under a key of its own."""
+
+    @abc.abstractmethod
+    def begin(
+        self,
+        callee: VariableTracker,
+        args: Sequence[VariableTracker],
+        kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
+    ) -> Outcome:
+        """Starts a call."""
+
+    @abc.abstractmethod
+    def settle(self, outcome: Outcome) -> VariableTracker:
+        """The result. A graph break in a frame that runs here takes back the whole call that the model is in."""
+
+    @abc.abstractmethod
+    def key_of(self, variable: VariableTracker) -> Hashable:
+        """What stands for an object among the keys of a dict or set. Raises TypeError if it has no hash."""
+
+    def call(self, callee: VariableTracker, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+        return self.settle(self.begin(callee, args, kwargs))
+
+    def apply(
+        self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker
+    ) -> VariableTracker:
+        """Calls a real function, such as a builtin or a polyfill, on variables."""
+        return self.settle(self.begin(self.literal(function), args, kwargs))
+
+    def hand_over(self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+        """As `apply`, for a model whose own result is the result of this call."""
+        return self.begin(self.literal(function), args, kwargs)
+
+    def constant(self, value: Any) -> VariableTracker:
+        """The variable of one of a code object's constants, or of a function that an instruction applies."""
+        known = self._constants.get(id(value))
+        if known is None:
+            variable = self.literal(value)
+            known = self._constants[id(value)] = variable, value
+        return known[0]
+
+    def site(self) -> Site | None:
+        if not self.frames:
+            return None
+        frame = self.frames[-1]
+        return Site(frame.caller, frame.routine, frame.pc, frame.owner)
+
+    def change(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
+        """Notes that `function(target, *args)` has been modelled. If the target exists, that is an effect."""
+        if not target.changed:
+            self.undo.assign(target, "changed", True)
+        if self.epilogue.is_real(target):
+            self.guards.note_change(target)
+            self.builder.effect(function, target, *args)
+
+    def handled_exception(self) -> VariableTracker:
+        """What `sys.exception()` gives."""
+        for frame in reversed(self.frames):
+            if self.look(frame.handled) is not NONE:
+                return frame.handled
+        return self.ambient_exception
+
+    def is_catching(self) -> bool:
+        """Whether an `except` clause may receive an exception that is raised here."""
+        handlers = (frame.routine.instructions[frame.pc].handler for frame in self.frames)
+        return any(handler is not None and handler.catches for handler in handlers)
+
+    def error(self, kind: type[BaseException], *args: Any) -> Raised:
+        """An error of a builtin class, to be raised. Its arguments are constants or variables."""
+        items = [arg if isinstance(arg, VariableTracker) else ConstantVariable(arg) for arg in args]
+        exception = ExceptionVariable(
+            fixed_class(kind), args=TupleVariable(items), __context__=self.handled_exception()
+        )
+        if kind is StopIteration and items:
+            exception.fields["value"] = items[0]
+        return Raised(exception)

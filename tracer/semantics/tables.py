@@ -1,0 +1,110 @@
+"""Reads and changes the content of a dict by key. Logging a change as an effect is the caller's part."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.guards.predicates import Keys, Length
+from tracer.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
+from tracer.recording.lifting import VALUES
+from tracer.recording.readers import keys_of, values_of
+from tracer.semantics.space import Space
+from tracer.variables import ConstantVariable, DictVariable, LazyVariable, VariableTracker
+from tracer.variables.containers import Key
+
+Pair = tuple[VariableTracker, VariableTracker]
+
+
+def find(space: Space, mapping: DictVariable, key: Key) -> VariableTracker | None:
+    entry = mapping.entries.get(key)
+    if entry is None and not mapping.loaded and key not in mapping.entries:
+        entry = mapping.entries[key] = _read(space, mapping, key)
+    return entry[1] if entry else None
+
+
+def _read(space: Space, mapping: DictVariable, key: Key) -> Pair | None:
+    outside = outside_key(key)
+    if outside is None:
+        return None
+    source, value = Entry(mapping.source, outside[0]), dict.get(mapping.value, outside[1], MISSING)  # type: ignore[arg-type]
+    if not space.guards.presence(source, value):
+        return None
+    return ConstantVariable(key), LazyVariable(source, value)
+
+
+def outside_key(key: Key) -> tuple[Source, Any] | None:
+    """The source and the real value of a key. None if it holds a new object, which nothing outside can."""
+    if isinstance(key, VariableTracker):
+        return None if key.source is None else (key.source, key.value)
+    if type(key) in (tuple, frozenset) and not _is_plain(key):
+        parts: Any = [outside_key(part) for part in key]  # type: ignore[attr-defined]
+        if None in parts:
+            return None
+        pack = pack_tuple if type(key) is tuple else pack_frozenset
+        return Computed(pack, tuple(source for source, _ in parts)), pack(*(value for _, value in parts))
+    return Literal(key), key
+
+
+def pack_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def pack_frozenset(*items: Any) -> frozenset[Any]:
+    return frozenset(items)
+
+
+def _is_plain(key: Any) -> bool:
+    return all(map(_is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
+
+
+def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker) -> None:
+    old = mapping.entries.get(key)
+    space.undo.store(mapping.entries, key, (old[0] if old and mapping.loaded else key_variable, value))
+    if not mapping.loaded:
+        space.undo.append(mapping.journal, (key, True))
+
+
+def remove(space: Space, mapping: DictVariable, key: Key) -> None:
+    """The key is known to be there."""
+    if mapping.loaded:
+        space.undo.snapshot(mapping, "entries")
+        del mapping.entries[key]
+    else:
+        space.undo.store(mapping.entries, key, None)
+        space.undo.append(mapping.journal, (key, False))
+
+
+def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
+    """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
+    if not mapping.loaded:
+        known = mapping.entries.copy()
+        entries = dict(_original_entries(space, mapping))
+        for key, is_store in mapping.journal:
+            if is_store:
+                entries.setdefault(key, known[key])  # type: ignore[arg-type]
+            else:
+                del entries[key]
+        mapping.entries.clear()
+        for key, entry in entries.items():
+            now = known.get(key) or entry
+            mapping.entries[key] = entry[0], now[1]
+        mapping.loaded = True
+    return mapping.entries  # type: ignore[return-value]
+
+
+def _original_entries(space: Space, mapping: DictVariable) -> list[tuple[Key, Pair]]:
+    source: Any = mapping.source
+    keys, values = keys_of(mapping.value), values_of(mapping.value)
+    if all(type(key) in VALUES and key == key for key in keys):
+        space.guards.add(Keys(source, tuple(keys)) if keys else Length(source, 0))
+        return [
+            (key, (ConstantVariable(key), LazyVariable(Entry(source, Literal(key)), value)))
+            for key, value in zip(keys, values, strict=True)
+        ]
+    space.guards.add(Length(source, len(keys)))
+    all_keys, all_values = Computed(keys_of, (source,)), Computed(values_of, (source,))
+    entries: list[tuple[Key, Pair]] = []
+    for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+        variable = LazyVariable(Element(all_keys, Literal(index)), key)
+        entries.append((space.key_of(variable), (variable, LazyVariable(Element(all_values, Literal(index)), value))))
+    return entries

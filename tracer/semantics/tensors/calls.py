@@ -1,0 +1,165 @@
+"""Records one call of a torch operator in the graph."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
+from tracer.recording.modes import GRAD
+from tracer.semantics.scalars import size_variable, wrap
+from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
+from tracer.semantics.tensors.arguments import Arguments
+from tracer.semantics.tensors.mutation import before_writing, update_metadata
+from tracer.torch_compat.fakes import size_of
+from tracer.variables import (
+    GraphScalar,
+    ListVariable,
+    Memory,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
+
+class Operator(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    """What is tried on fake tensors."""
+    target: Any
+    """What the node calls: a function, or the name of a method."""
+    is_query: bool = False
+    """Whether a result that is no tensor depends on metadata alone, so that it is known without running."""
+
+
+def function_operator(function: Any, name: str = "") -> Operator:
+    return Operator(name or function.__name__, function, function)
+
+
+def record(
+    space: Space, op: Operator, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
+) -> VariableTracker:
+    values, tensors, inference = _infer(space, op, (*args, *kwargs.values()), tuple(kwargs), symbolic_numbers=True)
+    if not _needs_node(space, op, inference):
+        return _variable(space, inference.result, None, tensors)
+    for position, meta in inference.after:
+        update_metadata(space, op.name, tensors[position], meta)
+    for position in inference.written:
+        before_writing(space, op.name, tensors[position])
+    for leaf in _leaves(inference.result) if inference.is_random else ():
+        if type(leaf) is TensorResult:
+            space.hazards.note_random(leaf.meta.device)
+    if inference.may_fail:
+        if not space.hazards.can_save and space.is_catching():
+            raise GraphBreak(reasons.MAY_FAIL, operator=op.name)
+        space.hazards.note_possible_failure(len(space.epilogue.lines))
+    named = dict(zip(kwargs, values[len(args) :], strict=True))
+    node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
+    if inference.written and any(tensors[position].meta.requires_grad for position in inference.written):
+        node.meta["writes_with_grad"] = space.modes.read(GRAD)
+    if inference.bindings:
+        node.meta["unbacked_bindings"] = inference.bindings
+    return _variable(space, inference.result, node, tensors)
+
+
+def _infer(
+    space: Space, op: Operator, operands: Sequence[VariableTracker], keywords: tuple[str, ...], symbolic_numbers: bool
+) -> tuple[list[Any], list[TensorVariable], Inference]:
+    arguments = Arguments(space, op.name, symbolic_numbers)
+    converted = [arguments.convert(operand) for operand in operands]
+    key = GroupKey(list, tuple([key for _, key in converted]))
+    try:
+        inference = space.inference.infer(op.function, key, keywords, arguments.is_symbolic)
+    except Exception as error:
+        if not (symbolic_numbers and arguments.has_symbolic_numbers):
+            raise _explain(op.name, error) from None
+        # Not every parameter can be symbolic.
+        return _infer(space, op, operands, keywords, symbolic_numbers=False)
+    return [value for value, _ in converted], list(arguments.tensors), inference
+
+
+def _explain(name: str, error: Exception) -> GraphBreak:
+    if isinstance(error, UnusualResult):
+        return GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=str(error))
+    if isinstance(error, (GuardOnDataDependentSymNode, fake_tensor.DynamicOutputShapeException)):
+        return GraphBreak(reasons.DATA_DEPENDENT_SHAPE, operator=name)
+    if isinstance(error, fake_tensor.DataDependentOutputException):
+        return GraphBreak(reasons.TENSOR_VALUE, value=f"the result of `{name}`")
+    if isinstance(error, fake_tensor.UnsupportedOperatorException) or "no fake impl" in str(error).lower():
+        return GraphBreak(reasons.NO_FAKE_KERNEL, operator=name)
+    return GraphBreak(reasons.OPERATOR_FAILED, operator=name, error=(str(error).splitlines() or [repr(error)])[0][:200])
+
+
+def _needs_node(space: Space, op: Operator, inference: Inference) -> bool:
+    leaves = _leaves(inference.result)
+    if inference.written or inference.after or inference.bindings is not None or inference.may_fail:
+        return True
+    if any(type(leaf) is TensorResult for leaf in leaves):
+        return True
+    if op.is_query:
+        return any(type(leaf) in _SYMBOLIC and not space.sizes.is_known_ahead(leaf.node.expr) for leaf in leaves)
+    if any(leaf is not None and leaf is not NotImplemented for leaf in leaves):
+        raise Mismatch
+    return inference.result is None
+
+
+def _leaves(result: Any) -> list[Any]:
+    return [leaf for item in result.items for leaf in _leaves(item)] if type(result) is GroupResult else [result]
+
+
+def _value(result: Any) -> Any:
+    """What `node.meta["value"]` says."""
+    if type(result) is GroupResult:
+        return (list if result.kind is list else tuple)(map(_value, result.items))
+    return result.meta if type(result) is TensorResult else result
+
+
+def _variable(space: Space, result: Any, node: Any, tensors: list[TensorVariable]) -> VariableTracker:
+    kind = type(result)
+    if kind is TensorResult:
+        return _tensor(space, result, node, tensors)
+    if kind is GroupResult:
+        items = [
+            _variable(space, item, _part(space, node, index, item), tensors) for index, item in enumerate(result.items)
+        ]
+        return ListVariable(items) if result.kind is list else TupleVariable(items, space.literal(result.kind))  # type: ignore[arg-type]
+    if kind is torch.SymInt:
+        return size_variable(space, size_of(result), lambda symbol: node)
+    if kind in _SYMBOLIC:
+        is_known = kind is torch.SymBool and space.sizes.is_known_ahead(result.node.expr)
+        return space.literal(bool(result)) if is_known else GraphScalar(_SYMBOLIC[kind], node, result)
+    return wrap(space, result)
+
+
+def _part(space: Space, node: Any, index: int, item: Any) -> Any:
+    if node is None or not (type(item) in (TensorResult, GroupResult) or type(item) in _SYMBOLIC):
+        return None
+    return space.graph.call(operator.getitem, (node, index), value=_value(item))
+
+
+def _tensor(space: Space, result: TensorResult, node: Any, tensors: list[TensorVariable]) -> TensorVariable:
+    if result.same_as is not None:
+        tensor = tensors[result.same_as]
+        # Where a real kernel picks other strides than the fake one, `contiguous` copies after all.
+        if tensor.source is None and not space.epilogue.is_real(tensor):
+            space.undo.assign(tensor, "node", node)
+        return tensor
+    other = None if result.shares_with is None else tensors[result.shares_with]
+    tensor = new_tensor(space, result.meta, node, other and other.memory)
+    if other is not None and result.is_view:
+        tensor.base = other.base or other
+        tensor.base.views.append(tensor)
+    return tensor
+
+
+def new_tensor(space: Space, meta: Any, node: Any, memory: Memory | None = None) -> TensorVariable:
+    return TensorVariable(space.tensor_class, meta, node, memory)

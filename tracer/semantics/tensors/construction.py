@@ -1,0 +1,116 @@
+"""Tensors made from Python data, the legacy constructors, and torch's small value types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.tensors.calls import function_operator, record
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.values import apply_pure
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    GraphScalar,
+    InputScalar,
+    SequenceVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_DTYPES = {bool: torch.bool, int: torch.int64}
+
+
+@models_each(torch.device, torch.finfo, torch.iinfo)
+def _new_value(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return apply_pure(space, cls, args, kwargs)
+
+
+def _leaves(space: Space, data: VariableTracker) -> list[VariableTracker]:
+    data = space.look(data)
+    if isinstance(data, SequenceVariable):
+        return [leaf for item in items_of(space, data) for leaf in _leaves(space, item)]
+    return [data]
+
+
+def _is_symbolic(leaf: VariableTracker) -> bool:
+    return isinstance(leaf, (TensorVariable, GraphScalar)) or (isinstance(leaf, InputScalar) and not leaf.pinned)
+
+
+@models_each(torch.tensor, torch.as_tensor)
+def from_data(space: Space, function: Any, /, data: Looked, **options: Looked) -> VariableTracker:
+    """Data that isn't constant is put together by operators, since the real function would read each number."""
+    leaves = _leaves(space, data)
+    if isinstance(data, TensorVariable) or not any(map(_is_symbolic, leaves)):
+        return record(space, function_operator(function), [data], options)
+    if options.keys() - {"dtype", "device"}:
+        raise Mismatch
+    if options.get("dtype", NONE) is NONE:
+        dtypes = [_dtype_of(space, leaf) for leaf in leaves]
+        options["dtype"] = ConstantVariable(dtypes[0])
+        for dtype in dtypes[1:]:
+            options["dtype"] = ConstantVariable(torch.promote_types(options["dtype"].value, dtype))
+    return _assemble(space, data, options)
+
+
+def _dtype_of(space: Space, leaf: VariableTracker) -> torch.dtype:
+    if isinstance(leaf, TensorVariable):
+        return leaf.meta.dtype
+    if leaf.cls.value not in (bool, int, float):
+        raise Mismatch
+    return _DTYPES.get(leaf.cls.value, space.modes.at_entry.default_dtype)
+
+
+def _assemble(space: Space, data: VariableTracker, options: dict[str, VariableTracker]) -> VariableTracker:
+    data = space.look(data)
+    if isinstance(data, SequenceVariable):
+        return space.apply(
+            torch.stack, TupleVariable([_assemble(space, item, options) for item in items_of(space, data)])
+        )
+    if not isinstance(data, TensorVariable):
+        return space.apply(torch.full, TupleVariable(), data, **options)
+    element = space.apply(torch.reshape, space.apply(torch.detach, data), TupleVariable())
+    device = options.get("device", NONE)
+    return space.apply(TensorBase.to, element, ConstantVariable("cpu") if device is NONE else device, options["dtype"])
+
+
+def _like(tensor: TensorVariable) -> dict[str, VariableTracker]:
+    return {"dtype": ConstantVariable(tensor.meta.dtype), "device": ConstantVariable(tensor.meta.device)}
+
+
+@models(TensorBase.new_tensor)
+def _new_tensor(space: Space, tensor: TensorVariable, /, data: Looked, **options: Looked) -> VariableTracker:
+    given = {name: option for name, option in options.items() if option is not NONE}
+    return from_data(space, torch.tensor, data, **(_like(tensor) | given))
+
+
+def _legacy(space: Space, args: tuple[VariableTracker, ...], options: dict[str, VariableTracker]) -> VariableTracker:
+    """Numbers or a `torch.Size` are a shape, and any other sequence is data."""
+    if len(args) == 1 and isinstance(args[0], SequenceVariable) and args[0].cls.value is not torch.Size:
+        return from_data(space, torch.tensor, args[0], **options)
+    if not all(arg.cls.value in (int, torch.Size) for arg in args):
+        raise Mismatch
+    return space.apply(torch.empty, *(args or [ConstantVariable(0)]), **options)
+
+
+@models(TensorBase.new)
+def _new(space: Space, tensor: TensorVariable, *args: Looked) -> VariableTracker:
+    return _legacy(space, args, _like(tensor))
+
+
+@models_each(*(cls for cls in torch._tensor_classes if not cls.is_sparse))  # type: ignore[attr-defined]
+def _new_of_legacy_type(space: Space, cls: Any, *args: Looked) -> VariableTracker:
+    device = ConstantVariable("cuda" if cls.is_cuda else "cpu")
+    return _legacy(space, args, {"dtype": ConstantVariable(cls.dtype), "device": device})
+
+
+@models(TensorBase.__new__)
+def _new_plain(space: Space, cls: Looked, *args: Looked) -> VariableTracker:
+    if cls.value is not torch.Tensor:
+        raise Mismatch
+    return _legacy(space, args, {"dtype": ConstantVariable(space.modes.at_entry.default_dtype)})

@@ -1,0 +1,138 @@
+"""A tensor's attributes, and the methods that tell its sizes."""
+
+from __future__ import annotations
+
+import math
+import types
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.iteration import all_items
+from tracer.semantics.models.text import render
+from tracer.semantics.operators import as_index
+from tracer.semantics.registry import GETTERS, Looked, adapt, models
+from tracer.semantics.scalars import constant_of, size_variable
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.tensors.calls import Operator, function_operator, record
+from tracer.semantics.tensors.operators import TensorBase, guard_offset
+from tracer.semantics.values import apply_outside
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ConstantVariable,
+    ObjectVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+ATTRIBUTES = vars(TensorBase)
+_FROM_METADATA = (
+    *("layout", "itemsize", "nbytes", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_mtia"),
+    *("is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized", "is_nested"),
+)
+_VIEWS = ("T", "H", "mT", "mH", "real", "imag")
+_STORAGE_OFFSET = Operator("storage_offset", TensorBase.storage_offset, "storage_offset", is_query=True)
+_DATA = function_operator(torch._C._autograd._get_data_attr, "data")  # type: ignore[attr-defined]
+
+
+def size_of_dimension(space: Space, tensor: TensorVariable, dim: int) -> VariableTracker:
+    size = tensor.meta.shape[dim]
+    if type(size) is int:
+        return ConstantVariable(size)
+    return size_variable(space, size, lambda symbol: space.graph.call("size", (tensor.node, dim), value=symbol))
+
+
+def _shape(space: Space, tensor: TensorVariable) -> VariableTracker:
+    sizes = [size_of_dimension(space, tensor, dim) for dim in range(len(tensor.meta.shape))]
+    return TupleVariable(sizes, fixed_class(torch.Size))
+
+
+@models(TensorBase.size)
+def _size(space: Space, tensor: TensorVariable, /, dim: Looked = NONE) -> VariableTracker:
+    if dim is NONE:
+        return _shape(space, tensor)
+    index = constant_of(space, dim)
+    if type(index) is not int or not -len(tensor.meta.shape) <= index < len(tensor.meta.shape):
+        raise Mismatch
+    return size_of_dimension(space, tensor, index)
+
+
+@models(TensorBase.dim, TensorBase.ndimension)
+def _rank(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return ConstantVariable(len(tensor.meta.shape))
+
+
+_DIRECT: dict[str, Any] = {
+    "shape": _shape,
+    "ndim": _rank,
+    "dtype": lambda space, tensor: ConstantVariable(tensor.meta.dtype),
+    "device": lambda space, tensor: ConstantVariable(tensor.meta.device),
+    "requires_grad": lambda space, tensor: boolean(tensor.meta.requires_grad),
+    "data": lambda space, tensor: record(space, _DATA, [tensor]),
+}
+
+
+def _attribute(space: Space, name: str, tensor: ObjectVariable) -> VariableTracker:
+    if not isinstance(tensor, TensorVariable):
+        if name in (*_VIEWS, "data"):
+            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="sparse, nested or other unusual")
+        return _of_unusual_tensor(space, name, tensor)
+    if name in _DIRECT:
+        return _DIRECT[name](space, tensor)
+    return record(space, Operator(name, getattr, getattr, name in _FROM_METADATA), [tensor, ConstantVariable(name)])
+
+
+def _of_unusual_tensor(space: Space, name: str, tensor: ObjectVariable) -> VariableTracker:
+    if tensor.cls.value not in (torch.Tensor, torch.nn.Parameter):
+        raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="wrapper")
+    return apply_outside(space, getattr, tensor, ConstantVariable(name))
+
+
+GETTERS.update({ATTRIBUTES[name]: adapt(_attribute, name) for name in (*_DIRECT, *_FROM_METADATA, *_VIEWS)})
+
+
+@models(TensorBase.storage_offset)
+def _storage_offset(space: Space, tensor: TensorVariable) -> VariableTracker:
+    guard_offset(space, tensor)
+    return record(space, _STORAGE_OFFSET, [tensor])
+
+
+@models(torch.Tensor.__repr__)
+def _represent(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return render(space, torch.Tensor.__repr__, tensor)
+
+
+@models(torch.Size)
+def _new_size(space: Space, sizes: VariableTracker | None = None) -> VariableTracker:
+    items = [] if sizes is None else all_items(space, sizes)
+    return TupleVariable([as_index(space, space.look(item)) for item in items], fixed_class(torch.Size))
+
+
+@models(torch.Size.numel)
+def _count_elements(space: Space, size: TupleVariable) -> Outcome:
+    return space.hand_over(math.prod, size)
+
+
+@models(type(torch.FloatTensor).__instancecheck__)
+def _has_legacy_type(space: Space, cls: ClassVariable, tensor: Looked) -> VariableTracker:
+    space.guards.identity(cls.source, cls.value, cls.value)
+    if not issubclass(tensor.cls.value, torch.Tensor):
+        return boolean(False)
+    name = constant_of(space, space.apply(TensorBase.type, tensor))
+    return boolean(name == f"{cls.value.__module__}.{cls.value.__name__}")
+
+
+def _named_result(space: Space, name: str, result: TupleVariable) -> VariableTracker:
+    return all_items(space, result)[result.cls.value.__match_args__.index(name)]  # type: ignore[attr-defined]
+
+
+for _cls in torch.return_types.all_return_types:  # type: ignore[attr-defined]
+    for _name, _member in vars(_cls).items():
+        if isinstance(_member, types.MemberDescriptorType):
+            GETTERS[_member] = adapt(_named_result, _name)

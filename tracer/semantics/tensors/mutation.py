@@ -1,0 +1,56 @@
+"""What else must happen when an operator changes a tensor in place."""
+
+from __future__ import annotations
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.space import Space
+from tracer.torch_compat.metadata import TensorMeta
+from tracer.variables import TensorVariable
+
+
+def before_writing(space: Space, name: str, tensor: TensorVariable) -> None:
+    owner = tensor.memory.owner
+    if space.epilogue.shown or space.epilogue.shows_objects:
+        _preserve_shown(space, name, tensor)
+    if owner is not None:
+        space.hazards.note_write(owner)
+
+
+def _preserve_shown(space: Space, name: str, tensor: TensorVariable) -> None:
+    """Deferred output must show tensors as they were, so it gets copies of those that are about to change."""
+    epilogue, is_outside = space.epilogue, tensor.memory.owner is not None
+    if epilogue.shows_objects and (is_outside or any(map(epilogue.is_real, _family(tensor)))):
+        raise GraphBreak(reasons.PENDING_OUTPUT, operator=name)
+    unaffected = []
+    for shown in epilogue.shown:
+        # Any two tensors from outside may share memory.
+        if shown.tensor.memory is not tensor.memory and not (is_outside and shown.tensor.memory.owner is not None):
+            unaffected.append(shown)
+            continue
+        if shown.tensor.meta.requires_grad or shown.tensor.cls.value is not torch.Tensor:
+            raise GraphBreak(reasons.PENDING_OUTPUT, operator=name)  # A copy would print differently.
+        copy = space.graph.operator("clone", (space.graph.node_of(shown.tensor),), {}, shown.tensor.meta)
+        space.undo.later(epilogue.lines.__setitem__, shown.line, epilogue.lines[shown.line])
+        epilogue.lines[shown.line] = f"{shown.name} = {epilogue.output(copy)}"
+    space.undo.assign(epilogue, "shown", unaffected)
+
+
+def _family(tensor: TensorVariable) -> list[TensorVariable]:
+    root = tensor.base or tensor
+    return [root, *root.views]
+
+
+def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: TensorMeta) -> None:
+    old = tensor.meta
+    if (meta.shape, meta.stride, meta.offset) != (old.shape, old.stride, old.offset):
+        if tensor.source is not None:
+            raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` changes the shape or strides of an input")
+        _preserve_shown(space, name, tensor)
+    if meta.requires_grad and not meta.is_leaf and not old.requires_grad:
+        # A tensor that needs gradients was written into this one, and so into all views of the same base.
+        for relative in _family(tensor):
+            space.undo.assign(relative, "meta", relative.meta._replace(requires_grad=True, is_leaf=False))
+    space.undo.assign(tensor, "meta", meta)

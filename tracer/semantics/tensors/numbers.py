@@ -1,0 +1,73 @@
+"""Python numbers that come out of tensors. They stay in the graph, so that none of these is a break."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from tracer.semantics.models.text import shown
+from tracer.semantics.registry import models, models_each
+from tracer.semantics.scalars import constant_of, defer
+from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.tensors.calls import Operator, record
+from tracer.semantics.tensors.metadata import size_of_dimension
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.variables import FALSE, ConstantVariable, ListVariable, TensorVariable, VariableTracker
+
+_ITEM = Operator("item", TensorBase.item, "item")
+_MOST_ITEMS = 64
+"""A longer `tolist()` isn't taken apart in the graph."""
+
+
+@models(TensorBase.item)
+def item(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if (
+        tensor.meta.dtype.is_complex
+        or any(size != 1 for size in tensor.meta.shape)
+        or tensor.meta.device.type == "meta"
+    ):
+        raise Mismatch
+    return record(space, _ITEM, [tensor])
+
+
+@models_each(TensorBase.__bool__, TensorBase.__int__, TensorBase.__float__, TensorBase.__index__)
+def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTracker:
+    dtype, name = tensor.meta.dtype, method.__name__
+    if dtype.is_complex or (name == "__index__" and dtype.is_floating_point):
+        raise Mismatch
+    wanted = {"__bool__": torch.bool, "__float__": torch.float64}.get(name, torch.int64)
+    if _kind(dtype) != _kind(wanted):
+        tensor = space.apply(TensorBase.to, tensor, ConstantVariable(wanted))  # type: ignore[assignment]
+    return item(space, tensor)
+
+
+def _kind(dtype: torch.dtype) -> type:
+    return float if dtype.is_floating_point else bool if dtype is torch.bool else int
+
+
+@models(TensorBase.tolist)
+def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if not tensor.meta.shape:
+        return item(space, tensor)
+    if not tensor.meta.is_static or math.prod(tensor.meta.shape) > _MOST_ITEMS:
+        return defer(space, list, TensorBase.tolist, shown(space, tensor))
+    rows = range(constant_of(space, size_of_dimension(space, tensor, 0)))
+    return ListVariable(
+        [_to_list(space, space.apply(TensorBase.__getitem__, tensor, ConstantVariable(i))) for i in rows]
+    )  # type: ignore[arg-type]
+
+
+@models(torch.equal, TensorBase.equal)
+def _equal(space: Space, left: TensorVariable, right: TensorVariable) -> VariableTracker:
+    if left.meta.shape != right.meta.shape:
+        if not (left.meta.is_static and right.meta.is_static):
+            raise Mismatch
+        return FALSE
+    return item(space, space.apply(torch.all, space.apply(torch.eq, left, right)))  # type: ignore[arg-type]
+
+
+@models(torch.allclose, TensorBase.allclose)
+def _all_close(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return item(space, space.apply(torch.all, space.apply(torch.isclose, *args, **kwargs)))  # type: ignore[arg-type]

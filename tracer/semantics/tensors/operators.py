@@ -1,0 +1,131 @@
+"""Tells which of torch's callables are operators, and so become nodes."""
+
+from __future__ import annotations
+
+import operator
+import re
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.classes import inherits
+from tracer.semantics.operators import BINARY
+from tracer.semantics.registry import Model, family, models
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.tensors.calls import Operator, record
+from tracer.torch_compat.kinds import PLAIN_TENSORS
+from tracer.variables import (
+    NOT_IMPLEMENTED,
+    BoxedVariable,
+    SequenceVariable,
+    TensorVariable,
+    VariableTracker,
+    boolean,
+)
+
+TensorBase = torch._C.TensorBase
+_NAMESPACES = (torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
+
+QUERIES = frozenset(
+    {
+        *("size", "stride", "dim", "ndimension", "numel", "nelement", "element_size", "get_device", "type"),
+        *("is_contiguous", "is_floating_point", "is_complex", "is_signed", "is_conj", "is_neg", "is_inference"),
+        *("is_same_size", "result_type", "promote_types", "can_cast", "_parse_to", "has_names", "__len__"),
+        *("_has_compatible_shallow_copy_type", "sparse_dim", "dense_dim", "_is_zerotensor"),
+    }
+)
+# These reach past a tensor's values: into its storage, its autograd state, or torch's own.
+_STATEFUL = re.compile(
+    r"set_|resize_|resize_as_|_resize_output_|detach_|requires_grad_|retain_grad|apply_|map_|map2_|share_memory_"
+    r"|record_stream|pin_memory|is_pinned|data_ptr|const_data_ptr|untyped_storage|is_set_to|numpy|from_numpy|frombuffer"
+    r"|from_file|as_subclass|_make_\w*subclass|_use_count|_is_view|_view_func\w*|_fix_weakref|\w*functional\w*|_cufft\w*"
+    r"|_print|_sync|_lazy_clone|_fw_primal|_make_dual|_unpack_dual|__delitem__|_rev_view_func\w*"
+)
+_SEES_OFFSET = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter")
+_SYNTAX = {rule.method: function for function, rule in BINARY.items() if rule.plain is None}
+_SYNTAX |= {rule.in_place: function for function, rule in BINARY.items() if rule.in_place}
+_SYNTAX |= {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__invert__": operator.invert}
+_BINARY_METHODS = {name for rule in BINARY.values() for name in (rule.method, rule.reflected, rule.in_place)}
+_OPERAND_KINDS = (int, float, bool, complex, torch.Tensor)
+
+
+def operator_of(function: Any) -> Operator | None:
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        name = str(function)
+        return None if name.startswith(("profiler.", "c10d.")) else Operator(name, function, function)
+    name = getattr(function, "__name__", "")
+    if isinstance(function, (types.MethodDescriptorType, types.WrapperDescriptorType)):
+        if function.__objclass__ is not TensorBase:
+            return None
+        return Operator(name, function, _SYNTAX.get(name, name), name in QUERIES)
+    if isinstance(function, types.BuiltinFunctionType):
+        if function.__self__ in _NAMESPACES or getattr(torch._C._VariableFunctions, name, None) is function:
+            return Operator(name, function, function, name in QUERIES)
+    return None
+
+
+@family
+def _operators(function: Any) -> Model | None:
+    op = operator_of(function)
+    return None if op is None else operator_model(op)
+
+
+def operator_model(op: Operator) -> Model:
+    is_stateful, is_binary = _STATEFUL.fullmatch(op.name.removeprefix("aten.")), op.name in _BINARY_METHODS
+
+    def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+        if is_stateful:
+            raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` works on a tensor's storage or autograd state")
+        if is_binary and len(args) == 2 and not _is_operand(space.look(args[1])):
+            return NOT_IMPLEMENTED
+        if type(op.target) is str and not _is_own_method(op):
+            raise Mismatch
+        if overriders(space, (*args, *kwargs.values())):
+            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="subclassed")
+        if op.name in _SEES_OFFSET and args:
+            guard_offset(space, space.look(args[0]))
+        return record(space, op, args, kwargs)
+
+    return model
+
+
+def _is_operand(other: VariableTracker) -> bool:
+    if issubclass(other.cls.value, _OPERAND_KINDS) or isinstance(other, BoxedVariable):
+        return True
+    if other.cls.value.__module__ == "numpy" or hasattr(other.cls.value, "__torch_function__"):
+        raise Mismatch
+    return False
+
+
+def _is_own_method(op: Operator) -> bool:
+    """Whether the node, which calls the method by name, will reach it rather than somebody's patch."""
+    found = getattr(torch.Tensor, op.name)
+    return found is op.function or getattr(found, "__globals__", {}).get("__name__") == "torch._tensor"
+
+
+def guard_offset(space: Space, tensor: VariableTracker) -> None:
+    """Where an input starts in its storage is guarded only if that can be seen."""
+    if isinstance(tensor, TensorVariable) and tensor.memory.owner is not None:
+        space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)
+
+
+def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
+    """The operands whose class has a `__torch_function__` of its own."""
+    found = []
+    for operand in map(space.look, operands):
+        if isinstance(operand, SequenceVariable):
+            found += overriders(space, items_of(space, operand))
+        elif operand.cls.value not in PLAIN_TENSORS and hasattr(operand.cls.value, "__torch_function__"):
+            if not inherits(space, operand.cls, "__torch_function__", torch._C._disabled_torch_function_impl):
+                found.append(operand)
+    return found
+
+
+@models(torch._C._has_torch_function, torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
+def _has_torch_function(space: Space, *operands: VariableTracker) -> VariableTracker:
+    return boolean(overriders(space, operands))

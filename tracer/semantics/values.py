@@ -1,0 +1,81 @@
+"""Gives real functions the real values behind variables: copies of plain data, or the objects from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tracer.guards.sources import Computed, Literal, Source
+from tracer.semantics import tables
+from tracer.semantics.keys import members_in_order
+from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, fold
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Space
+from tracer.variables import (
+    BoxedVariable,
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    LazyVariable,
+    ListVariable,
+    SetVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_DEEPEST = 50
+
+
+def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
+    """A copy of a constant or of builtin containers of constants. Raises Mismatch for anything else."""
+    variable = space.look(variable)
+    kind = variable.cls.value
+    if depth > _DEEPEST or (depth and isinstance(variable, BoxedVariable)):
+        raise Mismatch
+    if kind in (list, tuple) and isinstance(variable, (ListVariable, TupleVariable)):
+        return kind(plain_value(space, item, depth + 1) for item in items_of(space, variable))
+    if kind is dict and isinstance(variable, DictVariable):
+        pairs = tables.entries_of(space, variable).values()
+        return {plain_value(space, key, depth + 1): plain_value(space, value, depth + 1) for key, value in pairs}
+    if kind in (set, frozenset) and isinstance(variable, SetVariable):
+        return kind(plain_value(space, member, depth + 1) for member in members_in_order(space, variable))
+    if isinstance(variable, ClassVariable) and variable.fixed:
+        return variable.value
+    return constant_of(space, variable)
+
+
+def apply_pure(
+    space: Space, function: Callable[..., Any], args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+) -> VariableTracker:
+    """The model of a function that has no effects and doesn't call back: it is really called."""
+    operands = [
+        ConstantVariable(arg.content) if isinstance(arg, BoxedVariable) else arg for arg in map(space.look, args)
+    ]
+    if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
+        return compute(space, function, *operands)
+    named = {name: plain_value(space, value) for name, value in kwargs.items()}
+    return fold(space, function, [plain_value(space, operand) for operand in operands], named)
+
+
+def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:
+    """The source and the real value of a constant, an unchanged object from outside, or a tuple of these."""
+    if type(variable) is LazyVariable:
+        variable = variable.resolved or variable
+    if variable.source is not None and not getattr(variable, "changed", False):
+        return variable.source, variable.value
+    if type(variable) is ConstantVariable:
+        return Literal(variable.value), variable.value
+    if isinstance(variable, TupleVariable) and variable.cls.value is tuple:
+        parts = [outside_value(space, item) for item in variable.items]
+        return Computed(tables.pack_tuple, tuple(source for source, _ in parts)), tuple(value for _, value in parts)
+    raise Mismatch
+
+
+def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+    """The model of a function that only reads. It is called again by the guards, if its result is ever needed."""
+    operands = [outside_value(space, arg) for arg in args]
+    try:
+        value = function(*(value for _, value in operands))
+    except Exception as error:
+        raise (as_traced(space, error) if all(type(arg) is ConstantVariable for arg in args) else Mismatch()) from None
+    return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)

@@ -1,0 +1,44 @@
+"""Looks at the autograd state of real tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """`tensor.grad`, without the warning for one that is no leaf."""
+    with torch._C.DisableTorchFunction():
+        return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+
+
+def is_plain_leaf(tensor: Any) -> bool:
+    """Whether all that a backward pass does at this tensor is to store its gradient."""
+    if not tensor.is_leaf or tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        return False
+    # A node that accumulates the gradient holds the tensor. So with one holder there is no node, and no hook on it.
+    return tensor._use_count() == 1 or not _may_have_hooked_accumulator(tensor)
+
+
+def _may_have_hooked_accumulator(tensor: torch.Tensor) -> bool:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return True  # The hooks of DistributedDataParallel are in C++, where they can't be seen.
+    node = torch.autograd.graph.get_gradient_edge(tensor).node
+    for register in (node.register_hook, node.register_prehook):
+        with register(print) as handle:
+            if len(handle.hooks_dict_ref()) > 1:
+                return True
+    return False
+
+
+_SPENT = (
+    "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
+    "been freed). Specify retain_graph=True if you need to backward through the graph a second time."
+)
+
+
+def with_spent_history(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as eager mode leaves it after `backward()`: it requires grad, but its history has been freed."""
+    with torch.enable_grad():
+        return torch._C._functions.DelayedError(_SPENT, 1)(tensor.requires_grad_())  # type: ignore[attr-defined]

@@ -1,0 +1,63 @@
+"""Tells the tensors that a graph can hold from those that it can't."""
+
+from __future__ import annotations
+
+import torch
+
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+def unusual_kind(tensor: torch.Tensor) -> str:
+    """What keeps this tensor out of graphs, or "" for a dense one."""
+    with torch._C.DisableTorchFunction():
+        if tensor.is_nested:
+            return "nested"
+        if tensor.is_quantized:
+            return "quantized"
+        if tensor.layout != torch.strided:
+            return "mkldnn" if tensor.is_mkldnn else "sparse"
+        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+            return "`__torch_dispatch__`"
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
+            return "transformed"
+        if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+            return "lazily conjugated or negated"
+        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+            return "lazily initialised"
+    return ""
+
+
+def marked_dimensions(tensor: torch.Tensor) -> dict[int, bool]:
+    """True for each dimension marked as dynamic and False for each marked as static, by us or by torch's functions."""
+    state = tensor.__dict__
+    if not state:
+        return {}
+    marks = dict.fromkeys(state.get("_dynamo_static_indices", ()), False)
+    for name in ("_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices"):
+        marks |= dict.fromkeys(state.get(name, ()), True)
+    return marks
+
+
+def mark_dimensions(tensor: torch.Tensor, dimensions: set[int], dynamic: bool) -> None:
+    """The marks are torch's own, so that they mean the same to `torch.compile`."""
+    for name, wanted in (("_dynamo_weak_dynamic_indices", dynamic), ("_dynamo_static_indices", not dynamic)):
+        marked = tensor.__dict__.get(name, set())
+        tensor.__dict__[name] = marked | dimensions if wanted else marked - dimensions
+    if not dynamic:
+        tensor.__dict__.get("_dynamo_dynamic_indices", set()).difference_update(dimensions)
+
+
+def share_memory(written: tuple[torch.Tensor, ...], read: tuple[torch.Tensor, ...]) -> bool:
+    """Whether a tensor in `written` has memory in common with any other."""
+    with torch._C.DisableTorchFunction():
+        storages = [
+            (t.untyped_storage(), changes) for group, changes in ((written, True), (read, False)) for t in group
+        ]
+    spans = sorted((s.data_ptr(), s.data_ptr() + s.nbytes(), changes) for s, changes in storages if s.data_ptr())
+    end_of_any = end_of_written = 0
+    for start, end, changes in spans:
+        if start < end and start < (end_of_any if changes else end_of_written):
+            return True
+        end_of_any = max(end_of_any, end)
+        end_of_written = max(end_of_written, end) if changes else end_of_written
+    return False

@@ -1,0 +1,45 @@
+"""Sorts code by where it comes from, which decides how a graph break inside it is handled."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sysconfig
+
+import torch
+
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+# These mostly pass control on to the user's code.
+_CONTROL_FLOW = ("contextlib", "functools", "_collections_abc", "collections", "dataclasses", "enum")
+_TORCH_CONTROL_FLOW = (
+    *("nn", "optim", "ao", "distributions", "amp", "_compile.py", "_jit_internal.py", "_functorch"),
+    *(os.path.join("utils", name) for name in ("_contextlib.py", "_pytree.py")),
+    os.path.join("distributed", "algorithms"),
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def runs_as_a_whole(file: str) -> bool:
+    """Whether a break in this file's code makes the whole call into it run natively.
+
+    That holds for most of the standard library and of torch's internals: they have no tensor work to capture, and
+    one `tqdm.update` or `torch.save` would otherwise be cut into dozens of segments.
+    """
+    if file.startswith("<frozen "):
+        return not file.removeprefix("<frozen ").startswith(_CONTROL_FLOW)
+    if file.startswith(_TORCH):
+        return not file.removeprefix(_TORCH).startswith(_TORCH_CONTROL_FLOW)
+    if file.startswith(_STDLIB) and "site-packages" not in file:
+        return not file.removeprefix(_STDLIB).startswith(_CONTROL_FLOW)
+    return False
+
+
+def is_dynamo(file: str) -> bool:
+    """The wrappers that `torch.compile` and `torch.compiler.disable` return are defined there."""
+    return file.startswith(_TORCH + "_dynamo")
+
+
+def is_torch_optim(file: str) -> bool:
+    return file.startswith(_TORCH + "optim")

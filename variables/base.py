@@ -1,0 +1,100 @@
+"""The base of all variables, and the kinds that have no state of their own."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tracer.cpython.instructions import Marker
+from tracer.guards.sources import Literal, Source
+
+
+class VariableTracker:
+    """Stands for one Python object, and compares by identity as that object does.
+
+    A variable with a `source` existed before the segment: the source finds it on every call, and `value` is
+    what it found this time. One without was made by the traced code, and is built only if it escapes.
+    """
+
+    source: Source | None = None
+    value: Any = None
+
+    @property
+    def cls(self) -> ClassVariable:
+        raise NotImplementedError
+
+
+class LazyVariable(VariableTracker):
+    """A value from outside that nothing has looked at yet. To pass it on costs no guard."""
+
+    source: Source
+    resolved: VariableTracker | None = None
+    may_be_marker = False
+    """Whether it was in a frame at a break, where UNBOUND and the like are values too."""
+
+    def __init__(self, source: Source, value: Any, volatile: bool = False) -> None:
+        self.source = source
+        self.value = value
+        self.volatile = volatile
+        """Whether a number here is expected to differ on the next call, as a loop's counter does."""
+
+
+class ConstantVariable(VariableTracker):
+    """An immutable value that is the same on every call: a number, a string, a dtype, a function written in C."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @property
+    def cls(self) -> ClassVariable:
+        return fixed_class(type(self.value))
+
+
+class ClassVariable(VariableTracker):
+    """A class. It is guarded by what is looked up on it rather than by identity, unless it is `fixed`."""
+
+    source: Source
+    value: type
+
+    def __init__(self, source: Source, value: type, fixed: bool = False) -> None:
+        self.source = source
+        self.value = value
+        self.fixed = fixed
+        """Whether the class can't change, so that a lookup needs no guard."""
+        self.metaclass: ClassVariable | None = None
+        self.inherited: dict[str, VariableTracker | None] = {}
+        self.fields: dict[str, VariableTracker | None] = {}
+        self.namespace: Any = None
+
+    @property
+    def cls(self) -> ClassVariable:
+        return self.metaclass or fixed_class(type(self.value))
+
+
+class DeferredVariable(VariableTracker):
+    """A value of a known type that the epilogue works out, such as a string that shows a tensor."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+    @property
+    def cls(self) -> ClassVariable:
+        return fixed_class(self.kind)
+
+
+@functools.cache
+def fixed_class(kind: type) -> ClassVariable:
+    return ClassVariable(Literal(kind), kind, fixed=True)
+
+
+NONE = ConstantVariable(None)
+TRUE = ConstantVariable(True)
+FALSE = ConstantVariable(False)
+NOT_IMPLEMENTED = ConstantVariable(NotImplemented)
+NULL = ConstantVariable(Marker.NULL)
+UNBOUND = ConstantVariable(Marker.UNBOUND)
+EXHAUSTED = ConstantVariable(Marker.EXHAUSTED)
+
+
+def boolean(value: object) -> ConstantVariable:
+    return TRUE if value else FALSE

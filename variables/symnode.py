@@ -1,0 +1,42 @@
+"""Numbers whose value isn't fixed in the graph: sizes, step counters, learning rates, results of `.item()`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tracer.guards.sources import Source
+from tracer.variables.base import ClassVariable, VariableTracker, fixed_class
+
+if TYPE_CHECKING:
+    from torch.fx import Node
+
+
+class SymNodeVariable(VariableTracker):
+    kind: type
+
+    @property
+    def cls(self) -> ClassVariable:
+        return fixed_class(self.kind)
+
+
+class InputScalar(SymNodeVariable):
+    """A number or string that is known before the graph runs. Arithmetic extends its source; a branch is a guard."""
+
+    source: Source
+    pinned = False
+    """Whether a guard has fixed it to this call's value after all."""
+
+    def __init__(self, source: Source, value: Any) -> None:
+        self.source = source
+        self.value = value
+        self.kind = type(value)
+
+
+class GraphScalar(SymNodeVariable):
+    """A number that the graph computes. A branch on it is a graph break."""
+
+    def __init__(self, kind: type, node: Node, symbol: Any) -> None:
+        self.kind = kind
+        self.node = node
+        self.symbol = symbol
+        """The SymInt, SymFloat or SymBool that shape inference knows it by."""

@@ -1,0 +1,34 @@
+"""Tensors: a node of the graph, and metadata."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tracer.torch_compat.metadata import TensorMeta
+from tracer.variables.base import ClassVariable
+from tracer.variables.objects import ObjectVariable
+
+if TYPE_CHECKING:
+    from torch.fx import Node
+
+
+class Memory:
+    """The storage that a tensor shares with its views."""
+
+    def __init__(self, owner: TensorVariable | None = None) -> None:
+        self.owner = owner
+        """The tensor from outside that it belongs to, if any."""
+
+
+class TensorVariable(ObjectVariable):
+    """A dense tensor. One from outside has no node until an operator uses it."""
+
+    base: TensorVariable | None = None
+    """The tensor that this is a view of, where traced code took the view."""
+
+    def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None, memory: Memory | None = None) -> None:
+        super().__init__(cls)
+        self.meta = meta
+        self.node = node
+        self.memory = memory or Memory()
+        self.views: list[TensorVariable] = []
