@@ -72,7 +72,7 @@ def test_torch_compile_is_routed_here_after_the_script_has_set_up_its_environmen
         in_place.compile()
         with_options(torch.ones(5))
         print([f(x)[0].item() for f in (bare, with_options, disabled, wrapped)], torch.get_num_threads())
-        assert torch.equal(in_place(x), x.tanh())
+        assert torch.equal(in_place(x), x.tanh()) and type(wrapped._orig_mod) is torch.nn.ReLU
         """,
     )
     budgets = ("--max-breaks", "0", "--max-recompiles", "0")
@@ -119,7 +119,7 @@ def test_targets_in_the_script_and_in_a_package(shell):
 
 
 def test_the_walkthrough_does_what_it_says(shell):
-    """Applies the page's patches and runs its commands. Each must print the lines that the page shows without times."""
+    """Applies the page's patches and runs its commands. Each prints the page's lines, but for those that need times."""
     source, statuses = "", []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", WALKTHROUGH.read_text(encoding="utf-8"), re.DOTALL):
         if language == "python":
@@ -131,7 +131,7 @@ def test_the_walkthrough_does_what_it_says(shell):
                 assert source.count(old) == 1
                 source = source.replace(old, new)
         else:
-            command, *shown = block.splitlines()
+            command, *shown = re.sub(r"  Start at .*?\n\n", "", block, flags=re.DOTALL).splitlines()
             shell.write("tagger.py", source)
             result = shell.python("-m", *command.removeprefix("$ ").split())
             timeless = [line for line in shown if line.strip() != "..." and not re.search(r"\d (µs|ms|s)\b", line)]

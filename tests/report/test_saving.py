@@ -60,9 +60,9 @@ def test_a_report_saved_again_by_another_tool_reads_the_same(story, tmp_path, en
     assert as_json(reloaded(tmp_path, text.encode(encoding))) == as_json(story)
 
 
-def test_keys_of_a_later_release_are_ignored(story, tmp_path):
+def test_unknown_keys_and_whole_numbers_with_a_point_do_no_harm(story, tmp_path):
     document = codec.encode(story) | {"novelty": 1}
-    document["breaks"][0]["novelty"] = []
+    document["breaks"][0] |= {"novelty": [], "line": 11.0}
     assert as_json(reloaded(tmp_path, json.dumps(document).encode())) == as_json(story)
 
 
@@ -74,6 +74,7 @@ def test_keys_of_a_later_release_are_ignored(story, tmp_path):
         (b"import torch\n", "is not a tracer report"),
         (b"\x89PNG\r\n\x1a\n\x00\x00", "is not a tracer report"),
         (b"<!doctype html>", "is a page"),
+        (b'epoch 1\n{"format": "tracer-report"}', "other text before its JSON"),
         (b"[1, 2]", "not a tracer report"),
         (b'{"version": 1, "graphs": []}', "not a tracer report"),
         (b'{"a":' * 100_000, "not a tracer report|cut short"),

@@ -23,7 +23,7 @@ def test_the_verdict_comes_first_and_each_kind_of_finding_follows(story):
     text = " ".join(str(story).split())
     expected = [
         "3 graphs a call, 2 graph breaks, 1 recompilation, 1 fallback.",
-        "9 native calls at breaks",
+        "9 at breaks and 2 in fallbacks",
         "tracing 100 ms · compiling 2.5 s",
         "guards 120 µs",
         "1. model.py:11 in forward 6 hits",
@@ -34,6 +34,7 @@ def test_the_verdict_comes_first_and_each_kind_of_finding_follows(story):
         "Fix Move the call",
         "2. model.py:9",
         "`x.shape[0]`: 4 -> 8",
+        "mark_dynamic",
         "a debugger is active [foreign-mode]",
     ]
     positions = [text.index(part) for part in expected]

@@ -94,7 +94,10 @@ def _files(options: argparse.Namespace, program: Program, rank: int | None) -> d
 @contextlib.contextmanager
 def _own_stdout() -> Iterator[TextIO]:
     """A copy of standard output, since the script may close or redirect the original."""
-    stream = open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+    if sys.stdout is not sys.__stdout__:
+        yield sys.stdout  # Whoever called `main` captures it.
+        return
+    stream = open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding)
     try:
         yield stream
     finally:

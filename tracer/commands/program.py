@@ -85,7 +85,7 @@ class Program:
         if self.is_module:
             sys.argv[0] = file
         if isinstance(loader, SourceFileLoader):
-            source: bytes | ast.Module = Path(file).read_bytes()
+            source: Any = Path(file).read_bytes()
             if rewrite is not None:
                 source = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
                 rewrite(source, vars(main))

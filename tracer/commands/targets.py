@@ -7,6 +7,7 @@ import difflib
 import functools
 import importlib.util
 import inspect
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -117,4 +118,8 @@ class CompileRouter:
             return model
         self.used = True
         shared = {name: settings[name] for name in ("fullgraph", "dynamic", "mode", "options") if name in settings}
-        return tracer.trace(model, **shared)
+        traced = tracer.trace(model, **shared)
+        if hasattr(type(traced), "_tracer_original"):
+            # Scripts reach through a compiled module by this name, to save it.
+            type(traced)._orig_mod = property(operator.attrgetter("_tracer_original"))
+        return traced

@@ -33,9 +33,9 @@ def decode(content: bytes) -> Findings:
     document = _parse(content)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ReportError("is JSON, but not a tracer report; `tracer explain --json FILE` writes one")
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise _damaged("version", "should be a whole number from 1")
+    version = _expect(int, document.get("version"), "version")
+    if version < 1:
+        raise _damaged("version", "is out of range")
     if version > VERSION:
         raise ReportError(f"has format version {version}, newer than the {VERSION} that this tracer reads; upgrade it")
     findings: Findings = _reader(Findings)(document, "")
@@ -64,6 +64,8 @@ def _parse(content: bytes) -> Any:
             raise ReportError("is empty") from None
         if text.startswith("<"):
             raise ReportError("is a page, not JSON; give the file that `tracer explain --json FILE` wrote") from None
+        if not text.startswith("{") and f'"{FORMAT}"' in text:
+            raise ReportError("is damaged: it has other text before its JSON") from None
         if not text.startswith("{") or isinstance(error, RecursionError):
             raise ReportError("is not a tracer report; `tracer explain --json FILE` writes one") from None
         if isinstance(error, UnicodeDecodeError) and error.end < len(content):
@@ -113,7 +115,9 @@ def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
-def _expect(kind: type, value: Any, path: str) -> Any:
+def _expect(kind: Any, value: Any, path: str) -> Any:
+    if kind is int and type(value) is float and value.is_integer():
+        value = int(value)
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise _damaged(path, f"should be {_NAMES.get(kind, 'an object')}")
     if kind in (int, float) and not -1 <= value < _LARGEST:

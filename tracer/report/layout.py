@@ -50,7 +50,8 @@ class Sheet:
         self.lines: list[Text] = []
 
     def blank(self) -> None:
-        self.lines.append(Text())
+        if not self.lines or self.lines[-1].plain:
+            self.lines.append(Text())
 
     def heading(self, title: str) -> None:
         self.blank()
@@ -107,6 +108,8 @@ class Drawing:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         sheet = Sheet(console, options.max_width)
         self.draw(sheet)
+        if sheet.lines and not sheet.lines[-1].plain:
+            sheet.lines.pop()
         for line in sheet.lines:
             if options.ascii_only:
                 line.plain = line.plain.translate(_TO_ASCII)

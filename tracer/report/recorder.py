@@ -27,6 +27,9 @@ from tracer.report.records import (
 _SECONDS_A_HIT = 1e-3
 """The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
 
+_SIZE_HINT = "If this size varies, say so from the start: `trace(dynamic=True)`, or `tracer.mark_dynamic(tensor, dim)`."
+_CHANGE_HINT = "A graph for each of a few cases does no harm. If there are many, keep this the same between calls."
+
 _NOWHERE = events.Place("<unknown>", "<unknown>", 0)
 
 
@@ -90,7 +93,8 @@ class Recorder:
 
     def _recompiled(self, event: events.Recompiled) -> None:
         place = _lead(event.stack)
-        recompile = Recompile(place.file, place.line, place.function, event.cause, self._frames(event.stack))
+        hint = _SIZE_HINT if ".shape[" in event.cause else _CHANGE_HINT
+        recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(event.stack))
         self._findings.recompiles.append(recompile)
         self._thread.recompiling[event.function] = recompile
 
@@ -114,8 +118,8 @@ class Recorder:
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))
         if (fallback := self._fallbacks.get(key)) is None:
-            fields = self._describe(event.reason, event.what, event.stack) | {"function": event.function}
-            fallback = self._fallbacks[key] = Fallback(**fields)
+            fallback = self._fallbacks[key] = Fallback(**self._describe(event.reason, event.what, event.stack))
+            fallback.function = event.function
             self._findings.fallbacks.append(fallback)
         fallback.count += 1
         self._thread.recompiling.pop(event.function, None)

@@ -110,6 +110,7 @@ class Recompile:
     line: int
     function: str
     cause: str
+    hint: str = field(repr=False)
     stack: list[Frame] = field(repr=False)
     segment: int | None = None
     seconds: float = 0.0

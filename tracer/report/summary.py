@@ -77,7 +77,7 @@ def _advice(findings: Findings) -> str:
         fallback = findings.fallbacks[0]
         return start_at(fallback, f", where `{fallback.function}` fell back: {fallback.what}")
     if findings.breaks:
-        return start_at(findings.breaks[0], f", where {findings.breaks[0].what}")
+        return start_at(findings.breaks[0], f": {findings.breaks[0].what}")
     if groups := recompiles_by_place(findings):
         return start_at(groups[0][0], f", which was compiled again for {groups[0][0].cause}")
     return "Everything was captured." if findings.graphs else "The traced code ran no tensor operator."
@@ -88,8 +88,10 @@ def _figures(findings: Findings) -> list[Figure]:
     operators = counted(sum(graph.operators for graph in findings.graphs), "operator")
     calls = counted(sum(function.calls for function in findings.functions), "call")
     hits, falls = sum(stop.count for stop in breaks), sum(fallback.count for fallback in fallbacks)
-    outside = [f"{counted(hits, 'native call')} at breaks"] if hits else []
-    outside += [f"{counted(falls, 'run')} that fell back"] if falls else []
+    if hits and falls:
+        outside = f"{hits:,} at breaks and {falls:,} in fallbacks"
+    else:
+        outside = "native calls, at the breaks" if hits else "runs that fell back" if falls else "nothing ran natively"
     wasted = duration(sum(recompile.seconds for recompile in recompiles))
     held = f"{counted(len(findings.graphs), 'graph')} with {operators}, in {calls}"
     return [
@@ -103,7 +105,7 @@ def _figures(findings: Findings) -> list[Figure]:
         Figure(
             "Outside graphs",
             f"{hits + falls:,}",
-            ", ".join(outside) or "nothing ran natively",
+            outside,
             "bad" if falls else "warn" if hits else "good",
         ),
         Figure(

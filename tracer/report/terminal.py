@@ -36,8 +36,12 @@ def _draw(findings: Findings, sheet: Sheet) -> None:
         _finding(sheet, findings, rank, stop, f"{counted(stop.count, 'hit')} · {duration(stop.native_seconds)}")
     if findings.recompiles:
         sheet.heading("Recompilations")
+    hinted = set()
     for rank, group in enumerate(summary.recompiles_by_place(findings), 1):
         _recompiles(sheet, findings, rank, group)
+        if group[0].hint not in hinted:
+            hinted.add(group[0].hint)
+            _fix(sheet, group[0].hint)
     if findings.fallbacks:
         sheet.heading("Fallbacks: code that ran natively or uncompiled")
     for rank, fallback in enumerate(findings.fallbacks, 1):
@@ -92,8 +96,12 @@ def _finding(sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallb
     _place(sheet, findings, finding.stack, tone)
     if finding.why:
         sheet.write(prose(finding.why), "    Why", _FIELD)
-    if finding.hint:
-        sheet.write(prose(finding.hint), plain("    Fix", "bold green"), _FIELD)
+    _fix(sheet, finding.hint)
+
+
+def _fix(sheet: Sheet, hint: str) -> None:
+    if hint:
+        sheet.write(prose(hint), plain("    Fix", "bold green"), _FIELD)
 
 
 def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompile]) -> None:
@@ -106,7 +114,8 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
         sheet.write(cause, indent=_BODY)
     _remainder(sheet, len(group), _BODY)
     if rank <= _IN_FULL:
-        _place(sheet, findings, group[0].stack, "magenta")
+        stack = group[0].stack
+        _place(sheet, findings, [frame for frame in stack if not frame.library] or stack, "magenta")
 
 
 def _title(

@@ -1,16 +1,13 @@
 // The tree of inlined modules and functions, and the counts of operators and calls.
 
-/** torch's way from calling a module to its `forward` says nothing about the model. */
-const isPlumbing = (scope) => scope.frame.library && /(^|\.)_(wrapped_)?call_impl(\.|$)/.test(scope.frame.function);
-
-/** Calls of one function from one line are one branch. */
+/** Calls of one function from one place are one branch. */
 function callTree() {
   const branch = (name, site, frame) => ({ name, site, frame, nodes: [], children: new Map() });
   const root = branch();
   for (const node of operators) {
     let [parent, site] = [root, null];
-    for (const scope of scopesOf(node).filter((each) => !isPlumbing(each))) {
-      const key = `${scope.caller} ${scope.frame.file} ${site?.line}`;
+    for (const scope of scopesOf(node)) {
+      const key = `${scope.caller} ${scope.frame.file} ${site?.line} ${site?.end_column}`;
       parent = entry(parent.children, key, () => branch(scope.caller, site, scope.frame));
       parent.nodes.push(node);
       site = scope.frame;
@@ -35,7 +32,7 @@ function branchElement(branch, depth) {
   const element = h("details", h("summary.branch", { style }, label));
   const grow = () => element.children.length === 1 && element.append(...paged(children, 100, (child) => branchElement(child, depth + 1)));
   element.addEventListener("toggle", grow);
-  element.open = depth < 4 && !branch.frame.library && branch.nodes.length * 20 > operators.length;
+  element.open = depth < 10 && branch.nodes.length * 8 > operators.length;
   if (element.open) grow();
   return element;
 }
@@ -54,7 +51,7 @@ function inlinedFunctions(root) {
     for (const branch of pending.pop().children.values()) {
       const found = entry(members, branch.name, () => new Set());
       for (const node of branch.nodes) found.add(node);
-      entry(sites, branch.name, () => new Set()).add(where(branch.site));
+      entry(sites, branch.name, () => new Set()).add(`${where(branch.site)}:${branch.site.end_column}`);
       pending.push(branch);
     }
   }
@@ -73,8 +70,8 @@ function callsView() {
       h(".column", card("Inlined modules and functions", "Where each is called, and its operators", tree)),
       h(
         ".column",
-        card("Operators", `${number(operators.length)} of ${counted(targets.size, "kind")}`, tally(targets, (members) => members.length)),
-        card("Inlined calls", "Lines that call each function", tally(...inlinedFunctions(root))),
+        card("Operators", `${number(operators.length)} in all, of ${counted(targets.size, "kind")}`, tally(targets, (members) => members.length)),
+        card("Inlined calls", "Places that call each function", tally(...inlinedFunctions(root))),
       ),
     ),
   );

@@ -24,7 +24,7 @@ function fill(element, ...children) {
 
 const byId = (id) => document.getElementById(id);
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
-const number = (value) => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
+const number = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 }).format;
 const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const percent = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 

@@ -53,11 +53,15 @@ function useOf(frame) {
   return fileOf(frame).use(frame.line);
 }
 
+/** torch's way from calling a module to its `forward` says nothing about the model. */
+const isPlumbing = (scope) => scope.frame.library && /(^|\.)_(wrapped_)?call_impl(\.|$)/.test(scope.frame.function);
+
 /** The scopes that a node ran in, outermost first. */
 function scopesOf(node) {
   const chain = [];
   for (let index = node.scope; index !== null; index = chain.at(-1).parent) chain.push(node.graph.listing.scopes[index]);
-  return chain.reverse();
+  const telling = chain.filter((scope) => !isPlumbing(scope));
+  return (telling.length ? telling : chain).reverse();
 }
 
 const nodes = report.graphs.flatMap((graph) => {
@@ -77,7 +81,9 @@ const operators = nodes.filter((node) => node.kind === "operator");
 
 for (const finding of findings) {
   finding.frame = usersFrame(finding.stack);
-  for (const frame of new Set([finding.frame, finding.stack.at(-1)])) if (frame) useOf(frame).findings.push(finding);
+  finding.innermost = finding.kind === "recompile" ? finding.frame : finding.stack.at(-1);
+  for (const frame of finding.stack) fileOf(frame).library = frame.library;
+  for (const frame of new Set([finding.frame, finding.innermost])) if (frame) useOf(frame).findings.push(finding);
 }
 
 const SIGNS = { fallback: "!", recompile: "↻" };

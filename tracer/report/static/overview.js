@@ -25,7 +25,7 @@ function cause(recompile) {
 }
 
 function findingCard(finding, cost, message) {
-  const innermost = finding.stack.at(-1);
+  const { innermost } = finding;
   const callers = finding.stack.filter((frame) => !frame.library && frame !== finding.frame);
   return h(
     `article.finding.${finding.kind}`,

@@ -31,7 +31,7 @@ function sourceView() {
   const lineRows = new Rows("Source lines");
   const nodeRows = new Rows("Nodes");
   const [scope, details] = [h("span.scope"), h(".details", { "aria-live": "polite" })];
-  const listed = [...files.values()].filter((each) => each.text || each.uses.size).sort((a, b) => a.library - b.library);
+  const listed = [...files.values()].filter((each) => each.uses.size || (each.text && !each.library)).sort((a, b) => a.library - b.library);
   const options = (label, library) => h("optgroup", { label }, listed.map((each, value) => each.library === library && h("option", { value }, each.path)));
   const chooser = h("select", { "aria-label": "File", onchange: () => showFile(listed[chooser.value]) }, options("Your code", false), options("Libraries", true));
   const legend = h("span.legend");
