@@ -18,6 +18,7 @@ from torch.fx import Graph, GraphModule
 
 from tracer.torch_compat.aot_autograd import aot_context, donate_nothing, needs_wrappers
 from tracer.torch_compat.inductor_settings import kernel_settings
+from tracer.torch_compat.kernel_batches import building_in_batches
 
 Pass = Callable[[Graph], None]
 
@@ -59,7 +60,7 @@ def run_inductor(
         return graphs[-1]
 
     ours = {slot: _AtenPasses(its_passes, option(options, slot)) for slot, its_passes in passes.items()}
-    with aot_context(mode) as context:
+    with aot_context(mode) as context, building_in_batches():
         call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours})
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)

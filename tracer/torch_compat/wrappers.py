@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -49,12 +50,13 @@ def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any])
     definitions = {name: statement for statement in ast.parse(source).body for name in _defined_by(statement)}
     provided = {"torch", "extern_kernels", *constants, *(name for helper in stand_ins for name in _defined_by(helper))}
     needed = list(stand_ins)
-    kernels, pointers = {}, {}
+    kernels, pointers, read = {}, {}, functools.cache(Path.read_bytes)
     for name in sorted(_names_in(ast.Module([function, *stand_ins], [])) & definitions.keys() - provided):
         statement = definitions[name]
         if (types := _argument_types(statement)) is not None:
             try:
-                kernels[name] = Path(call.__globals__[name].__self__.__file__).read_bytes()
+                kernel = call.__globals__[name]
+                kernels[name] = read(Path(kernel.__self__.__file__)), kernel.__name__
             except OSError:  # Inductor's cache has been cleared since the kernel was loaded.
                 return None
             pointers[name] = [kind.endswith("*") for kind in types]
