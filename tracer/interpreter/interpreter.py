@@ -13,7 +13,7 @@ from tracer.interpreter.handlers import HANDLERS, Call, Leave, Reraised
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
-from tracer.semantics import calls, keys, models, tensors  # noqa: F401 (importing the models registers them)
+from tracer.semantics import arrays, calls, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
 from tracer.semantics.classes import is_subclass
 from tracer.semantics.models.generators import set_state
 from tracer.semantics.operators import is_identical

@@ -114,7 +114,14 @@ class GraphBuilder:
         for node in [node for node in self.inputs if not node.users and node not in symbols]:
             self.graph.erase_node(node)
             del self.inputs[node]
-        return _LazyGraphModule(self.submodules, self.graph)
+        module = _LazyGraphModule(self.submodules, self.graph)
+        # FX's own wrapper prints a graph's error, which the user's code may be about to handle.
+        type(module)._wrapped_call = _call_forward  # type: ignore[assignment]
+        return module
+
+
+def _call_forward(module: fx.GraphModule, _: fx.GraphModule, *inputs: Any) -> Any:
+    return module.forward(*inputs)
 
 
 def _identifier(text: str) -> str:

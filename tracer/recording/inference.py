@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bin
 
 from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
-from tracer.torch_compat.fakes import fake_of, meta_of, symint_of
+from tracer.torch_compat.fakes import fake_of, meta_of, size_of, symint_of
 from tracer.torch_compat.metadata import Size, TensorMeta
 
 # An argument's key is one of the following three, or `(type, value)` for a constant.
@@ -181,7 +181,7 @@ class ShapeInference:
     def _try(self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...]) -> Inference:
         fakes: dict[int, torch.Tensor] = {}
         values = self._rebuild(key, fakes)
-        before = {position: meta_of(fake) for position, fake in fakes.items()}
+        before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
         split = len(values) - len(keywords)
         mode = self.mode
         mode.is_random, mode.may_fail, mode.written = False, False, []
@@ -195,7 +195,7 @@ class ShapeInference:
         return Inference(
             _describe(result, fakes),
             tuple(position for position, fake in fakes.items() if _storage(fake) in written),
-            tuple((position, meta) for position, meta in after.items() if meta != before[position]),
+            tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
             mode.is_random,
             mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
             bindings,
@@ -212,6 +212,11 @@ class ShapeInference:
             items = [self._rebuild(item, fakes) for item in key.items]
             return slice(*items) if key.kind is slice else key.kind(items)
         return key[1]
+
+
+def _restated(meta: TensorMeta, shape: Any, stride: Any) -> TensorMeta:
+    """An operator may have shown two symbols to be equal, which changes how sizes are written but not the sizes."""
+    return meta._replace(shape=tuple(map(size_of, shape)), stride=tuple(map(size_of, stride)))
 
 
 def _same(tensor: torch.Tensor) -> torch.Tensor:

@@ -57,12 +57,8 @@ class Misses:
 
         start = stack_of(point.entry, values, self._cache)
         modes, limits, count = current_modes(), current_limits(), self._compiled.get(point, 0)
-        if modes.foreign or modes.function_modes:
-            mode = (
-                "a dispatch mode, a `torch.func` transform or the JIT tracer"
-                if modes.foreign
-                else "a torch function mode"
-            )
+        if modes.foreign:
+            mode = "a dispatch mode, a `torch.func` transform or the JIT tracer"
             return self._keep(
                 point, self._native([SameModes(modes)], GiveUp(reasons.FOREIGN_MODE, mode=mode), start), values
             )

@@ -11,7 +11,7 @@ from tracer.reasons import GraphBreak
 from tracer.recording.building import built_by
 from tracer.semantics.classes import lookup, name_of
 from tracer.semantics.fields import class_namespace, field, namespace_of, store_field
-from tracer.semantics.registry import GETTERS, SETTERS
+from tracer.semantics.registry import GETTERS, SETTERS, getter_of, setter_of
 from tracer.semantics.scalars import SCALAR_VARIABLES, constant_of, fold
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
 from tracer.variables import (
@@ -93,8 +93,8 @@ def chain(space: Space, frame: Frame, polyfill: Callable[..., Any], *args: Varia
 
 def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracker) -> Outcome:
     real, name = descriptor.value, descriptor.value.__name__
-    if (getter := GETTERS.get(real)) is not None:
-        return getter(space, (owner,), NO_KEYWORDS)
+    if real in GETTERS:
+        return getter_of(real)(space, (owner,), NO_KEYWORDS)
     if name == "__dict__":
         if isinstance(owner, ClassVariable):
             return ObjectVariable(fixed_class(types.MappingProxyType), mapping=class_namespace(space, owner))
@@ -130,8 +130,8 @@ def write_through(
             raise space.error(AttributeError, name)
         return call_special(space, method, descriptor, owner, *([] if value is None else [value]))
     real = descriptor.value
-    if value is not None and (setter := SETTERS.get(real)) is not None:
-        return setter(space, (owner, value), NO_KEYWORDS)
+    if value is not None and real in SETTERS:
+        return setter_of(real)(space, (owner, value), NO_KEYWORDS)
     is_slot = type(real) is types.MemberDescriptorType and not real.__objclass__.__flags__ & _IMMUTABLE_TYPE
     if not isinstance(owner, ObjectVariable):
         raise Mismatch

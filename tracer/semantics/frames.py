@@ -40,7 +40,9 @@ def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTrac
     code = code_of(space, function)
     frame = new_frame(space, function, code, _parameters(space, function, code, args, kwargs))
     if frame.routine.is_generator:
-        return GeneratorVariable(frame, **{name: field(space, function, name) for name in ("__name__", "__qualname__")})
+        names = {"__name__": code.co_name, "__qualname__": code.co_qualname}
+        fields = {name: field(space, function, name) or ConstantVariable(text) for name, text in names.items()}
+        return GeneratorVariable(frame, False, **fields)
     return frame
 
 
@@ -100,10 +102,11 @@ def _default(space: Space, function: FunctionVariable, code: CodeType, index: in
 def _refuse(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> NoReturn:
     """Raises CPython's own TypeError, by making the same call to a function with the same signature."""
     defaults, table = (looked_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
+    code = code_of(space, function)
     try:
         bind_arguments(
-            code_of(space, function),
-            constant_of(space, looked_field(space, function, "__qualname__")),
+            code,
+            constant_of(space, field(space, function, "__qualname__") or ConstantVariable(code.co_qualname)),
             None if defaults is NONE else tuple(items_of(space, defaults)),
             None if table is NONE else dict(tables.entries_of(space, table)),  # type: ignore[arg-type]
             tuple(args),

@@ -12,6 +12,7 @@ positional only, unless they stand after a `/` or a `*`.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 import typing
@@ -32,6 +33,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MODELS: dict[Any, Model] = {}
 _BY_CODE: dict[int, tuple[types.CodeType, Model]] = {}
 _FAMILIES: list[Callable[[Any], Model | None]] = []
+_INTERCEPTORS: list[Callable[[Any, Model], Model]] = []
+_FOUND: dict[Any, Model] = {}
 GETTERS: dict[Any, Model] = {}
 SETTERS: dict[Any, Model] = {}
 
@@ -84,6 +87,21 @@ def family(finder: Callable[[Any], Model | None]) -> Callable[[Any], Model | Non
     return finder
 
 
+def intercepts(wrapper: Callable[[Any, Model], Model]) -> Callable[[Any, Model], Model]:
+    """Registers a function that may put a step ahead of any model, as `__torch_function__` needs.
+
+    It gets the real callable (for an attribute, its descriptor's `__get__` or `__set__`) and its model, and gives the model to use.
+    """
+    _INTERCEPTORS.append(wrapper)
+    return wrapper
+
+
+def _intercepted(target: Any, model: Model) -> Model:
+    for wrapper in _INTERCEPTORS:
+        model = wrapper(target, model)
+    return model
+
+
 def add_model(target: Any, model: Model) -> None:
     """A Python function is known by its code, so that a patched one is traced instead."""
     code = getattr(target, "__code__", target)
@@ -94,12 +112,22 @@ def add_model(target: Any, model: Model) -> None:
 
 
 def model_of(target: Any) -> Model | None:
-    model = _MODELS.get(target)
+    model = _FOUND.get(target)
     if model is None:
-        model = next(filter(None, (finder(target) for finder in _FAMILIES)), None)
+        model = _MODELS.get(target) or next(filter(None, (finder(target) for finder in _FAMILIES)), None)
         if model is not None:
-            _MODELS[target] = model
+            model = _FOUND[target] = _intercepted(target, model)
     return model
+
+
+@functools.cache
+def getter_of(descriptor: Any) -> Model:
+    return _intercepted(descriptor.__get__, GETTERS[descriptor])
+
+
+@functools.cache
+def setter_of(descriptor: Any) -> Model:
+    return _intercepted(descriptor.__set__, SETTERS[descriptor])
 
 
 def model_of_code(code: types.CodeType) -> Model | None:

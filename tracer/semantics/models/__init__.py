@@ -1,4 +1,4 @@
-"""Models of the builtins and the standard library. Importing a module registers its models."""
+"""Models of the builtins. Importing a module registers its models."""
 
 from tracer.semantics.models import (
     callables,

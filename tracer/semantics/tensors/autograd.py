@@ -18,7 +18,8 @@ from tracer.semantics.registry import Looked, models, reads, writes
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import new_tensor
 from tracer.semantics.tensors.metadata import ATTRIBUTES
-from tracer.semantics.tensors.operators import TensorBase, overriders
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.tensors.overrides import overriders
 from tracer.torch_compat.autograd import grad_of, is_plain_leaf
 from tracer.variables import (
     NONE,

@@ -85,8 +85,6 @@ def operator_model(op: Operator) -> Model:
             return NOT_IMPLEMENTED
         if type(op.target) is str and not _is_own_method(op):
             raise Mismatch
-        if overriders(space, (*args, *kwargs.values())):
-            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="subclassed")
         if op.name in _SEES_OFFSET and args:
             guard_offset(space, space.look(args[0]))
         return record(space, op, args, kwargs)
@@ -114,18 +112,3 @@ def guard_offset(space: Space, tensor: VariableTracker) -> None:
         space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)
 
 
-def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
-    """The operands whose class has a `__torch_function__` of its own."""
-    found = []
-    for operand in map(space.look, operands):
-        if isinstance(operand, SequenceVariable):
-            found += overriders(space, items_of(space, operand))
-        elif operand.cls.value not in PLAIN_TENSORS and hasattr(operand.cls.value, "__torch_function__"):
-            if not inherits(space, operand.cls, "__torch_function__", torch._C._disabled_torch_function_impl):
-                found.append(operand)
-    return found
-
-
-@models(torch._C._has_torch_function, torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
-def _has_torch_function(space: Space, *operands: VariableTracker) -> VariableTracker:
-    return boolean(overriders(space, operands))

@@ -1,0 +1,14 @@
+import sys
+
+import pytest
+
+pytest.register_assert_rewrite("differential")
+
+
+@pytest.fixture(autouse=True)
+def fresh_tracer(monkeypatch, tmp_path_factory):
+    """No test sees the segments of another, in memory or on disk, and none touches the user's cache."""
+    monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path_factory.mktemp("cache") / "tracer"))
+    yield
+    if "tracer.api" in sys.modules:
+        sys.modules["tracer.api"].reset()

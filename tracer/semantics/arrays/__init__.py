@@ -1,0 +1,1 @@
+"""Models of NumPy. Importing a module registers its models."""

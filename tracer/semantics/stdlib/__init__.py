@@ -1,0 +1,1 @@
+"""Models of the standard library. Importing a module registers its models."""

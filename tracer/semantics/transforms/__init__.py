@@ -1,0 +1,1 @@
+"""Models of torch's operators that take functions. Importing a module registers its models."""
