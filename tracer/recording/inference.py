@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
 
@@ -151,7 +152,7 @@ class ShapeInference:
         key = function, args, keywords, self._modes.key
         inference = memo.get(key)
         if inference is None:
-            inference = self._try(function, args, keywords)
+            inference = self._try_either_way(function, args, keywords, symbolic)
             if inference.bindings is None and _is_lasting(function):
                 if len(memo) > _MEMO_SIZE:
                     memo.clear()
@@ -159,8 +160,13 @@ class ShapeInference:
         return inference
 
     @contextlib.contextmanager
-    def faking(self) -> Iterator[None]:
-        """For work on fake tensors, under the modes that the traced code has set."""
+    def faking(self, symbolic: bool | None = None) -> Iterator[None]:
+        """For work on fake tensors, under the modes that the traced code has set.
+
+        Symbolic sizes need torch's Python kernels. Those in C++ are quicker, and closer to what eager mode does.
+        """
+        symbolic = bool(self.env.var_to_range) if symbolic is None else symbolic
+        kernels = enable_python_dispatcher() if symbolic else contextlib.nullcontext()
         outer, cached = _trying.active, torch.is_autocast_cache_enabled()
         # Hooks on saved tensors are the user's code, and autocast's cache would keep fake weights.
         hooks = (
@@ -168,7 +174,7 @@ class ShapeInference:
         )
         try:
             _trying.active = True
-            with self._modes.applied(), torch._C.DisableTorchFunction(), hooks, self.mode:
+            with self._modes.applied(), torch._C.DisableTorchFunction(), hooks, kernels, self.mode:
                 torch.set_autocast_cache_enabled(False)
                 yield
         except BaseException:
@@ -178,7 +184,16 @@ class ShapeInference:
             _trying.active = outer
             torch.set_autocast_cache_enabled(cached)
 
-    def _try(self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...]) -> Inference:
+    def _try_either_way(
+        self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...], symbolic: bool
+    ) -> Inference:
+        """An operator may make symbols of its own, out of the values in its arguments."""
+        if not symbolic:
+            with contextlib.suppress(Exception):
+                return self._try(function, key, keywords, symbolic=False)
+        return self._try(function, key, keywords, symbolic=True)
+
+    def _try(self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...], symbolic: bool) -> Inference:
         fakes: dict[int, torch.Tensor] = {}
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
@@ -187,7 +202,7 @@ class ShapeInference:
         mode.is_random, mode.may_fail, mode.written = False, False, []
         symbols = len(self.env.var_to_range)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
-        with self.faking():
+        with self.faking(symbolic):
             result = function(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
         bindings = _bindings(self.env, result) if len(self.env.var_to_range) > symbols else None
         written = {_storage(tensor) for tensor in mode.written}

@@ -12,20 +12,15 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.classes import inherits
 from tracer.semantics.operators import BINARY
-from tracer.semantics.registry import Model, family, models
-from tracer.semantics.sequences import items_of
+from tracer.semantics.registry import Model, family
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, record
-from tracer.torch_compat.kinds import PLAIN_TENSORS
 from tracer.variables import (
     NOT_IMPLEMENTED,
     BoxedVariable,
-    SequenceVariable,
     TensorVariable,
     VariableTracker,
-    boolean,
 )
 
 TensorBase = torch._C.TensorBase
@@ -64,8 +59,12 @@ def operator_of(function: Any) -> Operator | None:
             return None
         return Operator(name, function, _SYNTAX.get(name, name), name in QUERIES)
     if isinstance(function, types.BuiltinFunctionType):
-        if function.__self__ in _NAMESPACES or getattr(torch._C._VariableFunctions, name, None) is function:
+        if function.__self__ in _NAMESPACES:
             return Operator(name, function, function, name in QUERIES)
+        if getattr(torch._C._VariableFunctions, name, None) is function:
+            # FX would call it as `torch.<name>`, which may be a Python wrapper that takes other arguments.
+            target = function if vars(torch).get(name) is function else getattr(torch.ops.aten, name, None)
+            return target and Operator(name, target, target, name in QUERIES)
     return None
 
 
@@ -110,5 +109,3 @@ def guard_offset(space: Space, tensor: VariableTracker) -> None:
     """Where an input starts in its storage is guarded only if that can be seen."""
     if isinstance(tensor, TensorVariable) and tensor.memory.owner is not None:
         space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)
-
-
