@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ _LIBRARY_FOLDERS = (
     _OWN_FOLDER,
     "<frozen ",
 )
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
 def is_own_file(file: str) -> bool:
@@ -39,7 +41,8 @@ class Place(NamedTuple):
 
     @property
     def in_library(self) -> bool:
-        return self.file.startswith(_LIBRARY_FOLDERS) or f"{os.sep}site-packages{os.sep}" in self.file
+        is_installed = self.file.startswith(_LIBRARY_FOLDERS) or any(name in self.file for name in _PACKAGE_FOLDERS)
+        return is_installed or self.function.startswith("__create_fn__.")  # A method that `dataclasses` wrote.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -52,6 +55,24 @@ Stack = tuple[Place, ...]
 def users_place(stack: Stack) -> Place:
     """The innermost place in the user's own code, or else the innermost of all."""
     return next((place for place in reversed(stack) if not place.in_library), stack[-1])
+
+
+def from_users_code(stack: Stack) -> Stack:
+    """A stack that lies wholly in libraries, with the running frames ahead of it that lead there from the user's."""
+    if not all(place.in_library for place in stack):
+        return stack
+    callers: list[Place] = []
+    frame = inspect.currentframe()
+    while (frame := frame and frame.f_back) is not None:
+        if not is_own_file(frame.f_code.co_filename):
+            span = inspect.getframeinfo(frame, context=0).positions
+            assert span is not None
+            callers.append(
+                Place.of(frame.f_code, (frame.f_lineno, span.end_lineno, span.col_offset, span.end_col_offset))
+            )
+            if not callers[-1].in_library:
+                return (*reversed(callers), *stack)
+    return stack
 
 
 @dataclass(frozen=True)
@@ -153,7 +174,14 @@ class FellBack:
     stack: Stack
 
 
-Event = Called | Compiled | Recompiled | Ran | FellBack
+@dataclass(frozen=True)
+class Refused:
+    """Under `fullgraph=True`, this is about to be raised as an error."""
+
+    stop: Break
+
+
+Event = Called | Compiled | Recompiled | Ran | FellBack | Refused
 Listener = Callable[[Event], None]
 
 listeners: list[Listener] = []

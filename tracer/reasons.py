@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import linecache
 from dataclasses import dataclass
 
-from tracer.events import Stack
+from tracer import events
+from tracer.errors import GraphBreakError
+from tracer.events import Stack, from_users_code
 
 CATALOGUE: dict[str, Reason] = {}
 
@@ -39,8 +42,18 @@ class GiveUp(_Interruption):
 
 def explain(reason: Reason, what: str, stack: Stack) -> str:
     """The text of an error."""
-    lines = [what, *(f'  File "{place.file}", line {place.line}, in {place.function}' for place in stack)]
+    lines = [f"{what} [{reason.slug}]"]
+    for place in from_users_code(stack):
+        lines.append(f'  File "{place.file}", line {place.line}, in {place.function}')
+        if source := linecache.getline(place.file, place.line).strip():
+            lines.append(f"    {source}")
     return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {reason.hint}"])
+
+
+def refusal(reason: Reason, what: str, stack: Stack) -> GraphBreakError:
+    """The error for `fullgraph=True`. Reports hear of it, so that they show the break that ended the run."""
+    events.emit(events.Refused(events.Break(reason.slug, what, stack)))
+    return GraphBreakError(explain(reason, what, stack))
 
 
 # Graph breaks

@@ -140,6 +140,7 @@ CAUSES = {
     "`x`: (1, 2) -> [a Shy]": (Equal(X, (1, 2)), [Shy()]),
     "`x > 4`: True -> False (`x` is 3)": (Equal(call(operator.gt, X, 4), True), 3),
     "`len(x)`: 0 -> 1": (Length(X, 0), {1: 2}),
+    "`x`: the same object as `y` -> 3": (Same(X, Y), 3),
     "`x` gained the key 'b'": (Keys(X, ("a",)), {"a": 1, "b": 2}),
     "`list(x)`: ['a', 'b'] -> ['b', 'a']": (Keys(X, ("a", "b")), {"b": 1, "a": 2}),
     "`x.inner` is absent": (Length(field(field(X, "inner"), "items"), 0), Shy()),

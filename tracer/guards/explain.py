@@ -63,7 +63,7 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
                 return None
             if isinstance(other, Literal):
                 return _change(spell(source), expected, found)
-            return f"`{spell(source)}` is no longer `{spell(other)}`, but {show(found)}"
+            return f"`{spell(source)}`: the same object as `{spell(other)}` -> {show(found)}"
         case predicates.Different(source, other):
             if value_of(source) is not value_of(other):
                 return None
@@ -74,10 +74,7 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
             found = value_of(source)
             return None if exactly_equal(found, value) else _value_cause(source, value, found, value_of)
         case predicates.Length(source, length):
-            size = true_length(value_of(source))
-            if size is None:
-                return f"`{spell(source)}`: a container -> {show(value_of(source))}"
-            return None if size == length else _change(f"len({spell(source)})", length, size)
+            return _length_cause(source, length, value_of(source))
         case predicates.Keys(source, keys):
             return _keys_cause(spell(source), tuple(keys), value_of(source))
         case predicates.TensorLike(source):
@@ -93,12 +90,26 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
 
 def _value_cause(source: Source, before: Any, now: Any, value_of: Evaluation) -> str:
     """For a condition, it also gives the operands that the condition now has."""
-    cause = _change(spell(source), before, now)
+    cause = _change(spell(source).removesuffix(".__code__"), before, now)
     if type(now) is bool and isinstance(source, Computed | Formula):
         parts = [part for part in source.operands if not isinstance(part, Literal)]
         facts = [f"`{spell(part)}` is {show(value_of(part))}" for part in parts[:3]]
         return f"{cause} ({', '.join(facts)})" if facts else cause
     return cause
+
+
+def _length_cause(source: Source, length: int, container: Any) -> str | None:
+    size = true_length(container)
+    if size == length:
+        return None
+    match source:
+        case _ if size is None:
+            return f"`{spell(source)}`: a container -> {show(container)}"
+        case Argument(_, "args"):
+            return f"positional arguments: {length} -> {size}"
+        case Argument(_, "kwargs") if keys := true_keys(container):
+            return f"keyword arguments: {length} -> {size} ({', '.join(map(show, keys))})"
+    return _change(f"len({spell(source)})", length, size)
 
 
 def _keys_cause(name: str, keys: tuple[Any, ...], mapping: Any) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 import operator
+import os
 import re
 import types
 from collections import Counter
@@ -60,6 +61,7 @@ _UNARY = {
     id(operator.invert): ("~", _SIGN),
     id(operator.not_): ("not ", _NOT),
 }
+_BUILTIN_OF_METHOD: dict[str, Callable[..., Any]] = {"__len__": len, "__int__": int, "__float__": float, "__str__": str}
 _PLAIN = frozenset(map(id, (bool, float, complex, str, bytes, range, types.NoneType, types.EllipsisType)))
 _TORCH_VALUES = frozenset(map(id, (torch.dtype, torch.layout, torch.memory_format)))
 
@@ -108,7 +110,7 @@ def show(value: Any, depth: int = 3) -> str:
     if kind is types.BuiltinFunctionType:
         return f"math.{value.__name__}" if value.__module__ == "math" else value.__name__
     if kind is types.CodeType:
-        return f"the code of {value.co_qualname} ({value.co_filename}:{value.co_firstlineno})"
+        return f"{value.co_qualname} of {os.path.basename(value.co_filename)}:{value.co_firstlineno}"
     if kind is types.ModuleType:
         return str(vars(value).get("__name__", "a module"))
     if is_tensor(value) and unusual_keys(value) is None:
@@ -120,6 +122,13 @@ def show(value: Any, depth: int = 3) -> str:
 def spell(source: Source) -> str:
     """As in `self.layers[0].weight`. A `label` in a source's `__dict__` wins."""
     return _spelling(source).text
+
+
+def name_after_parameter(source: Source, name: str) -> None:
+    """A value that has only been passed on, as `args[0]` or a bound method's object, takes its parameter's name."""
+    match source:
+        case Element(Argument(_, "args")) | Entry(Argument(_, "kwargs")) | Attribute(Argument(), "__self__"):
+            vars(source).setdefault("label", name)
 
 
 def _spelling(source: Source) -> _Text:
@@ -188,7 +197,7 @@ def _named(table: Source, name: str, atom: Callable[[Source], str]) -> str | Non
 def _call(function: Callable[..., Any], operands: list[_Text]) -> _Text:
     if type(function) is types.WrapperDescriptorType:
         name = function.__name__
-        function = len if name == "__len__" else vars(operator).get(name, function)
+        function = _BUILTIN_OF_METHOD.get(name) or vars(operator).get(name, function)
     if id(function) in _BINARY and len(operands) == 2:
         symbol, binding = _BINARY[id(function)]
         left = operands[0].within(binding + (binding in (_POWER, _COMPARISON)))

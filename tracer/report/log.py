@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tracer import events
 from tracer.errors import TracerWarning
-from tracer.reasons import CATALOGUE
+from tracer.report import hints
 
 TOPICS = ("breaks", "recompiles", "graphs", "guards")
 
@@ -57,13 +57,13 @@ class _Log:
         match event:
             case events.Recompiled(function, cause, stack):
                 yield "recompiles", f"{_where(stack)}recompiling {function}: {cause}"
-            case events.FellBack(function, reason, what, stack):
-                yield "breaks", f"{_where(stack)}{function} fell back: {_explain(reason, what)}"
+            case events.FellBack(function, reason, _, stack):
+                yield "breaks", f"{_where(stack)}{function} fell back: {_explain(event, hints.for_reason(reason))}"
             case events.Compiled(segment):
                 if self.topics & {"graphs", "guards"}:
                     yield from _contents(segment)
                 if stop := segment.stop:
-                    yield "breaks", f"{_where(stop.stack)}graph break: {_explain(stop.reason, stop.what)}"
+                    yield "breaks", f"{_where(stop.stack)}graph break: {_explain(stop, hints.for_break(stop))}"
 
 
 def _contents(segment: events.SegmentInfo) -> Iterator[tuple[str, str]]:
@@ -74,13 +74,13 @@ def _contents(segment: events.SegmentInfo) -> Iterator[tuple[str, str]]:
     yield "guards", f"{where}guards of {segment.function}{_indented(listing.guards)}"
 
 
-def _explain(slug: str, what: str) -> str:
-    reason = CATALOGUE.get(slug)
-    return f"{what} [{slug}]{_indented([reason.hint] if reason else [])}"
+def _explain(finding: events.Break | events.FellBack, hint: str) -> str:
+    inside = [f"Inside {place} in {place.function}" for place in finding.stack[-1:] if place.in_library]
+    return f"{finding.what} [{finding.reason}]{_indented([*inside, hint])}"
 
 
 def _where(stack: events.Stack) -> str:
-    return f"{events.users_place(stack)}: " if stack else ""
+    return f"{events.users_place(events.from_users_code(stack))}: " if stack else ""
 
 
 def _indented(lines: Iterable[str]) -> str:

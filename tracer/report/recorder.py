@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import linecache
 import threading
 import time
 from typing import Any
 
 from tracer import events
 from tracer.reasons import CATALOGUE
+from tracer.report import hints
+from tracer.report.excerpts import Excerpts
 from tracer.report.records import (
     Break,
     Fallback,
@@ -26,9 +27,6 @@ from tracer.report.records import (
 
 _SECONDS_A_HIT = 1e-3
 """The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
-
-_SIZE_HINT = "If this size varies, say so from the start: `trace(dynamic=True)`, or `tracer.mark_dynamic(tensor, dim)`."
-_CHANGE_HINT = "A graph for each of a few cases does no harm. If there are many, keep this the same between calls."
 
 _NOWHERE = events.Place("<unknown>", "<unknown>", 0)
 
@@ -47,11 +45,13 @@ class _Thread(threading.local):
 class Recorder:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
+        self._excerpts = Excerpts(findings.sources)
         self._began = time.perf_counter()
         self._lock = threading.RLock()
         self._thread = _Thread()
         self._functions: dict[tuple[str, str, int], Function] = {}
-        self._segments: dict[events.SegmentInfo, tuple[Segment, Break | None]] = {}
+        self._segments: dict[events.SegmentInfo, Segment] = {}
+        self._stops: dict[Segment, Break] = {}
         self._breaks: dict[object, Break] = {}
         self._fallbacks: dict[object, Fallback] = {}
         self._links: dict[tuple[int | None, int], Link] = {}
@@ -69,20 +69,22 @@ class Recorder:
                     self._recompiled(event)
                 case events.FellBack():
                     self._fell_back(event)
+                case events.Refused():
+                    self._hit(self._break(event.stop), 0.0)
 
     def _called(self, event: events.Called) -> None:
         key = (event.function, event.place.file, event.place.line)
         if (function := self._functions.get(key)) is None:
             function = self._functions[key] = Function(*key)
             self._findings.functions.append(function)
-            self._keep_source(event.place.file)
+            self._excerpts.keep(event.place.file)
         function.calls += 1
         self._thread.called = function
         self._thread.broken.pop(event.function, None)
         self._compiled_since_seen(event.function)
 
     def _compiled(self, info: events.SegmentInfo) -> None:
-        segment, _ = self._segments.get(info) or self._meet(info)
+        segment = self._segments.get(info) or self._meet(info)
         seconds = info.trace_seconds + info.compile_seconds
         segment.compiled_at = max(0.0, time.perf_counter() - self._began - seconds)
         segment.trace_seconds, segment.compile_seconds = info.trace_seconds, info.compile_seconds
@@ -92,15 +94,15 @@ class Recorder:
         self._compiled_since_seen(info.function)
 
     def _recompiled(self, event: events.Recompiled) -> None:
-        place = _lead(event.stack)
-        hint = _SIZE_HINT if ".shape[" in event.cause else _CHANGE_HINT
-        recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(event.stack))
+        stack = events.from_users_code(event.stack)
+        place, hint = _lead(stack), hints.for_recompilation(event.cause)
+        recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(stack))
         self._findings.recompiles.append(recompile)
         self._thread.recompiling[event.function] = recompile
 
     def _ran(self, event: events.Ran) -> None:
         thread = self._thread
-        segment, stop = self._segments.get(event.segment) or self._meet(event.segment)
+        segment = self._segments.get(event.segment) or self._meet(event.segment)
         segment.runs += 1
         segment.guard_seconds += event.guard_seconds
         segment.run_seconds += event.run_seconds
@@ -108,17 +110,24 @@ class Recorder:
         compiling_callbacks = self._compiled_since_seen(segment.function)
         if thread.called is not None:
             thread.called.graph_runs += segment.operators > 0
-            thread.called.break_hits += stop is not None
-        if stop is not None:
+        if event.segment.stop is not None:
+            # A break is listed once it is reached. A segment whose graph fails never gets there.
+            stop = self._stops[segment] = self._stops.get(segment) or self._break(event.segment.stop)
+            segment.stop = stop.id
             thread.broken[segment.function] = segment.id
-            stop.count += 1
-            stop.native_seconds += max(0.0, event.native_seconds - compiling_callbacks)
-            _promote(self._findings.breaks, stop)
+            self._hit(stop, max(0.0, event.native_seconds - compiling_callbacks))
+
+    def _hit(self, stop: Break, native_seconds: float) -> None:
+        if self._thread.called is not None:
+            self._thread.called.break_hits += 1
+        stop.count += 1
+        stop.native_seconds += native_seconds
+        _promote(self._findings.breaks, stop)
 
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))
         if (fallback := self._fallbacks.get(key)) is None:
-            fallback = self._fallbacks[key] = Fallback(**self._describe(event.reason, event.what, event.stack))
+            fallback = self._fallbacks[key] = Fallback(hint=hints.for_reason(event.reason), **self._describe(event))
             fallback.function = event.function
             self._findings.fallbacks.append(fallback)
         fallback.count += 1
@@ -137,16 +146,15 @@ class Recorder:
             self._findings.links.append(link)
         link.count += 1
 
-    def _meet(self, info: events.SegmentInfo) -> tuple[Segment, Break | None]:
-        stop = None if info.stop is None else self._break(info.stop)
+    def _meet(self, info: events.SegmentInfo) -> Segment:
         start = _lead(info.start)
-        self._keep_source(start.file)
+        self._excerpts.keep(start.file)
         segment = Segment(
             id=len(self._segments) + 1,
             function=info.function,
             file=start.file,
             line=start.line,
-            stop=None if stop is None else stop.id,
+            stop=None,
             operators=info.operators,
             backend=info.backend,
             storage=info.storage,
@@ -156,26 +164,26 @@ class Recorder:
             listing=functools.cache(lambda: self._listing(info.listing())),
         )
         (self._findings.graphs if info.operators else self._findings.graphless).append(segment)
-        self._segments[info] = segment, stop
-        return segment, stop
+        self._segments[info] = segment
+        return segment
 
     def _break(self, stop: events.Break) -> Break:
         key = _identity(stop.reason, stop.stack)
         if key not in self._breaks:
-            self._breaks[key] = Break(id=len(self._breaks) + 1, **self._describe(stop.reason, stop.what, stop.stack))
+            self._breaks[key] = Break(id=len(self._breaks) + 1, hint=hints.for_break(stop), **self._describe(stop))
             self._findings.breaks.append(self._breaks[key])
         return self._breaks[key]
 
-    def _describe(self, slug: str, what: str, stack: events.Stack) -> dict[str, Any]:
-        place, reason = _lead(stack), CATALOGUE.get(slug)
+    def _describe(self, finding: events.Break | events.FellBack) -> dict[str, Any]:
+        stack = events.from_users_code(finding.stack)
+        place, reason = _lead(stack), CATALOGUE.get(finding.reason)
         return {
-            "reason": slug,
+            "reason": finding.reason,
             "file": place.file,
             "line": place.line,
             "function": place.function,
-            "what": what,
+            "what": finding.what,
             "why": reason.why if reason else "",
-            "hint": reason.hint if reason else "",
             "stack": self._frames(stack),
         }
 
@@ -191,23 +199,14 @@ class Recorder:
                 key = (scope, caller, place)
                 if key not in known:
                     known[key] = len(scopes)
-                    scopes.append(Scope(scope, caller, self._frame(place)))
+                    scopes.append(Scope(scope, caller, self._excerpts.frame(place)))
                 scope = known[key]
             nodes.append(Node(node.name, node.kind, node.target, node.code, list(node.inputs), node.value, scope))
         texts = (listing.prologue, listing.epilogue, listing.backend_code, listing.script)
         return Listing(nodes, scopes, list(listing.guards), *texts)
 
     def _frames(self, stack: events.Stack) -> list[Frame]:
-        return [self._frame(place) for place in stack]
-
-    def _frame(self, place: events.Place) -> Frame:
-        self._keep_source(place.file)
-        return Frame(*place, library=place.in_library)
-
-    def _keep_source(self, file: str) -> None:
-        if file not in self._findings.sources:
-            linecache.checkcache(file)
-            self._findings.sources[file] = "".join(linecache.getlines(file))
+        return [self._excerpts.narrow_frame(place) for place in stack]
 
 
 def _lead(stack: events.Stack) -> events.Place:

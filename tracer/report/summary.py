@@ -71,7 +71,10 @@ def _headline(findings: Findings) -> str:
 
 def _advice(findings: Findings) -> str:
     def start_at(finding: Break | Fallback | Recompile, rest: str) -> str:
-        return f"Start at {location(findings, finding.file, finding.line)}{rest}."
+        where = location(findings, finding.file, finding.line)
+        if finding.stack and finding.stack[-1].library and not all(frame.library for frame in finding.stack):
+            where += f", inside `{finding.stack[-1].function}`"
+        return f"Start at {where}{rest}."
 
     if findings.fallbacks:
         fallback = findings.fallbacks[0]
@@ -119,9 +122,10 @@ def _figures(findings: Findings) -> list[Figure]:
 
 def recompiles_by_place(findings: Findings) -> list[list[Recompile]]:
     """The place with the most comes first."""
-    groups: dict[tuple[str, int], list[Recompile]] = {}
+    groups: dict[object, list[Recompile]] = {}
     for recompile in findings.recompiles:
-        groups.setdefault((recompile.file, recompile.line), []).append(recompile)
+        inside = [(frame.file, frame.line) for frame in recompile.stack[-1:]]
+        groups.setdefault((recompile.file, recompile.line, *inside), []).append(recompile)
     return sorted(groups.values(), key=len, reverse=True)
 
 

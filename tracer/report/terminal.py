@@ -39,9 +39,9 @@ def _draw(findings: Findings, sheet: Sheet) -> None:
     hinted = set()
     for rank, group in enumerate(summary.recompiles_by_place(findings), 1):
         _recompiles(sheet, findings, rank, group)
-        if group[0].hint not in hinted:
-            hinted.add(group[0].hint)
-            _fix(sheet, group[0].hint)
+        for hint in dict.fromkeys(recompile.hint for recompile in group[:_ROWS] if recompile.hint not in hinted):
+            hinted.add(hint)
+            _fix(sheet, hint)
     if findings.fallbacks:
         sheet.heading("Fallbacks: code that ran natively or uncompiled")
     for rank, fallback in enumerate(findings.fallbacks, 1):
@@ -114,14 +114,14 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
         sheet.write(cause, indent=_BODY)
     _remainder(sheet, len(group), _BODY)
     if rank <= _IN_FULL:
-        stack = group[0].stack
-        _place(sheet, findings, [frame for frame in stack if not frame.library] or stack, "magenta")
+        _place(sheet, findings, group[0].stack, "magenta")
 
 
 def _title(
     sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallback | Recompile, cost: str, tone: str
 ) -> None:
-    where = plain(location(findings, finding.file, finding.line), "bold") + plain(f" in {finding.function}", "dim")
+    where = plain(location(findings, finding.file, finding.line), "bold")
+    where += plain(f" in {finding.function.rpartition('<locals>.')[2]}", "dim")
     sheet.spread(where, plain(cost, tone), plain(f"{rank:>2}.", f"bold {tone}"), max(_BODY, len(str(rank)) + 2))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx
 
 from tracer import backends
+from tracer.backends.script import node_code
 from tracer.events import Listing, Node
 from tracer.guards.predicates import Guard
 from tracer.guards.render import describe, prologue_text, spell
@@ -46,13 +47,10 @@ def lister(
 
 def _describe_node(node: fx.Node) -> Node:
     target = _target(node)
-    arguments = [*map(repr, node.args), *(f"{name}={value!r}" for name, value in node.kwargs.items())]
-    if node.op == "call_method":
-        code = f"{node.name} = {arguments[0]}.{node.target}({', '.join(arguments[1:])})"
-    elif node.op == "call_function":
-        code = f"{node.name} = {target}({', '.join(arguments)})"
+    if node.op in ("call_method", "call_function"):
+        code = f"{node.name} = {node_code(node)}"
     else:
-        code = f"return {arguments[0]}" if node.op == "output" else node.name
+        code = f"return {node.args[0]!r}" if node.op == "output" else node.name
     meta = node.meta
     inputs = tuple(parent.name for parent in node.all_input_nodes)
     value = _show(meta.get("value"))
@@ -62,7 +60,7 @@ def _describe_node(node: fx.Node) -> Node:
 def _target(node: fx.Node) -> str:
     if node.op != "call_function":
         return f"Tensor.{node.target}" if node.op == "call_method" else str(node.target)
-    return str(node._pretty_print_target(node.target))
+    return node_code(node).partition("(")[0]
 
 
 def _show(value: Any) -> str:
