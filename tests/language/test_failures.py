@@ -1,0 +1,82 @@
+"""Effects ahead of an exception happen, and those after it don't.
+
+PYTEST_DONT_REWRITE, since the traced code has `assert` statements of its own.
+"""
+
+import torch
+from pieces import outcome, vec
+
+from differential import case, probe
+
+
+@case()
+def test_effects_before_a_raise_are_kept(jit):
+    @jit
+    def f(x, log):
+        log.append(probe(x))
+        x.add_(1)
+        print("about to fail")
+        raise ValueError("refused")
+
+    x, log = vec(), []
+    return outcome(f, x, log), outcome(f, x, log), x, log
+
+
+@case()
+def test_effects_around_an_operator_that_fails_at_run_time(jit):
+    @jit
+    def f(x, index, state):
+        state["started"] = True
+        x.add_(1)
+        picked = x.index_select(0, index)
+        state["finished"] = True
+        x.add_(100)
+        return picked
+
+    x, good, bad = vec(), {}, {}
+    return outcome(f, x, torch.tensor([0]), good), outcome(f, x, torch.tensor([9]), bad), good, bad, x
+
+
+@case()
+def test_prints_around_an_operator_that_fails_at_run_time(jit):
+    @jit
+    def f(matrix):
+        print("factoring", matrix.trace())
+        factor = torch.linalg.cholesky(matrix)
+        print("done")
+        return factor
+
+    return outcome(f, torch.eye(2)), outcome(f, -torch.eye(2))
+
+
+@case()
+def test_run_time_failure_reaches_its_handler(jit):
+    @jit
+    def f(a, b):
+        try:
+            return a // b
+        except RuntimeError:
+            return torch.zeros_like(a)
+
+    a = torch.tensor([6, 8])
+    return outcome(f, a, torch.tensor([2, 4])), outcome(f, a, torch.tensor([2, 0]))
+
+
+@case()
+def test_run_time_failure_restores_grad_mode(jit):
+    @jit
+    def f(x, index):
+        with torch.no_grad():
+            return x[index]
+
+    return outcome(f, vec(), torch.tensor([1])), outcome(f, vec(), torch.tensor([7])), torch.is_grad_enabled()
+
+
+@case()
+def test_failed_assert_on_a_tensor(jit):
+    @jit
+    def f(x):
+        assert (x > 0).all(), "must be positive"
+        return x.log()
+
+    return outcome(f, vec().abs()), outcome(f, vec())

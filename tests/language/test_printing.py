@@ -1,0 +1,67 @@
+"""Output, logging and warnings show what plain Python would, and in its order."""
+
+import logging
+import sys
+import warnings
+
+from pieces import vec
+
+from differential import case, probe
+
+
+@case(whole=True)
+def test_print_shows_the_value_of_that_moment(jit):
+    @jit
+    def f(x):
+        y, notes = probe(x), ["a"]
+        print("before", y, notes)
+        y.mul_(2)
+        notes.append("b")
+        print(y, notes, sep=" | ", end="!\n")
+        return probe(y)
+
+    return f(vec()), f(-vec())
+
+
+@case(whole=True, compiles=1)
+def test_print_of_a_formatted_loss(jit):
+    @jit
+    def f(x):
+        loss = probe(x).square().mean()
+        print(f"loss {loss.item():.3f} for {tuple(x.shape)}")
+        return probe(loss)
+
+    return [f(vec() * k) for k in range(4)]
+
+
+@case(whole=True)
+def test_logging_follows_the_current_level(jit):
+    logger = logging.getLogger("tests.printing")
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+
+    @jit
+    def f(x):
+        y = probe(x) + 1
+        logger.info("y is %s", y)
+        logger.warning("%d rows", len(y))
+        return probe(y)
+
+    results = []
+    for level in (logging.WARNING, logging.INFO, logging.ERROR):
+        logger.setLevel(level)
+        results.append(f(vec()))
+    return results
+
+
+@case()
+def test_warning_on_every_call(jit):
+    @jit
+    def f(x):
+        x = probe(x)
+        warnings.warn("old argument", FutureWarning)
+        return probe(x) + 1
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = f(vec()), f(vec())
+    return results, [w.category.__name__ for w in caught if str(w.message) == "old argument"]
