@@ -156,12 +156,16 @@ class Recompiled:
 
 @dataclass(frozen=True)
 class Ran:
-    """A segment ran. `native_seconds` is the time of the one call that ran natively at its break."""
+    """A segment ran, and so did the one native call at its break. Callbacks of that call have been reported before."""
 
     segment: SegmentInfo
     guard_seconds: float
     run_seconds: float
     native_seconds: float
+    function: str = ""
+    """The traced function that was called. Several may share a segment."""
+    previous: SegmentInfo | None = None
+    """The segment whose break led here, or None at the start of a call or a callback."""
 
 
 @dataclass(frozen=True)

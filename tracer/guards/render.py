@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tracer.cpython.instructions import Marker
+from tracer.events import is_own_file
 from tracer.guards import predicates
 from tracer.guards.predicates import Guard
 from tracer.guards.program import in_order, inputs_of
@@ -62,6 +64,14 @@ _UNARY = {
     id(operator.not_): ("not ", _NOT),
 }
 _BUILTIN_OF_METHOD: dict[str, Callable[..., Any]] = {"__len__": len, "__int__": int, "__float__": float, "__str__": str}
+_READERS = {
+    "mapping_of": "{0}",
+    "members_of": "tuple({0})",
+    "class_dict": "vars({0})",
+    "keys_of": "list({0})",
+    "values_of": "list({0}.values())",
+}
+"""The functions of `tracer.recording.readers` that have a spelling in plain Python."""
 _PLAIN = frozenset(map(id, (bool, float, complex, str, bytes, range, types.NoneType, types.EllipsisType)))
 _TORCH_VALUES = frozenset(map(id, (torch.dtype, torch.layout, torch.memory_format)))
 
@@ -92,6 +102,10 @@ def show(value: Any, depth: int = 3) -> str:
     kind = type(value)
     if value is MISSING:
         return "absent"
+    if kind is Marker:
+        return value.name.lower()
+    if kind is types.GetSetDescriptorType:
+        return value.__qualname__
     if kind is int:
         return repr(value) if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
     if id(kind) in _PLAIN or id(kind) in _TORCH_VALUES:
@@ -211,6 +225,11 @@ def _call(function: Callable[..., Any], operands: list[_Text]) -> _Text:
         return _Text(f"{operands[0].within(_ATOM)}{suffix}[{operands[1].text}]")
     if len(operands) == 2 and function is operator.contains:
         return _Text(f"{operands[1].within(_OR)} in {operands[0].within(_OR)}", _COMPARISON)
+    if type(function) is types.FunctionType and is_own_file(function.__code__.co_filename):
+        if function.__name__ == "read_slot":
+            return _Text(f"{operands[1].within(_ATOM)}.{operands[0].text.rpartition('.')[2]}")
+        if function.__name__ in _READERS:
+            return _Text(_READERS[function.__name__].format(operands[0].within(_ATOM)))
     if type(function) is types.MethodDescriptorType and operands:
         owner, *rest = operands
         return _Text(f"{owner.within(_ATOM)}.{function.__name__}({', '.join(each.text for each in rest)})")
@@ -252,9 +271,13 @@ def describe(guard: Guard) -> str:
             others = f" or with {_spell_all(read)}" if read else ""
             return f"{_spell_all(written)} share no memory with one another{others}"
         case predicates.SameModes(modes):
-            settings = list(named_settings(modes).items())[: -len(modes.numerics) or None]
-            return "torch's modes: " + ", ".join(f"{name} {show(value)}" for name, value in settings)
+            settings = [(name, value) for name, value in named_settings(modes).items() if _is_telling(name, value)]
+            return f"torch's modes are the same: {', '.join(f'{name} {show(value)}' for name, value in settings)}, ..."
     raise TypeError(f"a {type(guard).__name__} is not a guard that can be described")
+
+
+def _is_telling(setting: str, value: object) -> bool:
+    return setting == "grad mode" or (bool(value) and setting.endswith(("autocast", "inference mode")))
 
 
 def prologue_text(gathered_names: Mapping[str, Source]) -> str:

@@ -10,7 +10,7 @@ from tracer.reasons import CATALOGUE, TENSOR_BRANCH
 
 _VALIDATION = os.path.join("torch", "distributions", "distribution.py")
 _VALIDATION_HINT = "The distribution checks its arguments. Give it `validate_args=False`."
-_LIBRARY_HINT = "This is library code: look for an argument that avoids it, or call it outside the traced function."
+_LIBRARY_HINT = "In a library that you can't edit, look for an argument that avoids this line, or don't trace the call."
 
 _FOR_CAUSES = {
     r"\.shape\[\d+\]`: \d+ -> \d+$": (
@@ -20,7 +20,7 @@ _FOR_CAUSES = {
         "The code or an operator takes another way for this size, as it does for 0 and 1. "
         "Pad the tensor, so that the size stays on one side of the condition."
     ),
-    r"\.(dtype|device|stride\(\d+\))`: ": "Bring the tensor to one form before the call, with `.to()` or `.contiguous()`.",
+    r"\.(dtype|device|stride\(\d+\))`: ": "Convert the tensor before the call, with `.to()` or `.contiguous()`.",
     r"(^grad mode|^inference mode|autocast|\.training`|\.requires_grad`): ": (
         "Training and evaluation need a graph each. If this switches by mistake, set it once before the first call."
     ),
@@ -29,7 +29,7 @@ _FOR_CAUSES = {
         "A loop over a container is unrolled, so each length needs its own graph. "
         "Stack the items into one tensor, or trace the body of the loop."
     ),
-    r": (None|absent) -> ": "If the first call creates this, that costs one compilation. Create it beforehand to save it.",
+    r": (None|absent) -> ": "If the first call creates this, create it beforehand to save a compilation.",
     r": -?[\d.e+-]+ -> -?[\d.e+-]+$": (
         "A number that has changed becomes an input, so further values share the new graph unless they choose a branch "
         "or an item. To save this compilation, pass it as a tensor."
@@ -48,7 +48,7 @@ def for_break(stop: Break) -> str:
         return for_reason(stop.reason)
     if stop.reason == TENSOR_BRANCH.slug and stop.stack[-1].file.endswith(_VALIDATION):
         return _VALIDATION_HINT
-    return f"{_LIBRARY_HINT} If you can edit it: {for_reason(stop.reason)}"
+    return f"{for_reason(stop.reason)} {_LIBRARY_HINT}"
 
 
 def for_recompilation(cause: str) -> str:

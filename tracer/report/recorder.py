@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 import time
+from collections import deque
 from typing import Any
 
 from tracer import events
@@ -28,18 +30,22 @@ from tracer.report.records import (
 _SECONDS_A_HIT = 1e-3
 """The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
 
+_SHORTEST_PAUSE = 2e-4
+
 _NOWHERE = events.Place("<unknown>", "<unknown>", 0)
 
 
 class _Thread(threading.local):
-    """Where one thread is. Callbacks run in the midst of a call, so each function has its own entries."""
-
     def __init__(self) -> None:
-        self.called: Function | None = None
-        self.broken: dict[str, int] = {}
-        self.recompiling: dict[str, Recompile] = {}
-        self.compile_clock = 0.0
-        self.clock_when_seen: dict[str, float] = {}
+        self.called: dict[str, Function] = {}
+        self.recompiling: Recompile | None = None
+        self.pauses: deque[tuple[float, float]] = deque(maxlen=1024)
+        """When each compilation or slow piece of bookkeeping ended, and how long it took."""
+
+    def paused_in_last(self, seconds: float) -> float:
+        since = time.perf_counter() - seconds
+        recent = itertools.takewhile(lambda pause: pause[0] > since, reversed(self.pauses))
+        return sum(length for _, length in recent)
 
 
 class Recorder:
@@ -57,6 +63,7 @@ class Recorder:
         self._links: dict[tuple[int | None, int], Link] = {}
 
     def add(self, event: events.Event) -> None:
+        began = time.perf_counter()
         with self._lock:
             match event:
                 case events.Ran():
@@ -71,6 +78,8 @@ class Recorder:
                     self._fell_back(event)
                 case events.Refused():
                     self._hit(self._break(event.stop), 0.0)
+        if (ended := time.perf_counter()) - began > _SHORTEST_PAUSE:
+            self._thread.pauses.append((ended, ended - began))
 
     def _called(self, event: events.Called) -> None:
         key = (event.function, event.place.file, event.place.line)
@@ -79,47 +88,44 @@ class Recorder:
             self._findings.functions.append(function)
             self._excerpts.keep(event.place.file)
         function.calls += 1
-        self._thread.called = function
-        self._thread.broken.pop(event.function, None)
-        self._compiled_since_seen(event.function)
+        self._thread.called[event.function] = function
+        self._thread.recompiling = None  # The last one may have ended in a fallback.
 
     def _compiled(self, info: events.SegmentInfo) -> None:
         segment = self._segments.get(info) or self._meet(info)
         seconds = info.trace_seconds + info.compile_seconds
         segment.compiled_at = max(0.0, time.perf_counter() - self._began - seconds)
         segment.trace_seconds, segment.compile_seconds = info.trace_seconds, info.compile_seconds
-        if recompile := self._thread.recompiling.pop(info.function, None):
+        if recompile := self._thread.recompiling:
             recompile.segment, recompile.seconds = segment.id, seconds
-        self._thread.compile_clock += seconds
-        self._compiled_since_seen(info.function)
+        self._thread.recompiling = None
+        self._thread.pauses.append((time.perf_counter(), seconds))
 
     def _recompiled(self, event: events.Recompiled) -> None:
         stack = events.from_users_code(event.stack)
         place, hint = _lead(stack), hints.for_recompilation(event.cause)
         recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(stack))
         self._findings.recompiles.append(recompile)
-        self._thread.recompiling[event.function] = recompile
+        self._thread.recompiling = recompile
 
     def _ran(self, event: events.Ran) -> None:
-        thread = self._thread
+        native_seconds = max(0.0, event.native_seconds - self._thread.paused_in_last(event.native_seconds))
         segment = self._segments.get(event.segment) or self._meet(event.segment)
         segment.runs += 1
         segment.guard_seconds += event.guard_seconds
         segment.run_seconds += event.run_seconds
-        self._link(thread.broken.pop(segment.function, None), segment.id)
-        compiling_callbacks = self._compiled_since_seen(segment.function)
-        if thread.called is not None:
-            thread.called.graph_runs += segment.operators > 0
+        previous = event.previous and self._segments.get(event.previous)
+        self._link(previous.id if previous else None, segment.id)
+        if (function := self._thread.called.get(event.function)) is not None:
+            function.graph_runs += segment.operators > 0
+            function.break_hits += event.segment.stop is not None
         if event.segment.stop is not None:
             # A break is listed once it is reached. A segment whose graph fails never gets there.
             stop = self._stops[segment] = self._stops.get(segment) or self._break(event.segment.stop)
             segment.stop = stop.id
-            thread.broken[segment.function] = segment.id
-            self._hit(stop, max(0.0, event.native_seconds - compiling_callbacks))
+            self._hit(stop, native_seconds)
 
     def _hit(self, stop: Break, native_seconds: float) -> None:
-        if self._thread.called is not None:
-            self._thread.called.break_hits += 1
         stop.count += 1
         stop.native_seconds += native_seconds
         _promote(self._findings.breaks, stop)
@@ -131,14 +137,6 @@ class Recorder:
             fallback.function = event.function
             self._findings.fallbacks.append(fallback)
         fallback.count += 1
-        self._thread.recompiling.pop(event.function, None)
-
-    def _compiled_since_seen(self, function: str) -> float:
-        """The seconds spent compiling other functions since this one's last event."""
-        thread = self._thread
-        seen = thread.clock_when_seen.get(function, thread.compile_clock)
-        thread.clock_when_seen[function] = thread.compile_clock
-        return thread.compile_clock - seen
 
     def _link(self, source: int | None, target: int) -> None:
         if (link := self._links.get((source, target))) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 from torch import fx
@@ -11,7 +12,7 @@ from torch import fx
 from tracer import backends
 from tracer.backends.script import node_code
 from tracer.events import Listing, Node
-from tracer.guards.predicates import Guard
+from tracer.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
 from tracer.guards.render import describe, prologue_text, spell
 from tracer.guards.sources import Source
 
@@ -35,7 +36,7 @@ def lister(
         )
         return Listing(
             tuple(map(_describe_node, nodes)),
-            tuple(dict.fromkeys(map(describe, guards))),
+            tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
             legend + epilogue,
             compiled.code() if compiled is not None else "",
@@ -43,6 +44,15 @@ def lister(
         )
 
     return listing
+
+
+def _is_about_structure(guard: Guard) -> bool:
+    """The many guards on classes, functions and absent attributes seldom fail, so they are listed last."""
+    if isinstance(guard, Equal):
+        return isinstance(guard.value, CodeType)
+    if isinstance(guard, Length):
+        return guard.length == 0
+    return not isinstance(guard, TensorLike | Keys | SameModes)
 
 
 def _describe_node(node: fx.Node) -> Node:

@@ -23,7 +23,7 @@ function branchElement(branch, depth) {
   const showNodes = () => openView("source").showNodes(branch.nodes, branch.name);
   const label = [
     h(`span.name.${branch.frame.library ? "library" : ""}`, branch.name),
-    h("span.site", branch.site && placeLink(branch.site)),
+    h("span.site", branch.site && placeLink(branch.site, briefly)),
     share(branch.nodes.length, operators.length),
     h("button.link.amount", { title: "Show these nodes", onclick: showNodes }, number(branch.nodes.length)),
   ];
@@ -32,7 +32,7 @@ function branchElement(branch, depth) {
   const element = h("details", h("summary.branch", { style }, label));
   const grow = () => element.children.length === 1 && element.append(...paged(children, 100, (child) => branchElement(child, depth + 1)));
   element.addEventListener("toggle", grow);
-  element.open = depth < 10 && branch.nodes.length * 8 > operators.length;
+  element.open = depth < 12 && branch.nodes.length * 8 > operators.length;
   if (element.open) grow();
   return element;
 }
@@ -70,7 +70,7 @@ function callsView() {
       h(".column", card("Inlined modules and functions", "Where each is called, and its operators", tree)),
       h(
         ".column",
-        card("Operators", `${number(operators.length)} in all, of ${counted(targets.size, "kind")}`, tally(targets, (members) => members.length)),
+        card("Operators", `${counted(operators.length, "node")}, of ${counted(targets.size, "kind")}`, tally(targets, (members) => members.length)),
         card("Inlined calls", "Places that call each function", tally(...inlinedFunctions(root))),
       ),
     ),

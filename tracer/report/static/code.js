@@ -24,7 +24,7 @@ function segmentFacts(segment) {
   const each = (seconds) => duration(seconds / Math.max(1, segment.runs));
   return [
     h("h3", `${segment.name} of ${segment.function}`),
-    h("p", "From ", placeLink(segment), stop ? [" to the break at ", placeLink(stop)] : " to the end of the call"),
+    h("p", "From ", placeLink(segment), stop ? [" to the break at ", placeLink(stop.innermost ?? stop)] : " to the end of the call"),
     recompile && h("p", "Compiled again because of ", prose(recompile.cause)),
     h(
       "p.facts",
@@ -46,16 +46,17 @@ function codeView() {
   const [facts, absent] = [h(".about"), h("p.empty")];
   let [segment, part] = [report.graphs[0] ?? segments[0], PARTS[0]];
   const item = (each) =>
-    h("button.segment", { onclick: () => showSegment(each) }, tag(each), h("span", h("b", each.function), h("small", `${where(each)} · ${counted(each.operators, "operator")}`)));
-  const items = segments.map(item);
+    h("button.segment", { onclick: () => showSegment(each) }, tag(each), h("span", h("b", each.function), h("small", `${counted(each.operators, "operator")} · ${briefly(each)}`)));
+  const listed = [...report.graphs, ...report.graphless];
+  const items = listed.map(item);
   const tabs = PARTS.map((each) => h("button", { onclick: () => showSegment(segment, each) }, each.title));
   const fileName = () => `${segment.name} ${part.title}.${part === PARTS[0] ? "txt" : "py"}`.toLowerCase().replaceAll(" ", "_");
   const save = h("button.button", { onclick: () => download(fileName(), part.read(segment.listing)) }, "Download");
 
   function showSegment(nextSegment, nextPart = part, line = -1) {
     [segment, part] = [nextSegment, nextPart];
-    items.forEach((each, index) => each.setAttribute("aria-current", segments[index] === segment));
-    items[segments.indexOf(segment)].scrollIntoView({ block: "nearest" });
+    items.forEach((each, index) => each.setAttribute("aria-current", listed[index] === segment));
+    items[listed.indexOf(segment)].scrollIntoView({ block: "nearest" });
     tabs.forEach((each, index) => {
       each.setAttribute("aria-current", PARTS[index] === part);
       each.classList.toggle("vacant", !PARTS[index].read(segment.listing));

@@ -1,8 +1,10 @@
 // The picture of a call: segments from top to bottom, breaks between them, and arcs for loops and branches.
 
-const STAGE_HEIGHT = 46;
-const JOINT_HEIGHT = 40;
+const JOINT_HEIGHT = 38;
+const OWNER_HEIGHT = 26;
 const LANES = 5;
+
+const heightOf = (stage) => (stage.members[0].operators ? 46 : 28);
 
 /** Segments that differ only in their guards are one stage. Stages come in the order that they follow one another. */
 function flowStages() {
@@ -21,7 +23,8 @@ function flowStages() {
     if (!ordered.has(stage)) pending.push(...[...stage.next.keys()].reverse());
     ordered.add(stage);
   }
-  return [...ordered];
+  // A callback with no operator and no break has nothing to show.
+  return [...ordered].filter((stage) => !stage.isEntry || stage.members.some((each) => each.operators || each.stop !== null));
 }
 
 function stageBox(stage) {
@@ -32,9 +35,9 @@ function stageBox(stage) {
   const hidden = stage.members.length - 3;
   return h(
     `.stage.${first.operators ? "" : "graphless"}`,
-    { style: `${first.tint}; height: ${STAGE_HEIGHT}px` },
+    { style: `${first.tint}; height: ${heightOf(stage)}px` },
     h(".tags", stage.members.slice(0, 3).map(button), hidden > 0 && h("small", `+${hidden}`)),
-    h(".about", h("b", first.operators ? counted(first.operators, "operator") : "No operators"), placeLink(first)),
+    h(".about", first.operators > 0 ? [h("b", counted(first.operators, "operator")), placeLink(first, briefly)] : "Python only"),
     h("span.runs", counted(runs, "run")),
   );
 }
@@ -42,7 +45,7 @@ function stageBox(stage) {
 function joint(stage, following) {
   const stop = breakById.get(stage.members[0].stop);
   const label = stop
-    ? h("button", { title: stop.what, onclick: () => openView("overview").showFinding(stop) }, badge(stop), h("b", stop.reason), where(stop))
+    ? h("button", { title: stop.what, onclick: () => openView("overview").showFinding(stop) }, badge(stop), h("b", stop.reason), briefly(stop.innermost ?? stop))
     : h("span", "the call ends");
   return h(`.joint.${stop ? "" : "end"}.${stage.next.has(following) ? "through" : ""}`, { style: `height: ${JOINT_HEIGHT}px` }, label);
 }
@@ -54,7 +57,7 @@ function arcs(stages) {
   const width = jumps.length ? 12 + 7 * Math.min(jumps.length, LANES) : 0;
   jumps.sort((a, b) => Math.abs(a.from.top - a.to.top) - Math.abs(b.from.top - b.to.top));
   const paths = jumps.map(({ from, to, count }, index) => {
-    const [start, end] = [from.top + STAGE_HEIGHT + JOINT_HEIGHT / 2, to.top + STAGE_HEIGHT / 2];
+    const [start, end] = [from.top + heightOf(from) + JOINT_HEIGHT / 2, to.top + heightOf(to) / 2];
     const [x, bend] = [width - 15 - 7 * (index % LANES), end > start ? 7 : -7];
     const route = `M${width + 14} ${start}H${x + 7}q-7 0 -7 ${bend}V${end - bend}q0 ${bend} 7 ${bend}H${width - 1}m-5 -4l5 4l-5 4`;
     return h("path", { d: route }, h("title", `${bend < 0 ? "Back" : "On"} to ${to.members[0].name}, ${counted(count, "time")}`));
@@ -62,15 +65,15 @@ function arcs(stages) {
   return h("svg.arcs", { width }, paths);
 }
 
-function flowPicture(limit = 24) {
+function flowPicture(limit = 12) {
   const all = flowStages();
   const stages = all.slice(0, limit);
   let [top, owner] = [0, null];
   const rows = stages.map((stage, index) => {
     const name = stage.members[0].function;
-    const title = name !== owner && h(".owner", { style: "height: 26px" }, name);
-    stage.top = top + (title ? 26 : 0);
-    [top, owner] = [stage.top + STAGE_HEIGHT + JOINT_HEIGHT, name];
+    const title = name !== owner && h(".owner", { style: `height: ${OWNER_HEIGHT}px` }, name);
+    stage.top = top + (title ? OWNER_HEIGHT : 0);
+    [top, owner] = [stage.top + heightOf(stage) + JOINT_HEIGHT, name];
     return [title, stageBox(stage), joint(stage, stages[index + 1])];
   });
   const more = () => picture.replaceWith(flowPicture(Infinity));

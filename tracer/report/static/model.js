@@ -46,6 +46,7 @@ class SourceFile {
 const files = new Map(paths.map(([name, path]) => [name, new SourceFile(name, path, report.sources[name])]));
 const fileOf = (place) => entry(files, place.file, () => new SourceFile(place.file));
 const where = (place) => `${fileOf(place).path}:${place.line}`;
+const briefly = (place) => `${place.file.split(/[/\\]/).at(-1)}:${place.line}`;
 const usersFrame = (stack) => stack.findLast((frame) => !frame.library) ?? stack.at(-1);
 
 function useOf(frame) {
@@ -53,14 +54,17 @@ function useOf(frame) {
   return fileOf(frame).use(frame.line);
 }
 
-/** torch's way from calling a module to its `forward` says nothing about the model. */
-const isPlumbing = (scope) => scope.frame.library && /(^|\.)_(wrapped_)?call_impl(\.|$)/.test(scope.frame.function);
+/** torch's way from calling a module to its `forward` says nothing about the model, nor does a library's decorator. */
+function isPlumbing({ frame }) {
+  const passesOn = () => /\*\*?\w*args\b/.test(fileOf(frame).lines[frame.line - 1] ?? "");
+  return frame.library && (/\b_(wrapped_)?call_impl\b/.test(frame.function) || (frame.function.includes("<locals>") && passesOn()));
+}
 
 /** The scopes that a node ran in, outermost first. */
 function scopesOf(node) {
   const chain = [];
   for (let index = node.scope; index !== null; index = chain.at(-1).parent) chain.push(node.graph.listing.scopes[index]);
-  const telling = chain.filter((scope) => !isPlumbing(scope));
+  const telling = chain.filter((scope) => !(scope.isPlumbing ??= isPlumbing(scope)));
   return (telling.length ? telling : chain).reverse();
 }
 
@@ -81,7 +85,9 @@ const operators = nodes.filter((node) => node.kind === "operator");
 
 for (const finding of findings) {
   finding.frame = usersFrame(finding.stack);
-  finding.innermost = finding.kind === "recompile" ? finding.frame : finding.stack.at(-1);
+  finding.innermost = finding.stack.at(-1);
+  /** Recompilations at one place share a card. */
+  finding.place = [finding, finding.innermost ?? finding].map(where).join(" ");
   for (const frame of finding.stack) fileOf(frame).library = frame.library;
   for (const frame of new Set([finding.frame, finding.innermost])) if (frame) useOf(frame).findings.push(finding);
 }
@@ -90,8 +96,8 @@ const SIGNS = { fallback: "!", recompile: "↻" };
 const badge = (finding) => h(`span.badge.${finding.kind}`, SIGNS[finding.kind] ?? String(finding.rank));
 const tag = (segment) => h("span.tag", { style: segment.tint }, segment.tag);
 
-function placeLink(place) {
-  return h("button.link", { title: place.file, onclick: () => openView("source").showLine(place) }, where(place));
+function placeLink(place, wording = where) {
+  return h("button.link", { title: place.file, onclick: () => openView("source").showLine(place) }, wording(place));
 }
 
 function frameList(frames) {

@@ -17,6 +17,7 @@ function excerpt(frame, context) {
 }
 
 const field = (name, ...content) => [h("dt", name), h("dd", content)];
+const fix = (hint) => (hint ? h("dl.fix", field("Fix", prose(hint))) : null);
 
 function cause(recompile) {
   const [, subject, before, after] = recompile.cause.match(/^(.*?): (.*) -> (.*)$/) ?? [];
@@ -24,9 +25,10 @@ function cause(recompile) {
   return h("p.what", prose(subject), " ", h("del", prose(before)), " → ", h("ins", prose(after)));
 }
 
-function findingCard(finding, cost, message) {
+function findingCard(finding, cost, message, hints = [finding.hint]) {
   const { innermost } = finding;
   const callers = finding.stack.filter((frame) => !frame.library && frame !== finding.frame);
+  const between = finding.stack.slice(finding.stack.indexOf(finding.frame) + 1, -1).filter((frame) => !isPlumbing({ frame }));
   return h(
     `article.finding.${finding.kind}`,
     { tabindex: -1, id: `${finding.kind}-${finding.rank}` },
@@ -43,9 +45,10 @@ function findingCard(finding, cost, message) {
       "dl",
       innermost !== finding.frame && field("Inside", frameList([innermost]), excerpt(innermost, 0)),
       callers.length > 0 && field("From", frameList(callers)),
+      between.length > 0 && field("Through", h("details.through", h("summary", counted(between.length, "library frame")), frameList(between))),
       finding.why ? field("Why", prose(finding.why)) : null,
     ),
-    finding.hint ? h("dl.fix", field("Fix", prose(finding.hint))) : null,
+    [...hints].map(fix),
   );
 }
 
@@ -53,9 +56,11 @@ function findingCards() {
   const what = (finding) => h("p.what", prose(finding.what));
   const stop = (each) => findingCard(each, `${counted(each.count, "hit")} · ${duration(each.native_seconds)}`, what(each));
   const fallback = (each) => findingCard(each, counted(each.count, "time"), what(each));
-  const recompiles = (group) =>
-    findingCard(group[0], `${counted(group.length, "time")} · ${duration(sum(group, (each) => each.seconds))}`, paged(group, 8, cause));
-  const groups = [...groupBy(report.recompiles, where).values()].sort((a, b) => b.length - a.length);
+  const recompiles = (group) => {
+    const cost = `${counted(group.length, "time")} · ${duration(sum(group, (each) => each.seconds))}`;
+    return findingCard(group[0], cost, paged(group, 8, cause), new Set(group.map((each) => each.hint)));
+  };
+  const groups = [...groupBy(report.recompiles, (each) => each.place).values()].sort((a, b) => b.length - a.length);
   const cards = [
     ["Graph breaks", "Costliest first", report.breaks, stop],
     ["Recompilations", "What changed, and the line that made it matter", groups, recompiles],
@@ -133,7 +138,7 @@ function overviewView() {
     ),
   );
   function showFinding(finding) {
-    const lead = finding.kind === "recompile" ? report.recompiles.find((other) => where(other) === where(finding)) : finding;
+    const lead = finding.kind === "recompile" ? report.recompiles.find((other) => other.place === finding.place) : finding;
     const find = () => byId(`${lead.kind}-${lead.rank}`);
     for (let more; !find() && (more = element.querySelector(".finding + .more")); ) more.click();
     find().focus({ preventScroll: true });

@@ -23,7 +23,8 @@ function findingDetails(finding) {
   return [
     h("header", badge(finding), h("h3", where(finding)), h("span.slug", finding.reason ?? "recompilation")),
     finding.kind === "recompile" ? cause(finding) : h("p.what", prose(finding.what)),
-    finding.hint ? h("dl.fix", field("Fix", prose(finding.hint))) : null,
+    finding.innermost !== finding.frame && h("dl", field("Inside", frameList([finding.innermost]))),
+    fix(finding.hint),
   ];
 }
 
@@ -145,7 +146,9 @@ function sourceView() {
   );
   function start() {
     setNodes(nodes);
-    const first = findings[0]?.frame ? fileOf(findings[0].frame) : (listed.find((each) => each.uses.size) ?? listed[0]);
+    const captured = (each) => [...each.uses.values()].filter((use) => use.nodes.length).length;
+    const fullest = listed.toSorted((a, b) => captured(b) - captured(a));
+    const first = fullest.find((each) => !each.library && captured(each)) ?? fullest[0];
     if (first) showFile(first);
   }
   return { element, start, keys, showLine, showNode, showNodes, showFinding: showLine };
