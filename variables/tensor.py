@@ -18,6 +18,9 @@ class Memory:
     def __init__(self, owner: TensorVariable | None = None) -> None:
         self.owner = owner
         """The tensor from outside that it belongs to, if any."""
+        self.version: int | None = 0
+        """What the traced code has added to `_version`. None once its tensors have different counters."""
+        self.storage: ObjectVariable | None = None
 
 
 class TensorVariable(ObjectVariable):
@@ -25,6 +28,12 @@ class TensorVariable(ObjectVariable):
 
     base: TensorVariable | None = None
     """The tensor that this is a view of, where traced code took the view."""
+    is_hidden_view = False
+    """Whether it is a view of a temporary inside an operator."""
+    frozen_node: Node | None = None
+    """The leaf that it was before `requires_grad` was turned off."""
+    has_new_data = False
+    """Whether `data` has been assigned."""
 
     def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None, memory: Memory | None = None) -> None:
         super().__init__(cls)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +12,13 @@ from tracer.recording.graph import GraphBuilder
 from tracer.recording.inference import ShapeInference
 from tracer.recording.modes import ModeTracker, apply
 from tracer.recording.undo import UndoLog
+from tracer.torch_compat.autograd import history_of
 from tracer.torch_compat.fakes import fake_of, meta_of
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import TensorVariable
+
+Step = Any
+"""A node of the autograd graph of the fake tensors."""
 
 
 class Gradient(NamedTuple):
@@ -24,22 +28,30 @@ class Gradient(NamedTuple):
 
 
 class NeedsRealBackward(Exception):  # noqa: N818
-    """A tensor with a live history leaves a graph that has a backward pass in it. The trace must start over."""
+    """A history that only the graph knows would have to outlive it. The trace starts over, with `must_be_real`."""
 
 
 class Gradients:
-    """Only autograd itself knows which inputs get a gradient, so the graph is run on fake tensors to ask it."""
+    """Only autograd itself knows what depends on what, so the graph is run on fake tensors to ask it."""
 
     def __init__(self, graph: GraphBuilder, inference: ShapeInference, modes: ModeTracker, undo: UndoLog) -> None:
         self._graph, self._inference, self._modes, self._undo = graph, inference, modes, undo
         self.must_be_real = False
+        self.made_leaves: dict[fx.Node, TensorVariable] = {}
+        """The leaves that the graph makes. Some stand for a tensor from outside, whose flag or data was changed."""
+        self.retained: dict[TensorVariable, None] = {}
+        """The tensors that are no leaves, and keep their gradient all the same."""
         self._passes: list[fx.Node] = []
         self._fakes: dict[fx.Node, Any] = {}
+        self._starts: dict[Step, fx.Node] = {}
+        """The inputs and leaves, at which the histories begin."""
 
-    def inputs_behind(self, roots: list[fx.Node]) -> list[TensorVariable]:
-        """A superset of the inputs that a gradient can reach. What was written in place may reach any later node."""
-        behind = _ancestors([*roots, *(node for node in self._graph.graph.nodes if _writes_with_grad(node))])
-        return [variable for node, variable in self._graph.inputs.items() if node in behind]  # type: ignore[misc]
+    def leaves_behind(self, roots: list[fx.Node]) -> dict[fx.Node, TensorVariable]:
+        """The inputs and leaves that a gradient can reach, in the order of their making."""
+        self._run_on_fakes()
+        reached = self._walk(self._steps(roots))
+        nodes = [node for step, node in self._starts.items() if step in reached]
+        return {node: self.made_leaves.get(node) or self._graph.inputs[node] for node in nodes}  # type: ignore[misc]
 
     def differentiate(
         self, roots: list[Any], inputs: list[Any], seeds: list[Any], retain: bool, create: bool
@@ -50,18 +62,60 @@ class Gradients:
         self._run_on_fakes()
         earlier = (leaf for other, value in self._fakes.items() if other is not node for leaf in _tensors(value))
         taken = {_memory(tensor) for tensor in earlier}
-        memories = [_memory(fake) for fake in _tensors(self._fakes[node])]
-        gradients = [
-            None
-            if fake is None
-            else Gradient(meta_of(fake), _memory(fake) not in taken and memories.count(_memory(fake)) == 1)
-            for fake in self._fakes[node]
-        ]
+        gradients: list[Gradient | None] = []
+        for fake in self._fakes[node]:
+            gradients.append(None if fake is None else Gradient(meta_of(fake), _memory(fake) not in taken))
+            taken.update(map(_memory, _tensors(fake)))
         node.meta["value"] = tuple(gradient and gradient.meta for gradient in gradients)
         return node, gradients
 
+    def detach_outputs(self, outputs: list[fx.Node]) -> list[int]:
+        """Detaches the leaves that the graph made, and the tensors whose history it used up. Tells the latter."""
+        if not (self._passes or self.made_leaves or self.retained):
+            return []
+        self._graph.set_modes({})
+        self._run_on_fakes()
+        freeing = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
+        spent = self._walk(self._steps(freeing)).difference(self._starts)
+        used_up, escaping, live = [], set(), []
+        for index, node in enumerate(outputs):
+            for step in self._steps([node]):
+                if step in self._starts and self._starts[step].op == "placeholder":
+                    continue
+                if step in self._starts:
+                    escaping.add(self._starts[step])
+                elif spent and self._walk([step], without=spent).isdisjoint(self._starts):
+                    used_up.append(index)
+                else:
+                    live.append(step)
+                    continue
+                outputs[index] = self._graph.call("detach", (node,), value=meta_of(self._fakes[node].detach()))
+        if live and (spent or self.retained or not all(self._can_outlive(step, escaping) for step in live)):
+            raise NeedsRealBackward
+        return used_up
+
+    def _can_outlive(self, step: Step, escaping: set[fx.Node]) -> bool:
+        """A compiled backward pass gives gradients to the graph's inputs alone."""
+        starts = [self._starts[each] for each in self._walk([step]) if each in self._starts]
+        made = [node for node in starts if node in self.made_leaves]
+        is_seen = any(node in escaping or node.meta.get("stands_for_another") for node in made)
+        return len(made) < len(starts) and not is_seen
+
+    def _steps(self, nodes: Iterable[fx.Node]) -> list[Step]:
+        return [history_of(fake) for node in nodes for fake in _tensors(self._fakes[node]) if fake.requires_grad]
+
+    def _walk(self, steps: list[Step], without: Collection[Step] = ()) -> set[Step]:
+        found: set[Step] = set()
+        pending = list(steps)
+        while pending:
+            step = pending.pop()
+            if step is not None and step not in found and step not in without:
+                found.add(step)
+                pending += [] if step in self._starts else [earlier for earlier, _ in step.next_functions]
+        return found
+
     def _run_on_fakes(self) -> None:
-        """Carries on from where the last pass left off."""
+        """Carries on from where the last run left off."""
         inference, initial = self._inference, self._modes.initial
         with inference.faking(), inference.env.ignore_fresh_unbacked_symbols():
             apply(initial)
@@ -70,6 +124,8 @@ class Gradients:
                 for node in self._graph.graph.nodes:
                     if node not in self._fakes or node.meta.get("sets_mode"):
                         self._fakes[node] = self._run_node(node)
+                        if node.op == "placeholder" or node in self.made_leaves:
+                            self._starts.update(dict.fromkeys(self._steps([node]), node))
             finally:
                 apply(initial)
 
@@ -85,44 +141,6 @@ class Gradients:
         if node.op == "call_method":
             return getattr(args[0], node.target)(*args[1:], **kwargs)  # type: ignore[arg-type]
         return node.target(*args, **kwargs)  # type: ignore[operator]
-
-    def detach_outputs(self, outputs: list[fx.Node]) -> list[int]:
-        """A graph with a backward pass must give detached tensors. Tells which of them had required grad."""
-        if not self._passes:
-            return []
-        self._graph.set_modes({})
-        self._run_on_fakes()
-        live = [i for i, node in enumerate(outputs) if any(fake.requires_grad for fake in _tensors(self._fakes[node]))]
-        roots = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
-        spent = {node for node in _ancestors(roots) if node.op != "placeholder"}
-        for index in live:
-            node = outputs[index]
-            if spent.isdisjoint(_ancestors([node])):
-                raise NeedsRealBackward
-            outputs[index] = self._graph.call("detach", (node,), value=meta_of(self._fakes[node].detach()))
-        return live
-
-
-def _requires_grad(value: Any) -> bool:
-    if isinstance(value, TensorMeta):
-        return value.requires_grad
-    return isinstance(value, (list, tuple)) and any(map(_requires_grad, value))
-
-
-def _writes_with_grad(node: fx.Node) -> bool:
-    return bool(node.meta.get("writes_with_grad"))
-
-
-def _ancestors(roots: Iterable[fx.Node]) -> set[fx.Node]:
-    """The roots, and the nodes that require grad behind them."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        for parent in pending.pop().all_input_nodes:
-            if parent not in found and _requires_grad(parent.meta["value"]):
-                found.add(parent)
-                pending.append(parent)
-    return found
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:

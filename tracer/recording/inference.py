@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import re
 import threading
@@ -49,6 +50,7 @@ class TensorResult:
     shares_with: int | None = None
     """The position of an argument whose memory it uses."""
     is_view: bool = False
+    version: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class GroupResult:
 @dataclass(frozen=True)
 class Inference:
     result: Any
-    written: tuple[int, ...]
-    """The positions of the arguments that are changed in place."""
+    written: dict[int, int]
+    """The positions of the arguments that are changed in place, and by how much their `_version` grows."""
     after: tuple[tuple[int, TensorMeta], ...]
     """The arguments whose metadata changes."""
     is_random: bool
@@ -80,6 +82,7 @@ _CHECKS_VALUES = re.compile(
 _DIVIDES = re.compile(r"div|remainder|fmod")
 # Their schemas don't admit that they update running statistics.
 _UPDATES_STATISTICS = re.compile(r"^(native|cudnn|miopen)_batch_norm$")
+_NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _MEMO_SIZE = 100_000
 _memo: dict[Hashable, Inference] = {}
 
@@ -103,6 +106,10 @@ class _WatchingMode(FakeTensorMode):
         if isinstance(func, torch._ops.OpOverload) and func.namespace != "prim":
             self._watch(func, args, kwargs or {})
         return super().dispatch(func, types, args, kwargs or {})
+
+    def can_run_unsafe_fallback(self, func: Any) -> bool:
+        """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
+        return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
 
     def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         name = func._opname
@@ -134,7 +141,7 @@ class ShapeInference:
     @property
     def mode(self) -> _WatchingMode:
         if self._mode is None:
-            self._mode = _WatchingMode(shape_env=self.env, allow_fallback_kernels=False)
+            self._mode = _WatchingMode(shape_env=self.env, allow_fallback_kernels=True)
             self._mode.cache_enabled = False
             self._mode.written = []
         return self._mode
@@ -197,6 +204,7 @@ class ShapeInference:
         fakes: dict[int, torch.Tensor] = {}
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
+        versions = {position: _version(fake) for position, fake in fakes.items()}
         split = len(values) - len(keywords)
         mode = self.mode
         mode.is_random, mode.may_fail, mode.written = False, False, []
@@ -209,7 +217,7 @@ class ShapeInference:
         after = {position: meta_of(fake) for position, fake in fakes.items()}
         return Inference(
             _describe(result, fakes),
-            tuple(position for position, fake in fakes.items() if _storage(fake) in written),
+            {at: _version(fake) - versions[at] for at, fake in fakes.items() if _storage(fake) in written},
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
             mode.is_random,
             mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
@@ -246,7 +254,7 @@ def _is_lasting(function: Any) -> bool:
     """Whether its answers hold for good. A custom operator's fake kernel is the user's code, and may be replaced."""
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return str(function).startswith("aten.")
-    return not hasattr(function, "__dict__")
+    return isinstance(function, functools.partial) or not hasattr(function, "__dict__")
 
 
 def _bindings(env: ShapeEnv, result: Any) -> Any:
@@ -262,6 +270,10 @@ def _storage(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
 
 
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
     if isinstance(result, (list, tuple)):
         return GroupResult(type(result), tuple(_describe(item, fakes) for item in result))
@@ -274,7 +286,7 @@ def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
             return TensorResult(meta_of(result), same_as=position)
     storage = _storage(result)
     shared = next((position for position, fake in fakes.items() if _storage(fake) == storage), None)
-    return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view())
+    return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view(), version=_version(result))
 
 
 class UnusualResult(Exception):  # noqa: N818

@@ -111,6 +111,15 @@ class Sizes:
         size = self.env.replace(size)
         return int(size) if size.is_number else size
 
+    def are_equal(self, shape: tuple[Size, ...], other: tuple[Size, ...]) -> bool:
+        """Guards the answer. Sizes that only the graph knows count as equal if they are written alike."""
+        pairs = [(self.simplify(one), self.simplify(two)) for one, two in zip(shape, other, strict=False)]
+        return len(shape) == len(other) and all(
+            one == two
+            or (self.is_known_ahead(one - two) and bool(symint_of(one, self.env) == symint_of(two, self.env)))
+            for one, two in pairs
+        )
+
     def is_known_ahead(self, size: Size) -> bool:
         return type(size) is int or all(symbol in self.inputs for symbol in size.free_symbols)
 

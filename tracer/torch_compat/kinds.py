@@ -47,6 +47,16 @@ def mark_dimensions(tensor: torch.Tensor, dimensions: set[int], dynamic: bool) -
         tensor.__dict__.get("_dynamo_dynamic_indices", set()).difference_update(dimensions)
 
 
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
+    with torch._C.DisableTorchFunction():
+        return tensor.untyped_storage()
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        return tensor.data_ptr()
+
+
 def share_memory(written: tuple[torch.Tensor, ...], read: tuple[torch.Tensor, ...]) -> bool:
     """Whether a tensor in `written` has memory in common with any other."""
     with torch._C.DisableTorchFunction():

@@ -1,5 +1,15 @@
 """Models of torch. Importing a module registers its models."""
 
-from tracer.semantics.tensors import autograd, compiler, construction, metadata, modes, numbers, operators, overrides
-
-__all__ = ["autograd", "compiler", "construction", "metadata", "modes", "numbers", "operators", "overrides"]
+from tracer.semantics.tensors import (  # noqa: F401
+    autograd,
+    backward,
+    compiler,
+    construction,
+    indexing,
+    metadata,
+    modes,
+    numbers,
+    operators,
+    overrides,
+    storage,
+)

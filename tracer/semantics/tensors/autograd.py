@@ -1,26 +1,22 @@
-"""A tensor's autograd state, and backward passes inside the graph."""
+"""A tensor's autograd state. Changing it gives the tensor a new node, and is an effect if the tensor exists."""
 
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from tracer import reasons
-from tracer.guards.sources import Attribute
+from tracer.guards.sources import Attribute, Computed, Literal
 from tracer.reasons import GraphBreak
-from tracer.recording.gradients import Gradient
-from tracer.recording.modes import GRAD
-from tracer.semantics.iteration import all_items
-from tracer.semantics.operators import is_identical, is_true
-from tracer.semantics.registry import Looked, models, reads, writes
+from tracer.semantics.registry import Looked, models, models_each, reads, writes
+from tracer.semantics.scalars import compute
 from tracer.semantics.space import Mismatch, Space
-from tracer.semantics.tensors.calls import new_tensor
 from tracer.semantics.tensors.metadata import ATTRIBUTES
+from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.semantics.tensors.overrides import overriders
-from tracer.torch_compat.autograd import grad_of, is_plain_leaf
+from tracer.torch_compat.autograd import attribute_of, grad_of, set_data
 from tracer.variables import (
     NONE,
     TRUE,
@@ -28,24 +24,21 @@ from tracer.variables import (
     LazyVariable,
     ObjectVariable,
     TensorVariable,
-    TupleVariable,
     VariableTracker,
     boolean,
 )
 
 
 @reads(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
-def _get_grad(space: Space, tensor: ObjectVariable) -> VariableTracker:
+def get_grad(space: Space, tensor: ObjectVariable) -> VariableTracker:
     if "grad" not in tensor.fields and tensor.source is not None:
         tensor.fields["grad"] = LazyVariable(Attribute(tensor.source, "grad"), grad_of(tensor.value))
     return tensor.fields.get("grad") or NONE
 
 
 @writes(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
-def _set_grad(space: Space, tensor: TensorVariable, grad: Looked) -> VariableTracker:
-    if grad is not NONE and (
-        not isinstance(grad, TensorVariable) or grad is tensor or grad.meta[:3] != tensor.meta[:3]
-    ):
+def set_grad(space: Space, tensor: TensorVariable, grad: Looked) -> VariableTracker:
+    if grad is not NONE and (not isinstance(grad, TensorVariable) or grad is tensor or not _fits(space, grad, tensor)):
         raise Mismatch
     space.undo.store(tensor.fields, "grad", grad)
     if space.epilogue.is_real(tensor):
@@ -54,144 +47,140 @@ def _set_grad(space: Space, tensor: TensorVariable, grad: Looked) -> VariableTra
     return NONE
 
 
-def _is_leaf(tensor: torch.Tensor) -> bool:
-    return tensor.is_leaf
+def _fits(space: Space, grad: TensorVariable, tensor: TensorVariable) -> bool:
+    one, other = grad.meta, tensor.meta
+    return (one.dtype, one.device) == (other.dtype, other.device) and space.sizes.are_equal(one.shape, other.shape)
+
+
+def _from_outside(tensor: TensorVariable, name: str) -> LazyVariable:
+    assert tensor.source is not None
+    return LazyVariable(Computed(attribute_of, (tensor.source, Literal(name))), attribute_of(tensor.value, name))
 
 
 @reads(ATTRIBUTES["is_leaf"])
 def is_leaf(space: Space, tensor: TensorVariable) -> VariableTracker:
-    if tensor.source is not None and tensor.value.requires_grad:
-        space.guards.fact(_is_leaf, tensor)
+    if tensor.source is not None and attribute_of(tensor.value, "requires_grad"):
+        space.look(_from_outside(tensor, "is_leaf"))
     return boolean(tensor.meta.is_leaf)
-
-
-@reads(ATTRIBUTES["retains_grad"])
-def _retains_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
-    return boolean(tensor.source is not None and space.guards.fact(getattr, tensor, ConstantVariable("retains_grad")))
 
 
 @reads(ATTRIBUTES["grad_fn"])
 def _grad_fn(space: Space, tensor: TensorVariable) -> VariableTracker:
     if is_leaf(space, tensor) is TRUE:
         return NONE
+    if tensor.source is not None and not space.hazards.written:
+        return _from_outside(tensor, "grad_fn")
     raise GraphBreak(reasons.TENSOR_STATE, action="`grad_fn` is a node of the real autograd graph")
+
+
+@reads(ATTRIBUTES["_version"])
+def _version(space: Space, tensor: TensorVariable) -> VariableTracker:
+    memory, owner = tensor.memory, tensor.memory.owner
+    if memory.version is None or (owner is not None and space.hazards.written.keys() - {owner}):
+        raise GraphBreak(reasons.TENSOR_STATE, action="`_version` depends on which tensors share a counter")
+    if owner is None:
+        return ConstantVariable(memory.version)
+    if owner.meta.is_inference:
+        raise Mismatch
+    at_entry = _from_outside(owner, "_version")
+    at_entry.volatile = True
+    return compute(space, operator.add, space.look(at_entry), ConstantVariable(memory.version))
+
+
+@reads(ATTRIBUTES["_base"])
+def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
+    root = tensor.base or tensor
+    if root.is_hidden_view:
+        raise GraphBreak(reasons.TENSOR_STATE, action="`_base` is a temporary inside an operator")
+    outer = NONE if root.source is None else space.look(_from_outside(root, "_base"))
+    return root if outer is NONE and root is not tensor else outer
+
+
+@models(TensorBase._is_view)
+def _is_view(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return boolean(tensor.base is not None or tensor.is_hidden_view or _base(space, tensor) is not NONE)
+
+
+def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
+    """From here on the tensor is a leaf, with the memory of `values`."""
+    meta = values.meta._replace(requires_grad=False, is_leaf=True)
+    space.undo.assign(tensor, "node", space.graph.operator("detach", (space.graph.node_of(values),), {}, meta))
+    space.undo.assign(tensor, "meta", meta._replace(requires_grad=requires_grad))
+    if requires_grad:
+        tensor.node = space.graph.operator("requires_grad_", (tensor.node,), {}, tensor.meta)
+        note_new_leaf(space, tensor)
+    elif not space.epilogue.is_real(tensor):
+        space.undo.assign(tensor, "on_escape", None)
 
 
 @models(TensorBase.requires_grad_)
 @writes(ATTRIBUTES["requires_grad"])
 def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool = True) -> VariableTracker:
-    if requires_grad != tensor.meta.requires_grad:
-        raise GraphBreak(reasons.TENSOR_STATE, action="`requires_grad` of a tensor is changed")
+    meta = tensor.meta
+    if requires_grad == meta.requires_grad and (requires_grad or meta.is_leaf):
+        return tensor
+    is_differentiable = meta.dtype.is_floating_point or meta.dtype.is_complex
+    if is_leaf(space, tensor) is not TRUE or meta.is_inference or not is_differentiable:
+        raise Mismatch
+    if tensor.views:
+        raise GraphBreak(reasons.TENSOR_STATE, action="`requires_grad` is changed on a tensor that has views")
+    if not requires_grad:
+        space.undo.assign(tensor, "frozen_node", space.graph.node_of(tensor))
+    if requires_grad and tensor.frozen_node is not None:
+        space.undo.assign(tensor, "node", tensor.frozen_node)
+        space.undo.assign(tensor, "meta", meta._replace(requires_grad=True))
+        space.undo.assign(tensor, "on_escape", TensorBase.requires_grad_)
+    else:
+        _start_anew(space, tensor, tensor, requires_grad)
+    space.change(tensor, TensorBase.requires_grad_, boolean(requires_grad))
     return tensor
 
 
-def _tensors(space: Space, given: VariableTracker, may_be_none: bool = False) -> list[Any]:
-    items = [given] if isinstance(given, TensorVariable) else [space.look(item) for item in all_items(space, given)]
-    if not all(isinstance(item, TensorVariable) or (may_be_none and item is NONE) for item in items):
+@models(TensorBase.detach_)
+def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if _is_view(space, tensor) is TRUE or tensor.views:
         raise Mismatch
-    if overriders(space, items):
-        raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor subclass is involved")
-    return items
+    if tensor.meta.requires_grad:
+        _start_anew(space, tensor, tensor, requires_grad=False)
+        space.change(tensor, TensorBase.detach_)
+    return tensor
 
 
-def _leaves_behind(space: Space, roots: list[TensorVariable]) -> list[TensorVariable]:
-    """The inputs that gradients may reach. Nothing may lie behind them: no history, and no hook."""
-    if space.gradients.must_be_real:
-        raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor that leaves the graph still needs its history")
-    if space.guards.fact(torch.is_anomaly_enabled):
-        raise GraphBreak(reasons.REAL_BACKWARD, cause="anomaly detection is on")
-    leaves = space.gradients.inputs_behind([space.graph.node_of(root) for root in roots])
-    for leaf in leaves:
-        if not space.guards.fact(is_plain_leaf, leaf):
-            cause = (
-                "a parameter has gradient hooks" if leaf.meta.is_leaf else "the forward pass began before this graph"
-            )
-            raise GraphBreak(reasons.REAL_BACKWARD, cause=cause)
-    return leaves
-
-
-def _differentiate(
-    space: Space, roots: list[TensorVariable], seeds: VariableTracker, inputs: list[TensorVariable], **options: bool
-) -> list[tuple[TensorVariable, Gradient] | None]:
-    """Records `torch.autograd.grad`. None stands for an input that the roots don't depend on."""
-    given = [NONE] * len(roots) if seeds is NONE else _tensors(space, seeds, may_be_none=True)
-    nodes = [
-        [None if each is NONE else space.graph.node_of(each) for each in group] for group in (roots, inputs, given)
-    ]
-    try:
-        node, gradients = space.gradients.differentiate(nodes[0], nodes[1], nodes[2], **options)
-    except Exception as error:
-        raise GraphBreak(reasons.REAL_BACKWARD, cause=f"it fails on fake tensors: {str(error)[:120]}") from None
-    return [
-        gradient
-        and (
-            new_tensor(space, gradient.meta, space.graph.call(operator.getitem, (node, i), value=gradient.meta)),
-            gradient,
-        )
-        for i, gradient in enumerate(gradients)
-    ]
-
-
-def _retains(space: Space, retain_graph: VariableTracker, create_graph: bool) -> bool:
-    return create_graph if is_identical(space, retain_graph, NONE) else is_true(space, retain_graph)
-
-
-@models(torch.autograd.grad)
-def _grad(
-    space: Space,
-    /,
-    outputs: Looked,
-    inputs: Looked,
-    grad_outputs: Looked = NONE,
-    retain_graph: VariableTracker = NONE,
-    create_graph: bool = False,
-    only_inputs: bool = True,
-    allow_unused: VariableTracker = NONE,
-) -> VariableTracker:
-    roots = _tensors(space, outputs)
-    _leaves_behind(space, roots)
-    retains = _retains(space, retain_graph, create_graph)
-    found = _differentiate(space, roots, grad_outputs, _tensors(space, inputs), retain=retains, create=create_graph)
-    if None in found and not is_true(space, allow_unused):
+@writes(ATTRIBUTES["data"])
+def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
+    old, new = tensor.meta, values.meta
+    is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
+    if not is_alike or (old.requires_grad and new.dtype != old.dtype):
         raise Mismatch
-    return TupleVariable(each[0] if each else NONE for each in found)
-
-
-@models(torch.autograd.backward)
-def _backward(
-    space: Space,
-    /,
-    tensors: Looked,
-    grad_tensors: Looked = NONE,
-    retain_graph: VariableTracker = NONE,
-    create_graph: bool = False,
-    *,
-    inputs: Looked = NONE,
-) -> VariableTracker:
-    roots = _tensors(space, tensors)
-    leaves = _leaves_behind(space, roots)
-    if inputs is not NONE:
-        leaves = list(dict.fromkeys(_tensors(space, inputs)))
-    if create_graph or not leaves or not all(leaf.source is not None and leaf.meta.is_leaf for leaf in leaves):
-        raise GraphBreak(reasons.REAL_BACKWARD, cause="it stores gradients that have a history, or on a non-leaf")
-    found = _differentiate(
-        space, roots, grad_tensors, leaves, retain=_retains(space, retain_graph, False), create=False
-    )
-    enabled = space.modes.read(GRAD)
-    space.modes.write(GRAD, False)
-    for leaf, each in zip(leaves, found, strict=True):
-        if each is not None:
-            _accumulate(space, leaf, *each)
-    space.modes.write(GRAD, enabled)
+    if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
+        raise GraphBreak(reasons.TENSOR_STATE, action="`data` is replaced in a view, or in a tensor with a history")
+    _start_anew(space, tensor, values, old.requires_grad)
+    for memory in (tensor.memory, values.memory):
+        space.undo.assign(memory, "version", None)
+    for name, value in (("memory", values.memory), ("views", []), ("frozen_node", None), ("has_new_data", True)):
+        space.undo.assign(tensor, name, value)
+    space.change(tensor, set_data, values)
     return NONE
 
 
-def _accumulate(space: Space, leaf: TensorVariable, new: TensorVariable, gradient: Gradient) -> None:
-    """As the engine does: add in place, or else keep the gradient if it is nobody else's and laid out as the leaf."""
-    old = _get_grad(space, leaf)
-    if not is_identical(space, old, NONE):
-        space.apply(TensorBase.add_, old, new)
-    elif gradient.is_fresh and new.meta.stride == leaf.meta.stride:
-        _set_grad(space, leaf, new)
-    else:
-        _set_grad(space, leaf, space.apply(TensorBase.copy_, space.apply(torch.empty_like, leaf), new))
+@reads(ATTRIBUTES["retains_grad"])
+def _retains_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if tensor.source is not None:
+        return _from_outside(tensor, "retains_grad")
+    return boolean(tensor in space.gradients.retained)
+
+
+@models(TensorBase.retain_grad)
+def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if not tensor.meta.requires_grad:
+        raise Mismatch
+    if is_leaf(space, tensor) is not TRUE:
+        require_private_history(space, "`retain_grad` is called", is_private=not space.epilogue.is_real(tensor))
+        space.undo.store(space.gradients.retained, tensor, None)
+    return NONE
+
+
+@models_each(torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
+def _register_hook(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    """The tensor leaves one graph and enters the next, so that torch's own engine calls the hook."""
+    raise GraphBreak(reasons.TENSOR_STATE, action=f"`{method.__name__}` puts a hook on the real autograd graph")

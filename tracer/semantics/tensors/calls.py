@@ -13,11 +13,10 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
-from tracer.recording.modes import GRAD
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
-from tracer.semantics.tensors.mutation import before_writing, update_metadata
+from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
 from tracer.torch_compat.fakes import size_of
 from tracer.variables import (
     GraphScalar,
@@ -53,8 +52,8 @@ def record(
         return _variable(space, inference.result, None, tensors)
     for position, meta in inference.after:
         update_metadata(space, op.name, tensors[position], meta)
-    for position in inference.written:
-        before_writing(space, op.name, tensors[position])
+    for position, versions in inference.written.items():
+        before_writing(space, op.name, tensors[position], versions)
     for leaf in _leaves(inference.result) if inference.is_random else ():
         if type(leaf) is TensorResult:
             space.hazards.note_random(leaf.meta.device)
@@ -64,8 +63,6 @@ def record(
         space.hazards.note_possible_failure(len(space.epilogue.lines))
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
-    if inference.written and any(tensors[position].meta.requires_grad for position in inference.written):
-        node.meta["writes_with_grad"] = space.modes.read(GRAD)
     if inference.bindings:
         node.meta["unbacked_bindings"] = inference.bindings
     return _variable(space, inference.result, node, tensors)
@@ -155,9 +152,13 @@ def _tensor(space: Space, result: TensorResult, node: Any, tensors: list[TensorV
         return tensor
     other = None if result.shares_with is None else tensors[result.shares_with]
     tensor = new_tensor(space, result.meta, node, other and other.memory)
-    if other is not None and result.is_view:
+    if other is None:
+        tensor.is_hidden_view, tensor.memory.version = result.is_view, result.version
+        if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:
+            note_new_leaf(space, tensor)
+    elif result.is_view:
         tensor.base = other.base or other
-        tensor.base.views.append(tensor)
+        space.undo.append(tensor.base.views, tensor)
     return tensor
 
 

@@ -68,13 +68,18 @@ def _rank(space: Space, tensor: TensorVariable) -> VariableTracker:
     return ConstantVariable(len(tensor.meta.shape))
 
 
+def _data(space: Space, tensor: TensorVariable) -> VariableTracker:
+    space.undo.assign(tensor.memory, "version", None)
+    return record(space, _DATA, [tensor])
+
+
 _DIRECT: dict[str, Any] = {
     "shape": _shape,
     "ndim": _rank,
     "dtype": lambda space, tensor: ConstantVariable(tensor.meta.dtype),
     "device": lambda space, tensor: ConstantVariable(tensor.meta.device),
     "requires_grad": lambda space, tensor: boolean(tensor.meta.requires_grad),
-    "data": lambda space, tensor: record(space, _DATA, [tensor]),
+    "data": _data,
 }
 
 

@@ -11,8 +11,10 @@ from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import TensorVariable
 
 
-def before_writing(space: Space, name: str, tensor: TensorVariable) -> None:
+def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
     owner = tensor.memory.owner
+    if tensor.memory.version is not None:
+        space.undo.assign(tensor.memory, "version", tensor.memory.version + versions)
     if space.epilogue.shown or space.epilogue.shows_objects:
         _preserve_shown(space, name, tensor)
     if owner is not None:
@@ -54,3 +56,20 @@ def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: Tenso
         for relative in _family(tensor):
             space.undo.assign(relative, "meta", relative.meta._replace(requires_grad=True, is_leaf=False))
     space.undo.assign(tensor, "meta", meta)
+
+
+def require_private_history(space: Space, action: str, is_private: bool = True) -> None:
+    """Autograd state that only the graph knows will do, unless a history that depends on it leaves the graph."""
+    if space.gradients.must_be_real or not is_private:
+        raise GraphBreak(reasons.TENSOR_STATE, action=f"{action}, and the backward pass runs outside this graph")
+
+
+def note_new_leaf(space: Space, tensor: TensorVariable) -> None:
+    """The tensor's node makes a leaf that requires grad."""
+    require_private_history(space, "a tensor comes to require grad")
+    assert tensor.node is not None
+    space.undo.store(space.gradients.made_leaves, tensor.node, tensor)
+    if space.epilogue.is_real(tensor):
+        tensor.node.meta["stands_for_another"] = True
+    else:
+        space.undo.assign(tensor, "on_escape", torch._C.TensorBase.requires_grad_)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 import types
@@ -36,7 +37,7 @@ QUERIES = frozenset(
 )
 # These reach past a tensor's values: into its storage, its autograd state, or torch's own.
 _STATEFUL = re.compile(
-    r"set_|resize_|resize_as_|_resize_output_|detach_|requires_grad_|retain_grad|apply_|map_|map2_|share_memory_"
+    r"set_|_resize_output_|detach_|requires_grad_|retain_grad|apply_|map_|map2_|share_memory_"
     r"|record_stream|pin_memory|is_pinned|data_ptr|const_data_ptr|untyped_storage|is_set_to|numpy|from_numpy|frombuffer"
     r"|from_file|as_subclass|_make_\w*subclass|_use_count|_is_view|_view_func\w*|_fix_weakref|\w*functional\w*|_cufft\w*"
     r"|_print|_sync|_lazy_clone|_fw_primal|_make_dual|_unpack_dual|__delitem__|_rev_view_func\w*"
@@ -62,10 +63,21 @@ def operator_of(function: Any) -> Operator | None:
         if function.__self__ in _NAMESPACES:
             return Operator(name, function, function, name in QUERIES)
         if getattr(torch._C._VariableFunctions, name, None) is function:
-            # FX would call it as `torch.<name>`, which may be a Python wrapper that takes other arguments.
-            target = function if vars(torch).get(name) is function else getattr(torch.ops.aten, name, None)
-            return target and Operator(name, target, target, name in QUERIES)
+            is_public = vars(torch).get(name) is function
+            return Operator(name, function, function, name in QUERIES) if is_public else _through_aten(name)
     return None
+
+
+@functools.cache
+def _through_aten(name: str) -> Operator | None:
+    """FX would call the function as `torch.<name>`, which is a Python wrapper that takes other arguments."""
+    packet = getattr(torch.ops.aten, name, None)
+    return packet and Operator(name, functools.partial(_call_for_tuple, packet), packet, name in QUERIES)
+
+
+def _call_for_tuple(packet: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = packet(*args, **kwargs)
+    return tuple(result) if type(result) is list else result
 
 
 @family
@@ -84,11 +96,20 @@ def operator_model(op: Operator) -> Model:
             return NOT_IMPLEMENTED
         if type(op.target) is str and not _is_own_method(op):
             raise Mismatch
+        if op.name.removeprefix("aten.").startswith("resize_") and args and not _can_resize(space, args[0]):
+            raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` changes a storage that other tensors may see")
         if op.name in _SEES_OFFSET and args:
             guard_offset(space, space.look(args[0]))
         return record(space, op, args, kwargs)
 
     return model
+
+
+def _can_resize(space: Space, tensor: VariableTracker) -> bool:
+    tensor = space.look(tensor)
+    if not isinstance(tensor, TensorVariable) or tensor.memory.owner is not None:
+        return False
+    return tensor.base is None and not tensor.views and not tensor.is_hidden_view
 
 
 def _is_operand(other: VariableTracker) -> bool:

@@ -1,0 +1,95 @@
+"""Indexing. Torch's own would fix the value of a symbolic integer, so such an index becomes a `select`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from tracer.semantics.registry import Looked, models_each
+from tracer.semantics.scalars import parts_of_slice
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Space
+from tracer.semantics.tensors.calls import Operator, record
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.variables import (
+    ConstantVariable,
+    GraphScalar,
+    InputScalar,
+    ObjectVariable,
+    SequenceVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
+_MASKS = (torch.bool, torch.uint8)
+
+
+@models_each(TensorBase.__getitem__, TensorBase.__setitem__)
+def _index(space: Space, method: Any, tensor: Looked, index: Looked, *value: Looked) -> VariableTracker:
+    items = [space.look(item) for item in items_of(space, index)] if isinstance(index, TupleVariable) else [index]
+    items = [_with_numbers(space, item) for item in items]
+    if isinstance(tensor, TensorVariable) and any(map(_is_symbolic, items)):
+        tensor, items = _select(space, tensor, items)
+        if not items and not value:
+            return tensor
+        index = TupleVariable(items or [ConstantVariable(...)])
+    else:
+        index = TupleVariable(items) if isinstance(index, TupleVariable) else items[0]
+    return record(space, Operator(method.__name__, method, getattr(operator, method.__name__)), [tensor, index, *value])
+
+
+def _with_numbers(space: Space, item: VariableTracker) -> VariableTracker:
+    """Torch reads the number out of a 0-d integer tensor, so that the result is a view."""
+    if item.cls.value is slice:
+        start, stop, step = (_with_numbers(space, part) for part in parts_of_slice(space, item))
+        return ObjectVariable(fixed_class(slice), start=start, stop=stop, step=step)
+    if isinstance(item, TensorVariable) and not item.meta.shape and item.meta.dtype in _INTEGERS:
+        return space.apply(TensorBase.item, item)
+    return item
+
+
+def _is_symbolic(item: VariableTracker) -> bool:
+    return item.cls.value is int and (
+        isinstance(item, GraphScalar) or (isinstance(item, InputScalar) and not item.pinned)
+    )
+
+
+def _select(space: Space, tensor: TensorVariable, items: list[VariableTracker]) -> tuple[Any, list[VariableTracker]]:
+    """Applies the symbolic integers, as torch applies all integers ahead of the other indices. Gives those."""
+    widths = [_dimensions_taken(space, item) for item in items]
+    spare = len(tensor.meta.shape) - sum(widths)
+    if spare < 0:
+        return tensor, items
+    dim, selected, others = 0, tensor, []
+    for item, width in zip(items, widths, strict=True):
+        if not _is_symbolic(item):
+            dim += spare if item.cls.value is type(...) else width
+            others.append(item)
+            continue
+        if isinstance(item, GraphScalar):
+            _check_range(space, selected, dim, item)
+        selected = space.apply(TensorBase.select, selected, ConstantVariable(dim), item)  # type: ignore[assignment]
+    return selected, others
+
+
+def _check_range(space: Space, tensor: TensorVariable, dim: int, index: GraphScalar) -> None:
+    """Compiled code would read past the end."""
+    size = space.apply(TensorBase.size, tensor, ConstantVariable(dim))
+    space.apply(torch._check_index, space.apply(operator.lt, index, size))
+    space.apply(torch._check_index, space.apply(operator.ge, index, space.apply(operator.neg, size)))
+
+
+def _dimensions_taken(space: Space, item: VariableTracker) -> int:
+    if isinstance(item, TensorVariable):
+        return len(item.meta.shape) if item.meta.dtype in _MASKS else 1
+    depth = 0
+    while isinstance(item, SequenceVariable) and (rows := items_of(space, item)):
+        depth, item = depth + 1, space.look(rows[0])
+    if item.cls.value is bool:
+        return depth
+    return 0 if item.cls.value in (type(None), type(...)) else 1

@@ -1,0 +1,55 @@
+"""Storages and addresses. Those of inputs are known before the graph runs, and the rest once it has run."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from tracer.guards.sources import Computed
+from tracer.recording.building import built_by
+from tracer.semantics.registry import models, models_each
+from tracer.semantics.scalars import compute, defer
+from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.torch_compat.kinds import address_of, storage_of
+from tracer.variables import ConstantVariable, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
+
+StorageBase = torch._C.StorageBase
+built_by(torch.UntypedStorage, storage_of, "tensor")
+
+
+def _ask_input(space: Space, function: Any, variable: VariableTracker, volatile: bool = False) -> VariableTracker:
+    assert variable.source is not None
+    return space.look(LazyVariable(Computed(function, (variable.source,)), function(variable.value), volatile))
+
+
+@models(TensorBase.data_ptr)
+def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
+    owner, meta = tensor.memory.owner, tensor.meta
+    if owner is None or type(meta.offset) is not int or not all(type(size) is int and size for size in meta.shape):
+        return defer(space, int, address_of, tensor)
+    # A view's offset is counted from the one that its owner had in this trace.
+    start = owner.value.storage_offset() * owner.value.element_size()
+    distance = ConstantVariable(meta.offset * meta.dtype.itemsize - start)
+    return compute(space, operator.add, _ask_input(space, address_of, owner, volatile=True), distance)
+
+
+@models(TensorBase.untyped_storage)
+def _storage(space: Space, tensor: TensorVariable) -> VariableTracker:
+    memory = tensor.memory
+    if memory.owner is not None:
+        return _ask_input(space, storage_of, memory.owner)
+    if memory.storage is None:
+        space.undo.assign(memory, "storage", ObjectVariable(space.literal(torch.UntypedStorage), tensor=tensor))  # type: ignore[arg-type]
+    return memory.storage  # type: ignore[return-value]
+
+
+@models_each(StorageBase.data_ptr, StorageBase.nbytes, StorageBase.element_size)
+def _ask_storage(space: Space, method: Any, storage: ObjectVariable) -> VariableTracker:
+    if storage.cls.value is not torch.UntypedStorage:
+        raise Mismatch
+    if storage.source is None:
+        return defer(space, int, method, storage)
+    return _ask_input(space, method, storage, volatile=method is StorageBase.data_ptr)
