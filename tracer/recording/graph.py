@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,8 @@ class GraphBuilder:
         self.setting: Setting = {}
         """The changes of mode that the graph has made so far."""
         self.submodules: dict[str, torch.nn.Module] = {}
+        self.writes: list[TensorVariable] = []
+        """The tensor of each change in place, in order."""
         self._numbers: dict[Any, fx.Node] = {}
 
     def node_of(self, tensor: TensorVariable) -> fx.Node:
@@ -44,7 +47,7 @@ class GraphBuilder:
         """A size that is known before the graph runs, worked out in the graph from its symbols."""
         if type(size) is int:
             return size
-        if size not in self._numbers:
+        if size not in self._numbers or self._numbers[size]._erased:
             if isinstance(size, sympy.Symbol):
                 self._numbers[size] = self._placeholder(self._sizes.inputs[size], symint_of(size, self._sizes.env))
             else:
@@ -58,7 +61,7 @@ class GraphBuilder:
         result = sympy_interp(PythonReferenceAnalysis, operands, size).node  # type: ignore[arg-type]
         while node is not result:
             node = node.next
-            self._undo.later(self.graph.erase_node, node)
+            self._undo.later(self.erase, node)
             self._annotate(node, node.target(*fx.map_arg(node.args, lambda operand: operand.meta["value"])))
         return result
 
@@ -81,7 +84,7 @@ class GraphBuilder:
         return node
 
     def operator(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> fx.Node:
-        """A call that depends on the modes. A string as the target names a method."""
+        """A call that depends on the modes. The target is a function, the name of a method, or a module."""
         self.set_modes(self._modes.changed)
         self._undo.assign(self, "operators", self.operators + 1)
         return self.call(target, args, kwargs, value)
@@ -89,9 +92,33 @@ class GraphBuilder:
     def call(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, value: Any = None
     ) -> fx.Node:
-        node = self.graph.create_node("call_method" if type(target) is str else "call_function", target, args, kwargs)
-        self._undo.later(self.graph.erase_node, node)
+        if isinstance(target, torch.nn.Module):
+            name = f"{_snake_case(type(target).__name__)}_{len(self.submodules)}"
+            self._undo.store(self.submodules, name, target)
+            return self.add("call_module", name, args, kwargs, value)
+        return self.add("call_method" if type(target) is str else "call_function", target, args, kwargs, value)
+
+    def add(self, op: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, value: Any) -> fx.Node:
+        node = self.graph.create_node(op, target, args, kwargs)
+        self._undo.later(self.erase, node)
         return self._annotate(node, value)
+
+    def callable_of(self, node: fx.Node) -> Any:
+        """What a node calls, unless that is a method."""
+        return self.submodules[node.target] if node.op == "call_module" else node.target  # type: ignore[index]
+
+    def last_node(self) -> fx.Node | None:
+        """Inputs don't count, here and in `nodes_after`, since new ones are put at the start."""
+        return next((node for node in reversed(self.graph.nodes) if node not in self.inputs), None)
+
+    def nodes_after(self, mark: fx.Node | None) -> list[fx.Node]:
+        later = itertools.takewhile(lambda node: node is not mark, reversed(self.graph.nodes))
+        return [node for node in later if node not in self.inputs][::-1]
+
+    def erase(self, node: fx.Node) -> None:
+        """It may be gone already, since it has moved to a subgraph."""
+        if not node._erased:
+            self.graph.erase_node(node)
 
     def _annotate(self, node: fx.Node, value: Any) -> fx.Node:
         origin = self.origins.of(self._site())
@@ -101,8 +128,7 @@ class GraphBuilder:
     def set_modes(self, setting: Setting) -> None:
         if setting is not self.setting:
             for switch, value in self._modes.steps(self.setting, setting):
-                if switch.in_graph:
-                    self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True
+                self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True
             self._undo.assign(self, "setting", setting)
 
     def finish(self, outputs: list[fx.Node]) -> fx.GraphModule:
@@ -122,6 +148,10 @@ class GraphBuilder:
 
 def _call_forward(module: fx.GraphModule, _: fx.GraphModule, *inputs: Any) -> Any:
     return module.forward(*inputs)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
 
 
 def _identifier(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Follows the traced code's changes to grad mode and autocast, without making them."""
+"""Follows the traced code's changes to grad mode, autocast and the like, without making them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from tracer.guards.predicates import Equal, SameModes
 from tracer.guards.sources import Computed, Literal
 from tracer.recording.guardlog import GuardLog
 from tracer.recording.undo import UndoLog
-from tracer.torch_compat.modes import current_modes
+from tracer.torch_compat import modes
+from tracer.variables import VariableTracker
 
 
 class Switch(NamedTuple):
@@ -25,20 +26,11 @@ class Switch(NamedTuple):
     """Whether operators depend on it, so that the graph must set it too."""
 
 
-def autocast_nesting() -> int:
-    torch.autocast_increment_nesting()
-    return torch.autocast_decrement_nesting()
-
-
-def set_autocast_nesting(depth: int) -> None:
-    change = depth - autocast_nesting()
-    for _ in range(abs(change)):
-        (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
-
-
 GRAD = Switch(torch.is_grad_enabled, torch._C._set_grad_enabled)
 AUTOCAST_CACHE = Switch(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled)
-AUTOCAST_NESTING = Switch(autocast_nesting, set_autocast_nesting, in_graph=False)
+AUTOCAST_NESTING = Switch(modes.autocast_nesting, modes.set_autocast_nesting, in_graph=False)
+INFERENCE = Switch(torch.is_inference_mode_enabled, modes.set_inference_mode)
+FUNCTION_STATE = Switch(modes.function_state, modes.set_function_state, in_graph=False)
 
 Setting = dict[Switch, Any]
 
@@ -46,14 +38,18 @@ Setting = dict[Switch, Any]
 class ModeTracker:
     def __init__(self, guards: GuardLog, undo: UndoLog) -> None:
         self._guards, self._undo = guards, undo
-        self.at_entry = current_modes()
+        self.at_entry = modes.current_modes()
         guards.add(SameModes(self.at_entry))
-        self.initial: Setting = {GRAD: self.at_entry.grad}
+        self.initial: Setting = {GRAD: self.at_entry.grad, FUNCTION_STATE: self.at_entry.function_state}
         """What each switch that the code has touched was set to when the segment began."""
         self.changed: Setting = {}
         """The switches that differ from that now. It is replaced, never updated."""
         self.key: Hashable = (self.at_entry, ())
         """All of the modes that shape inference depends on."""
+        self.function_modes: tuple[VariableTracker, ...] | None = None
+        """The stack of torch function modes, innermost last. None until it is needed."""
+        self.initial_function_modes: tuple[VariableTracker, ...] | None = None
+        self.clears_autocast_cache = False
 
     def read(self, switch: Switch) -> Any:
         if switch not in self.initial:
@@ -65,11 +61,20 @@ class ModeTracker:
         if self.read(switch) != value:
             changed = {each: now for each, now in {**self.changed, switch: value}.items() if now != self.initial[each]}
             self._undo.assign(self, "changed", changed)
-            self._undo.assign(self, "key", (self.at_entry, tuple(changed.items())))
+            self._undo.assign(self, "key", (self.at_entry, tuple(_of_operators(changed).items())))
+
+    def pending_calls(self) -> Iterator[tuple[Any, ...]]:
+        """What leaves the real modes as the traced code has them now. Each is a function, and then its arguments."""
+        if self.clears_autocast_cache:
+            yield (torch.clear_autocast_cache,)
+        for switch, value in self.changed.items():
+            yield switch.write, *switch.subject, value
+        if self.function_modes is not None and self.function_modes != self.initial_function_modes:
+            yield modes.set_function_modes, *self.function_modes
 
     def steps(self, old: Setting, new: Setting) -> Iterator[tuple[Switch, Any]]:
         """The writes that lead from one set of changes to another."""
-        for switch in old | new:
+        for switch in _of_operators(old | new):
             value = new.get(switch, self.initial[switch])
             if value != old.get(switch, self.initial[switch]):
                 yield switch, value
@@ -84,6 +89,11 @@ class ModeTracker:
             apply({switch: self.initial[switch] for switch in self.changed})
 
 
+def _of_operators(setting: Setting) -> Setting:
+    return {switch: value for switch, value in setting.items() if switch.in_graph}
+
+
 def apply(setting: Setting) -> None:
-    for switch, value in setting.items():
+    """Sets the switches that operators depend on."""
+    for switch, value in _of_operators(setting).items():
         switch.write(*switch.subject, value)

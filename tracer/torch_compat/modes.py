@@ -12,6 +12,7 @@ from torch.utils._device import DeviceContext
 _C: Any = torch._C
 
 AUTOCAST_DEVICES = ("cpu", "cuda")
+EVERYONES, MODES_ONLY, NOBODYS = range(3)
 
 
 class Modes(NamedTuple):
@@ -22,12 +23,50 @@ class Modes(NamedTuple):
     default_dtype: torch.dtype
     function_modes: int
     """How many torch function modes are active. `torch.set_default_device` is one."""
-    subclasses: bool
-    """Whether the `__torch_function__` of tensor subclasses is honoured."""
+    function_state: int
+    """Whose `__torch_function__` is honoured: EVERYONES, MODES_ONLY or NOBODYS."""
     foreign: bool
     """Whether a dispatch mode, a `torch.func` transform, forward AD or the JIT tracer is active."""
     numerics: tuple[object, ...]
     """The value of each of NUMERICS: the settings that compiled kernels depend on."""
+
+
+def function_state() -> int:
+    return int(_C._get_torch_function_state())
+
+
+def set_function_state(state: int) -> None:
+    _C._set_torch_function_state(_C._TorchFunctionState(state))
+
+
+def set_function_modes(*modes: object) -> None:
+    """Replaces the stack of torch function modes. The innermost comes last."""
+    while _C._len_torch_function_stack():
+        _C._pop_torch_function_stack()
+    for mode in modes:
+        _C._push_on_torch_function_stack(mode)
+
+
+def set_inference_mode(enabled: bool) -> None:
+    """Torch has only a guard that puts back what it found. Two that end in the wrong order leave the mode set."""
+    grad = torch.is_grad_enabled()
+    first, second = _C._InferenceMode(enabled), _C._InferenceMode(enabled)
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    _C._set_grad_enabled(grad)
+
+
+def autocast_nesting() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+def set_autocast_nesting(depth: int) -> None:
+    change = depth - autocast_nesting()
+    for _ in range(abs(change)):
+        (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
 
 
 def default_devices() -> tuple[str | None, ...]:
@@ -70,7 +109,7 @@ def current_modes() -> Modes:
         autocast=tuple(torch.get_autocast_dtype(d) if torch.is_autocast_enabled(d) else None for d in AUTOCAST_DEVICES),
         default_dtype=torch.get_default_dtype(),
         function_modes=_C._len_torch_function_stack(),
-        subclasses=_C._is_torch_function_enabled(),
+        function_state=function_state(),
         foreign=bool(
             _C._len_torch_dispatch_stack()
             or _C._are_functorch_transforms_active()
@@ -89,7 +128,8 @@ def named_settings(modes: Modes) -> dict[str, object]:
         **{f"{device} autocast": dtype for device, dtype in zip(AUTOCAST_DEVICES, modes.autocast, strict=True)},
         "default dtype": modes.default_dtype,
         "number of torch function modes": modes.function_modes,
-        "`__torch_function__` of subclasses": modes.subclasses,
+        "`__torch_function__` of subclasses": modes.function_state == EVERYONES,
+        "`__torch_function__` of modes": modes.function_state != NOBODYS,
         "dispatch mode, transform or JIT tracer": modes.foreign,
         **dict(zip(NUMERICS, modes.numerics, strict=False)),
     }
