@@ -35,6 +35,9 @@ class _Interruption(Exception):  # noqa: N818
 class GraphBreak(_Interruption):
     """Raised while tracing, by whatever can't model the current call exactly. That call then runs natively."""
 
+    is_absolute = False
+    """Whether nothing below the call may be traced either, as in a function that `vmap` or `checkpoint` runs."""
+
 
 class GiveUp(_Interruption):
     """Raised while tracing, to discard the trace and run the rest of the frames natively."""
@@ -149,6 +152,25 @@ REAL_BACKWARD = Reason(
     what="the backward pass runs in torch's own engine, because {cause}",
     why="A backward pass inside the graph would skip hooks and history that lie outside it.",
     hint="Trace the whole step, from the inputs to `backward()`, with no break between them and no gradient hooks.",
+)
+CUSTOM_FUNCTION = Reason(
+    slug="custom-function",
+    what="`{function}.apply` runs in torch's own engine, because {cause}",
+    why="A graph fixes the backward pass when the forward pass runs, so that pass must depend on `ctx` alone.",
+    hint="Put what `backward` needs on `ctx` in `forward`, and move effects such as logging into a tensor hook.",
+    traces_callbacks=True,
+)
+INNER_FUNCTION = Reason(
+    slug="inner-function",
+    what="the function that is given to `{operator}` {cause}",
+    why="Such a function may run twice, never, or on stand-ins for its tensors, which a graph can't do to Python.",
+    hint="Let it compute its results from tensors and return them, and do the rest outside it.",
+)
+MODE_CHANGE = Reason(
+    slug="mode-change",
+    what="`{function}` changes {state}",
+    why="A graph is compiled for the settings that hold when it starts, and it draws its random numbers as a whole.",
+    hint="Make the change before the traced function is called.",
 )
 MAY_FAIL = Reason(
     slug="may-fail",

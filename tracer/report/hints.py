@@ -8,7 +8,8 @@ import re
 from tracer.events import Break
 from tracer.reasons import CATALOGUE, TENSOR_BRANCH
 
-_VALIDATION = os.path.join("torch", "distributions", "distribution.py")
+_TORCH = f"{os.sep}torch{os.sep}"
+_VALIDATION = os.path.join(_TORCH, "distributions", "distribution.py")
 _VALIDATION_HINT = "The distribution checks its arguments. Give it `validate_args=False`."
 _LIBRARY_HINT = "In a library that you can't edit, look for an argument that avoids this line, or don't trace the call."
 
@@ -44,11 +45,12 @@ def for_reason(slug: str) -> str:
 
 
 def for_break(stop: Break) -> str:
+    hint = for_reason(stop.reason)
     if not stop.stack or not stop.stack[-1].in_library:
-        return for_reason(stop.reason)
+        return hint
     if stop.reason == TENSOR_BRANCH.slug and stop.stack[-1].file.endswith(_VALIDATION):
         return _VALIDATION_HINT
-    return f"{for_reason(stop.reason)} {_LIBRARY_HINT}"
+    return hint if _TORCH in stop.stack[-1].file else f"{hint} {_LIBRARY_HINT}"
 
 
 def for_recompilation(cause: str) -> str:

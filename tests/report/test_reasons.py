@@ -1,0 +1,271 @@
+"""Every reason of the catalogue has a program that meets it, at the marked line, and a fix that follows its hint."""
+
+import asyncio
+import functools
+import inspect
+import linecache
+import os
+import sys
+import time
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import tracer
+from differential import compare_scenario
+from tracer.reasons import CATALOGUE
+from tracer.runtime import compiler
+
+PROGRAMS = {}
+X = torch.tensor([1.0, -2.0, 3.0])
+
+
+def meets(slug):
+    """The scenario takes the decorator, whether the hint is followed, and any fixtures. One with no fix omits `fixed`."""
+    return functools.partial(PROGRAMS.setdefault, slug)
+
+
+def run(slug, request, **known):
+    names = list(inspect.signature(PROGRAMS[slug]).parameters)[1:]
+    arguments = {name: known[name] if name in known else request.getfixturevalue(name) for name in names}
+    with tracer.record() as report:
+        compare_scenario(functools.partial(PROGRAMS[slug], **arguments))
+    return report
+
+
+@meets("tensor-branch")
+def _(jit, fixed):
+    def f(x):
+        if fixed:
+            return torch.where(x.sum() > 0, x * 2, x)
+        return x * 2 if x.sum() > 0 else x  # here
+
+    return jit(f)(X)
+
+
+@meets("tensor-value")
+def _(jit, fixed):
+    def f(x, table):
+        return x * table[x.argmax().item()]  # here
+
+    return jit(f)(X, torch.arange(3) if fixed else {0: 0, 1: 1, 2: 2})
+
+
+@meets("data-dependent-shape")
+def _(jit, fixed):
+    def f(x):
+        if fixed:
+            return torch.where(x > 0, x, -torch.inf).max()
+        return x[x > 0].chunk(2)[0].max()  # here
+
+    return jit(f)(X)
+
+
+@meets("explicit")
+def _(jit, fixed):
+    def f(x):
+        if not fixed:
+            tracer.graph_break()  # here
+        return x + 1
+
+    return jit(f)(X)
+
+
+@meets("disabled")
+def _(jit, fixed):
+    def helper(x):
+        return x + 1
+
+    return jit(lambda f, x: f(x))(helper if fixed else tracer.disable(helper), X)  # here
+
+
+@meets("native-call")
+def _(jit, fixed):
+    def f(x, process):
+        return x + (process or os.getpid())  # here
+
+    return jit(f)(X, os.getpid() if fixed else None)
+
+
+@meets("unsupported-arguments")
+def _(jit, fixed):
+    def f(x, values):
+        return x + torch.tensor(values)  # here
+
+    values = memoryview(b"abc")
+    return jit(f)(X, list(values) if fixed else values)
+
+
+@meets("untraceable-code")
+def _(jit, fixed):
+    def work(x):
+        return x + 1
+
+    async def serve(work):
+        return work(X)
+
+    return asyncio.run(serve(jit(work)) if fixed else jit(lambda: serve(work))())  # here
+
+
+@meets("import")
+def _(jit, fixed, tmp_path, monkeypatch):
+    (tmp_path / "late_module.py").write_text("SCALE = 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def f(x):
+        import late_module  # here
+
+        return x * late_module.SCALE
+
+    if fixed:
+        __import__("late_module")
+    result = jit(f)(X)
+    del sys.modules["late_module"]
+    return result
+
+
+@meets("frame-access")
+def _(jit, fixed):
+    def f(x):
+        return x + 1 if fixed else eval("x + 1")  # here
+
+    return jit(f)(X)
+
+
+@meets("operator-failed")
+def _(jit, fixed):
+    def f(x, y):
+        try:
+            return x + y  # here
+        except RuntimeError as error:
+            return str(error)
+
+    return jit(f)(X, X if fixed else X[:2])
+
+
+@meets("no-fake-kernel")
+def _(jit, fixed):
+    library = torch.library.Library("reasons", "FRAGMENT")
+    name = f"double{time.monotonic_ns()}"
+    library.define(f"{name}(Tensor x) -> Tensor")
+    library.impl(name, lambda x: x * 2, "CPU")
+    if fixed:
+        torch.library.register_fake(f"reasons::{name}", torch.empty_like, lib=library)
+    return jit(lambda operator, x: operator(x))(getattr(torch.ops.reasons, name), X)  # here
+
+
+@meets("unsupported-tensor")
+def _(jit, fixed):
+    return jit(lambda x: x * 2)(X if fixed else X.to_sparse())  # here
+
+
+@meets("tensor-state")
+def _(jit, fixed):
+    return jit(lambda x: x.unsqueeze(0) if fixed else x.unsqueeze_(0))(X.clone())  # here
+
+
+@meets("real-backward")
+def _(jit, fixed):
+    def finish(hidden):
+        hidden.sum().backward()  # here
+
+    weight = X.clone().requires_grad_()
+    jit(lambda: finish(weight * 2))() if fixed else jit(finish)(weight * 2)
+    return weight
+
+
+@meets("may-fail")
+def _(jit, fixed):
+    def f(large, x, index):
+        try:
+            if not fixed:
+                large.add_(1)
+            picked = x.index_select(0, index)  # here
+        except IndexError:
+            return None
+        return picked, large.add_(1) if fixed else large
+
+    return jit(f)(torch.zeros(1 << 22), X, torch.tensor([1]))
+
+
+@meets("pending-output")
+def _(jit, fixed):
+    def f(state):
+        print(state["x"].sum() if fixed else state)
+        state["x"].add_(1)  # here
+
+    return jit(f)({"x": X.clone()})
+
+
+@meets("recompile-limit")
+def _(jit, fixed, monkeypatch):
+    monkeypatch.setenv("TRACER_MAX_RECOMPILES", "2")
+    f = jit(lambda x, items: x * sum(items))  # here
+    return [f(X, [count] if fixed else [1] * count) for count in range(1, 5)]
+
+
+@meets("trace-limit")
+def _(jit, fixed, monkeypatch):
+    monkeypatch.setenv("TRACER_MAX_OPERATORS", "10")
+
+    def loop(body, x):
+        for _ in range(20):
+            x = body(x)  # here
+        return x
+
+    return loop(jit(lambda x: x.sin()), X) if fixed else jit(loop)(torch.sin, X)
+
+
+@meets("backend-failed")
+def _(jit, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    return jit(lambda x: x + 1, backend=lambda module, inputs: 1 / 0)(X)  # here
+
+
+@meets("shared-memory")
+def _(jit, fixed):
+    base = X.clone()
+    f = jit(lambda a, b: a.add_(1) * b, backend="aot_eager")  # here
+    return f(base[:2], base[1:].clone() if fixed else base[1:])
+
+
+@meets("graph-failed")
+def _(jit, fixed):
+    try:
+        return jit(lambda x, index: x.index_select(0, index))(X, torch.tensor([1 if fixed else 7]))  # here
+    except IndexError as error:
+        return error
+
+
+@meets("foreign-mode")
+def _(jit, fixed):
+    f = jit(lambda x: x @ x)  # here
+    if fixed:
+        return f(X)
+    with FlopCounterMode(display=False):
+        return f(X)
+
+
+@meets("internal-error")
+def _(jit, monkeypatch):
+    monkeypatch.setattr(compiler, "trace_segment", None)
+    return jit(lambda x: x + 1)(X)  # here
+
+
+@pytest.mark.filterwarnings("ignore::tracer.TracerWarning")
+@pytest.mark.parametrize("slug", CATALOGUE)
+def test_the_reason_is_met_at_the_users_line(slug, request):
+    assert slug in PROGRAMS, "add a program that meets this reason"
+    report = run(slug, request, fixed=False)
+    findings = [*report.breaks, *report.fallbacks]
+    assert slug in [each.reason for each in findings], str(report)
+    finding = next(each for each in findings if each.reason == slug)
+    assert "# here" in linecache.getline(finding.file, finding.line), str(report)
+    assert finding.hint == CATALOGUE[slug].hint and finding.hint.endswith(".") and finding.why.endswith(".")
+
+
+@pytest.mark.parametrize("slug", [slug for slug in PROGRAMS if "fixed" in inspect.signature(PROGRAMS[slug]).parameters])
+def test_following_the_hint_leaves_no_break(slug, request):
+    report = run(slug, request, fixed=True)
+    assert report.graphs and not report.breaks and not report.fallbacks, str(report)
