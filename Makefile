@@ -16,7 +16,7 @@ NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py 
 .SECONDARY:
 
 demo: setup
-	$(BIN)/python examples/demo.py
+	$(BIN)/python -m examples.demo
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(PYTEST_ARGS)

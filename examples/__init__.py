@@ -1,0 +1,1 @@
+"""Programs to trace. Run one from the checkout, as in `python -m examples.gpt`."""
