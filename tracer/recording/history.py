@@ -23,6 +23,11 @@ class History:
         self._seen[key] = _CHANGES
         return True
 
+    def count(self, event: Hashable) -> int:
+        """Notes that something has happened, and tells how often it has in all traces from this point."""
+        self._seen[event] = self._seen.get(event, 0) + 1
+        return self._seen[event]
+
 
 def is_passed_in(source: Source) -> bool:
     """Whether a value is an argument or lies in a container that is one, rather than being some object's state."""

@@ -75,7 +75,7 @@ def title_of(function: Callable[..., Any] | types.CodeType) -> str:
     module = getattr(function, "__module__", None)
     name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
     module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
-    return name if module in (None, "builtins") or name.startswith(("aten", module)) else f"{module}.{name}"
+    return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"
 
 
 def _call_function(

@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 from tracer import reasons
 from tracer.cpython.decode import Unsupported, decode
 from tracer.cpython.frames import bind_arguments
+from tracer.events import is_own_file
+from tracer.guards.render import name_after_parameter
 from tracer.reasons import GraphBreak
 from tracer.semantics import tables
 from tracer.semantics.fields import field, looked_field
@@ -38,7 +40,11 @@ def code_of(space: Space, function: FunctionVariable) -> CodeType:
 
 def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
     code = code_of(space, function)
-    frame = new_frame(space, function, code, _parameters(space, function, code, args, kwargs))
+    parameters = _parameters(space, function, code, args, kwargs)
+    for name, parameter in zip(code.co_varnames, parameters, strict=False):
+        if parameter.source is not None and not is_own_file(code.co_filename):
+            name_after_parameter(parameter.source, name)
+    frame = new_frame(space, function, code, parameters)
     if frame.routine.is_generator:
         names = {"__name__": code.co_name, "__qualname__": code.co_qualname}
         fields = {name: field(space, function, name) or ConstantVariable(text) for name, text in names.items()}
