@@ -54,6 +54,21 @@ def first_match(
 ) -> tuple[_Candidate, tuple[Any, ...]] | None:
     """The first candidate whose item 0, a Checker, accepts the values, and what that checker gathered."""
 
+class Loop:
+    """Runs cached segments, and leaves all else to the methods of its subclass `tracer.runtime.driver.Driver`."""
+
+    def __init__(self, starts: dict[int, Any], listeners: list[Any], /) -> None:
+        """`starts` has the Point at which a code object starts, by the code's address."""
+
+    def enter(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
+        """Call a traced function from outside the tracer. The first plain frame that it starts is traced."""
+
+    def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        """As `enter`, but no event tells of it. Generators take their steps this way."""
+
+    def run_frame(self, function: FunctionType, values: list[Any], /) -> Any:
+        """The hook's callback: run a frame as segments."""
+
 def bind_tensors(probes: tuple[Any, ...], shortcuts: tuple[int, ...] | None, /) -> None:
     """Tell all checkers how to look at a tensor: `torch_compat.probes.Probes` and `shortcuts.Shortcuts`."""
 

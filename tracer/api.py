@@ -14,7 +14,7 @@ from tracer import backends, events
 from tracer.report import Report
 from tracer.report.log import enable_from_environment
 from tracer.runtime import cache
-from tracer.runtime.wrappers import is_traced, traced_function, traced_module
+from tracer.runtime.wrappers import is_traced, traced_class, traced_function, traced_module
 from tracer.settings import Settings
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -92,6 +92,8 @@ def _wrap(target: Any, settings: Settings) -> Any:
         settings = Settings(_backend_overrides[-1], settings.fullgraph, settings.dynamic, verify=settings.verify)
     if isinstance(target, torch.nn.Module):
         return traced_module(target, settings)
+    if isinstance(target, type) and any("__call__" in vars(cls) for cls in target.__mro__):
+        return traced_class(target, settings)
     return traced_function(target, settings)
 
 

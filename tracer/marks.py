@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from tracer import _native
 from tracer.torch_compat.kinds import mark_dimensions
@@ -53,9 +54,11 @@ def _dimensions(tensor: torch.Tensor, given: int | Iterable[int] | None) -> set[
 
 
 def traced(target: Callable[..., Any], run: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """The function that `trace` returns. A trace that meets it goes straight on into the target."""
+    """The function that `trace` returns. A trace that meets it goes straight on into the target, as does Dynamo."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return target(*args, **kwargs)
         return run(target, args, kwargs)
 
     return call

@@ -20,19 +20,22 @@ class Cache:
 
     def __init__(self, code: CodeType, settings: Settings) -> None:
         self.code, self.settings = code, settings
-        self.calls: dict[int, tuple[Point, CodeType]] = {}
+        self.starts: dict[int, Point] = {}
         """By the address of the code."""
         self.continuations: dict[Entry, Point] = {}
-        self.histories: dict[Point, Any] = {}
+        self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
+        self.warnings: set[str] = set()
+        """The reasons that the user has been warned of."""
 
-    def call_of(self, code: CodeType) -> Point:
-        return self.calls.setdefault(id(code), (Point(Entry()), code))[0]
+    def start_of(self, code: CodeType) -> Point:
+        return self.starts.setdefault(id(code), Point(Entry(), code))
 
     def continuation(self, entry: Entry) -> Point:
-        return self.continuations.get(entry) or self.continuations.setdefault(entry, Point(entry))
+        return self.continuations.setdefault(entry, Point(entry, entry.positions[0].routine.code))
 
     def clear(self) -> None:
-        for table in (self.calls, self.continuations, self.histories):
+        for table in (self.starts, self.continuations, self.warnings):
             table.clear()
 
 
@@ -65,6 +68,7 @@ def _identity(backend: Any) -> Hashable:
 
 
 def clear_all() -> None:
-    for cache in list(_caches.values()):
-        cache.clear()
+    for reference in _caches.valuerefs():
+        if (cache := reference()) is not None:
+            cache.clear()
     _recent.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable
@@ -10,50 +11,40 @@ from typing import Any
 import torch
 
 from tracer import backends, events, reasons
-from tracer._native import Checker
-from tracer.continuation import Entry, Stop
-from tracer.errors import BackendError, GraphBreakError, TracerError
+from tracer.continuation import Ending, Stop
+from tracer.errors import BackendError, TracerError
 from tracer.events import FellBack, SegmentInfo, Stack
 from tracer.guards.predicates import Equal, Guard, Unshared
+from tracer.guards.program import flatten
 from tracer.guards.sources import Computed
 from tracer.interpreter.interpreter import Interpreter
 from tracer.interpreter.segments import trace_segment
-from tracer.limits import Limits
-from tracer.reasons import GiveUp, GraphBreak, explain
+from tracer.reasons import GiveUp, GraphBreak, explain, refusal
 from tracer.recording.gradients import NeedsRealBackward
 from tracer.recording.guardlog import source_of
-from tracer.recording.history import History, is_passed_in
+from tracer.recording.history import is_passed_in
 from tracer.recording.places import Origins
-from tracer.runtime.cache import Cache
-from tracer.runtime.checker import make_checker
+from tracer.runtime import progress
 from tracer.runtime.epilogues import compile_epilogue, epilogue_source
 from tracer.runtime.listing import lister
-from tracer.runtime.natively import native_call_for
-from tracer.runtime.segment import Point, Recovery, Segment
+from tracer.runtime.segment import Blueprint, Grounds, Recovery, Request, new_segment_id
 from tracer.semantics.tables import pack_tuple
 from tracer.torch_compat.autograd import with_spent_history
-from tracer.torch_compat.kinds import share_memory
+from tracer.torch_compat.kinds import PLAIN_TENSORS, share_memory
+from tracer.torch_compat.modes import current_modes
 from tracer.variables import TensorVariable
-
-_ids = itertools.count(1)
 
 
 class Compilation:
-    def __init__(
-        self,
-        cache: Cache,
-        name: str,
-        point: Point,
-        values: list[Any],
-        histories: dict[Point, History],
-        limits: Limits,
-        start: Stack,
-        complain: Callable[..., None],
-    ) -> None:
-        self._cache, self._settings, self._name = cache, cache.settings, name
-        self._entry, self._values, self._start, self._complain = point.entry, values, start, complain
-        self._new_space = lambda: Interpreter(histories.setdefault(point, History()), cache.settings.dynamic, limits)
+    def __init__(self, request: Request) -> None:
+        self._request, self._settings, self._name, self._start = request, request.settings, request.name, request.start
         self._space = self._new_space()
+        self.module: torch.fx.GraphModule | None = None
+        self.inputs: list[Any] = []
+        self.compiled: backends.CompiledGraph | None = None
+
+    def _new_space(self) -> Interpreter:
+        return Interpreter(self._request.history, self._settings.dynamic, self._request.limits)
 
     @property
     def guards(self) -> list[Guard]:
@@ -64,35 +55,24 @@ class Compilation:
         """Where the trace has got to."""
         return self._space.graph.origins.of(self._space.site()).stack
 
-    def run(self) -> tuple[Checker, Segment]:
+    def run(self) -> Blueprint:
         began = time.perf_counter()
-        try:
-            ending, stop, outputs = self._trace()
-        except NeedsRealBackward:
-            self._space = self._new_space()
-            self._space.gradients.must_be_real = True
-            ending, stop, outputs = self._trace()
+        ending, stop, outputs = self._trace_until_done()
         space = self._space
-        segment = Segment(self.guards, _origin_of(space.guards.sites), ending=ending, stop=stop)
-        if stop is not None:
-            self._link(segment, stop)
-        module = space.graph.finish(outputs) if space.graph.operators or outputs else None
+        module = self.module = space.graph.finish(outputs) if space.graph.operators or outputs else None
         inputs = list(space.graph.inputs.values()) if module is not None else []
+        self.inputs = [each.value for each in inputs]
         traced = time.perf_counter()
-        compiled = None if module is None else self._compile(module, inputs)
+        plainly = self._meets_torch_function(inputs)
+        with torch._C.DisableTorchFunction() if plainly else contextlib.nullcontext():
+            compiled = self.compiled = None if module is None else self._compile(module, inputs)
         compile_seconds = time.perf_counter() - traced
         space.sizes.add_guards()
         space.guards.add_distinctness(list(space.lifter.seen.values()))
-        gathered = [*space.epilogue.given, *map(source_of, inputs)]
-        segment.first_input = len(space.epilogue.given)
-        text = epilogue_source(space.epilogue.lines)
-        segment.epilogue = compile_epilogue(text, space.epilogue.namespace)
-        if compiled is not None:
-            segment.graph, segment.recovery = compiled.run, self._recovery(inputs)
-            segment.needs_backup = bool(segment.recovery.saved or segment.recovery.random_devices)
-        checker = make_checker(self.guards, gathered)
-        segment.info = SegmentInfo(
-            next(_ids),
+        gathered, first_input = [*space.epilogue.given, *map(source_of, inputs)], len(space.epilogue.given)
+        program, text = flatten(self.guards, gathered), epilogue_source(space.epilogue.lines)
+        info = SegmentInfo(
+            new_segment_id(),
             self._name,
             self._start,
             stop and stop.event,
@@ -100,35 +80,52 @@ class Compilation:
             backends.backend_name(self._settings),
             time.perf_counter() - began - compile_seconds,
             compile_seconds,
-            lister(module, compiled, self.guards, gathered, segment.first_input, text),
+            lister(module, compiled, self.guards, gathered, first_input, text),
         )
-        events.emit(events.Compiled(segment.info))
-        return checker, segment
+        grounds = Grounds(self.guards, _origin_of(space.guards.sites))
+        return Blueprint(
+            program=program,
+            graph=compiled and compiled.run,
+            runs_plainly=plainly,
+            first_input=first_input,
+            epilogue=compile_epilogue(text, space.epilogue.namespace),
+            ending=ending,
+            stop=stop,
+            recovery=compiled and self._recovery(inputs),
+            info=info,
+            grounds=lambda: grounds,
+        )
 
-    def _trace(self) -> tuple[Any, Stop | None, list[Any]]:
+    def _trace_until_done(self) -> tuple[Ending, Stop | None, list[Any]]:
+        """A second trace starts outside any handler, since traced code can see the exception that is handled."""
+        with contextlib.suppress(NeedsRealBackward), torch._C.DisableTorchFunction():
+            return self._trace()
+        self._space = self._new_space()
+        self._space.gradients.must_be_real = True
+        with torch._C.DisableTorchFunction():
+            return self._trace()
+
+    def _meets_torch_function(self, inputs: list[Any]) -> bool:
+        tensors = (each for each in inputs if isinstance(each, TensorVariable))
+        return current_modes().function_modes > 0 or any(each.cls.value not in PLAIN_TENSORS for each in tensors)
+
+    def _trace(self) -> tuple[Ending, Stop | None, list[Any]]:
         space = self._space
         try:
-            ending, stop = trace_segment(space, self._entry, self._values)
+            ending, stop = trace_segment(space, self._request.point.entry, self._request.values)
         except GraphBreak as cause:
             if self._settings.fullgraph:
-                raise GraphBreakError(explain(cause.reason, str(cause), self._start)) from None
+                raise refusal(cause.reason, str(cause), self._start) from None
             raise GiveUp(cause.reason, str(cause)) from None
         except RecursionError:
             raise GiveUp(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
         if stop is not None and self._settings.fullgraph:
-            raise GraphBreakError(
-                explain(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
-            )
+            raise refusal(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
         outputs = list(space.epilogue.outputs)
         if spent := space.gradients.detach_outputs(outputs):
             revive = space.epilogue.constant(with_spent_history)
             space.epilogue.lines[:0] = ["out = list(out)", *(f"out[{i}] = {revive}(out[{i}])" for i in spent)]
         return ending, stop, outputs
-
-    def _link(self, segment: Segment, stop: Stop) -> None:
-        segment.native_call = native_call_for(stop)
-        segment.after_return = self._cache.continuation(Entry(stop.positions))
-        segment.after_throw = self._cache.continuation(Entry(stop.positions, throws=True))
 
     def _compile(self, module: torch.fx.GraphModule, inputs: list[Any]) -> backends.CompiledGraph:
         space, settings = self._space, self._settings
@@ -140,20 +137,20 @@ class Compilation:
                 events.emit(FellBack(self._name, reason.slug, reason.what, self._start))
                 return backends.CompiledGraph(module)
         static = frozenset(index for index, tensor in tensors.items() if _keeps_its_address(tensor))
-        job = backends.Job(module, [each.value for each in inputs], space.sizes.env_if_used, written, static)
+        job = backends.Job(module, self.inputs, space.sizes.env_if_used, written, static)
+        progress.note(f"compiling {space.graph.operators:,} operators with {backends.backend_name(settings)}")
         try:
             return backends.compile_graph(job, settings)
         except TracerError:
             raise
         except Exception as error:
             reason = reasons.BACKEND_FAILED
-            what = reason.what.format(error=f"{type(error).__name__}: {str(error).strip()[:1000]}") + _script_note(
-                module
-            )
+            cause = f"{type(error).__name__}: {str(error).strip()[:1000]}"
+            what = reason.what.format(error=cause) + _script_note(module)
             if settings.fullgraph:
                 raise BackendError(explain(reason, what, self._start)) from error
             events.emit(FellBack(self._name, reason.slug, what, self._start))
-            self._complain(reason, f"A graph of `{self._name}` runs uncompiled: {what}", self._start, error)
+            self._request.complain(reason, f"A graph of `{self._name}` runs uncompiled: {what}", self._start, error)
             return backends.CompiledGraph(module)
 
     def _shares_memory(self, tensors: list[TensorVariable]) -> bool:

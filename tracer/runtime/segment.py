@@ -1,15 +1,23 @@
-"""A compiled segment, and the place in the program that it starts from."""
+"""A segment, as data and ready to run, and the place in the program that it starts from."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 from tracer._native import Checker
 from tracer.continuation import Ending, Entry, Stop
 from tracer.events import FellBack, SegmentInfo, Stack
 from tracer.guards.predicates import Guard
+from tracer.guards.program import Program
+from tracer.limits import Limits
+from tracer.recording.history import History
+from tracer.settings import Settings
+
+new_segment_id = itertools.count(1).__next__
 
 
 @dataclass(frozen=True)
@@ -28,31 +36,76 @@ class Recovery:
     """The part of the epilogue that comes before any operator that may fail, as far as it needs no output."""
 
 
-@dataclass(eq=False, slots=True)
-class Segment:
+class Grounds(NamedTuple):
+    """What explains a recompilation."""
+
     guards: Sequence[Guard]
     origin: Callable[[int], Stack]
     """Where the guard with this index came to matter."""
-    info: SegmentInfo | None = None
-    fallback: FellBack | None = None
-    """If this is set, the segment only says that calls like this one run natively."""
+
+
+class Blueprint(NamedTuple):
+    """What a compilation gives, and the disk cache too."""
+
+    program: Program
+    graph: Callable[..., Sequence[Any]] | None
+    runs_plainly: bool
+    """Whether the graph runs with `__torch_function__` off: the handlers that it would trigger have been traced."""
+    first_input: int
+    epilogue: Callable[..., Any]
+    ending: Ending
+    stop: Stop | None
+    recovery: Recovery | None
+    info: SegmentInfo
+    grounds: Callable[[], Grounds]
+
+
+class Segment(NamedTuple):
+    """`native/loop.c` reads the fields up to `after_throw`, by their order."""
+
+    checker: Checker | None = None
+    back_up: Callable[..., Any] | None = None
+    """Takes the graph's inputs, and saves what its recovery needs."""
     graph: Callable[..., Sequence[Any]] | None = None
     first_input: int = 0
     """The checker gathers the epilogue's values, and from this index on the graph's inputs."""
-    epilogue: Any = None
-    ending: Ending = Ending.RETURN
-    stop: Stop | None = None
-    recovery: Any = None
-    needs_backup: bool = False
-    native_call: Any = None
-    after_return: Any = None
-    after_throw: Any = None
+    epilogue: Callable[..., Any] | None = None
+    """With none, the segment only says that calls like this one run natively, and `fallback` says why."""
+    raises: bool = False
+    native_call: Callable[..., Any] | None = None
+    after_return: Point | None = None
+    after_throw: Point | None = None
+    recovery: Recovery | None = None
+    info: SegmentInfo | None = None
+    fallback: FellBack | None = None
+    grounds: Callable[[], Grounds] | None = None
 
 
-@dataclass(eq=False, slots=True)
+Match = tuple[Segment, tuple[Any, ...]]
+"""A segment, and what its checker has gathered."""
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Point:
     """The start of a function or of a continuation, with the segments that have been compiled from there."""
 
     entry: Entry
-    candidates: list[tuple[Checker, Segment]] = field(default_factory=list)
+    code: CodeType
+    """That of the outermost frame."""
+    history: History = field(default_factory=History)
+    candidates: list[Segment] = field(default_factory=list, repr=False)
     """Newest first. The list is replaced, never changed, since other threads may be walking it."""
+
+
+class Request(NamedTuple):
+    """A call that needs a new segment."""
+
+    name: str
+    settings: Settings
+    point: Point
+    values: list[Any]
+    start: Stack
+    history: History
+    limits: Limits
+    complain: Callable[..., None]
+    """Takes a reason, a message, a stack and perhaps an exception, and warns unless it has done so already."""

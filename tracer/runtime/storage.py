@@ -24,6 +24,7 @@ _TRIMS_PER_LIMIT = 32
 """Trimming looks at every file, so a process trims again only after it has written this share of the limit."""
 
 _written_since_trim: dict[Path, int] = {}
+_switches: list[bool] = []
 
 
 class Damaged(OSError):
@@ -32,11 +33,23 @@ class Damaged(OSError):
 
 def folder() -> Path | None:
     """None if the cache is turned off. The folder need not exist yet."""
+    if _switches:
+        return None
     chosen = os.environ.get("TRACER_CACHE_DIR")
     if chosen is not None:
         return None if chosen.strip().lower() in ("", "off") else Path(os.path.expanduser(chosen))
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
     return Path(caches, "tracer") if os.path.isabs(caches) else None
+
+
+@contextlib.contextmanager
+def turned_off() -> Iterator[None]:
+    """For all threads of this process, but not for the programs that it starts."""
+    _switches.append(False)
+    try:
+        yield
+    finally:
+        _switches.pop()
 
 
 def usage() -> tuple[int, int, int]:

@@ -6,36 +6,86 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import torch
 
 from tracer import marks
+from tracer.events import is_own_file
+from tracer.runtime.cache import cache_for
 from tracer.runtime.driver import Driver
 from tracer.settings import Settings
+from tracer.torch_compat.libraries import is_dynamo
+
+_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def traced_function(target: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
-    name = getattr(target, "__qualname__", type(target).__qualname__)
-    wrapper = marks.traced(target, Driver(_main_code(target), name, settings).call)
+    cache = cache_for(_main_code(target), settings)
+    driver = Driver(cache, _name_of(target))
+    if type(target) is FunctionType:
+        driver = cache.drivers.setdefault(target, driver)
+    run = driver.enter if _has_plain_frame(target) else functools.partial(_enter_with_frame, driver)
+    wrapper = marks.traced(target, run)
     return functools.update_wrapper(wrapper, target, updated=("__dict__",) if inspect.isroutine(target) else ())
+
+
+def _has_plain_frame(target: Any) -> bool:
+    """Whether a trace can start at the target's own frame. The wrappers of compilers are known by their calls."""
+    function = target.__func__ if type(target) is MethodType else target
+    if type(function) is not FunctionType:
+        return False
+    code = function.__code__
+    return not (code.co_flags & _NOT_PLAIN or is_own_file(code.co_filename) or is_dynamo(code.co_filename))
+
+
+def _enter_with_frame(driver: Driver, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return driver.enter(_call, (target, *args), kwargs)
+
+
+def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Gives a frame to a callable that has no plain one of its own."""
+    return self(*args, **kwargs)
+
+
+def _without_partial(target: Any) -> Any:
+    while isinstance(target, functools.partial):
+        target = target.func
+    return target
+
+
+def _name_of(target: Any) -> str:
+    target = _without_partial(target)
+    name = getattr(target, "__qualname__", None)
+    return name if isinstance(name, str) else type(target).__qualname__
 
 
 def _main_code(target: Any) -> CodeType:
     """The code that tells this callable from others, past decorators that many share."""
-    while isinstance(target, functools.partial):
-        target = target.func
+    target = _without_partial(target)
     if isinstance(target, torch.nn.Module):
         target = target.forward
-    for candidate in (target, type(target).__call__, _main_code):
+    for candidate in (target, type(target).__call__):
         if isinstance(code := getattr(inspect.unwrap(candidate), "__code__", None), CodeType):
-            break
-    return code  # type: ignore[return-value]
+            return code
+    return _call.__code__
 
 
-def _call_module(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return self(*args, **kwargs)
+class _TracedForward:
+    """Makes `traced.forward(x)` compiled too. The class still shows the original's function, with its signature."""
+
+    def __get__(self, traced: TracedModule | None, cls: Any) -> Any:
+        if traced is None:
+            return cls.__bases__[-1].forward
+        forward = traced._tracer_original.forward
+        return traced._tracer_forward if forward == traced._tracer_forward.__wrapped__ else forward
+
+    def __set__(self, traced: TracedModule, forward: Any) -> None:
+        traced._tracer_original.forward = forward
+
+    def __delete__(self, traced: TracedModule) -> None:
+        del traced._tracer_original.forward
 
 
 class TracedModule(torch.nn.Module):
@@ -48,10 +98,17 @@ class TracedModule(torch.nn.Module):
     def __init_subclass__(cls, **options: Any) -> None:
         """The original's bases may keep a register of their subclasses, which this one must stay out of."""
 
-    __slots__ = ("_tracer_call", "_tracer_original", "_tracer_settings")
+    __slots__ = ("_tracer_call", "_tracer_forward", "_tracer_original", "_tracer_settings")
     _tracer_call: Callable[..., Any]
+    _tracer_forward: Any
     _tracer_original: torch.nn.Module
     _tracer_settings: Settings
+
+    forward = _TracedForward()
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """A method that makes another of its kind, as a slice of a Sequential does, makes a plain one."""
+        return cls.__bases__[-1](*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._tracer_call(self._tracer_original, *args, **kwargs)
@@ -65,16 +122,20 @@ class TracedModule(torch.nn.Module):
     def __copy__(self) -> torch.nn.Module:
         return traced_module(copy.copy(self._tracer_original), self._tracer_settings)
 
+    def _replicate_for_data_parallel(self) -> torch.nn.Module:
+        return traced_module(self._tracer_original._replicate_for_data_parallel(), self._tracer_settings)
+
 
 def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Module:
     original = module._tracer_original if isinstance(module, TracedModule) else module
     traced = object.__new__(_traced_class(type(original)))
-    driver = Driver(_main_code(original), type(original).__qualname__, settings, original)
+    driver = Driver(cache_for(_main_code(original), settings), type(original).__qualname__, is_module=True)
     state = {
         "__dict__": original.__dict__,
         "_tracer_original": original,
         "_tracer_settings": settings,
-        "_tracer_call": marks.traced(_call_module, driver.call),
+        "_tracer_call": marks.traced(_call, driver.enter),
+        "_tracer_forward": traced_function(original.forward, settings),
     }
     for name, value in state.items():
         object.__setattr__(traced, name, value)
@@ -82,10 +143,16 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
 
 
 def _traced_class(cls: type[torch.nn.Module]) -> type[TracedModule]:
-    known = (each for each in type.__subclasses__(cls) if each.__bases__ == (TracedModule, cls))
-    bases = (TracedModule,) if cls is torch.nn.Module else (TracedModule, cls)
+    bases = TracedModule, cls
+    known = (each for each in type.__subclasses__(cls) if each.__bases__ == bases)
     namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
     return next(known, None) or type(cls)(cls.__name__, bases, namespace)  # type: ignore[misc]
+
+
+def traced_class(cls: type, settings: Settings) -> type:
+    """Traces the calls of its instances, as `torch.compile` does."""
+    cls.__call__ = traced_function(cls.__call__, settings)  # type: ignore[method-assign]
+    return cls
 
 
 def is_traced(target: Any) -> bool:

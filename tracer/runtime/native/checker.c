@@ -241,33 +241,46 @@ static PyTypeObject CheckerType = {
     .tp_dealloc = (destructor)checker_dealloc,
 };
 
+int
+find_match(PyObject *candidates, PyObject *values, PyObject **match, PyObject **gathered)
+{
+    if (!PyList_Check(candidates)) {
+        wrong_type("the candidates", "a list", candidates);
+        return -1;
+    }
+    /* Another thread may change the list whenever a step runs Python code. */
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(candidates); i++) {
+        PyObject *candidate = PyList_GET_ITEM(candidates, i);
+        if (!PyTuple_Check(candidate) || PyTuple_GET_SIZE(candidate) == 0 ||
+            !Py_IS_TYPE(PyTuple_GET_ITEM(candidate, 0), &CheckerType)) {
+            PyErr_Format(PyExc_TypeError, "candidate %zd must be a tuple that starts with a Checker", i);
+            return -1;
+        }
+        Py_INCREF(candidate);
+        PyObject *result = run_checker((Checker *)PyTuple_GET_ITEM(candidate, 0), values);
+        if (result != NULL && result != Py_None) {
+            *match = candidate;
+            *gathered = result;
+            return 1;
+        }
+        Py_DECREF(candidate);
+        if (result == NULL) {
+            return -1;
+        }
+        Py_DECREF(result);
+    }
+    return 0;
+}
+
 static PyObject *
 first_match(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     if (!takes("first_match", count, 2) || !are_values(args[1])) {
         return NULL;
     }
-    if (!PyList_Check(args[0])) {
-        return wrong_type("the candidates", "a list", args[0]);
-    }
-    /* Another thread may change the list whenever a step runs Python code. */
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
-        PyObject *candidate = PyList_GET_ITEM(args[0], i);
-        if (!PyTuple_Check(candidate) || PyTuple_GET_SIZE(candidate) == 0 ||
-            !Py_IS_TYPE(PyTuple_GET_ITEM(candidate, 0), &CheckerType)) {
-            return PyErr_Format(PyExc_TypeError, "candidate %zd must be a tuple that starts with a Checker", i);
-        }
-        Py_INCREF(candidate);
-        PyObject *gathered = run_checker((Checker *)PyTuple_GET_ITEM(candidate, 0), args[1]);
-        bool failed = gathered == Py_None;
-        PyObject *match = gathered == NULL || failed ? NULL : PyTuple_Pack(2, candidate, gathered);
-        Py_XDECREF(gathered);
-        Py_DECREF(candidate);
-        if (!failed) {
-            return match;
-        }
-    }
-    Py_RETURN_NONE;
+    PyObject *match, *gathered;
+    int found = find_match(args[0], args[1], &match, &gathered);
+    return found < 0 ? NULL : found ? Py_BuildValue("NN", match, gathered) : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

@@ -8,6 +8,11 @@
 
 static PyObject *run_frame, *run_unhooked;
 
+#if PY_VERSION_HEX >= 0x030C0000
+enum { DEBUGGER_TOOL, COVERAGE_TOOL };
+static PyObject *monitoring_tool; /* sys.monitoring.get_tool */
+#endif
+
 static _Thread_local PyObject *thread_callback;
 static _Thread_local struct _PyInterpreterFrame *thread_passed_on; /* The frame that another hook has from us. */
 static _Thread_local int thread_pauses;
@@ -152,9 +157,31 @@ evaluate_frame(PyThreadState *thread, struct _PyInterpreterFrame *frame, int thr
     return pass_on(next, thread, frame, throwing);
 }
 
-/* `call` is a function, its arguments and its keyword arguments. */
-static PyObject *
-call_with(PyObject *callback, PyObject *const *call)
+bool
+other_hook_is_installed(void)
+{
+    _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get());
+    return current == evaluate_frame ? displaced_count > 0 : current != _PyEval_EvalFrameDefault;
+}
+
+bool
+lines_are_watched(void)
+{
+    bool watched = PyThreadState_Get()->c_tracefunc != NULL;
+#if PY_VERSION_HEX >= 0x030C0000
+    for (long tool = DEBUGGER_TOOL; !watched && tool <= COVERAGE_TOOL; tool++) {
+        PyObject *number = PyLong_FromLong(tool), *name = PyObject_CallOneArg(monitoring_tool, number);
+        watched = name != NULL && name != Py_None;
+        Py_DECREF(number);
+        Py_XDECREF(name);
+        PyErr_Clear();
+    }
+#endif
+    return watched;
+}
+
+PyObject *
+call_with_callback(PyObject *callback, PyObject *const *call)
 {
     if (!PyTuple_Check(call[1])) {
         return wrong_type("the arguments", "a tuple", call[1]);
@@ -178,13 +205,16 @@ call_hooked(PyObject *module, PyObject *const *args, Py_ssize_t count)
     if (!takes("call_hooked", count, 4)) {
         return NULL;
     }
-    return PyCallable_Check(args[0]) ? call_with(args[0], args + 1) : wrong_type("the callback", "callable", args[0]);
+    if (!PyCallable_Check(args[0])) {
+        return wrong_type("the callback", "callable", args[0]);
+    }
+    return call_with_callback(args[0], args + 1);
 }
 
 static PyObject *
 call_unhooked(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    return takes("call_unhooked", count, 3) ? call_with(NULL, args) : NULL;
+    return takes("call_unhooked", count, 3) ? call_with_callback(NULL, args) : NULL;
 }
 
 static PyMethodDef functions[] = {
@@ -207,6 +237,12 @@ add_hook(PyObject *module)
         PyErr_NoMemory();
         return -1;
     }
+#if PY_VERSION_HEX >= 0x030C0000
+    PyObject *monitoring = PySys_GetObject("monitoring");
+    if ((monitoring_tool = PyObject_GetAttrString(monitoring == NULL ? Py_None : monitoring, "get_tool")) == NULL) {
+        return -1;
+    }
+#endif
     if (add_answer(module, "RUN_FRAME", &run_frame) < 0 || add_answer(module, "RUN_UNHOOKED", &run_unhooked) < 0) {
         return -1;
     }

@@ -1,0 +1,40 @@
+"""Says where a segment starts, and why none of those that are there will do."""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import Any
+
+from tracer.cpython.instructions import Marker
+from tracer.events import Place, Stack, is_own_file
+from tracer.guards.explain import first_failure
+from tracer.guards.sources import Argument
+from tracer.runtime.segment import Point
+
+
+def stack_of(point: Point, main_code: CodeType) -> Stack:
+    """`main_code` stands in where all the frames are the tracer's own."""
+    positions = point.entry.positions
+    places = [Place.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
+    code = main_code if positions or is_own_file(point.code.co_filename) else point.code
+    users = tuple(place for place in places if not is_own_file(place.file))
+    return users or (Place(code.co_filename, code.co_qualname, code.co_firstlineno),)
+
+
+def why_none_fits(point: Point, values: list[Any]) -> tuple[str, Stack] | None:
+    """Compares with the nearest segment. None if this is a first compilation, or just the other side of a branch."""
+    all_grounds = [segment.grounds() for segment in point.candidates if segment.grounds is not None]
+    found = [(*failure, grounds) for grounds in all_grounds if (failure := first_failure(grounds.guards, values))]
+    if not found:
+        return None
+    index, cause, grounds = max(found, key=lambda each: each[0])
+    guard = grounds.guards[index]
+    source = getattr(guard, "source", None)
+    is_outcome = point.entry.positions and isinstance(source, Argument) and source.index == len(values) - 1
+    if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard):
+        return None
+    return cause, grounds.origin(index)
+
+
+def _is_end_of_loop(guard: Any) -> bool:
+    return getattr(getattr(guard, "other", None), "value", None) is Marker.EXHAUSTED
