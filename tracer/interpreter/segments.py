@@ -33,8 +33,9 @@ def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[
     for generator in space.open_generators:
         space.builder.name(generator)
     space.builder.store_generators()
-    for switch, value in space.modes.changed.items():
-        space.builder.effect(switch.write, *map(space.constant, (*switch.subject, value)))
+    for function, *args in space.modes.pending_calls():
+        variables = (arg if isinstance(arg, VariableTracker) else space.constant(arg) for arg in args)
+        space.builder.effect(function, *variables)
     space.epilogue.emit(f"return {expression}")
     return ending, stop
 
@@ -78,7 +79,7 @@ def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
     return Stop(
         tuple(Position(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
         Break(reason.slug, str(stopped.cause), space.graph.origins.of(stopped.site).stack),
-        reason.traces_callbacks or stopped.is_nested,
+        (reason.traces_callbacks or stopped.is_nested) and not stopped.cause.is_absolute,
         space.handled_exception() is not space.ambient_exception,
     ), expression
 

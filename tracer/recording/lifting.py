@@ -51,7 +51,7 @@ from tracer.variables import (
 
 SCALARS = frozenset({int, float, str})
 """The constants that become symbolic once they change."""
-VALUES = SCALARS | {bool, complex, bytes, range, types.CodeType, torch.device, re.Pattern}
+VALUES = SCALARS | {bool, complex, bytes, range, types.CodeType, torch.device, re.Pattern, torch._C._SDPBackend}
 """The constants that are guarded by equality."""
 UNIQUE = frozenset(
     {
@@ -83,6 +83,9 @@ def is_constant(value: Any) -> bool:
         return owner is None or isinstance(owner, (types.ModuleType, type)) or _is_pybind_record(owner)
     if kind is types.GetSetDescriptorType:
         return value.__name__ not in ("__dict__", "__weakref__")  # Each class has its own of these two.
+    if kind is types.MethodWrapperType:
+        # Such as `Tensor.shape.__get__`, which is what `__torch_function__` is given for an attribute.
+        return getattr(value.__self__, "__objclass__", None) is torch._C.TensorBase
     return kind in VALUES or kind in UNIQUE
 
 
@@ -146,7 +149,8 @@ class Lifter:
 
     def _constant(self, source: Source, value: Any) -> VariableTracker:
         if type(source) is not Literal:
-            self._guards.add(Equal(source, value) if type(value) in VALUES else Same(source, Literal(value)))
+            by_equality = type(value) in VALUES or type(value) is types.MethodWrapperType
+            self._guards.add(Equal(source, value) if by_equality else Same(source, Literal(value)))
         return _SINGLETONS.get(id(value)) or ConstantVariable(value)
 
     def _class_literal(self, value: type) -> ClassVariable:
