@@ -16,7 +16,9 @@ from unittest import mock
 from torch._inductor.async_compile import AsyncCompile, get_compile_threads
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 
-_PLAIN_KERNEL = re.compile(r'(\s*#include <torch/csrc/inductor/cpp_prefix\.h>\s*extern "C"\s+void\s+kernel)(\(.*)', re.S)
+_PLAIN_KERNEL = re.compile(
+    r'(\s*#include <torch/csrc/inductor/cpp_prefix\.h>\s*extern "C"\s+void\s+kernel)(\(.*)', re.S
+)
 """A kernel with nothing ahead of it but the common header. Others, such as templates, are built on their own."""
 
 _BINDING = """
@@ -66,7 +68,9 @@ def _build(kernels: list[_Kernel], submit: Callable[..., Any]) -> dict[_Kernel, 
     workers = min(get_compile_threads(), len(kernels))
     kernels.sort(key=lambda kernel: len(kernel.rest))  # So that the batches come out alike in size.
     batches = [kernels[start::workers] for start in range(workers)]
-    libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit_fn=submit) for batch in batches]
+    # With one thread, `submit` would build at once, and wait forever for a lock that its caller holds.
+    submit_fn = submit if workers > 1 else None
+    libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit_fn) for batch in batches]
     return {
         kernel: library().kernel(index)
         for batch, library in zip(batches, libraries, strict=True)
