@@ -162,9 +162,9 @@ class Ran:
     guard_seconds: float
     run_seconds: float
     native_seconds: float
-    function: str = ""
+    function: str
     """The traced function that was called. Several may share a segment."""
-    previous: SegmentInfo | None = None
+    previous: SegmentInfo | None
     """The segment whose break led here, or None at the start of a call or a callback."""
 
 

@@ -184,6 +184,18 @@ PENDING_OUTPUT = Reason(
     why="Output is written after the graph has run, and must show the tensor as it was.",
     hint="Print a value that is computed from the tensor, such as `x.sum()`, or print after the change.",
 )
+FINALISER = Reason(
+    slug="finaliser",
+    what="the last use of {thing} ends here, and it has code to run when it is dropped",
+    why="It outlived an earlier break, so Python itself must close it, before anything else happens.",
+    hint="Call its `close()` yourself, or remove the earlier break.",
+)
+DEEP_RETURN = Reason(
+    slug="deep-return",
+    what="a recursion with a break in it returns through many calls",
+    why="The way back is cut into equal pieces, so that the same graphs serve every depth.",
+    hint="Remove the break inside the recursion.",
+)
 
 # Code that runs natively or uncompiled
 

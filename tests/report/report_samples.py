@@ -1,4 +1,4 @@
-"""Event streams written by hand, in the order in which the tracer emits them."""
+"""Event streams written by hand, which give the views fixed times and odd text without running the tracer."""
 
 from tracer.events import Break, Called, Compiled, FellBack, Listing, Node, Place, Ran, Recompiled, SegmentInfo
 from tracer.report import Report
@@ -56,6 +56,15 @@ def segment(start, stop=None, operators=(), function="step", seconds=(0.02, 0.5)
     return SegmentInfo(0, function, start, stop, len(operators), "inductor", *seconds, lambda: listing)
 
 
+def call(*pieces):
+    """One call of `step` that runs through these segments."""
+    runs = [
+        Ran(piece, 1e-5, 1e-4, 2e-5 if piece.stop else 0.0, "step", previous)
+        for previous, piece in zip((None, *pieces), pieces)
+    ]
+    return [Called("step", pieces[0].start[0]), *runs]
+
+
 def report_of(events, folder=None):
     report = Report()
     report.run.folder = str(folder or "")
@@ -66,11 +75,8 @@ def report_of(events, folder=None):
 
 def with_breaks(file, *places, reason="tensor-branch", what="a condition depends on a tensor"):
     """One call that breaks at each of these places."""
-    events = [Called("step", places[0])] if places else []
-    for place in places:
-        piece = segment((place,), Break(reason, what, (place,)), [operator("sin", (place,))], text=None)
-        events += [Compiled(piece), Ran(piece, 0.0, 0.0, 0.0)]
-    return report_of(events, file.path.parent)
+    pieces = [segment((place,), Break(reason, what, (place,)), [operator("sin", (place,))]) for place in places]
+    return report_of([*map(Compiled, pieces), *call(*pieces)] if pieces else [], file.path.parent)
 
 
 def story(folder):
@@ -95,14 +101,13 @@ def story(folder):
     second = segment(branch.stack, native, [operator("mul", inside("x * 2"), callers=callers)])
     between = segment(deep, native)
     last = segment(deep, None, [operator("linear", inside("self.head(x)"), callers=callers)])
-    events = []
-    for call, start in enumerate((first, first, again)):
-        events.append(Called("step", entry[0]))
-        if start is again:
-            events.append(Recompiled("step", "`x.shape[0]`: 4 -> 8", inside("self.embed(x)")))
-        for piece in (start, second, between, last):
-            events += [Compiled(piece)] if call == 0 or piece is again else []
-            events.append(Ran(piece, 1e-5, 1e-4, 2e-5 if piece.stop else 0.0))
+    rest = second, between, last
+    events = [*map(Compiled, (first, *rest)), *call(first, *rest), *call(first, *rest)]
+    events += [
+        Recompiled("step", "`x.shape[0]`: 4 -> 8", inside("self.embed(x)")),
+        Compiled(again),
+        *call(again, *rest),
+    ]
     events += [FellBack("step", "foreign-mode", "a debugger is active", (outer,))] * 2
     return report_of(events, folder)
 
@@ -112,4 +117,4 @@ def large(folder, nodes=10_000):
     places = [Place(str(file.path), "forward", index % 2000 + 1) for index in range(nodes)]
     chain = [operator(f"sin_{index}", (places[0], place), (f"sin_{index - 1}",)) for index, place in enumerate(places)]
     piece = segment((places[0],), None, chain)
-    return report_of([Called("step", places[0]), Compiled(piece), Ran(piece, 0.0, 0.0, 0.0)], folder)
+    return report_of([Compiled(piece), *call(piece)], folder)

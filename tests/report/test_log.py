@@ -25,7 +25,7 @@ def log(monkeypatch, model):
         piece = segment(stack, events.Break("explicit", "100% asked for", stack), [operator("mul", stack)])
         events.emit(events.Recompiled("step", "`n`: 1 -> 2", stack))
         events.emit(events.Compiled(piece))
-        events.emit(events.Ran(piece, 0, 0, 0))
+        events.emit(events.Ran(piece, 0, 0, 0, "step", None))
 
     return run
 

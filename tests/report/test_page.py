@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import report_samples
 from playwright.sync_api import expect, sync_playwright
-from report_samples import File, operator, report_of, segment
+from report_samples import File, call, operator, report_of, segment
 
 from tracer.events import Break, Called, Compiled, FellBack, Ran, Recompiled
 from tracer.report import Report
@@ -62,7 +62,7 @@ def test_the_overview_has_the_verdict_the_ranking_the_picture_and_the_timeline(v
 def test_a_break_in_a_loop_is_drawn_as_an_arc(visit, model):
     stack = (model.at("x * 2"),)
     body = segment(stack, Break("explicit", "asked for", stack), [operator("mul", stack)])
-    page = visit(report_of([Called("step", stack[0]), Compiled(body), *[Ran(body, 0, 0, 0)] * 8]))
+    page = visit(report_of([Compiled(body), *call(*[body] * 8)]))
     expect(page.locator(".arcs title")).to_have_text(["Back to Graph 1, 7 times"])
 
 
@@ -142,7 +142,7 @@ def test_users_text_stays_text_in_every_view(visit, tmp_path):
     file = File(tmp_path / "<i>&.py", f"y = '{odd}' + probe(x)\n")
     stack = (file.at("probe(x)", odd),) * 2
     piece = segment(stack, Break(odd, odd, stack), [operator(odd, stack)], function=odd, text=odd)
-    events = [Called(odd, stack[0]), Recompiled(odd, odd, stack), Compiled(piece), Ran(piece, 0, 0, 0)]
+    events = [Called(odd, stack[0]), Recompiled(odd, odd, stack), Compiled(piece), Ran(piece, 0, 0, 0, odd, None)]
     report = report_of([*events, FellBack(odd, odd, odd, stack)])
     report.run.command = f"</title>{odd}"
     page = visit(report)

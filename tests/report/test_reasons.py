@@ -22,7 +22,7 @@ X = torch.tensor([1.0, -2.0, 3.0])
 
 
 def meets(slug):
-    """The scenario takes the decorator, whether the hint is followed, and any fixtures. One with no fix omits `fixed`."""
+    """A scenario takes the decorator, `fixed` if there is a hint to follow in code, and any fixtures."""
     return functools.partial(PROGRAMS.setdefault, slug)
 
 

@@ -3,11 +3,11 @@
 import io
 
 import pytest
-from report_samples import File, operator, report_of, segment, with_breaks
+from report_samples import File, call, operator, report_of, segment, with_breaks
 from rich.cells import cell_len
 from rich.console import Console
 
-from tracer.events import Called, Compiled, Place, Ran
+from tracer.events import Compiled, Place
 from tracer.report import Report, terminal
 
 
@@ -52,7 +52,7 @@ def test_lines_fit_and_are_not_padded(story, width):
 def test_a_clean_run_and_an_empty_one_say_what_they_are(model):
     place = model.at("x * 2")
     piece = segment((place,), None, [operator("mul", (place,))])
-    clean = report_of([Called("step", place), Compiled(piece), Ran(piece, 0, 0, 0)])
+    clean = report_of([Compiled(piece), *call(piece)])
     assert "1 graph a call, no graph breaks, no recompilations." in str(clean)
     assert "Nothing was traced" in str(Report()) and "--target" in str(Report())
 

@@ -133,6 +133,10 @@ def _check_references(findings: Findings) -> None:
         raise _damaged("links", "names a segment that isn't there")
     if any(recompile.segment not in segment_ids for recompile in findings.recompiles):
         raise _damaged("recompiles", "names a segment that isn't there")
+    if any(
+        each.follows is not None and not 0 <= each.follows < index for index, each in enumerate(findings.recompiles)
+    ):
+        raise _damaged("recompiles", "has one that follows no earlier one")
     for segment in segments:
         listing = segment.listing()
         if segment.stop not in break_ids:

@@ -26,6 +26,7 @@ _FOR_CAUSES = {
         "Training and evaluation need a graph each. If this switches by mistake, set it once before the first call."
     ),
     r"^(positional|keyword) arguments: |^`kwargs` ": "Pass the same arguments in the same way on every call.",
+    r"_hooks\)?`": "Hooks are traced with the module. Register them before the first call, and leave them in place.",
     r"^`len\(|(gained|lost) the key": (
         "A loop over a container is unrolled, so each length needs its own graph. "
         "Stack the items into one tensor, or trace the body of the loop."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import threading
 import time
 from collections import deque
@@ -32,6 +33,7 @@ _SECONDS_A_HIT = 1e-3
 
 _SHORTEST_PAUSE = 2e-4
 
+_LAYERS = os.path.join("", "torch", "nn", "")
 _NOWHERE = events.Place("<unknown>", "<unknown>", 0)
 
 
@@ -39,6 +41,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.called: dict[str, Function] = {}
         self.recompiling: Recompile | None = None
+        self.changes: dict[str, int] = {}
+        """For each "old -> new" of this call, the index of the first recompilation that it caused."""
         self.pauses: deque[tuple[float, float]] = deque(maxlen=1024)
         """When each compilation or slow piece of bookkeeping ended, and how long it took."""
 
@@ -89,6 +93,7 @@ class Recorder:
             self._excerpts.keep(event.place.file)
         function.calls += 1
         self._thread.called[event.function] = function
+        self._thread.changes.clear()
         self._thread.recompiling = None  # The last one may have ended in a fallback.
 
     def _compiled(self, info: events.SegmentInfo) -> None:
@@ -102,9 +107,12 @@ class Recorder:
         self._thread.pauses.append((time.perf_counter(), seconds))
 
     def _recompiled(self, event: events.Recompiled) -> None:
-        stack = events.from_users_code(event.stack)
+        stack = _without_layers(events.from_users_code(event.stack))
         place, hint = _lead(stack), hints.for_recompilation(event.cause)
         recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(stack))
+        index, change = len(self._findings.recompiles), event.cause.rpartition("`: ")[2]
+        if (first := self._thread.changes.setdefault(change, index)) != index:
+            recompile.follows = first
         self._findings.recompiles.append(recompile)
         self._thread.recompiling = recompile
 
@@ -209,6 +217,13 @@ class Recorder:
 
 def _lead(stack: events.Stack) -> events.Place:
     return events.users_place(stack) if stack else _NOWHERE
+
+
+def _without_layers(stack: events.Stack) -> events.Stack:
+    """Which line of `torch.nn` first looked at a tensor is of no interest."""
+    while len(stack) > 1 and stack[-1].in_library and _LAYERS in stack[-1].file:
+        stack = stack[:-1]
+    return stack
 
 
 def _identity(reason: str, stack: events.Stack) -> object:

@@ -114,6 +114,8 @@ class Recompile:
     stack: list[Frame] = field(repr=False)
     segment: int | None = None
     seconds: float = 0.0
+    follows: int | None = None
+    """The index of an earlier recompilation in the same call, if this is the same change arriving after a break."""
 
 
 @dataclass(eq=False)

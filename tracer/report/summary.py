@@ -121,11 +121,12 @@ def _figures(findings: Findings) -> list[Figure]:
 
 
 def recompiles_by_place(findings: Findings) -> list[list[Recompile]]:
-    """The place with the most comes first."""
+    """The place with the most comes first. One that follows from another counts at that one's place."""
     groups: dict[object, list[Recompile]] = {}
     for recompile in findings.recompiles:
-        inside = [(frame.file, frame.line) for frame in recompile.stack[-1:]]
-        groups.setdefault((recompile.file, recompile.line, *inside), []).append(recompile)
+        first = recompile if recompile.follows is None else findings.recompiles[recompile.follows]
+        inside = [(frame.file, frame.line) for frame in first.stack[-1:]]
+        groups.setdefault((first.file, first.line, *inside), []).append(recompile)
     return sorted(groups.values(), key=len, reverse=True)
 
 

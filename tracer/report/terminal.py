@@ -36,12 +36,13 @@ def _draw(findings: Findings, sheet: Sheet) -> None:
         _finding(sheet, findings, rank, stop, f"{counted(stop.count, 'hit')} · {duration(stop.native_seconds)}")
     if findings.recompiles:
         sheet.heading("Recompilations")
-    hinted = set()
+    hinted: set[str] = set()
     for rank, group in enumerate(summary.recompiles_by_place(findings), 1):
         _recompiles(sheet, findings, rank, group)
-        for hint in dict.fromkeys(recompile.hint for recompile in group[:_ROWS] if recompile.hint not in hinted):
-            hinted.add(hint)
-            _fix(sheet, hint)
+        for recompile in group:
+            if recompile.follows is None and recompile.hint not in hinted:
+                hinted.add(recompile.hint)
+                _fix(sheet, recompile.hint)
     if findings.fallbacks:
         sheet.heading("Fallbacks: code that ran natively or uncompiled")
     for rank, fallback in enumerate(findings.fallbacks, 1):
@@ -108,11 +109,13 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
     sheet.blank()
     cost = f"{counted(len(group), 'time')} · {duration(sum(recompile.seconds for recompile in group))}"
     _title(sheet, findings, rank, group[0], cost, "magenta")
-    for recompile in group[:_ROWS]:
-        cause = prose(recompile.cause)
+    causes = [recompile.cause for recompile in group if recompile.follows is None]
+    for cause in map(prose, causes[:_ROWS]):
         cause.highlight_words([" -> "], "bold magenta")
         sheet.write(cause, indent=_BODY)
-    _remainder(sheet, len(group), _BODY)
+    _remainder(sheet, len(causes), _BODY)
+    if followers := len(group) - len(causes):
+        sheet.write(plain(f"and the same change in {counted(followers, 'segment')} after breaks", "dim"), indent=_BODY)
     if rank <= _IN_FULL:
         _place(sheet, findings, group[0].stack, "magenta")
 

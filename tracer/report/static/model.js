@@ -87,7 +87,7 @@ for (const finding of findings) {
   finding.frame = usersFrame(finding.stack);
   finding.innermost = finding.stack.at(-1);
   /** Recompilations at one place share a card. */
-  finding.place = [finding, finding.innermost ?? finding].map(where).join(" ");
+  finding.place = report.recompiles[finding.follows]?.place ?? [finding, finding.innermost ?? finding].map(where).join(" ");
   for (const frame of finding.stack) fileOf(frame).library = frame.library;
   for (const frame of new Set([finding.frame, finding.innermost])) if (frame) useOf(frame).findings.push(finding);
 }

@@ -58,7 +58,10 @@ function findingCards() {
   const fallback = (each) => findingCard(each, counted(each.count, "time"), what(each));
   const recompiles = (group) => {
     const cost = `${counted(group.length, "time")} · ${duration(sum(group, (each) => each.seconds))}`;
-    return findingCard(group[0], cost, paged(group, 8, cause), new Set(group.map((each) => each.hint)));
+    const causes = group.filter((each) => each.follows === null);
+    const followers = group.length - causes.length;
+    const rest = followers > 0 && h("p.note", `and the same change in ${counted(followers, "segment")} after breaks`);
+    return findingCard(group[0], cost, [paged(causes, 8, cause), rest], new Set(causes.map((each) => each.hint)));
   };
   const groups = [...groupBy(report.recompiles, (each) => each.place).values()].sort((a, b) => b.length - a.length);
   const cards = [
