@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,8 +12,9 @@ from tracer.guards.sources import Computed, Element, Literal
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import members_of
 from tracer.semantics import tables
+from tracer.semantics.addresses import Address, address_key, may_be_address
 from tracer.semantics.classes import inherits, lookup, name_of
-from tracer.semantics.scalars import SCALAR_VARIABLES, constant_of
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Space
 from tracer.variables import (
@@ -22,6 +22,7 @@ from tracer.variables import (
     TRUE,
     BoxedVariable,
     ConstantVariable,
+    DeferredVariable,
     DictVariable,
     LazyVariable,
     SetVariable,
@@ -43,10 +44,8 @@ def key_of(space: Space, variable: VariableTracker) -> Key:
     if isinstance(variable, BoxedVariable) and inherits(space, cls, "__eq__", type(variable.content).__eq__):
         return variable.content
     if isinstance(variable, TupleVariable) and inherits(space, cls, "__eq__", tuple.__eq__):
-        parts = items_of(space, variable)
-        if any(has_own_equality(space, space.look(part)) for part in parts):
-            raise Mismatch
-        return tuple(key_of(space, part) for part in parts)
+        if not has_own_equality(space, variable):
+            return tuple(key_of(space, part) for part in items_of(space, variable))
     if isinstance(variable, SetVariable) and inherits(space, cls, "__eq__", frozenset.__eq__):
         return frozenset(keys_of_set(space, variable))
     space.guards.tell_apart(variable)
@@ -60,24 +59,62 @@ def has_own_equality(space: Space, variable: VariableTracker) -> bool:
     test = lookup(space, variable.cls, "__eq__")
     if type(test) is not ConstantVariable:
         return True
-    return test.value not in _IDENTITY_TESTS and not isinstance(variable, (BoxedVariable, TupleVariable, SetVariable))
+    if isinstance(variable, TupleVariable):
+        return any(has_own_equality(space, space.look(part)) for part in items_of(space, variable))
+    return test.value not in _IDENTITY_TESTS and not isinstance(variable, (BoxedVariable, SetVariable))
 
 
 def key_in(space: Space, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
     """The key under which the container has this object, or would put it."""
-    if type(variable) is ConstantVariable:
+    if type(variable) is ConstantVariable and not may_be_address(variable.value):
         return variable.value
+    keys = container.entries if isinstance(container, DictVariable) else container.keys
+    if container.source is None and (address := address_key(space, keys, variable)) is not None:
+        return address
     key = key_of(space, variable)
+    if may_be_address(key) and any(type(other) is Address for other in keys):
+        raise Mismatch
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
-        present: Iterable[tuple[Key, VariableTracker]]
-        if isinstance(container, DictVariable):
-            present = [(other, entry[0]) for other, entry in tables.entries_of(space, container).items()]
-        else:
-            present = [(other, container.members[other]) for other in keys_of_set(space, container)]
-        for other, other_variable in present:
-            if other is key or space.apply(operator.truth, space.apply(operator.eq, other_variable, key)) is TRUE:
+        for other, other_variable in _present(space, container):
+            if other is key or _is_equal_key(space, space.look(other_variable), key):
                 return other
     return key
+
+
+def _present(space: Space, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
+    if isinstance(container, DictVariable):
+        return [(key, entry[0]) for key, entry in tables.entries_of(space, container).items()]
+    return [(key, container.members[key]) for key in keys_of_set(space, container)]
+
+
+def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+    """Whether a dict would take two looked-at objects for the same key. It pins no changing number."""
+    if one is other:
+        return True
+    if isinstance(one, SCALAR_VARIABLES) and isinstance(other, SCALAR_VARIABLES):
+        return decide(space, compute(space, operator.eq, one, other))
+    if has_own_equality(space, one) or has_own_equality(space, other):
+        return _is_equal_key(space, one, other)
+    return key_of(space, one) == key_of(space, other)
+
+
+def _is_equal_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+    """`__eq__` never sees an object with another hash, and often couldn't cope with one."""
+    hashes = [_known_hash(space, each) for each in (one, other)]
+    if None not in hashes and not decide(space, compute(space, operator.eq, *hashes)):  # type: ignore[arg-type]
+        return False
+    return space.apply(operator.truth, space.apply(operator.eq, one, other)) is TRUE
+
+
+def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | None:
+    """None if it depends on the address of an object that doesn't exist yet."""
+    if (hash, variable) not in space.notes:
+        mark = len(space.undo.steps)
+        result = space.look(space.apply(hash, variable))
+        if isinstance(result, DeferredVariable):
+            space.undo.roll_back(mark)
+        space.notes[hash, variable] = None if isinstance(result, DeferredVariable) else result
+    return space.notes[hash, variable]
 
 
 def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
@@ -97,9 +134,26 @@ def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
             variables = [LazyVariable(Element(listed, Literal(index)), value) for index, value in enumerate(values)]
         added = members.members
         members.members = {key_of(space, variable): variable for variable in variables}
+        if not added and all(type(variable) is ConstantVariable for variable in variables):
+            members.ordered = _copy_layout(space, members, base)
         members.members |= {key: variable for key, variable in added.items() if key not in members.members}
-        members.keys.update(members.members)
+        members.keys.update(key for key in members.members if key not in members.keys)
     return members.keys
+
+
+def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
+    """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
+    layout = _table_size(members.value, base), members_of(members.value, base)
+    for twin in (set(layout[1]), set(base.copy(members.value))):
+        if (_table_size(twin, set), tuple(twin)) == layout:
+            space.guards.add(Equal(Computed(_table_size, (members.source, Literal(base))), layout[0]))  # type: ignore[arg-type]
+            members.keys = twin
+            return True
+    return False
+
+
+def _table_size(members: Any, base: Any) -> int:
+    return base.__sizeof__(members) - type(members).__basicsize__
 
 
 def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker]:
@@ -108,6 +162,6 @@ def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker
         return [members.members[key] for key in keys]
     if members.source is None or members.changed:
         # Objects and strings come in an order that no program can rely on. Numbers don't.
-        if len(keys) > 1 and not all(isinstance(key, (str, VariableTracker)) for key in keys):
+        if len(keys) > 1 and not all(isinstance(key, (str, VariableTracker, Address)) for key in keys):
             raise Mismatch
     return [member for key, member in members.members.items() if key in keys]

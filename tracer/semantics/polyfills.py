@@ -247,13 +247,3 @@ def sorted_list(iterable: Iterable[Any], /, **options: Any) -> list[Any]:
     items = list(iterable)
     items.sort(**options)
     return items
-
-
-def reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], /, *initial: Any) -> Any:
-    found, total = (True, initial[0]) if initial else (False, None)
-    for item in iterable:
-        total = function(total, item) if found else item
-        found = True
-    if not found:
-        raise TypeError("reduce() of empty iterable with no initial value")
-    return total

@@ -8,7 +8,7 @@ from typing import Any
 from tracer.guards.sources import Computed, Literal, Source
 from tracer.semantics import tables
 from tracer.semantics.keys import members_in_order
-from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, fold
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Space
 from tracer.variables import (
@@ -58,17 +58,24 @@ def apply_pure(
 
 
 def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:
-    """The source and the real value of a constant, an unchanged object from outside, or a tuple of these."""
+    """The source and real value of a constant, an unchanged object from outside, or a new tuple or list of these."""
     if type(variable) is LazyVariable:
         variable = variable.resolved or variable
     if variable.source is not None and not getattr(variable, "changed", False):
         return variable.source, variable.value
     if type(variable) is ConstantVariable:
         return Literal(variable.value), variable.value
-    if isinstance(variable, TupleVariable) and variable.cls.value is tuple:
-        parts = [outside_value(space, item) for item in variable.items]
-        return Computed(tables.pack_tuple, tuple(source for source, _ in parts)), tuple(value for _, value in parts)
+    if variable.source is None and (pack := _PACKERS.get(variable.cls.value)) is not None:
+        parts = [outside_value(space, item) for item in items_of(space, variable)]  # type: ignore[arg-type]
+        return Computed(pack, tuple(source for source, _ in parts)), pack(*(value for _, value in parts))
     raise Mismatch
+
+
+def pack_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+_PACKERS: dict[type, Callable[..., Any]] = {tuple: tables.pack_tuple, list: pack_list}
 
 
 def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
@@ -76,6 +83,6 @@ def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTra
     operands = [outside_value(space, arg) for arg in args]
     try:
         value = function(*(value for _, value in operands))
-    except Exception as error:
-        raise (as_traced(space, error) if all(type(arg) is ConstantVariable for arg in args) else Mismatch()) from None
+    except Exception:
+        raise Mismatch from None
     return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)

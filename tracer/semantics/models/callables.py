@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from typing import Any
 
+from tracer import _native
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import Attribute
 from tracer.recording.building import built_by
-from tracer.semantics import polyfills, tables
+from tracer.semantics import tables
 from tracer.semantics.classes import ancestors, lookup_in
 from tracer.semantics.descriptors import bind, bound_method, stored_fields, write_through
 from tracer.semantics.fields import field, looked_field
 from tracer.semantics.frames import code_of
 from tracer.semantics.iteration import all_items
+from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import is_identical
-from tracer.semantics.registry import Looked, models, models_each, reads
+from tracer.semantics.registry import Looked, family, model_of, models, models_each, reads
 from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
+    ClassVariable,
     ConstantVariable,
     DictVariable,
     FunctionVariable,
@@ -43,7 +45,7 @@ stored_fields(types.MethodWrapperType, "__name__")
 built_by(types.CellType, types.CellType)
 built_by(staticmethod, staticmethod, "__func__")
 built_by(classmethod, classmethod, "__func__")
-built_by(property, property, "fget", "fset", "fdel")
+built_by(property, property, "fget", "fset", "fdel", "doc")
 
 
 def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker | None:
@@ -135,6 +137,17 @@ def _call_method_from_outside(
     raise Mismatch
 
 
+@family
+def _bound_class_methods(method: Any) -> Any:
+    """Such as `flatten = chain.from_iterable`, bound before the segment began."""
+    if type(method) is not types.BuiltinMethodType or not isinstance(cls := method.__self__, type):
+        return None
+    descriptor = _native.type_lookup(cls, method.__name__, None)
+    if type(descriptor) is not types.ClassMethodDescriptorType or (model := model_of(descriptor)) is None:
+        return None
+    return lambda space, args, kwargs: model(space, (space.literal(cls), *args), kwargs)
+
+
 @models_each(staticmethod, classmethod)
 def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> VariableTracker:
     return ObjectVariable(fixed_class(cls), __func__=function)
@@ -162,9 +175,43 @@ def _get_for_class(space: Space, wrapper: Looked, instance: VariableTracker, cls
 
 @models(property)
 def _new_property(
-    space: Space, /, fget: VariableTracker = NONE, fset: VariableTracker = NONE, fdel: VariableTracker = NONE
+    space: Space,
+    /,
+    fget: VariableTracker = NONE,
+    fset: VariableTracker = NONE,
+    fdel: VariableTracker = NONE,
+    doc: VariableTracker = NONE,
 ) -> VariableTracker:
-    return ObjectVariable(fixed_class(property), fget=fget, fset=fset, fdel=fdel)
+    return ObjectVariable(fixed_class(property), fget=fget, fset=fset, fdel=fdel, doc=doc)
+
+
+@models(property.__new__)
+def _new_derived_property(
+    space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
+    return allocated(space, ObjectVariable(cls), property.__new__)
+
+
+@models(property.__init__)
+def _init_derived_property(
+    space: Space, descriptor: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
+    parts: Any = space.apply(property, *args, **kwargs).fields  # type: ignore[attr-defined]
+    # Its fields can't be assigned, so it is made at once.
+    space.builder.effect(property.__init__, descriptor, *parts.values())
+    for name in _ACCESSORS.values():
+        space.undo.store(descriptor.fields, name, parts[name])
+    return NONE
+
+
+_ACCESSORS = {property.getter: "fget", property.setter: "fset", property.deleter: "fdel"}
+
+
+@models_each(*_ACCESSORS)
+def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
+    accessors = {name: looked_field(space, descriptor, name) for name in _ACCESSORS.values()}
+    doc = descriptor.fields.get("doc") or space.apply(getattr, descriptor, ConstantVariable("__doc__"))
+    return space.begin(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
 
 
 def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
@@ -190,41 +237,8 @@ def _delete_property(space: Space, descriptor: Looked, instance: VariableTracker
     return space.begin(_accessor(space, descriptor, "fdel"), (instance,))
 
 
-def _make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return functools.partial(function, *args, **keywords)
-
-
-built_by(functools.partial, _make_partial, "func", "args", "keywords")
-
-
-@models(functools.partial)
-def _new_partial(
-    space: Space, function: Looked, /, *args: VariableTracker, **kwargs: VariableTracker
-) -> VariableTracker:
-    if function.cls.value is functools.partial:
-        args = (*all_items(space, looked_field(space, function, "args")), *args)
-        kwargs = keywords_of(space, looked_field(space, function, "keywords")) | kwargs
-        function = looked_field(space, function, "func")
-    keywords = space.apply(dict, **kwargs)
-    return ObjectVariable(fixed_class(functools.partial), func=function, args=TupleVariable(args), keywords=keywords)
-
-
-@models(functools.partial.__call__)
-def _call_partial(space: Space, partial: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    function, first, keywords = (looked_field(space, partial, name) for name in ("func", "args", "keywords"))
-    leading = all_items(space, first)
-    if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
-        raise Mismatch
-    return space.begin(function, (*leading, *args), keywords_of(space, keywords) | kwargs)
-
-
 def keywords_of(space: Space, mapping: DictVariable) -> dict[str, VariableTracker]:
     keywords: dict[Any, VariableTracker] = {key: entry[1] for key, entry in tables.entries_of(space, mapping).items()}
     if not all(type(name) is str for name in keywords):
         raise space.error(TypeError, "keywords must be strings")
     return keywords
-
-
-@models(functools.reduce)
-def _reduce(space: Space, function: VariableTracker, iterable: VariableTracker, *initial: VariableTracker) -> Outcome:
-    return space.hand_over(polyfills.reduce, function, iterable, *initial)

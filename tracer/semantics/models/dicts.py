@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 import types
 from collections import OrderedDict, defaultdict
@@ -19,7 +20,8 @@ from tracer.semantics.keys import key_in
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import EMPTINESS, is_equal, is_identical, is_true
 from tracer.semantics.registry import Looked, adapt, add_model, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.replacing import replaces
+from tracer.semantics.space import Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -87,11 +89,6 @@ def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
 @models(*_methods("fromkeys"))
 def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
     return space.hand_over(polyfills.from_keys, cls, keys, value)
-
-
-@models_each(dict.fromkeys, OrderedDict.fromkeys)
-def _from_keys_bound(space: Space, method: Any, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
-    return _from_keys(space, fixed_class(method.__self__), keys, value)
 
 
 @models_each(*_methods("copy"), *_methods("__copy__"))
@@ -200,11 +197,18 @@ def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: V
 @models(*_methods("setdefault"))
 def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
     if mapping.base is OrderedDict and not mapping.cls.fixed:
-        raise Mismatch
+        return space.hand_over(_set_default_by_methods, mapping, key, default)
     found = find(space, mapping, key)
     if found is None:
         set_item(space, mapping, key, default)
     return found or default
+
+
+def _set_default_by_methods(mapping: Any, key: Any, default: Any) -> Any:
+    if key in mapping:
+        return mapping[key]
+    mapping[key] = default
+    return default
 
 
 @models(*_methods("pop"))
@@ -258,6 +262,12 @@ def _move_to_end(space: Space, mapping: DictVariable, /, key: VariableTracker, l
     entries.update(order)
     space.change(mapping, OrderedDict.move_to_end, key, boolean(to_end))
     return NONE
+
+
+@replaces(collections._count_elements)  # type: ignore[attr-defined]
+def _count_elements(counts: Any, iterable: Any, /) -> None:
+    for item in iterable:
+        counts[item] = counts.get(item, 0) + 1
 
 
 # Views and proxies

@@ -8,17 +8,16 @@ import types
 from typing import Any
 
 from tracer import reasons
-from tracer.guards.sources import Computed
 from tracer.reasons import GraphBreak
 from tracer.recording.building import built_by
 from tracer.semantics import polyfills
 from tracer.semantics.attributes import find, get_attribute
-from tracer.semantics.classes import inherits, is_subclass, lookup
+from tracer.semantics.classes import ancestors, inherits, is_subclass, lookup
 from tracer.semantics.descriptors import bind, call_special, chain, stored_fields
 from tracer.semantics.fields import namespace_of
-from tracer.semantics.operators import is_identical, is_true, logical_not, special
+from tracer.semantics.operators import is_identical, is_true, logical_not
 from tracer.semantics.registry import Looked, models, models_each, reads
-from tracer.semantics.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.replacing import replaces
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.values import apply_outside
@@ -27,9 +26,8 @@ from tracer.variables import (
     NOT_IMPLEMENTED,
     TRUE,
     ClassVariable,
-    ConstantVariable,
     Frame,
-    InputScalar,
+    ListVariable,
     ObjectVariable,
     TupleVariable,
     VariableTracker,
@@ -54,13 +52,16 @@ def instantiate(space: Space, cls: ClassVariable, /, *args: VariableTracker, **k
     return chain(space, outcome, polyfills.initialised, instance) if type(outcome) is Frame else instance
 
 
+def allocator_of(cls: ClassVariable) -> Any:
+    """The `__new__` in C that the class is laid out for."""
+    candidates = (vars(base).get("__new__") for base in cls.value.__mro__)
+    return next(new for new in candidates if isinstance(new, types.BuiltinFunctionType))
+
+
 def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectVariable:
     """Marks a new object with the `__new__` that made it, which must be the one that its class is laid out for."""
     cls = variable.cls
-    natural = next(
-        new for base in cls.value.__mro__ if isinstance(new := vars(base).get("__new__"), types.BuiltinFunctionType)
-    )
-    if natural is not allocator or (not cls.fixed and space.guards.fact(inspect.isabstract, cls)):
+    if allocator_of(cls) is not allocator or (not cls.fixed and space.guards.fact(inspect.isabstract, cls)):
         raise Mismatch
     variable.allocator = allocator
     return variable
@@ -91,10 +92,43 @@ def init_namespace(space: Space, instance: ObjectVariable, /, **kwargs: Variable
     return space.hand_over(dict.update, namespace_of(space, instance) or NONE, **kwargs)
 
 
+@models_each(types.SimpleNamespace.__eq__, types.SimpleNamespace.__ne__)
+def _compare_namespaces(space: Space, method: Any, left: Looked, right: Looked) -> Outcome:
+    if not issubclass(right.cls.value, types.SimpleNamespace):
+        return NOT_IMPLEMENTED
+    tables = (namespace_of(space, each) or NONE for each in (left, right))
+    return space.hand_over(getattr(dict, method.__name__), *tables)
+
+
 @models(type)
 @reads(vars(object)["__class__"])
 def type_of(space: Space, instance: Looked) -> VariableTracker:
     return instance.cls
+
+
+@models(type.mro)
+def _resolution_order(space: Space, cls: ClassVariable) -> VariableTracker:
+    return ListVariable(list(ancestors(space, cls)))
+
+
+@models(type.__subclasses__)
+def _subclasses(space: Space, cls: ClassVariable) -> VariableTracker:
+    return apply_outside(space, type.__subclasses__, cls)
+
+
+@replaces(type.__dir__)
+def _names_of_class(cls: type, /) -> list[str]:
+    return list({name: None for base in cls.__mro__ for name in vars(base)})
+
+
+@replaces(object.__dir__)
+def _names_of_instance(instance: Any, /) -> list[str]:
+    return list(dict.fromkeys([*getattr(instance, "__dict__", ()), *_names_of_class(instance.__class__)]))
+
+
+def names_of(instance: Any) -> list[str]:
+    """`dir(instance)`."""
+    return sorted(type(instance).__dir__(instance))
 
 
 def variables_of(space: Space, instance: Looked) -> Outcome:
@@ -106,22 +140,6 @@ def variables_of(space: Space, instance: Looked) -> Outcome:
 @models(callable)
 def is_callable(space: Space, value: Looked) -> VariableTracker:
     return boolean(lookup(space, value.cls, "__call__") is not None)
-
-
-@models(id)
-def identity_of(space: Space, value: Looked) -> VariableTracker:
-    if type(value) is ConstantVariable or value.source is None:
-        raise Mismatch
-    return InputScalar(Computed(id, (value.source,)), id(value.value))
-
-
-@models(hash)
-def hash_of(space: Space, value: Looked) -> Outcome:
-    if isinstance(value, SCALAR_VARIABLES) and value.cls.value in (int, float, bool):
-        return compute(space, hash, value)
-    if isinstance(value, SCALAR_VARIABLES):
-        return apply_outside(space, hash, value)  # That of a string differs from one process to the next.
-    return special(space, hash, "__hash__", value)
 
 
 @models(object.__eq__)

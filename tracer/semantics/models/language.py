@@ -18,7 +18,7 @@ from tracer.semantics.fields import field, namespace_of
 from tracer.semantics.frames import inline
 from tracer.semantics.iteration import plain_items
 from tracer.semantics.models import dicts, sets
-from tracer.semantics.models.instances import variables_of
+from tracer.semantics.models.instances import names_of, variables_of
 from tracer.semantics.operators import is_identical
 from tracer.semantics.registry import Constant, Looked, models, models_each
 from tracer.semantics.scalars import constant_of
@@ -151,6 +151,11 @@ def _vars(space: Space, owner: Looked | None = None) -> Outcome:
     return _locals(space) if owner is None else variables_of(space, owner)
 
 
-@models_each(eval, exec, dir, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
+@models(dir)
+def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
+    return _needs_a_frame(space, dir) if owner is None else space.hand_over(names_of, owner)
+
+
+@models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
 def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)

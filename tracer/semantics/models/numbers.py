@@ -40,9 +40,18 @@ def pure(space: Space, function: Any, /, *args: VariableTracker, **kwargs: Varia
 
 
 def _method_of_constant(space: Space, method: Any, /, *args: Looked, **kwargs: VariableTracker) -> VariableTracker:
-    if method.__name__ in _OPERATOR_METHODS and not isinstance(args[-1], (*SCALAR_VARIABLES, BoxedVariable)):
+    if method.__name__ in _OPERATOR_METHODS and _is_stranger(space, method, args[-1]):
         return NOT_IMPLEMENTED
     return apply_pure(space, method, args, kwargs)
+
+
+def _is_stranger(space: Space, method: Any, operand: VariableTracker) -> bool:
+    """Whether an operator of a constant is sure to leave this operand to its own methods."""
+    if isinstance(operand, (*SCALAR_VARIABLES, BoxedVariable)) or issubclass(operand.cls.value, method.__objclass__):
+        return False
+    if method.__objclass__ is str and method.__name__ in ("__mul__", "__rmul__"):
+        return lookup(space, operand.cls, "__index__") is None or lookup(space, operand.cls, "__rmul__") is not None
+    return method.__objclass__ is not bytes
 
 
 def _real_function(space: Space, function: Any, /, *args: Looked, **kwargs: VariableTracker) -> VariableTracker:
@@ -61,7 +70,9 @@ def _as_real(space: Space, value: VariableTracker) -> VariableTracker:
 def _pure_functions(target: Any) -> Any:
     if getattr(target, "__self__", None) in (math, cmath):
         return adapt(_real_function, target)
-    is_method = isinstance(target, (types.MethodDescriptorType, types.WrapperDescriptorType))
+    is_method = isinstance(
+        target, (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
+    )
     if is_method and target.__objclass__ in _IMMUTABLE and target.__name__ not in ("__hash__", "__enter__", "__exit__"):
         return adapt(_method_of_constant, target)
     return None

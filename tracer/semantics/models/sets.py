@@ -6,6 +6,7 @@ from typing import Any
 
 from tracer.guards.sources import Computed
 from tracer.semantics import polyfills, tables
+from tracer.semantics.addresses import Address, may_be_address
 from tracer.semantics.iteration import all_items, plain_items
 from tracer.semantics.keys import has_own_equality, key_in, keys_of_set
 from tracer.semantics.models.instances import allocated
@@ -123,6 +124,8 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
         if any(isinstance(key, VariableTracker) and has_own_equality(space, key) for key in found):
             raise Mismatch
         result.members = found | result.members
+    if any(map(may_be_address, result.members)) and any(type(key) is Address for key in result.members):
+        raise Mismatch
     return operands, result
 
 

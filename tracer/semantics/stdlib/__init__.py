@@ -1,1 +1,31 @@
-"""Models of the standard library. Importing a module registers its models."""
+"""Models of the standard library's native parts. Its Python parts are traced like any other code."""
+
+from tracer.semantics.stdlib import (
+    accessors,
+    caches,
+    contexts,
+    copying,
+    function_tools,
+    heaps,
+    iterator_tools,
+    pure,
+    randomness,
+    references,
+    system,
+    type_hints,
+)
+
+__all__ = [
+    "accessors",
+    "type_hints",
+    "caches",
+    "contexts",
+    "copying",
+    "function_tools",
+    "heaps",
+    "iterator_tools",
+    "pure",
+    "randomness",
+    "references",
+    "system",
+]

@@ -1,0 +1,179 @@
+"""`id`, `hash`, the order of sets, weak references, and `copy`, which is built on them."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import types
+import weakref
+
+import pytest
+import torch
+
+from differential import case, compare_with_eager, probe
+
+
+@dataclasses.dataclass
+class Config:
+    sizes: list
+    dtype: torch.dtype = torch.float32
+    name: str = "small"
+
+
+class Slotted:
+    __slots__ = ("kept", "unset")
+
+    def __init__(self, kept):
+        self.kept = kept
+
+    def __eq__(self, other):
+        return self.kept == other.kept and not hasattr(other, "unset")
+
+
+class Row(list):
+    pass
+
+
+Pair = collections.namedtuple("Pair", "first second")
+HOLDERS = {
+    "dataclass": Config,
+    "slots": Slotted,
+    "list subclass": lambda part: Row([part]),
+    "named tuple": lambda part: Pair(part, 1.5),
+    "ordered dict": lambda part: collections.OrderedDict(b=part, a=(1, "x")),
+    "default dict": lambda part: collections.defaultdict(list, a=part),
+    "deque": lambda part: collections.deque([part], maxlen=3),
+    "namespace": lambda part: types.SimpleNamespace(part=part, tags={1, 2}, device=torch.device("cpu")),
+}
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_copies_share_what_they_should(hold):
+    def program(x, part, holder):
+        copies = copy.copy(holder), copy.deepcopy(holder), copy.deepcopy(hold(part))
+        part.append(2)
+        return probe(x), copies
+
+    part = [1]
+    assert compare_with_eager(program, torch.ones(2), part, hold(part)).is_whole
+
+
+@case(whole=True, compiles=1)
+def test_deep_copies_of_new_instances_share_a_segment(jit):
+    @jit
+    def f(x, config):
+        twin = copy.deepcopy(config)
+        return probe(x) * twin.sizes[0], twin.sizes[1] is twin.sizes, twin.sizes is config.sizes
+
+    configs = [Config([2]) for _ in range(4)]
+    for config in configs:
+        config.sizes.append(config.sizes)
+    return [f(torch.ones(2), config) for config in configs]
+
+
+@case(whole=True, compiles=2)
+def test_ids_as_keys_guard_only_which_objects_are_the_same(jit):
+    @jit
+    def f(*tensors):
+        seen = {id(each): each for each in (*tensors, tensors[0] + 1)}
+        return sum(map(probe, seen.values())), len(seen)
+
+    pool = [torch.full((2,), float(n)) for n in range(6)]
+    return [f(pool[a], pool[b]) for a, b in [(0, 1), (2, 3), (4, 4), (5, 0), (1, 1)]]
+
+
+@case()
+def test_ids_meet_addresses_from_outside(jit):
+    @jit
+    def f(x, y, known):
+        ours = {id(x)}
+        return probe(x), id(x) in known, id(y) in set(known), len(ours & known), next(iter(known)) in ours, ours
+
+    x, y = torch.ones(2), torch.ones(2)
+    results = [f(*pair, {id(x)}) for pair in [(x, y), (y, x)]]
+    return [(*result[:-1], result[-1] == {id(x)}) for result in results]
+
+
+@case(whole=True)
+def test_hashes_are_the_real_ones(jit):
+    key = object()
+    f = jit(lambda x: (probe(x), hash("a"), hash((1, "a", (2.5, None), key)), hash(frozenset({-1})), hash(Pair(1, 2))))
+    _, text, mixed, *others = f(torch.ones(2))
+    return text, mixed == hash((1, "a", (2.5, None), key)), others
+
+
+@case(whole=True)
+def test_equality_is_never_asked_about_a_key_with_another_hash(jit):
+    class Key:
+        def __init__(self, n):
+            self.n = n
+
+        def __hash__(self):
+            return self.n
+
+        def __eq__(self, other):
+            return self.n == other.n
+
+    @jit
+    def f(x):
+        table = {"name": 0, x: 1, Key(1): 2, (Key(2), 0): 3}
+        return probe(x) * table[Key(1)] + table[Key(2), 0], Key(7) in table
+
+    return f(torch.ones(2))
+
+
+@pytest.mark.parametrize("members", [{1, 8, 16}, {16, 8, 1}, {"a", "bb", "c", "d"}, set(range(0, 200, 7))], ids=repr)
+def test_sets_derived_from_outside_keep_their_order(members):
+    def program(x):
+        grown = members | {24, 3}
+        grown.add(32)
+        return probe(x), list(members), list(grown), list(members - {8}), list({9, 1, 17})
+
+    assert not compare_with_eager(program, torch.ones(2)).probes_outside_graphs
+
+
+@case(whole=True)
+def test_weak_references_follow_their_object(jit):
+    class Parent:
+        scale = 2
+
+    parent = Parent()
+    reference = weakref.ref(parent)
+
+    @jit
+    def f(x):
+        child = Parent()
+        child.myself = weakref.ref(child)
+        return probe(x) * getattr(reference(), "scale", -1), child.myself() is child, child
+
+    *alive, child = f(torch.ones(2))
+    del parent
+    gc.collect()
+    return alive, child.myself() is child, f(torch.ones(2))[0]
+
+
+@case(whole=True)
+def test_weak_containers(jit):
+    class Layer:
+        pass
+
+    scales, names = weakref.WeakKeyDictionary(), weakref.WeakValueDictionary()
+
+    @jit
+    def f(x, layer):
+        names["last"] = layer
+        return probe(x) * scales.setdefault(layer, len(scales) + 1), names["last"] is layer
+
+    first, second = Layer(), Layer()
+    results = [f(torch.ones(2), layer) for layer in (first, second, first)]
+    return results, scales[first], scales[second]
+
+
+@case()
+def test_a_weak_reference_to_a_dropped_object_is_dead(jit):
+    @jit
+    def f(x):
+        reference = weakref.ref(Config([]))
+        return probe(x), reference()
+
+    return f(torch.ones(2))

@@ -1,0 +1,176 @@
+"""Small uses of the builtins and the standard library, each of which must be captured whole."""
+
+import abc
+import collections
+import dataclasses
+import enum
+import fnmatch
+import functools
+import inspect
+import json
+import math
+import numbers
+import os
+import re
+import string
+import textwrap
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+
+import pytest
+import torch
+
+from differential import compare_with_eager, probe
+
+T = typing.TypeVar("T")
+
+
+class Box(typing.Generic[T]):
+    def __init__(self, item: T):
+        self.item = item
+
+    def scale(self, x: torch.Tensor, by: int = 2, *rest, name: str | None = None, **extra) -> torch.Tensor:
+        return x * by
+
+    @property
+    def label(self):
+        return "box"
+
+
+class Shape(abc.ABC):
+    @abc.abstractmethod
+    def area(self): ...
+
+
+class Square(Shape):
+    def area(self):
+        return 4
+
+
+@typing.runtime_checkable
+class HasArea(typing.Protocol):
+    def area(self): ...
+
+
+class Mode(str, enum.Enum):
+    SUM = "sum"
+    MEAN = "mean"
+
+
+class Option(enum.Flag):
+    A = 1
+    B = 2
+    C = 4
+
+
+class Options(typing.TypedDict):
+    width: int
+
+
+@dataclasses.dataclass(slots=True, kw_only=True)
+class Point:
+    x: int = 0
+    tags: list = dataclasses.field(default_factory=list)
+
+
+class Defaults(dict):
+    def __missing__(self, key):
+        return len(key)
+
+    __getattr__ = dict.__getitem__
+
+
+class Ordered(collections.OrderedDict):
+    pass
+
+
+class Name(str):
+    def shout(self):
+        return self.upper() + "!"
+
+
+class Registered(type):
+    def __call__(cls, *args):
+        return "made", super().__call__(*args).size
+
+    def __len__(cls):
+        return 3
+
+
+class Part(metaclass=Registered):
+    def __init__(self, size):
+        self.size = size
+
+
+def annotated():
+    def inner(x: typing.Optional[torch.Tensor], f: Callable[[int], list[int]] = None) -> dict[str, int] | None: ...
+
+    return inner.__annotations__
+
+
+def wrapped():
+    return functools.wraps(Box.scale)(lambda *args: None)
+
+
+def parameters(function):
+    return [(each.name, each.kind.name, each.default) for each in inspect.signature(function).parameters.values()]
+
+
+USES = {
+    "annotations": annotated,
+    "generic class": lambda: (Box[int](3).item, list[int]([1]), typing.cast(typing.List[int], 1), Options(width=1)),
+    "typing helpers": lambda: (typing.get_origin(dict[str, int]), typing.get_args(typing.Union[int, str])),
+    "abstract classes": lambda: (Square().area(), isinstance(Square(), Shape), isinstance(1.5, numbers.Integral)),
+    "container classes": lambda: (isinstance({}, Mapping), isinstance("", typing.Sequence), issubclass(set, Sequence)),
+    "protocol": lambda: (isinstance(Square(), HasArea), isinstance(1, HasArea)),
+    "string enum": lambda: (Mode("sum") == "sum", {"mean": 1}[Mode.MEAN], f"{Mode.SUM}", repr(Mode.SUM), len(Mode)),
+    "flags": lambda: (Option.A | Option.B, Option.C in ~Option.A, list(Option.A | Option.C), Option["B"].value),
+    "dataclasses": lambda: (dataclasses.asdict(Point(tags=[Point()])), repr(Point()), Point() == Point(x=0)),
+    "signature of a method": lambda: parameters(Box(1).scale),
+    "signature of a class": lambda: parameters(Box),
+    "signature of a wrapper": lambda: parameters(wrapped()),
+    "signature of a partial": lambda: parameters(functools.partial(Box.scale, 1, by=3)),
+    "inspect": lambda: (inspect.isclass(Box), inspect.ismethod(Box(1).scale), inspect.isgeneratorfunction(annotated)),
+    "argument names": lambda: (inspect.getfullargspec(Box.scale).args, Box.scale.__code__.co_varnames),
+    "counter": lambda: (
+        collections.Counter("abca") + collections.Counter(a=2),
+        list(collections.Counter("aa").elements()),
+    ),
+    "user containers": lambda: (dict(collections.UserDict(a=1) | {"b": 2}), list(collections.UserList([1]) * 2)),
+    "chain map": lambda: dict(collections.ChainMap({"a": 1}, {"a": 2, "b": 3}).new_child({"c": 4})),
+    "ordered dict subclass": lambda: Ordered(a=1).setdefault("b", 2),
+    "dict subclass": lambda: (Defaults(a=1)["four"], Defaults(a=1).a, Defaults.fromkeys("ab"), dict(Defaults(a=1))),
+    "str subclass": lambda: (Name("a").shout(), Name("a") + "b", "x" + Name("a"), f"{Name('a'):>3}", list(Name("ab"))),
+    "metaclass": lambda: (Part(2), len(Part), type(Part).__name__),
+    "namespace": lambda: (types.SimpleNamespace(a=1) == types.SimpleNamespace(a=1), repr(types.SimpleNamespace(a=1))),
+    "class attributes": lambda: (Square.mro(), Shape.__subclasses__(), "label" in dir(Box), "item" in dir(Box(1))),
+    "property parts": lambda: (Box.label.fget.__name__, Box.label.setter(print).fset, Box.label.__doc__),
+    "search": lambda: (re.match(r"layer\.(?P<n>\d+)", "layer.12.w")["n"], re.search("X", "x", re.I | re.M).span()),
+    "substitute": lambda: (re.sub(r"\d", "#", "a1b2"), re.subn(r"\d", lambda m: m[0] * 2, "a1b2c3", count=2)),
+    "split": lambda: (re.split(r"\W", "a b"), [m.start() for m in re.finditer("a", "aba")], re.escape("a.b")),
+    "text": lambda: (
+        textwrap.dedent("  a\n  b"),
+        string.Template("$a!").substitute(a=1),
+        fnmatch.fnmatch("a.w", "*.w"),
+    ),
+    "paths": lambda: (os.path.join("a", "b.pt"), os.path.splitext("a/b.pt"), os.path.basename("a/b")),
+    "json": lambda: json.loads(json.dumps({"a": [1, 2.5, None]}, sort_keys=True)),
+    "bytes": lambda: (int.from_bytes("ab".encode(), "big"), (258).to_bytes(2, "little"), bytes([1, 2]).hex()),
+    "math": lambda: (
+        math.hypot(3, 4),
+        math.lcm(4, 6),
+        math.frexp(8),
+        math.fsum([0.1] * 3),
+        math.isclose(1, 2, rel_tol=1),
+    ),
+    "translate": lambda: ("abc".translate(str.maketrans("a", "x")), "a b".partition(" "), "ab".startswith(("x", "a"))),
+    "format": lambda: ("{a[0]}{b.real}".format(a=[1], b=2), "%(a)s" % {"a": 1}, "{a}".format_map({"a": 2})),
+    "slices": lambda: (slice(1, None).indices(4), range(9)[2::3], range(5).index(3), slice(1) == slice(1)),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_use_is_captured_whole(use):
+    capture = compare_with_eager(lambda x: (probe(x), use()), torch.ones(2), calls=2, fullgraph=True)
+    assert capture.is_whole

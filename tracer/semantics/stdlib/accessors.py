@@ -1,0 +1,112 @@
+"""The parts of `operator` that aren't operators: `itemgetter` and its kin, and a few plain functions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracer.guards.sources import Computed
+from tracer.recording.building import built_by
+from tracer.semantics.registry import models_each
+from tracer.semantics.replacing import replaces
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
+
+
+def _get_items(owner: Any, /, *keys: Any) -> Any:
+    return owner[keys[0]] if len(keys) == 1 else tuple([owner[key] for key in keys])
+
+
+def _get_attributes(owner: Any, /, *paths: str) -> Any:
+    found = [functools.reduce(getattr, path.split("."), owner) for path in paths]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+_POLYFILLS: dict[Any, Callable[..., Any]] = {
+    operator.itemgetter: _get_items,
+    operator.attrgetter: _get_attributes,
+    operator.methodcaller: _call_method,
+}
+
+
+def make_accessor(cls: Any, arguments: tuple[Any, Any]) -> Any:
+    return cls(*arguments[0], **arguments[1])
+
+
+def arguments_of(accessor: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """What it was made with."""
+    maker, args = accessor.__reduce__()
+    return ((*maker.args, *args), maker.keywords) if isinstance(maker, functools.partial) else (args, {})
+
+
+for _cls in _POLYFILLS:
+    built_by(_cls, make_accessor, "maker", "arguments")
+
+
+@models_each(*_POLYFILLS)
+def _new(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    names = {operator.attrgetter: args, operator.methodcaller: args[:1]}.get(cls, ())
+    if not args or (kwargs and cls is not operator.methodcaller):
+        raise Mismatch
+    if any(space.look(name).cls.value is not str for name in names):
+        raise Mismatch
+    arguments = TupleVariable([TupleVariable(args), space.apply(dict, **kwargs)])
+    return ObjectVariable(fixed_class(cls), maker=fixed_class(cls), arguments=arguments)
+
+
+def _access(polyfill: Callable[..., Any], owner: Any, arguments: tuple[Any, Any]) -> Any:
+    return polyfill(owner, *arguments[0], **arguments[1])
+
+
+@models_each(*(cls.__call__ for cls in _POLYFILLS))
+def _call(space: Space, method: Any, accessor: ObjectVariable, owner: VariableTracker) -> Outcome:
+    arguments = accessor.fields.get("arguments")
+    if arguments is None:
+        source = Computed(arguments_of, (accessor.source,))  # type: ignore[arg-type]
+        arguments = accessor.fields["arguments"] = LazyVariable(source, arguments_of(accessor.value))
+    return space.hand_over(_access, space.literal(_POLYFILLS[method.__objclass__]), owner, arguments)
+
+
+@replaces(operator.call)
+def _call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@replaces(operator.inv)
+def _invert(value: Any, /) -> Any:
+    return ~value
+
+
+@replaces(operator.concat)
+def _concatenate(left: Any, right: Any, /) -> Any:
+    return _sequence(left) + right
+
+
+@replaces(operator.iconcat)
+def _concatenate_in_place(left: Any, right: Any, /) -> Any:
+    return operator.iadd(_sequence(left), right)
+
+
+def _sequence(value: Any) -> Any:
+    if isinstance(value, dict) or not hasattr(type(value), "__getitem__"):
+        raise TypeError(f"{type(value).__name__!r} object can't be concatenated")
+    return value
+
+
+@replaces(operator.countOf)
+def _count_of(iterable: Iterable[Any], wanted: Any, /) -> int:
+    return list(iterable).count(wanted)
+
+
+@replaces(operator.indexOf)
+def _index_of(iterable: Iterable[Any], wanted: Any, /) -> int:
+    for index, item in enumerate(iterable):
+        if item is wanted or item == wanted:
+            return index
+    raise ValueError("sequence.index(x): x not in sequence")

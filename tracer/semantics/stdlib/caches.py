@@ -1,0 +1,250 @@
+"""`functools.lru_cache` and `cache`. Guards look into the real cache, and the epilogue keeps it up to date.
+
+On a miss the function is traced. The epilogue then calls the real wrapper, and the frame hook answers in the
+function's place with the result that is already known.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracer import _native
+from tracer.cpython.lru_caches import cached_result, function_of, is_typed
+from tracer.guards.predicates import Equal, Guard, Same
+from tracer.guards.sources import MISSING, Computed, Literal, Source
+from tracer.recording.building import built_by
+from tracer.recording.lifting import is_constant
+from tracer.semantics.descriptors import bound_method
+from tracer.semantics.fields import looked_field
+from tracer.semantics.keys import is_same_key, key_of
+from tracer.semantics.operators import is_identical, is_true
+from tracer.semantics.registry import Constant, Looked, models
+from tracer.semantics.scalars import compute
+from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.semantics.values import outside_value
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    FunctionVariable,
+    InputScalar,
+    LazyVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+_Wrapper: Any = functools._lru_cache_wrapper
+Keywords = dict[str, VariableTracker]
+built_by(_Wrapper, _Wrapper, "function", "maxsize", "typed", "statistics")
+
+
+@dataclass
+class _Usage:
+    """What this segment has done with one cache."""
+
+    maxsize: int | None
+    typed: bool
+    calls: list[tuple[list[VariableTracker], VariableTracker]] = field(default_factory=list)
+    """The key and the result of each."""
+    hits: int = 0
+    misses: int = 0
+    stores: int = 0
+    undecided: list[Source] = field(default_factory=list)
+    """Entries that were absent, where the guards allow them to be present."""
+
+
+def _usage_of(space: Space, wrapper: ObjectVariable) -> _Usage:
+    if (_Usage, wrapper) not in space.notes:
+        if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
+            raise Mismatch
+        space.guards.tell_apart(wrapper)
+        space.notes[_Usage, wrapper] = _Usage(*space.guards.fact(_parameters_of, wrapper))
+    return space.notes[_Usage, wrapper]
+
+
+def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
+    return wrapper.cache_parameters()["maxsize"], is_typed(wrapper)
+
+
+@models(_Wrapper)
+def _new(
+    space: Space, function: VariableTracker, maxsize: Constant, typed: Looked, statistics: VariableTracker
+) -> VariableTracker:
+    parts = {"function": function, "maxsize": space.literal(maxsize), "typed": typed, "statistics": statistics}
+    wrapper = ObjectVariable(fixed_class(_Wrapper), **parts)
+    space.notes[_Usage, wrapper] = _Usage(maxsize, is_true(space, typed))
+    return wrapper
+
+
+@models(_Wrapper.__get__)
+def _bind(space: Space, wrapper: VariableTracker, instance: VariableTracker, cls: VariableTracker = NONE) -> Outcome:
+    return wrapper if is_identical(space, instance, NONE) else bound_method(wrapper, instance)
+
+
+@models(_Wrapper.__call__)
+def _call(space: Space, wrapper: ObjectVariable, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
+    usage = _usage_of(space, wrapper)
+    if usage.maxsize == 0:
+        raise Mismatch
+    key = _key(space, usage, args, kwargs)
+    result = _earlier_result(space, wrapper, usage, key)
+    entry, stored = (None, MISSING) if result else _look_up(space, wrapper, args, kwargs)
+    if entry is not None and stored is not MISSING:
+        space.guards.presence(entry, stored)
+        result = LazyVariable(entry, stored)
+    if result is None:
+        result = _fill(space, wrapper, entry, args, kwargs)
+    else:
+        space.undo.assign(usage, "hits", usage.hits + 1)
+        _log_call(space, wrapper, result, args, kwargs)
+    space.undo.append(usage.calls, (key, result))
+    return result
+
+
+def _key(space: Space, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
+    values = [*args, *kwargs.values()]
+    for value in values:
+        if not isinstance(value, InputScalar):
+            key_of(space, value)  # It may have no hash.
+    stands_alone = len(args) == 1 and not kwargs and args[0].cls.value in (int, str)
+    shape = ConstantVariable((stands_alone, len(args), *kwargs))
+    return [shape, *values, *(value.cls for value in values if usage.typed)]
+
+
+def _earlier_result(
+    space: Space, wrapper: ObjectVariable, usage: _Usage, key: list[VariableTracker]
+) -> VariableTracker | None:
+    for age, (other, result) in enumerate(reversed(usage.calls)):
+        if all(is_same_key(space, one, two) for one, two in zip(key, other, strict=False)):
+            if age:
+                _require_room(space, wrapper, usage)
+            return result
+    _require_room(space, wrapper, usage)
+    return None
+
+
+def _require_room(space: Space, wrapper: ObjectVariable, usage: _Usage) -> None:
+    """What this segment has stored must have pushed nothing out."""
+    if usage.maxsize is not None and usage.stores:
+        room = ConstantVariable(usage.maxsize - usage.stores)
+        if not is_true(space, compute(space, operator.le, _statistic(space, wrapper, "currsize"), room)):
+            raise Mismatch
+
+
+def _statistic(space: Space, wrapper: ObjectVariable, name: str) -> VariableTracker:
+    """As it was before the segment."""
+    if wrapper.source is None:
+        return ConstantVariable(0)
+    return InputScalar(Computed(_read_statistic, (wrapper.source, Literal(name))), _read_statistic(wrapper.value, name))
+
+
+def _read_statistic(wrapper: Any, name: str) -> int:
+    return getattr(_Wrapper.cache_info(wrapper), name)
+
+
+def _look_up(
+    space: Space, wrapper: ObjectVariable, args: Sequence[VariableTracker], kwargs: Keywords
+) -> tuple[Computed | None, Any]:
+    """The entry in the real cache, and its value. No source: there can't be one."""
+    values = [*args, *kwargs.values()]
+    if wrapper.source is None or any(value.source is None and key_of(space, value) is value for value in values):
+        if wrapper.source is not None and any(value.cls.value.__eq__ is not object.__eq__ for value in values):
+            raise Mismatch  # A new object may equal an old key.
+        return None, MISSING
+    operands = [
+        outside_value(space, each) for each in (wrapper, *map(ConstantVariable, (MISSING, (*kwargs,))), *values)
+    ]
+    sources, reals = zip(*operands, strict=True)
+    return Computed(cached_result, sources), cached_result(*reals)
+
+
+def _fill(
+    space: Space, wrapper: ObjectVariable, entry: Computed | None, args: Sequence[VariableTracker], kwargs: Keywords
+) -> VariableTracker:
+    usage, function = _usage_of(space, wrapper), _function_of(space, wrapper)
+    work_before = len(space.epilogue.lines), space.graph.operators
+    guard: Guard | None = entry and Same(entry, Literal(MISSING))
+    space.undo.assign(usage, "misses", usage.misses + 1)
+    try:
+        result = space.call(function, *args, **kwargs)
+        if entry and work_before == (len(space.epilogue.lines), space.graph.operators) and _is_constant(space, result):
+            # Running the function is as good as finding its result, so the next call needs no other segment.
+            result = space.look(result)
+            guard = Equal(Computed(_is_absent_or, (Literal(result.value), *entry.operands)), True)
+            space.undo.append(usage.undecided, entry)
+    except Raised:
+        space.builder.effect(count_failure, wrapper, TupleVariable(args), space.apply(dict, **kwargs))
+        raise
+    finally:
+        if guard is not None:
+            space.guards.add(guard)
+    space.undo.assign(usage, "stores", usage.stores + 1)
+    _log_call(space, wrapper, result, args, kwargs)
+    return result
+
+
+def _function_of(space: Space, wrapper: ObjectVariable) -> VariableTracker:
+    if "function" not in wrapper.fields:
+        source = Computed(function_of, (wrapper.source,))  # type: ignore[arg-type]
+        wrapper.fields["function"] = LazyVariable(source, function_of(wrapper.value))
+    function = looked_field(space, wrapper, "function")
+    plain = looked_field(space, function, "__func__") if function.cls.value is types.MethodType else function
+    if type(plain) is not FunctionVariable:
+        raise Mismatch  # It has no frame for the hook to catch.
+    return function
+
+
+def _is_constant(space: Space, result: VariableTracker) -> bool:
+    return (type(result) is not LazyVariable or is_constant(result.value)) and type(
+        space.look(result)
+    ) is ConstantVariable
+
+
+def _is_absent_or(expected: Any, *call: Any) -> bool:
+    found = cached_result(*call)
+    return found is MISSING or (type(found) is type(expected) and repr(found) == repr(expected))
+
+
+def _log_call(
+    space: Space, wrapper: ObjectVariable, result: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords
+) -> None:
+    space.builder.effect(call_cached, wrapper, result, TupleVariable(args), space.apply(dict, **kwargs))
+
+
+def call_cached(wrapper: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Counts a call and, if it is a miss, stores the result. The function doesn't run."""
+    _call_with_answer(wrapper, lambda: result, args, kwargs)
+
+
+def count_failure(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    try:
+        _call_with_answer(wrapper, iter(()).__next__, args, kwargs)
+    except StopIteration:
+        pass
+
+
+def _call_with_answer(wrapper: Any, answer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def on_frame(function: Any, values: list[Any]) -> Any:
+        cached = function_of(wrapper)
+        return answer() if function is getattr(cached, "__func__", cached) else _native.RUN_UNHOOKED
+
+    _native.call_hooked(on_frame, wrapper, args, kwargs)
+
+
+@models(_Wrapper.cache_info)
+def _statistics(space: Space, wrapper: ObjectVariable) -> Outcome:
+    usage = _usage_of(space, wrapper)
+    _require_room(space, wrapper, usage)
+    for entry in usage.undecided:
+        space.guards.presence(entry, MISSING)
+    hits, misses, size = (
+        compute(space, operator.add, _statistic(space, wrapper, name), ConstantVariable(added))
+        for name, added in (("hits", usage.hits), ("misses", usage.misses), ("currsize", usage.stores))
+    )
+    return space.hand_over(functools._CacheInfo, hits, misses, space.literal(usage.maxsize), size)

@@ -1,0 +1,72 @@
+"""State that depends on the thread or the context: `threading.local` and `contextvars`.
+
+Locks have no model. What one protects must really happen while it is held, so each `acquire` is a graph break.
+"""
+
+from __future__ import annotations
+
+import threading
+from contextvars import Context, ContextVar, Token
+from typing import Any
+
+from tracer.guards.sources import MISSING, Computed, Literal
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.scalars import defer
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
+
+
+@models_each(threading.local.__getattribute__, threading.local.__setattr__, threading.local.__delattr__)
+def _use_local(space: Space, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
+    """It is an ordinary object, but for having one `__dict__` in each thread."""
+    if (threading.local, local) not in space.notes:
+        source = Computed(threading.local.__getattribute__, (local.source, Literal("__dict__")))  # type: ignore[arg-type]
+        local.namespace = space.lifter.lift(source, threading.local.__getattribute__(local.value, "__dict__"))
+        space.notes[threading.local, local] = True
+    if name == "__dict__":
+        if method is not threading.local.__getattribute__:
+            raise Mismatch
+        return local.namespace
+    return space.hand_over(getattr(object, method.__name__), local, ConstantVariable(name), *value)
+
+
+def default_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return Context().run(variable.get)
+    except LookupError:
+        return MISSING
+
+
+@models(ContextVar.get)
+def _get(space: Space, variable: ObjectVariable, default: VariableTracker | None = None) -> VariableTracker:
+    if (assigned := variable.fields.get("value")) is not None:
+        return assigned
+    source: Any = variable.source
+    current, value = Computed(ContextVar.get, (source, Literal(MISSING))), variable.value.get(MISSING)
+    if space.guards.presence(current, value):
+        return LazyVariable(current, value)
+    if default is not None:
+        return default
+    fallback, value = Computed(default_of, (source,)), default_of(variable.value)
+    if not space.guards.presence(fallback, value):
+        raise space.error(LookupError, variable)
+    return LazyVariable(fallback, value)
+
+
+@models(ContextVar.set)
+def _set(space: Space, variable: ObjectVariable, value: VariableTracker) -> VariableTracker:
+    token = defer(space, Token, ContextVar.set, variable, value)
+    space.guards.note_change(variable)
+    space.undo.store(space.notes, (variable, token), (variable.fields.get("value"),))
+    space.undo.store(variable.fields, "value", value)
+    return token
+
+
+@models(ContextVar.reset)
+def _reset(space: Space, variable: ObjectVariable, token: Looked) -> VariableTracker:
+    if not (earlier := space.notes.get((variable, token))):
+        raise Mismatch  # The token is from outside, another variable's, or used up.
+    space.undo.store(space.notes, (variable, token), ())
+    space.undo.store(variable.fields, "value", earlier[0])
+    space.change(variable, ContextVar.reset, token)
+    return NONE

@@ -1,0 +1,92 @@
+"""How builtins take themselves apart, which is all that `copy` and `deepcopy` need besides their own Python code."""
+
+from __future__ import annotations
+
+import copyreg
+import types
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+from tracer.semantics.classes import inherits
+from tracer.semantics.fields import namespace_of
+from tracer.semantics.models.instances import allocator_of
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.replacing import replaces
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import NONE
+
+_PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
+
+
+@models(object.__reduce_ex__)
+def _reduce_for_protocol(space: Space, instance: Looked, protocol: int) -> Outcome:
+    if not inherits(space, instance.cls, "__reduce__", object.__reduce__):
+        return space.hand_over(_own_reduction, instance)
+    is_foreign = instance.cls.fixed and instance.cls.value is not object
+    if protocol < 2 or is_foreign or allocator_of(instance.cls) not in _PLAIN_ALLOCATORS:
+        raise Mismatch
+    return space.hand_over(_default_reduction, instance)
+
+
+def _own_reduction(instance: Any) -> Any:
+    return instance.__reduce__()
+
+
+def _default_reduction(instance: Any) -> tuple[Any, ...]:
+    cls, args, kwargs = type(instance), (), None
+    if hasattr(cls, "__getnewargs_ex__"):
+        args, kwargs = cls.__getnewargs_ex__(instance)
+    elif hasattr(cls, "__getnewargs__"):
+        args = cls.__getnewargs__(instance)
+    call = (copyreg.__newobj_ex__, (cls, args, kwargs)) if kwargs else (copyreg.__newobj__, (cls, *args))  # type: ignore[attr-defined]
+    state = instance.__getstate__()
+    items = iter(instance) if isinstance(instance, list) else None
+    pairs = iter(instance.items()) if isinstance(instance, dict) else None
+    return *call, state, items, pairs
+
+
+@models(object.__getstate__)
+def _get_state(space: Space, instance: Looked) -> Outcome:
+    slots = () if instance.cls.fixed else space.guards.fact(slot_names, instance.cls)
+    return space.hand_over(_default_state, instance, namespace_of(space, instance) or NONE, space.literal(slots))
+
+
+def slot_names(cls: type) -> tuple[str, ...]:
+    return tuple(copyreg._slotnames(cls))  # type: ignore[attr-defined]
+
+
+def _default_state(instance: Any, namespace: dict[str, Any] | None, slots: tuple[str, ...]) -> Any:
+    filled = {name: getattr(instance, name) for name in slots if hasattr(instance, name)}
+    return (namespace or None, filled) if filled else namespace or None
+
+
+@replaces(tuple.__getnewargs__)
+def _arguments_of_tuple(items: tuple[Any, ...], /) -> tuple[Any, ...]:
+    return (tuple.__getitem__(items, slice(None)),)
+
+
+@replaces(OrderedDict.__reduce__)
+def _reduce_ordered(mapping: Any, /) -> tuple[Any, ...]:
+    return type(mapping), (), mapping.__getstate__(), None, iter(mapping.items())
+
+
+@replaces(defaultdict.__reduce__)
+def _reduce_with_factory(mapping: Any, /) -> tuple[Any, ...]:
+    args = () if mapping.default_factory is None else (mapping.default_factory,)
+    return type(mapping), args, None, None, iter(mapping.items())
+
+
+@replaces(deque.__reduce__)
+def _reduce_deque(items: Any, /) -> tuple[Any, ...]:
+    args = () if items.maxlen is None else ((), items.maxlen)
+    return type(items), args, items.__getstate__(), iter(items)
+
+
+@replaces(set.__reduce__, frozenset.__reduce__)
+def _reduce_set(members: Any, /) -> tuple[Any, ...]:
+    return type(members), (list(members),), members.__getstate__()
+
+
+@replaces(types.SimpleNamespace.__reduce__)
+def _reduce_namespace(instance: Any, /) -> tuple[Any, ...]:
+    return type(instance), (), instance.__dict__

@@ -1,0 +1,163 @@
+"""`functools`, but for its caches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import gc
+import operator
+import reprlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracer.guards.sources import Computed
+from tracer.recording.building import built_by
+from tracer.semantics.fields import field, looked_field
+from tracer.semantics.frames import code_of, inline
+from tracer.semantics.iteration import all_items
+from tracer.semantics.models.callables import keywords_of
+from tracer.semantics.operators import COMPARISONS, is_true
+from tracer.semantics.registry import Looked, adapt, add_model, models
+from tracer.semantics.replacing import replaces
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
+from tracer.variables import NONE, LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
+
+_NOTHING = object()
+
+
+@replaces(functools.reduce)
+def _reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], total: Any = _NOTHING, /) -> Any:
+    for item in iterable:
+        total = item if total is _NOTHING else function(total, item)
+    if total is _NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+# partial
+
+
+def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    partial = functools.partial(print)
+    partial.__setstate__((function, args, keywords, None))  # type: ignore[attr-defined]
+    return partial
+
+
+built_by(functools.partial, make_partial, "func", "args", "keywords")
+
+
+def _leading_arguments(space: Space, partial: VariableTracker) -> list[VariableTracker]:
+    leading = all_items(space, looked_field(space, partial, "args"))
+    if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
+        raise Mismatch
+    return leading
+
+
+@models(functools.partial)
+def _new_partial(space: Space, function: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if function.cls.value is functools.partial and not _has_namespace(space, function):
+        args = (*_leading_arguments(space, function), *args)
+        kwargs = keywords_of(space, looked_field(space, function, "keywords")) | kwargs
+        function = looked_field(space, function, "func")
+    if not space.apply(callable, function).value:
+        raise Mismatch
+    keywords = space.apply(dict, **kwargs)
+    return ObjectVariable(fixed_class(functools.partial), func=function, args=TupleVariable(args), keywords=keywords)
+
+
+def _has_namespace(space: Space, partial: Any) -> bool:
+    """One that has attributes of its own isn't merged into the partial that wraps it."""
+    return partial.namespace is not None or (partial.source is not None and space.guards.fact(_has_dict, partial))
+
+
+def _has_dict(partial: Any) -> bool:
+    return bool(partial.__reduce__()[2][3])
+
+
+@models(functools.partial.__call__)
+def _call_partial(space: Space, partial: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    keywords = keywords_of(space, looked_field(space, partial, "keywords")) | kwargs
+    return space.begin(looked_field(space, partial, "func"), (*_leading_arguments(space, partial), *args), keywords)
+
+
+# cmp_to_key
+
+_Key: Any = type(functools.cmp_to_key(operator.sub))
+built_by(_Key, functools.cmp_to_key, "compare")
+
+
+def _comparer_of(space: Space, key: ObjectVariable) -> VariableTracker:
+    if "compare" not in key.fields:
+        key.fields["compare"] = LazyVariable(Computed(comparer_of, (key.source,)), comparer_of(key.value))  # type: ignore[arg-type]
+    return looked_field(space, key, "compare")
+
+
+def comparer_of(key: Any) -> Any:
+    return next(part for part in gc.get_referents(key) if part is not _Key)
+
+
+@models(functools.cmp_to_key)
+def _new_key(space: Space, /, mycmp: VariableTracker) -> VariableTracker:
+    return ObjectVariable(fixed_class(_Key), compare=mycmp)
+
+
+@models(_Key.__call__)
+def _wrap_in_key(space: Space, key: ObjectVariable, /, obj: VariableTracker) -> VariableTracker:
+    return ObjectVariable(key.cls, compare=_comparer_of(space, key), obj=obj)
+
+
+def _compare_keys(space: Space, test: Any, left: ObjectVariable, right: Looked) -> Outcome:
+    operands = [field(space, key, "obj") if key.cls is left.cls else None for key in (left, right)]
+    if None in operands:
+        raise Mismatch
+    return space.hand_over(_against_zero, space.literal(test), _comparer_of(space, left), *operands)  # type: ignore[arg-type]
+
+
+def _against_zero(test: Callable[[Any, Any], Any], compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    return test(compare(left, right), 0)
+
+
+for _test, _rule in COMPARISONS.items():
+    add_model(getattr(_Key, _rule.method), adapt(_compare_keys, _test))
+
+
+# singledispatch and cached_property are written in Python, around a weak cache and (in Python 3.11) a lock.
+
+
+@models(functools.singledispatch(print).dispatch)
+def _dispatch(space: Space, cls: Looked) -> VariableTracker:
+    return apply_outside(space, operator.call, space.callee, cls)
+
+
+@models(functools.cached_property.__get__)
+def _get_cached(space: Space, descriptor: Looked, instance: Looked, cls: VariableTracker = NONE) -> Outcome:
+    if instance is NONE or not instance.cls.value.__dictoffset__ or issubclass(instance.cls.value, type):
+        return inline(space, space.callee, (descriptor, instance, cls), {})  # type: ignore[arg-type]
+    return space.hand_over(_cached_value, descriptor, instance)
+
+
+def _cached_value(descriptor: Any, instance: Any) -> Any:
+    namespace, name = instance.__dict__, descriptor.attrname
+    if name is None:
+        raise TypeError("Cannot use cached_property instance without calling __set_name__ on it.")
+    if (value := namespace.get(name, _NOTHING)) is _NOTHING:
+        value = namespace[name] = descriptor.func(instance)
+    return value
+
+
+# The guard against a `repr` that meets itself keeps addresses in a set. Endless recursion ends the trace anyway.
+
+_REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_recursive_repr", None)])]
+
+
+@models(*(guard(repr) for guard in _REPR_GUARDS))
+def _guarded_repr(space: Space, instance: VariableTracker) -> Outcome:
+    names, cells = code_of(space, space.callee).co_freevars, looked_field(space, space.callee, "__closure__")  # type: ignore[arg-type]
+    running, function = (
+        looked_field(space, space.look(all_items(space, cells)[names.index(name)]), "cell_contents")
+        for name in ("repr_running", "user_function")
+    )
+    if is_true(space, running):
+        raise Mismatch
+    return space.begin(function, (instance,))

@@ -1,0 +1,233 @@
+"""`itertools`. A new iterator has the real class, and takes its items from a generator in `recipes`.
+
+No real iterator can be made in the middle of its run. One that escapes is an instance of a subclass of the same
+name, which goes on with that generator.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from tracer.guards.sources import Computed, Element, Literal
+from tracer.recording.building import built_by
+from tracer.semantics.iteration import all_items, next_item, steps
+from tracer.semantics.operators import index_of, is_true
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.stdlib import recipes
+from tracer.variables import (
+    FALSE,
+    NONE,
+    ConstantVariable,
+    LazyVariable,
+    ListVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+_ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
+_MOST_SELECTIONS = 100_000
+_BATCHED = [itertools.batched] if hasattr(itertools, "batched") else []
+_TAKE_A_FUNCTION = (itertools.dropwhile, itertools.takewhile, itertools.filterfalse, itertools.starmap)
+_SELECTIONS = (itertools.permutations, itertools.combinations, itertools.combinations_with_replacement)
+_IDLE_ARGUMENTS: dict[Any, tuple[Any, ...]] = {
+    **dict.fromkeys((itertools.chain, itertools.zip_longest, itertools.product, itertools.repeat), ((),)),
+    **dict.fromkeys((itertools.cycle, itertools.accumulate, itertools.pairwise, itertools.groupby), ((),)),
+    **dict.fromkeys((itertools.islice, *_SELECTIONS, *_BATCHED), ((), 1)),
+    **dict.fromkeys((itertools.compress, *_TAKE_A_FUNCTION), ((), ())),
+}
+"""For each class, arguments that make an instance which is never asked for an item."""
+
+
+@functools.cache
+def _continued(base: Any) -> Any:
+    class Continued(base):
+        __slots__ = ("items",)
+
+        def __next__(self) -> Any:
+            return next(self.items)
+
+        def __reduce__(self) -> NoReturn:
+            raise TypeError(f"cannot pickle an 'itertools.{base.__name__}' object that traced code has made")
+
+    Continued.__name__ = Continued.__qualname__ = base.__name__
+    Continued.__module__ = base.__module__
+    return Continued
+
+
+def continue_with(base: Any, items: Iterator[Any]) -> Any:
+    iterator = _continued(base)(*_IDLE_ARGUMENTS[base])
+    iterator.items = items
+    return iterator
+
+
+for _base in _IDLE_ARGUMENTS:
+    built_by(_base, continue_with, "base", "items")
+
+
+def _new(base: Any, items: VariableTracker) -> VariableTracker:
+    return ObjectVariable(fixed_class(base), base=fixed_class(base), items=items)
+
+
+def _from_recipe(space: Space, base: Any, *args: VariableTracker) -> VariableTracker:
+    return _new(base, space.apply(getattr(recipes, base.__name__), *args))
+
+
+@steps(*_IDLE_ARGUMENTS)
+def _step(space: Space, iterator: ObjectVariable) -> Outcome:
+    if (items := iterator.fields.get("items")) is None:
+        raise Mismatch  # CPython made it.
+    return next_item(space, items)
+
+
+def _really(base: Any, *args: Any, **kwargs: Any) -> Any:
+    """A call with bad arguments runs natively, for the sake of its message."""
+    try:
+        return base(*args, **kwargs)
+    except (TypeError, ValueError, OverflowError):
+        raise Mismatch from None
+
+
+def _index_or_none(space: Space, value: VariableTracker) -> int | None:
+    if value is not NONE and not hasattr(value.cls.value, "__index__"):
+        raise Mismatch
+    return None if value is NONE else index_of(space, value)
+
+
+@models(itertools.chain)
+def _chain(space: Space, *iterables: VariableTracker) -> VariableTracker:
+    return _from_recipe(space, itertools.chain, TupleVariable(iterables))
+
+
+@models(vars(itertools.chain)["from_iterable"])
+def _flatten(space: Space, cls: Looked, iterables: VariableTracker) -> VariableTracker:
+    if cls.value is not itertools.chain:
+        raise Mismatch
+    return _from_recipe(space, itertools.chain, space.apply(iter, iterables))
+
+
+@models_each(itertools.cycle, itertools.pairwise)
+def _over_one(space: Space, base: Any, iterable: VariableTracker) -> VariableTracker:
+    return _from_recipe(space, base, space.apply(iter, iterable))
+
+
+@models_each(*_TAKE_A_FUNCTION)
+def _with_function(space: Space, base: Any, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
+    return _from_recipe(space, base, function, space.apply(iter, iterable))
+
+
+@models(itertools.repeat)
+def _repeat(space: Space, /, object: VariableTracker, times: Looked | None = None) -> VariableTracker:
+    count = None if times is None else index_of(space, times)
+    return _from_recipe(space, itertools.repeat, object, space.literal(count))
+
+
+@models(itertools.islice)
+def _islice(space: Space, iterable: VariableTracker, *bounds: Looked) -> VariableTracker:
+    numbers = [_index_or_none(space, bound) for bound in bounds]
+    _really(itertools.islice, (), *numbers)
+    part = slice(*numbers)
+    parts = map(space.literal, (part.start or 0, part.stop, part.step or 1))
+    return _from_recipe(space, itertools.islice, space.apply(iter, iterable), *parts)
+
+
+@models(itertools.accumulate)
+def _accumulate(
+    space: Space, /, iterable: VariableTracker, func: VariableTracker = NONE, *, initial: VariableTracker = NONE
+) -> VariableTracker:
+    return _from_recipe(space, itertools.accumulate, space.apply(iter, iterable), func, initial)
+
+
+@models(itertools.compress)
+def _compress(space: Space, /, data: VariableTracker, selectors: VariableTracker) -> VariableTracker:
+    return _from_recipe(space, itertools.compress, space.apply(iter, data), space.apply(iter, selectors))
+
+
+@models(itertools.groupby)
+def _groupby(space: Space, /, iterable: VariableTracker, key: VariableTracker = NONE) -> VariableTracker:
+    return _from_recipe(space, itertools.groupby, space.apply(iter, iterable), key)
+
+
+@models(itertools.zip_longest)
+def _zip_longest(space: Space, /, *iterables: VariableTracker, fillvalue: VariableTracker = NONE) -> VariableTracker:
+    iterators = ListVariable([space.apply(iter, iterable) for iterable in iterables])
+    return _from_recipe(space, itertools.zip_longest, iterators, fillvalue)
+
+
+@models_each(*_BATCHED)
+def _batched(space: Space, base: Any, /, iterable: VariableTracker, n: int, **options: Looked) -> VariableTracker:
+    _really(base, (), n, **dict.fromkeys(options, False))
+    strict = boolean(is_true(space, options.get("strict", FALSE)))
+    return _from_recipe(space, base, space.apply(iter, iterable), ConstantVariable(n), strict)
+
+
+@models(itertools.tee)
+def _tee(space: Space, iterable: VariableTracker, count: int = 2) -> VariableTracker:
+    if count < 1:
+        raise Mismatch
+    iterator, link = space.apply(iter, iterable), ListVariable([])
+    return TupleVariable([space.apply(recipes.tee, iterator, link) for _ in range(count)])
+
+
+# These only choose among items that they have all read, so the real classes can work on the variables.
+
+
+def _selected(space: Space, base: Any, selections: Iterator[Any]) -> VariableTracker:
+    listed = [TupleVariable(selection) for selection in itertools.islice(selections, _MOST_SELECTIONS)]
+    if len(listed) == _MOST_SELECTIONS:
+        raise Mismatch
+    return _new(base, space.apply(iter, TupleVariable(listed)))
+
+
+@models(itertools.product)
+def _product(space: Space, /, *iterables: VariableTracker, repeat: int = 1) -> VariableTracker:
+    pools = [all_items(space, iterable) for iterable in iterables if repeat]
+    return _selected(space, itertools.product, _really(itertools.product, *pools, repeat=repeat))
+
+
+@models_each(*_SELECTIONS)
+def _select(space: Space, base: Any, /, iterable: VariableTracker, r: Looked = NONE) -> VariableTracker:
+    return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
+
+
+# A count is no more than two numbers, so real ones are both read and made.
+
+built_by(itertools.count, itertools.count, "next", "step")
+
+
+@models(itertools.count)
+def _count(space: Space, /, start: Looked = _ZERO, step: Looked = _ONE) -> VariableTracker:
+    if not all(isinstance(each, SCALAR_VARIABLES) and each.cls.value in (int, float) for each in (start, step)):
+        raise Mismatch
+    return ObjectVariable(fixed_class(itertools.count), next=start, step=step)
+
+
+def state_of_count(counter: Any) -> tuple[Any, Any]:
+    """The next number and the step, which only its `repr` tells on every Python."""
+    start, _, step = repr(counter).removeprefix("count(").removesuffix(")").partition(", ")
+    return int(start) if start.isdecimal() else ast.literal_eval(start), ast.literal_eval(step) if step else 1
+
+
+@steps(itertools.count)
+def _step_count(space: Space, counter: ObjectVariable) -> VariableTracker:
+    if not counter.fields:
+        try:
+            start, step = state_of_count(counter.value)
+        except (ValueError, SyntaxError):
+            raise Mismatch from None
+        state = Computed(state_of_count, (counter.source,))  # type: ignore[arg-type]
+        counter.fields["next"] = LazyVariable(Element(state, Literal(0)), start, volatile=True)
+        counter.fields["step"] = LazyVariable(Element(state, Literal(1)), step)
+    number, step = (space.look(counter.fields[name] or NONE) for name in ("next", "step"))
+    space.undo.store(counter.fields, "next", compute(space, operator.add, number, step))
+    space.change(counter, next)
+    return number

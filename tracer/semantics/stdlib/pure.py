@@ -1,0 +1,60 @@
+"""Functions of the standard library that have no effects. They are really called, on constants."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os.path
+import re
+import struct
+import sys
+import textwrap
+import unicodedata
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from tracer.semantics.classes import lookup
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.scalars import constant_of, fold
+from tracer.semantics.space import Outcome, Space
+from tracer.semantics.values import apply_pure
+from tracer.variables import ConstantVariable, VariableTracker
+
+
+@models_each(
+    *(re._compile, re.escape, fnmatch.fnmatchcase, fnmatch.fnmatch, fnmatch.translate),  # type: ignore[attr-defined]
+    *(json.dumps, json.loads, struct.pack, struct.unpack, struct.calcsize, zlib.crc32, zlib.adler32),
+    *(textwrap.dedent, textwrap.fill, textwrap.wrap, textwrap.shorten, unicodedata.normalize, unicodedata.category),
+    *(os.path.normpath, sys.intern),
+)
+def _really(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return apply_pure(space, function, args, kwargs)
+
+
+@models(re.Pattern.finditer)
+def _find_each(space: Space, pattern: ConstantVariable, text: VariableTracker, *bounds: int) -> Outcome:
+    matches = fold(space, lambda *args: tuple(pattern.value.finditer(*args)), (constant_of(space, text), *bounds), {})
+    return space.hand_over(iter, matches)
+
+
+@models_each(re.Pattern.sub, re.Pattern.subn)
+def _substitute(
+    space: Space, method: Any, pattern: Looked, /, repl: Looked, string: VariableTracker, count: int = 0
+) -> Outcome:
+    if lookup(space, repl.cls, "__call__") is None:
+        return apply_pure(space, method, (pattern, repl, string, ConstantVariable(count)), {})
+    counted = space.literal(method is re.Pattern.subn)
+    return space.hand_over(_substitute_by_calls, pattern, repl, string, ConstantVariable(count), counted)
+
+
+def _substitute_by_calls(pattern: Any, replace: Callable[[Any], Any], text: Any, most: int, counted: bool) -> Any:
+    nothing = result = text[:0]
+    position = done = 0
+    for match in pattern.finditer(text):
+        if most and done >= most:
+            break
+        replacement = replace(match)
+        result = nothing.join([result, text[position : match.start()], nothing if replacement is None else replacement])
+        position, done = match.end(), done + 1
+    return (result + text[position:], done) if counted else result + text[position:]

@@ -1,0 +1,72 @@
+"""The `random` module. The prologue foresees each draw on a copy of the stream, and the epilogue really makes it.
+
+So drawn numbers are inputs of the graph, and the stream stands still if a guard or the graph fails.
+"""
+
+from __future__ import annotations
+
+from random import Random
+from typing import Any
+
+from tracer.guards.sources import Computed, Element, Literal
+from tracer.semantics.registry import Looked, models_each
+from tracer.semantics.scalars import scalar_source
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
+
+_MOST_TRACES = 8
+"""Code that branches on draws needs a segment for each course that they take. From then on a draw is a graph break."""
+
+
+def draw(state: Any, method: Any, names: tuple[str, ...], *values: Any) -> tuple[Any, Any]:
+    """The result and the next state. The last values are those of the keywords in `names`."""
+    stream = Random.__new__(Random)
+    stream.setstate(state)
+    return really_draw(stream, method, names, *values), stream.getstate()
+
+
+def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: Any) -> Any:
+    positional = len(values) - len(names)
+    return method(stream, *values[:positional], **dict(zip(names, values[positional:], strict=True)))
+
+
+@models_each(
+    *(Random.random, Random.getrandbits, Random._randbelow, Random.gauss, Random.seed),  # type: ignore[attr-defined]
+    *(method for name, method in vars(Random).items() if name.endswith("variate")),
+)
+def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Looked, **kwargs: Looked) -> Outcome:
+    operands = [*args, *kwargs.values()]
+    if stream.source is None or not space.guards.fact(_is_plain, stream) or not _may_foresee(space):
+        raise Mismatch
+    if not all(isinstance(each, (ConstantVariable, InputScalar)) and each.value is not None for each in operands):
+        raise Mismatch
+    if method is Random.seed and not operands:
+        raise Mismatch  # It would seed from the system.
+    before: Any = stream.fields.get("state") or LazyVariable(
+        Computed(Random.getstate, (stream.source,)), stream.value.getstate()
+    )
+    try:
+        result, state = draw(before.value, method, (*kwargs,), *(each.value for each in operands))
+    except Exception:
+        raise Mismatch from None
+    step = Computed(draw, (before.source, Literal(method), Literal((*kwargs,)), *map(scalar_source, operands)))
+    space.guards.presence(step, result)  # With other arguments it may raise.
+    space.undo.store(stream.fields, "state", LazyVariable(Element(step, Literal(1)), state))
+    space.change(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
+    return LazyVariable(Element(step, Literal(0)), result, volatile=True)
+
+
+def _is_plain(stream: Random) -> bool:
+    return type(stream) is Random and len(vars(stream)) == 1
+
+
+def _may_foresee(space: Space) -> bool:
+    if draw not in space.notes:
+        space.notes[draw] = space.history.count(draw) <= _MOST_TRACES
+    return space.notes[draw]
+
+
+@models_each(Random.shuffle, Random.sample, Random.choices)
+def _arrange(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Each order would need a segment of its own."""
+    raise Mismatch

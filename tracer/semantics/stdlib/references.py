@@ -1,0 +1,68 @@
+"""Weak references. The weak containers are written in Python, on top of these."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from tracer.guards.sources import Computed
+from tracer.semantics.operators import COMPARISONS
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    ClassVariable,
+    LazyVariable,
+    ObjectVariable,
+    VariableTracker,
+    boolean,
+)
+
+_TESTS = {rule.method: test for test, rule in COMPARISONS.items()}
+
+
+@models(weakref.ref.__new__)
+def _new(space: Space, cls: ClassVariable, referent: Looked, callback: Looked = NONE) -> VariableTracker:
+    if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
+        raise Mismatch  # Only a real object dies at the right moment.
+    reference = ObjectVariable(cls, referent=referent)
+    if cls.fixed and callback is NONE:  # An object has only one plain reference.
+        reference = space.notes.setdefault((weakref.ref, referent), reference)
+    if not space.epilogue.is_real(reference):
+        space.epilogue.define(reference, space.builder.call(weakref.ref.__new__, cls, referent, callback))
+    return reference
+
+
+@models(weakref.ref.__init__)
+def _init(space: Space, reference: VariableTracker, *args: VariableTracker) -> VariableTracker:
+    return NONE
+
+
+@models(weakref.ref.__call__)
+def _follow(space: Space, reference: ObjectVariable) -> VariableTracker:
+    referent = reference.fields.get("referent")
+    if referent is None:
+        source = Computed(weakref.ref.__call__, (reference.source,))  # type: ignore[arg-type]
+        referent = reference.fields["referent"] = LazyVariable(source, weakref.ref.__call__(reference.value))
+    if referent.source is None and not any(referent in (*frame.slots, *frame.stack) for frame in space.frames):
+        raise Mismatch  # It may be gone.
+    return referent
+
+
+@models(weakref.ref.__hash__)
+def _hash(space: Space, reference: ObjectVariable) -> Outcome:
+    referent = space.look(_follow(space, reference))
+    if referent is NONE:
+        raise Mismatch
+    return space.hand_over(hash, referent)
+
+
+@models_each(weakref.ref.__eq__, weakref.ref.__ne__)
+def _compare(space: Space, method: Any, left: ObjectVariable, right: Looked) -> Outcome:
+    if not isinstance(right, ObjectVariable) or not issubclass(right.cls.value, weakref.ref):
+        return NOT_IMPLEMENTED
+    referents = [space.look(_follow(space, reference)) for reference in (left, right)]
+    if NONE in referents:
+        return boolean((left is right) == (method is weakref.ref.__eq__))
+    return space.hand_over(_TESTS[method.__name__], *referents)

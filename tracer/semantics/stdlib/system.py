@@ -1,0 +1,47 @@
+"""Questions about the process and what is installed. The guards ask them again, wherever the answer is used."""
+
+from __future__ import annotations
+
+import abc
+import importlib.metadata
+import importlib.util
+import os
+import sys
+import threading
+from typing import Any
+
+from tracer.semantics.classes import lookup
+from tracer.semantics.operators import special
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
+from tracer.variables import ConstantVariable, VariableTracker
+
+
+@models_each(
+    *(sys.getrecursionlimit, sys.getdefaultencoding, sys.getfilesystemencoding, sys.is_finalizing),
+    *(os.getpid, os.cpu_count, threading.get_ident, threading.get_native_id, abc.get_cache_token),
+)
+def _ask(space: Space, function: Any) -> VariableTracker:
+    return apply_outside(space, function)
+
+
+@models(importlib.util.find_spec)
+def _find_module(space: Space, /, name: str) -> VariableTracker:
+    if "." in name:
+        raise Mismatch  # That imports the package above it.
+    return apply_outside(space, importlib.util.find_spec, ConstantVariable(name))
+
+
+@models(importlib.metadata.version)
+def _version(space: Space, distribution: str) -> VariableTracker:
+    return apply_outside(space, importlib.metadata.version, ConstantVariable(distribution))
+
+
+@models(os.fspath)
+def _as_path(space: Space, path: Looked) -> Outcome:
+    if issubclass(path.cls.value, (str, bytes)):
+        return path
+    if lookup(space, path.cls, "__fspath__") is None:
+        raise Mismatch
+    return special(space, os.fspath, "__fspath__", path)

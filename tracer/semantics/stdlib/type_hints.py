@@ -1,0 +1,65 @@
+"""`list[int]`, `Optional[Tensor]` and the like. They are made by the guards, and only if something uses them."""
+
+from __future__ import annotations
+
+import operator
+import types
+import typing
+from typing import Any
+
+from tracer.semantics.classes import name_of
+from tracer.semantics.registry import Looked, adapt, family, models, models_each, reads
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
+from tracer.variables import ClassVariable, ConstantVariable, VariableTracker
+
+
+@models(typing._tp_cache(print))  # type: ignore[attr-defined]
+def _subscript(space: Space, *args: VariableTracker) -> VariableTracker:
+    """All that `typing` does for a subscript runs inside this one decorator."""
+    return apply_outside(space, operator.call, space.callee, *args)
+
+
+@models_each(
+    types.GenericAlias.__new__, types.GenericAlias.__getitem__, types.GenericAlias.__or__, types.GenericAlias.__ror__
+)
+def _make_alias(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+    return apply_outside(space, function, *args)
+
+
+@family
+def _subscripts_of_builtins(method: Any) -> Any:
+    is_native = isinstance(method, types.ClassMethodDescriptorType)
+    return adapt(_make_alias, method) if is_native and method.__name__ == "__class_getitem__" else None
+
+
+@reads(vars(type)["__annotations__"])
+def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
+    if cls.fixed:
+        raise space.error(AttributeError, f"type object {name_of(space, cls)!r} has no attribute '__annotations__'")
+    return apply_outside(space, annotations_of, cls)
+
+
+def annotations_of(cls: type) -> Any:
+    return vars(type)["__annotations__"].__get__(cls)
+
+
+@models(types.GenericAlias.__getattribute__)
+def _attribute_of_alias(space: Space, alias: Looked, name: str) -> Outcome:
+    if name in ("__origin__", "__args__", "__parameters__", "__class__"):
+        return apply_outside(space, getattr, alias, ConstantVariable(name))
+    if name.startswith("__") and name not in ("__name__", "__qualname__", "__module__"):
+        raise Mismatch  # Which of these it passes on to the class differs from one Python to the next.
+    return space.hand_over(getattr, _attribute_of_alias(space, alias, "__origin__"), ConstantVariable(name))  # type: ignore[arg-type]
+
+
+@models(types.GenericAlias.__call__)
+def _call_alias(space: Space, alias: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.hand_over(_instantiate, alias, *args, **kwargs)
+
+
+def _instantiate(alias: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = alias.__origin__(*args, **kwargs)
+    if hasattr(instance, "__dict__"):
+        instance.__orig_class__ = alias
+    return instance
