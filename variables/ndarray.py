@@ -1,0 +1,30 @@
+"""NumPy's arrays and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracer.variables.objects import ObjectVariable
+
+NUMPY_TYPES: set[type] = set()
+"""`ndarray` and the classes of NumPy's numbers. Empty if the program has no NumPy."""
+
+
+class NumpyNdarrayVariable(ObjectVariable):
+    """An array, or a NumPy scalar such as an `np.float64`.
+
+    One with a source is known before the graph runs: it came from outside, or NumPy computes it in the prologue.
+    One without is a result of the graph. Its fields are `tensor`, which has the same memory, and `writeable`.
+    """
+
+    is_constant = False
+    """Whether it was computed from constants alone."""
+    is_data = True
+    """Whether its content comes from an array outside, rather than from numbers such as sizes and step counters."""
+    take_view: Callable[[], Any] | None = None
+    """For a view that the prologue takes: takes the same view in the graph."""
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.cls.value.__name__ != "ndarray"
