@@ -58,7 +58,7 @@ class Shampoo(Clippy):
             others = [other for other in range(grad.dim()) if other != axis]
             factor.lerp_(torch.tensordot(grad, grad, dims=(others, others)), 1 - beta2)
         if group["step"] % group["frequency"] == 0:
-            for factor, root in zip(state.factors, state.roots):
+            for factor, root in zip(state.factors, state.roots, strict=True):
                 root.copy_(self._inverse_root(factor / correction, 2 * grad.dim(), group["eps"]))
         direction = grad
         for root in state.roots:
@@ -81,7 +81,7 @@ class Shampoo(Clippy):
                 if not state:
                     state["blocks"] = [_Block.like(grad) for grad in grads]
                 params += self._blocks(parameter, group["block"])
-                directions += [self._direction(group, *pair) for pair in zip(grads, state["blocks"])]
+                directions += [self._direction(group, *pair) for pair in zip(grads, state["blocks"], strict=True)]
             self._descend(group, directions, params)
 
 

@@ -145,13 +145,12 @@ class Sizes:
         """Guards all that shape inference and the backend have assumed."""
         if not self.inputs:
             return
-        facts: list[Any] = []
+        facts: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in self.env.replacements.items()]
         for symbol in self.inputs:
             bounds = self.env.var_to_range[symbol]
             # Unevaluated, or sympy would settle them by the very assumptions that they are to check.
             facts += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
             facts += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
-        facts += [sympy.Eq(old, new, evaluate=False) for old, new in self.env.replacements.items()]
         facts += [guard.expr for guard in self.env.guards]
         facts += [check.expr for checks in self.env.deferred_runtime_asserts.values() for check in checks]
         for fact in dict.fromkeys(facts):

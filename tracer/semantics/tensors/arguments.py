@@ -20,6 +20,7 @@ from tracer.variables import (
     ClassVariable,
     ConstantVariable,
     GraphScalar,
+    InputScalar,
     SequenceVariable,
     SymNodeVariable,
     TensorVariable,
@@ -30,8 +31,11 @@ from tracer.variables import (
 # The operators that only do arithmetic with a float. The others get it as a constant, with a guard.
 _TAKES_FLOATS = re.compile(
     r"_*(foreach_)?[ri]?(add|sub|mul|div|truediv|true_divide|pow|lerp|addcmul|addcdiv|clamp|clamp_min|clamp_max|clip"
-    r"|eq|ne|lt|le|gt|ge|where|full|full_like|new_full|fill|masked_fill|maximum|minimum)_*"
+    r"|eq|ne|lt|le|gt|ge|where|full|full_like|new_full|fill|masked_fill|maximum|minimum"
+    r"|remainder|fmod|floor_divide|scalar_tensor|setitem)_*"
 )
+_MOST_VALUES = 6
+"""How many graphs are compiled for the values of one float, before its operator is left out of them."""
 _DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 _LITERALS = (int, float, bool, complex, str, type(None), type(...))
 _LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
@@ -77,7 +81,7 @@ class Arguments:
     def _number(self, number: SymNodeVariable) -> tuple[Any, Hashable]:
         is_allowed = number.kind is int or (number.kind is float and takes_floats(self._name))
         if not is_allowed or not (self._symbolic_numbers or isinstance(number, GraphScalar)):
-            return _literal(constant_of(self._space, number))
+            return _literal(self._fixed(number))
         node, symbol = graph_operand(self._space, number)
         if isinstance(symbol, torch.SymFloat):
             return node, (float, 1.0)  # No shape depends on it.
@@ -85,6 +89,13 @@ class Arguments:
             return _literal(symbol)
         self.is_symbolic = self.has_symbolic_numbers = True
         return node, SizeKey(size_of(symbol))
+
+    def _fixed(self, number: SymNodeVariable) -> Any:
+        space = self._space
+        if isinstance(number, InputScalar) and number.kind is float and not number.pinned:
+            if space.history.count(("fixed", self._name, space.graph.operators)) > _MOST_VALUES:
+                raise GraphBreak(reasons.CHANGING_ARGUMENT, operator=self._name)
+        return constant_of(space, number)
 
 
 def _literal(value: Any) -> tuple[Any, Hashable]:

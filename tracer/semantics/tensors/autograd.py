@@ -146,21 +146,41 @@ def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
     return tensor
 
 
-@writes(ATTRIBUTES["data"])
-def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
+def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) -> None:
     old, new = tensor.meta, values.meta
     is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
-    if not is_alike or (old.requires_grad and new.dtype != old.dtype):
+    if not is_alike or new.is_conj or new.is_neg or (old.requires_grad and new.dtype != old.dtype):
         raise Mismatch
     if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
-        raise GraphBreak(reasons.TENSOR_STATE, action="`data` is replaced in a view, or in a tensor with a history")
+        raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
     _start_anew(space, tensor, values, old.requires_grad)
     for memory in (tensor.memory, values.memory):
         space.undo.assign(memory, "version", None)
     for name, value in (("memory", values.memory), ("views", []), ("frozen_node", None), ("has_new_data", True)):
         space.undo.assign(tensor, name, value)
+
+
+@writes(ATTRIBUTES["data"])
+def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
+    _adopt_memory(space, tensor, values)
     space.change(tensor, set_data, values)
     return NONE
+
+
+@models(TensorBase.set_)
+def _set(space: Space, tensor: TensorVariable, source: TensorVariable) -> VariableTracker:
+    if tensor.meta.requires_grad or source.meta.requires_grad or tensor.meta.dtype != source.meta.dtype:
+        raise Mismatch
+    _adopt_memory(space, tensor, source)
+    space.change(tensor, TensorBase.set_, source)
+    return tensor
+
+
+@models(torch._C._LegacyVariableBase.__new__)
+def _new_variable(
+    space: Space, /, cls: VariableTracker, data: TensorVariable, requires_grad: bool = False
+) -> VariableTracker:
+    return space.apply(TensorBase.requires_grad_, space.apply(TensorBase.detach, data), boolean(requires_grad))
 
 
 @reads(ATTRIBUTES["retains_grad"])

@@ -13,6 +13,7 @@ from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.values import apply_pure
 from tracer.variables import (
+    FALSE,
     NONE,
     ConstantVariable,
     GraphScalar,
@@ -48,6 +49,7 @@ def from_data(space: Space, function: Any, /, data: Looked, **options: Looked) -
     leaves = _leaves(space, data)
     if isinstance(data, TensorVariable) or not any(map(_is_symbolic, leaves)):
         return record(space, function_operator(function), [data], options)
+    requires_grad = options.pop("requires_grad", FALSE)
     if options.keys() - {"dtype", "device"}:
         raise Mismatch
     if options.get("dtype", NONE) is NONE:
@@ -55,7 +57,7 @@ def from_data(space: Space, function: Any, /, data: Looked, **options: Looked) -
         options["dtype"] = ConstantVariable(dtypes[0])
         for dtype in dtypes[1:]:
             options["dtype"] = ConstantVariable(torch.promote_types(options["dtype"].value, dtype))
-    return _assemble(space, data, options)
+    return space.apply(TensorBase.requires_grad_, _assemble(space, data, options), requires_grad)
 
 
 def _dtype_of(space: Space, leaf: VariableTracker) -> torch.dtype:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import types
 from typing import Any
 
@@ -33,7 +34,7 @@ from tracer.variables import (
 
 ATTRIBUTES = vars(TensorBase)
 _FROM_METADATA = (
-    *("layout", "itemsize", "nbytes", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_mtia"),
+    *("layout", "itemsize", "is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_mtia"),
     *("is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized", "is_nested"),
 )
 _VIEWS = ("T", "H", "mT", "mH", "real", "imag")
@@ -68,6 +69,12 @@ def _rank(space: Space, tensor: TensorVariable) -> VariableTracker:
     return ConstantVariable(len(tensor.meta.shape))
 
 
+def _bytes(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return space.apply(
+        operator.mul, space.apply(TensorBase.numel, tensor), ConstantVariable(tensor.meta.dtype.itemsize)
+    )
+
+
 def _data(space: Space, tensor: TensorVariable) -> VariableTracker:
     space.undo.assign(tensor.memory, "version", None)
     return record(space, _DATA, [tensor])
@@ -80,6 +87,7 @@ _DIRECT: dict[str, Any] = {
     "device": lambda space, tensor: ConstantVariable(tensor.meta.device),
     "requires_grad": lambda space, tensor: boolean(tensor.meta.requires_grad),
     "data": _data,
+    "nbytes": _bytes,
 }
 
 

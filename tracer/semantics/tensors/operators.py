@@ -25,7 +25,7 @@ from tracer.variables import (
 )
 
 TensorBase = torch._C.TensorBase
-_NAMESPACES = (torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
+_NAMESPACES = (torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special, torch._C._sparse, torch._C._nested)  # type: ignore[attr-defined]
 
 QUERIES = frozenset(
     {
@@ -42,6 +42,7 @@ _STATEFUL = re.compile(
     r"|from_file|as_subclass|_make_\w*subclass|_use_count|_is_view|_view_func\w*|_fix_weakref|\w*functional\w*|_cufft\w*"
     r"|_print|_sync|_lazy_clone|_fw_primal|_make_dual|_unpack_dual|__delitem__|_rev_view_func\w*"
 )
+_MAKES_UNUSUAL = re.compile(r"(?:aten\.)?_?(?:to_)?(sparse|nested|quantize|mkldnn)(?!_dim|_rnn)")
 _SEES_OFFSET = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter")
 _SYNTAX = {rule.method: function for function, rule in BINARY.items() if rule.plain is None}
 _SYNTAX |= {rule.in_place: function for function, rule in BINARY.items() if rule.in_place}
@@ -88,8 +89,11 @@ def _operators(function: Any) -> Model | None:
 
 def operator_model(op: Operator) -> Model:
     is_stateful, is_binary = _STATEFUL.fullmatch(op.name.removeprefix("aten.")), op.name in _BINARY_METHODS
+    unusual = _MAKES_UNUSUAL.match(op.name)
 
     def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+        if unusual:
+            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=unusual[1].replace("quantize", "quantized"))
         if is_stateful:
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` works on a tensor's storage or autograd state")
         if is_binary and len(args) == 2 and not _is_operand(space.look(args[1])):
