@@ -2,9 +2,10 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
-WALKTHROUGH = Path(__file__).parents[2] / "docs" / "walkthrough.md"
+ROOT = Path(__file__).parents[2]
 
 
 def saved(shell, name="out.json"):
@@ -35,7 +36,7 @@ def test_breaks_and_recompilations_of_a_script_that_then_fails(shell):
         scale(torch.ones(2)), scale(torch.ones(2, dtype=torch.float64))
         raise SystemExit(5)
     """
-    script = shell.write("my script.py", source.replace("\n", "\r\n").lstrip("\r"), "latin-1")
+    script = shell.write("my script.py", textwrap.dedent(source).lstrip().replace("\n", "\r\n"), "latin-1")
     arguments = ("--json", "out.json", "--html", "out.html", "--max-breaks", "0", script.name)
     result = shell.tracer("explain", *arguments, status=5)
     report = saved(shell)
@@ -119,22 +120,33 @@ def test_targets_in_the_script_and_in_a_package(shell):
 
 
 def test_the_walkthrough_does_what_it_says(shell):
-    """Applies the page's patches and runs its commands. Each prints the page's lines, but for those that need times."""
-    source, statuses = "", []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", WALKTHROUGH.read_text(encoding="utf-8"), re.DOTALL):
-        if language == "python":
-            source = block
-        elif language == "diff":
-            for hunk in block.split("@@\n"):
-                lines = hunk.splitlines(keepends=True)
-                old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
-                assert source.count(old) == 1
-                source = source.replace(old, new)
+    """Applies the page's patches and runs its commands. Each prints the page's lines, whatever the times are."""
+    source, statuses, entropies = (ROOT / "examples" / "tagger.py").read_text(), [], []
+    page = (ROOT / "docs" / "walkthrough.md").read_text(encoding="utf-8")
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "diff":
+            source = patched(source, block)
         else:
-            command, *shown = re.sub(r"  Start at .*?\n\n", "", block, flags=re.DOTALL).splitlines()
+            command, *shown = block.splitlines()
             shell.write("tagger.py", source)
             result = shell.python("-m", *command.removeprefix("$ ").split())
-            timeless = [line for line in shown if line.strip() != "..." and not re.search(r"\d (µs|ms|s)\b", line)]
-            assert [line for line in timeless if line not in result.stdout.split("\n")] == [], result.stdout
+            printed = {"...", *map(timeless, result.stdout.split("\n"))}
+            assert [line for line in shown if timeless(line) not in printed] == [], result.stdout
             statuses.append(result.returncode)
+            entropies += [re.findall("^entropy .*", result.stdout, re.MULTILINE)] * ("explain" in command)
     assert statuses == [0, 1, 0, 0]
+    assert entropies[0] and entropies[0] == entropies[1] == entropies[2]
+
+
+def patched(source, patch):
+    for hunk in patch.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    return source
+
+
+def timeless(line):
+    """The ranking of breaks with equal hits goes by their times, so that is left out too."""
+    return " ".join(re.sub(r"^ ?\d+\. |[\d.]+ (µs|ms|s)\b", "", line).split())

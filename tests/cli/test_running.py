@@ -25,6 +25,7 @@ def test_a_program_sees_what_it_sees_under_python(shell, program):
     expected = shell.python(*program, *ARGUMENTS, stdin="typed\n").stdout
     result = shell.tracer("explain", *program, *ARGUMENTS, stdin="typed\n")
     assert "typed False" in expected and result.stdout.startswith(expected)
+    assert "`--json` went to the script" in result.words
     assert "Nothing was traced." in result.words and "--target MODULE:NAME" in result.words
 
 

@@ -22,9 +22,11 @@ from tracer.commands.targets import CompileRouter, Target
 from tracer.report import Report, page, summary, terminal
 from tracer.report.layout import Drawing, Sheet, plain
 from tracer.report.report import as_json
+from tracer.runtime import storage
 
 BACKENDS = ("eager", "aot_eager", "inductor")
 
+_OWN_OPTIONS = ("--json", "--html", "--max-breaks", "--max-recompiles")
 _SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. `--backend inductor` gives true timings."
 _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, and torch.compile's may differ."
 
@@ -116,6 +118,7 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(events.listening(report.add))
+        stack.enter_context(storage.turned_off())  # Stored segments would hide recompilations from the second run on.
         after_import("torch", router.install)
         after_import("tracer.api", lambda api: stack.enter_context(api.override_backend(backend or "eager")))
         for target in targets:
@@ -124,6 +127,8 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
         outcome = program.run(decorate if in_script else None)
     report.run.torch = str(getattr(sys.modules.get("torch"), "__version__", ""))
     report.run.failure = outcome.failure
+    if misplaced := [word for word in program.arguments if word.partition("=")[0] in _OWN_OPTIONS]:
+        report.run.notes.append(f"`{misplaced[0]}` went to the script. Options of `tracer explain` come before it.")
     if router.used:
         report.run.notes.append(_ROUTED)
     if backend != "inductor" and report.graphs:
