@@ -79,6 +79,12 @@ DATA_DEPENDENT_SHAPE = Reason(
     why="The shape of the result differs from case to case, and which case holds is known only once the graph runs.",
     hint="State what you know with `torch._check(size > 0)`, or keep the shape fixed by masking with `torch.where`.",
 )
+CHANGING_ARGUMENT = Reason(
+    slug="changing-argument",
+    what="`{operator}` takes a number that keeps changing, and that a graph must hold as a constant",
+    why="Each new value would compile the whole graph again, so this one operator runs outside it.",
+    hint="Write it as arithmetic, such as `x * (torch.rand_like(x) > p) / (1 - p)`, or change the number in few steps.",
+)
 EXPLICIT = Reason(
     slug="explicit",
     what="the code asks for a graph break",
@@ -140,6 +146,24 @@ UNSUPPORTED_TENSOR = Reason(
     what="this works on a {kind} tensor",
     why="Graphs hold dense tensors. Sparse, nested, quantized and wrapper tensors are passed through untouched.",
     hint="Convert it to a dense tensor before the traced function, or group such operators so that one break serves.",
+)
+NUMPY = Reason(
+    slug="numpy",
+    what="`{function}` runs in NumPy itself, because {cause}",
+    why="Array code goes into the graph only where torch's operators give just what NumPy gives.",
+    hint="Write this step with tensors, or move it out of the traced function.",
+)
+COLLECTIVE = Reason(
+    slug="collective",
+    what="`{function}` talks to other processes, and {cause}",
+    why="All ranks must make such calls in the same order, so all that comes before this one really runs first.",
+    hint="Use a blocking collective on tensors, such as `all_reduce`, or move the call out of the traced function.",
+)
+DATA_PARALLEL = Reason(
+    slug="data-parallel",
+    what="`{function}` coordinates the ranks",
+    why="DDP and FSDP exchange buffers, parameters and gradients around a module's forward, which is still captured.",
+    hint="Nothing needs to change. To see no such breaks, trace the module before you wrap it in DDP.",
 )
 TENSOR_STATE = Reason(
     slug="tensor-state",
