@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer.cpython.instructions import Marker
+from tracer.cpython.iterators import peek
 from tracer.events import is_own_file
 from tracer.guards import predicates
 from tracer.guards.predicates import Guard
@@ -68,10 +69,11 @@ _READERS = {
     "mapping_of": "{0}",
     "members_of": "tuple({0})",
     "class_dict": "vars({0})",
+    "peek": "next({0})",
     "keys_of": "list({0})",
     "values_of": "list({0}.values())",
 }
-"""The functions of `tracer.recording.readers` that have a spelling in plain Python."""
+"""Those of the tracer's own functions in guards that have a spelling in plain Python."""
 _PLAIN = frozenset(map(id, (bool, float, complex, str, bytes, range, types.NoneType, types.EllipsisType)))
 _TORCH_VALUES = frozenset(map(id, (torch.dtype, torch.layout, torch.memory_format)))
 
@@ -139,10 +141,18 @@ def spell(source: Source) -> str:
 
 
 def name_after_parameter(source: Source, name: str) -> None:
-    """A value that has only been passed on, as `args[0]` or a bound method's object, takes its parameter's name."""
+    """A value with no name of the user's, such as `args[0]` or the next item of a loop, takes its parameter's."""
     match source:
         case Element(Argument(_, "args")) | Entry(Argument(_, "kwargs")) | Attribute(Argument(), "__self__"):
-            vars(source).setdefault("label", name)
+            is_nameless = True
+        case Argument(_, given):
+            is_nameless = given.startswith("(")
+        case Computed(function):
+            is_nameless = function is peek
+        case _:
+            is_nameless = False
+    if is_nameless:
+        vars(source).setdefault("label", name)
 
 
 def _spelling(source: Source) -> _Text:

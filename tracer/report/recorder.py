@@ -63,6 +63,7 @@ class Recorder:
         self._segments: dict[events.SegmentInfo, Segment] = {}
         self._stops: dict[Segment, Break] = {}
         self._breaks: dict[object, Break] = {}
+        self._slowest_hit: dict[Break, float] = {}
         self._fallbacks: dict[object, Fallback] = {}
         self._links: dict[tuple[int | None, int], Link] = {}
 
@@ -136,7 +137,12 @@ class Recorder:
     def _hit(self, stop: Break, native_seconds: float) -> None:
         stop.count += 1
         stop.native_seconds += native_seconds
-        _promote(self._findings.breaks, stop)
+        self._slowest_hit[stop] = max(self._slowest_hit.get(stop, 0.0), native_seconds)
+        self._findings.breaks.sort(key=self._cost, reverse=True)
+
+    def _cost(self, stop: Break) -> float:
+        """The slowest of several hits is left out: it is mostly the first, which sets things up."""
+        return stop.count * _SECONDS_A_HIT + stop.native_seconds - self._slowest_hit[stop] * (stop.count > 1)
 
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))
@@ -230,14 +236,3 @@ def _identity(reason: str, stack: events.Stack) -> object:
     """Two findings are one if they have the same reason at the same line, reached from the same line of the user's."""
     lead, innermost = _lead(stack), _lead(stack[-1:])
     return reason, lead.file, lead.line, innermost.file, innermost.line
-
-
-def _promote(ranking: list[Break], risen: Break) -> None:
-    position = ranking.index(risen)
-    while position and _cost(ranking[position - 1]) < _cost(risen):
-        ranking[position - 1 : position + 1] = risen, ranking[position - 1]
-        position -= 1
-
-
-def _cost(stop: Break) -> float:
-    return stop.count * _SECONDS_A_HIT + stop.native_seconds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
@@ -13,7 +14,7 @@ from tracer import backends
 from tracer.backends.script import node_code
 from tracer.events import Listing, Node
 from tracer.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
-from tracer.guards.render import describe, prologue_text, spell
+from tracer.guards.render import MOST_ITEMS, describe, prologue_text, spell
 from tracer.guards.sources import Source
 
 _KINDS = {"placeholder": "input", "output": "output"}
@@ -31,19 +32,23 @@ def lister(
     def listing() -> Listing:
         nodes = list(module.graph.nodes) if module is not None else []
         names = [f"given[{index}]" for index in range(first_input)] + [node.name for node in nodes]
-        legend = "".join(
-            f"# {name} is {spell(source)}\n" for name, source in zip(names[:first_input], gathered, strict=False)
-        )
         return Listing(
             tuple(map(_describe_node, nodes)),
             tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
-            legend + epilogue,
+            "".join(_with_legend(line, gathered) for line in epilogue.splitlines()),
             compiled.code() if compiled is not None else "",
             backends.export_script(module) if module is not None else "",
         )
 
     return listing
+
+
+def _with_legend(line: str, gathered: Sequence[Source]) -> str:
+    """A break hands on all the values of its frames. Those go without a legend."""
+    used = dict.fromkeys(map(int, re.findall(r"\bgiven\[(\d+)\]", line)))
+    legend = ", ".join(f"given[{index}] is {spell(gathered[index])}" for index in used if index < len(gathered))
+    return f"{line}  # {legend}\n" if 0 < len(used) <= MOST_ITEMS else f"{line}\n"
 
 
 def _is_about_structure(guard: Guard) -> bool:

@@ -89,6 +89,10 @@ for (const finding of findings) {
   /** Recompilations at one place share a card. */
   finding.place = report.recompiles[finding.follows]?.place ?? [finding, finding.innermost ?? finding].map(where).join(" ");
   for (const frame of finding.stack) fileOf(frame).library = frame.library;
+}
+/** A recompilation that only follows from another marks no line. */
+const leadingFindings = findings.filter((finding) => (finding.follows ?? null) === null);
+for (const finding of leadingFindings) {
   for (const frame of new Set([finding.frame, finding.innermost])) if (frame) useOf(frame).findings.push(finding);
 }
 

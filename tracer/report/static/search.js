@@ -3,8 +3,8 @@
 const RESULTS_OF_A_KIND = 6;
 
 function* searchable() {
-  for (const finding of findings) {
-    const text = [finding.what ?? finding.cause, finding.reason].filter(Boolean).join(" ");
+  for (const finding of leadingFindings) {
+    const text = [finding.what ?? finding.cause, finding.reason].filter(Boolean).join(" ").replaceAll("`", "");
     yield { kind: "Findings", text, place: where(finding), go: () => openView("overview").showFinding(finding) };
   }
   for (const node of nodes) {
