@@ -175,7 +175,7 @@ FLOATS = {
     "masked fill": lambda x, y, s: x.masked_fill(x > y, s * 30),
     "fill": lambda x, y, s: (x.fill_(s * 30), torch.full_like(y, s * 30), y.new_full([2], s), call(torch.full, [2], s)),
     "assign": assign,
-    "arithmetic": lambda x, y, s: x * (abs(-s) ** 0.5 / (1 - s) + call(torch.sym_max, s, 0.2)),
+    "arithmetic": lambda x, y, s: x * (abs(-s) ** 0.5 / (1 - s) + call(max, s, 0.2)),
     "item": lambda x, y, s: x * (y.double().sum().item() * s),
 }
 ON_FLOATS_ONLY = {

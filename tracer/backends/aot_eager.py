@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from tracer.backends.backward import with_eager_backward
 from tracer.backends.calling import adapt
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.lowering import lower
 from tracer.backends.passes.floats import floats_to_tensors
+from tracer.backends.uncompiled import Uncompiled
 from tracer.settings import Settings
 from tracer.torch_compat.aot_autograd import trace_to_aten
 from tracer.torch_compat.isolation import compiling
@@ -15,4 +17,5 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     with compiling():
         lowered = lower(job, [floats_to_tensors])
         call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode)
-    return CompiledGraph(adapt(call, lowered.convention), lambda: "\n".join(graph.code for graph in graphs).strip())
+    run = with_eager_backward(adapt(call, lowered.convention), Uncompiled.of(job))
+    return CompiledGraph(run, lambda: "\n".join(graph.code for graph in graphs).strip())

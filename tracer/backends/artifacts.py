@@ -5,8 +5,10 @@ from __future__ import annotations
 import pickle
 from dataclasses import dataclass
 
+from tracer.backends.backward import with_eager_backward
 from tracer.backends.calling import Convention, Run, adapt
 from tracer.backends.environment import gpus
+from tracer.backends.uncompiled import Uncompiled
 from tracer.torch_compat.stored_code import Bundle, Program
 
 
@@ -14,11 +16,12 @@ from tracer.torch_compat.stored_code import Bundle, Program
 class _Artifact:
     code: Program | Bundle
     convention: Convention
+    uncompiled: Uncompiled
     gpus: tuple[str, ...] | None
 
 
-def dump_graph(code: Program | Bundle, convention: Convention, on_gpu: bool) -> bytes:
-    return pickle.dumps(_Artifact(code, convention, gpus() if on_gpu else None))
+def dump_graph(code: Program | Bundle, convention: Convention, uncompiled: Uncompiled, on_gpu: bool) -> bytes:
+    return pickle.dumps(_Artifact(code, convention, uncompiled.storable(), gpus() if on_gpu else None))
 
 
 def load_graph(data: bytes) -> Run:
@@ -28,4 +31,4 @@ def load_graph(data: bytes) -> Run:
         raise ValueError("the data is not a compiled graph")
     if artifact.gpus is not None and artifact.gpus != gpus():
         raise ValueError(f"the graph was compiled for other GPUs: {', '.join(artifact.gpus)}")
-    return adapt(artifact.code.load(), artifact.convention)
+    return with_eager_backward(adapt(artifact.code.load(), artifact.convention), artifact.uncompiled)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors, memory_of
 from tracer.backends.graphs import devices_of, placeholders, tensors_in, value_of
-from tracer.torch_compat.isolation import modes_restored
+from tracer.torch_compat.backward_nodes import version_of
+from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
 
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """As a share of a tensor's largest value. The coarsest dtype in the graph counts."""
@@ -68,18 +68,18 @@ class _Reference(Interpreter):
 
     def run_node(self, node: Node) -> Any:
         given = [x for x in tree_leaves([self.env[source] for source in node.all_input_nodes]) if torch.is_tensor(x)]
-        versions, before = list(map(_version, given)), _generators(self.gpus)
+        versions, before = list(map(version_of, given)), generator_states(self.gpus)
         result = super().run_node(node)
         made = [x for x in tree_leaves(result) if torch.is_tensor(x)]
         if "empty" in str(node.target):
             self.empties += made
         if node.op != "output" and (
-            _generators(self.gpus) != before
+            generator_states(self.gpus) != before
             or not self.random_nodes.isdisjoint(node.all_input_nodes)
             or not self.random_memory.isdisjoint(map(memory_of, given))
         ):
             written = [
-                x for x, version in zip(given, versions, strict=True) if version is None or _version(x) != version
+                x for x, version in zip(given, versions, strict=True) if version is None or version_of(x) != version
             ]
             self.random_nodes.add(node)
             self.random_memory.update(map(memory_of, made + written))
@@ -92,7 +92,7 @@ class _Reference(Interpreter):
 
     def is_unwritten(self, value: Any) -> bool:
         return torch.is_tensor(value) and any(
-            memory_of(x) == memory_of(value) and not _version(x) for x in self.empties
+            memory_of(x) == memory_of(value) and not version_of(x) for x in self.empties
         )
 
 
@@ -100,11 +100,11 @@ def _observe(module: GraphModule, run: Run, inputs: list[Any], gpus: list[torch.
     names = [node.name for node in placeholders(module.graph)]
     tensors = {name: value for name, value in zip(names, inputs, strict=True) if torch.is_tensor(value)}
     wanted = {name: torch.autograd.graph.get_gradient_edge(x) for name, x in tensors.items() if _has_gradient(x)}
-    with _forked(gpus):
+    with random_state_restored(gpus), modes_restored():
         results = list(run(*inputs))
         values = {f"result {index}": result for index, result in enumerate(results)}
         values.update({f"the input `{name}` afterwards": tensor for name, tensor in tensors.items()})
-        generators = _generators(gpus)
+        generators = generator_states(gpus)
         roots = [result for result in results if torch.is_tensor(result) and result.grad_fn is not None]
         if roots and wanted:
             weights = [_pattern(root) for root in roots]
@@ -117,29 +117,8 @@ def _observe(module: GraphModule, run: Run, inputs: list[Any], gpus: list[torch.
     return _Outcome(values, generators)
 
 
-@contextlib.contextmanager
-def _forked(gpus: list[torch.device]) -> Iterator[None]:
-    """Puts back the generators that were drawn from."""
-    states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
-    try:
-        with modes_restored():
-            yield
-    finally:
-        torch.set_rng_state(states[0])
-        for gpu, state in zip(gpus, states[1:], strict=True):
-            torch.cuda.set_rng_state(state, gpu)
-
-
-def _generators(gpus: list[torch.device]) -> list[bytes]:
-    return [bytes(state.tolist()) for state in (torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus))]
-
-
 def _has_gradient(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def _version(tensor: torch.Tensor) -> int | None:
-    return None if tensor.is_inference() else tensor._version
 
 
 def _pattern(like: torch.Tensor) -> torch.Tensor:

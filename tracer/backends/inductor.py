@@ -11,6 +11,7 @@ import torch
 from torch.fx import Graph
 
 from tracer.backends.artifacts import dump_graph
+from tracer.backends.backward import with_eager_backward
 from tracer.backends.calling import Convention, Run, adapt
 from tracer.backends.copies import copy_tensors
 from tracer.backends.environment import key_is_complete
@@ -19,6 +20,7 @@ from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.lowering import Lowered, lower
 from tracer.backends.passes import Stage, passes_at
 from tracer.backends.passes.editing import operation
+from tracer.backends.uncompiled import Uncompiled
 from tracer.settings import Settings
 from tracer.torch_compat import inductor, wrappers
 from tracer.torch_compat.inductor_settings import inductor_options
@@ -50,16 +52,18 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     def code() -> str:
         return "\n\n".join(result.sources())
 
+    uncompiled = Uncompiled.of(job)
     if cuda_graphs:
-        return CompiledGraph(_in_steps(adapt(result.call, lowered.convention), gpus), code)
+        run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
+        return CompiledGraph(_in_steps(run, gpus), code)
     if result.bare is None:
         convention, call = lowered.convention, result.call
     else:
         convention = _bare_convention(lowered, result.bare)
         call = wrappers.without_input_checks(result.bare.call, result.bare.source)
     storable = key_is_complete(settings) and {device.type for device in devices} <= {"cpu", "cuda"}
-    save = _saver(result, lowered.convention, convention, bool(gpus)) if storable else None
-    return CompiledGraph(adapt(call, convention), code, save)
+    save = _saver(result, lowered.convention, convention, uncompiled, bool(gpus)) if storable else None
+    return CompiledGraph(with_eager_backward(adapt(call, convention), uncompiled), code, save)
 
 
 def _check_inputs(job: Job) -> None:
@@ -97,14 +101,14 @@ def _bare_convention(lowered: Lowered, bare: inductor.Bare) -> Convention:
 
 
 def _saver(
-    result: inductor.InductorResult, wrapped: Convention, bare: Convention, on_gpu: bool
+    result: inductor.InductorResult, wrapped: Convention, bare: Convention, uncompiled: Uncompiled, on_gpu: bool
 ) -> Callable[[], bytes] | None:
     if result.bare is not None and not on_gpu:
         program = wrappers.standalone(result.bare.call, result.bare.source, result.bare.constants)
         if program is not None:
-            return lambda: dump_graph(program, bare, on_gpu)
+            return lambda: dump_graph(program, bare, uncompiled, on_gpu)
     bundle = result.bundle
-    return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, on_gpu)
+    return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, uncompiled, on_gpu)
 
 
 def _in_steps(run: Run, gpus: Sequence[int]) -> Run:

@@ -58,6 +58,8 @@ def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: Sha
         example = node.meta.get("example_value")
         if isinstance(example, (torch.SymInt, torch.SymFloat, torch.SymBool)):
             node.meta.setdefault("value", example)
+        # With these facts known from the start, an operator may give a size that it had to make up the first time.
+        node.meta.pop("unbacked_bindings", None)
 
 
 def _inline_fixed_sizes(module: GraphModule) -> None:

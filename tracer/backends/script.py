@@ -65,6 +65,13 @@ def export_script(module: GraphModule, modes: Modes | None = None, inputs: Seque
     return "\n\n".join(parts)
 
 
+def forward_source(module: GraphModule) -> str:
+    """Python that defines the graph as a function called `forward`."""
+    writer = _Writer()
+    writer.function("forward", module)
+    return "\n".join([*(f"import {name}" for name in sorted(writer.modules)), *writer.functions])
+
+
 def save_script(module: GraphModule, inputs: Sequence[Any] | None = None) -> Path:
     """Writes the script, for the modes that are active, to a new temporary file that only this user can read."""
     text = export_script(module, current_modes(), inputs)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -62,6 +64,16 @@ def fake_of(meta: TensorMeta, mode: FakeTensorMode) -> torch.Tensor:
             if not meta.is_leaf:
                 return torch._C._functions.DelayedError("a stand-in for a tensor's history", 1)(fake)  # type: ignore[attr-defined]
     return fake
+
+
+@contextlib.contextmanager
+def faked(values: Sequence[Any]) -> Iterator[list[Any]]:
+    """Gives `values` with fakes for their tensors, under a fake mode of its own. No hook sees what is saved."""
+    env = importlib.import_module("torch.fx.experimental.symbolic_shapes").ShapeEnv()
+    mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True, static_shapes=True)
+    fakes = [mode.from_tensor(value) if isinstance(value, torch.Tensor) else value for value in values]
+    with mode, torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
+        yield fakes
 
 
 def _on_meta_device(meta: TensorMeta, env: ShapeEnv) -> torch.Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -26,6 +26,22 @@ def modes_restored() -> Iterator[None]:
         for name, enabled, dtype in autocast:
             torch.set_autocast_enabled(name, enabled)
             torch.set_autocast_dtype(name, dtype)
+
+
+@contextlib.contextmanager
+def random_state_restored(gpus: Sequence[torch.device]) -> Iterator[None]:
+    states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        for gpu, state in zip(gpus, states[1:], strict=True):
+            torch.cuda.set_rng_state(state, gpu)
+
+
+def generator_states(gpus: Sequence[torch.device]) -> list[bytes]:
+    """Those of the CPU and of `gpus`, in a form that can be compared."""
+    return [bytes(state.tolist()) for state in (torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus))]
 
 
 @contextlib.contextmanager

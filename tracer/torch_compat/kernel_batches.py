@@ -1,6 +1,7 @@
 """Builds a graph's C++ kernels in as few runs of the compiler as there are workers.
 
-Inductor runs the compiler once for each kernel, and most of each run goes into reading the same header.
+Inductor runs the compiler once for each kernel, and most of each run goes into reading the same header. Ahead of its
+first kernel it also precompiles that header, and builds a test program for each instruction set.
 """
 
 from __future__ import annotations
@@ -9,12 +10,16 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
+from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile, get_compile_threads
-from torch._inductor.codecache import CppPythonBindingsCodeCache
+from torch._inductor.codecache import _HEADER_DIR, CppPythonBindingsCodeCache
 
 _PLAIN_KERNEL = re.compile(
     r'(\s*#include <torch/csrc/inductor/cpp_prefix\.h>\s*extern "C"\s+void\s+kernel)(\(.*)', re.S
@@ -36,6 +41,11 @@ static PyObject* call_kernel_{index}(PyObject* self, PyObject* args) {{
 }}
 """
 
+_BUILDS_BEFORE_PRECOMPILING = 2
+"""Precompiling the header takes as long as reading it two or three times, so it doesn't pay for a single graph."""
+_builds = 0
+"""For how many graphs this process has run the compiler."""
+
 
 @dataclass(frozen=True)
 class _Kernel:
@@ -56,26 +66,46 @@ def building_in_batches() -> Iterator[None]:
 
     def build_and_wait(self: AsyncCompile, scope: dict[str, Any]) -> None:
         kernels = {name: value for name, value in scope.items() if isinstance(value, _Kernel)}
-        built = _build(list(dict.fromkeys(kernels.values())), self.submit)
+        built = _build(list(dict.fromkeys(kernels.values())))
         scope.update({name: built[kernel] for name, kernel in kernels.items()})
         wait(self, scope)
 
-    with mock.patch.multiple(AsyncCompile, cpp_pybinding=put_off, wait=build_and_wait):
+    shortcuts = {"cpp.vec_isa_ok": True} if config.cpp.vec_isa_ok is None and _torch_uses_widest_vectors() else {}
+    with mock.patch.multiple(AsyncCompile, cpp_pybinding=put_off, wait=build_and_wait), config.patch(shortcuts):
         yield
 
 
-def _build(kernels: list[_Kernel], submit: Callable[..., Any]) -> dict[_Kernel, Any]:
+def _torch_uses_widest_vectors() -> bool:
+    """If so, torch has the vector routines that Inductor's test programs would look for."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    return capability == ("AVX512" if torch.cpu._is_avx512_supported() else "AVX2")
+
+
+def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
+    global _builds
     workers = min(get_compile_threads(), len(kernels))
     kernels.sort(key=lambda kernel: len(kernel.rest))  # So that the batches come out alike in size.
     batches = [kernels[start::workers] for start in range(workers)]
-    # With one thread, `submit` would build at once, and wait forever for a lock that its caller holds.
-    submit_fn = submit if workers > 1 else None
-    libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit_fn) for batch in batches]
+    started: list[Future[None]] = []
+
+    # Inductor's own `submit` builds at once if it has one thread, and waits forever for a lock that its caller holds.
+    def submit(build: Callable[[], None]) -> Future[None]:
+        started.append(pool.submit(build))
+        return started[-1]
+
+    precompile = config.cpp_cache_precompile_headers and _header_pays()
+    with ThreadPoolExecutor(max(workers, 1)) as pool, config.patch(cpp_cache_precompile_headers=precompile):
+        libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit) for batch in batches]
+    _builds += bool(started)
     return {
         kernel: library().kernel(index)
         for batch, library in zip(batches, libraries, strict=True)
         for index, kernel in enumerate(batch)
     }
+
+
+def _header_pays() -> bool:
+    return _builds >= _BUILDS_BEFORE_PRECOMPILING or any(Path(_HEADER_DIR).glob("*.[gp]ch"))
 
 
 def _source(batch: Sequence[_Kernel]) -> str:

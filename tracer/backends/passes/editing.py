@@ -46,7 +46,11 @@ def operation(node: Node) -> tuple[str, bool]:
     else:
         name = getattr(target, "__name__", "")
         is_method = getattr(torch.Tensor, name, None) is target
-        if not (is_method or getattr(target, "__module__", None) in (*_TORCH_MODULES, "_operator", "math")):
+        if not (
+            is_method
+            or getattr(target, "__module__", None) in (*_TORCH_MODULES, "_operator", "math")
+            or target in (min, max)
+        ):
             name = ""
     if name.startswith("__") or target in (operator.and_, operator.or_, operator.not_, operator.is_):
         name = name.strip("_")

@@ -30,8 +30,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "abs": torch.abs,
     "sqrt": torch.sqrt,
     "sym_float": lambda x: x,
-    "sym_max": lambda x, y: torch.where(y > x, y, x),  # As Python's `max` treats NaN.
-    "sym_min": lambda x, y: torch.where(y < x, y, x),
+    "max": lambda x, y: torch.where(y > x, y, x),  # As Python's `max` treats NaN.
+    "min": lambda x, y: torch.where(y < x, y, x),
 }
 
 
