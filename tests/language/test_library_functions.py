@@ -121,6 +121,7 @@ USES = {
     "annotations": annotated,
     "generic class": lambda: (Box[int](3).item, list[int]([1]), typing.cast(typing.List[int], 1), Options(width=1)),
     "typing helpers": lambda: (typing.get_origin(dict[str, int]), typing.get_args(typing.Union[int, str])),
+    "unions": lambda: (typing.get_args(int | None), isinstance(1, str | int), hasattr(int | None, "shape")),
     "abstract classes": lambda: (Square().area(), isinstance(Square(), Shape), isinstance(1.5, numbers.Integral)),
     "container classes": lambda: (isinstance({}, Mapping), isinstance("", typing.Sequence), issubclass(set, Sequence)),
     "protocol": lambda: (isinstance(Square(), HasArea), isinstance(1, HasArea)),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from tracer.guards.sources import Computed, Literal, Source
 from tracer.semantics import tables
 from tracer.semantics.keys import members_in_order
@@ -75,7 +77,11 @@ def pack_list(*items: Any) -> list[Any]:
     return list(items)
 
 
-_PACKERS: dict[type, Callable[..., Any]] = {tuple: tables.pack_tuple, list: pack_list}
+def pack_size(*items: int) -> torch.Size:
+    return torch.Size(items)
+
+
+_PACKERS: dict[type, Callable[..., Any]] = {tuple: tables.pack_tuple, list: pack_list, torch.Size: pack_size}
 
 
 def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:

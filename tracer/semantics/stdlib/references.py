@@ -26,8 +26,11 @@ _TESTS = {rule.method: test for test, rule in COMPARISONS.items()}
 def _new(space: Space, cls: ClassVariable, referent: Looked, callback: Looked = NONE) -> VariableTracker:
     if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
         raise Mismatch  # Only a real object dies at the right moment.
-    reference = ObjectVariable(cls, referent=referent)
+    reference: Any = ObjectVariable(cls, referent=referent)
     if cls.fixed and callback is NONE:  # An object has only one plain reference.
+        if referent.source is not None:
+            reference = space.look(LazyVariable(Computed(weakref.ref, (referent.source,)), weakref.ref(referent.value)))
+            reference.fields["referent"] = referent
         reference = space.notes.setdefault((weakref.ref, referent), reference)
     if not space.epilogue.is_real(reference):
         space.epilogue.define(reference, space.builder.call(weakref.ref.__new__, cls, referent, callback))

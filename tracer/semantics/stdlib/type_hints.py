@@ -7,6 +7,7 @@ import types
 import typing
 from typing import Any
 
+from tracer.semantics.attributes import missing
 from tracer.semantics.classes import name_of
 from tracer.semantics.registry import Looked, adapt, family, models, models_each, reads
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -42,6 +43,13 @@ def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
 
 def annotations_of(cls: type) -> Any:
     return vars(type)["__annotations__"].__get__(cls)
+
+
+@models(types.UnionType.__getattribute__)
+def _attribute_of_union(space: Space, union: Looked, name: str) -> Outcome:
+    if not hasattr(types.UnionType, name):
+        raise missing(space, union, name)
+    return apply_outside(space, getattr, union, ConstantVariable(name))
 
 
 @models(types.GenericAlias.__getattribute__)

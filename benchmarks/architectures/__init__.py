@@ -1,0 +1,1 @@
+"""Architectures from third-party libraries, with small configs: `python -m benchmarks.architectures`."""
