@@ -30,7 +30,9 @@ class Entry(NamedTuple):
     """Where a segment starts.
 
     With no positions that is a call, whose values are its parameters and then the function. Otherwise they are
-    those of each frame, outermost first, and then the result of the native call or the exception that it raised.
+    those of each frame, outermost first, then the remarks, and then the result of the native call or the exception
+    that it raised. The remarks are None, or a tuple: whether the break lay ahead of the top frame's instruction
+    rather than in a call, and then the objects whose lifetime is watched.
     """
 
     positions: tuple[Position, ...] = ()

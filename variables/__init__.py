@@ -19,6 +19,7 @@ from tracer.variables.base import (
 from tracer.variables.containers import DictVariable, ListVariable, SequenceVariable, SetVariable, TupleVariable
 from tracer.variables.functions import Frame, FunctionVariable, GeneratorVariable, Site, StartedCall
 from tracer.variables.iterators import DictIterator, RealIterator, SequenceIterator
+from tracer.variables.ndarray import NUMPY_TYPES, NumpyNdarrayVariable
 from tracer.variables.objects import BoxedVariable, ExceptionVariable, ObjectVariable
 from tracer.variables.symnode import GraphScalar, InputScalar, SymNodeVariable
 from tracer.variables.tensor import Memory, TensorVariable
@@ -29,6 +30,7 @@ __all__ = [
     "NONE",
     "NOT_IMPLEMENTED",
     "NULL",
+    "NUMPY_TYPES",
     "TRUE",
     "UNBOUND",
     "BoxedVariable",
@@ -46,6 +48,7 @@ __all__ = [
     "LazyVariable",
     "ListVariable",
     "Memory",
+    "NumpyNdarrayVariable",
     "ObjectVariable",
     "RealIterator",
     "SequenceIterator",

@@ -39,6 +39,8 @@ class ListVariable(SequenceVariable):
 class DictVariable(ObjectVariable):
     loaded = True
     """False until the keys are guarded. `entries` then holds only those that were asked for or changed."""
+    owner: ObjectVariable | None = None
+    """The new object whose `__dict__` this is, and without which it can't be built."""
 
     def __init__(self, cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(dict))

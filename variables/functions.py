@@ -50,6 +50,9 @@ class Frame:
         twin.stack, twin.pc, twin.handled, twin.owner = self.stack.copy(), self.pc, self.handled, self.owner
         return twin
 
+    def values(self) -> list[VariableTracker]:
+        return [self.generator, self.handled, *self.slots, *self.stack]
+
     def pop(self, count: int) -> list[VariableTracker]:
         if not count:
             return []

@@ -13,13 +13,16 @@ from tracer.variables.objects import ObjectVariable
 class SequenceIterator(ObjectVariable):
     """Walks a sequence by index, and so sees it grow as Python's iterators do."""
 
+    steady: tuple[Any, int] | None = None
+    """The set or deque that must not change meanwhile, and its size."""
+
     def __init__(self, cls: ClassVariable, sequence: VariableTracker, start: Callable[[Any], Any], index: int) -> None:
         super().__init__(cls)
         self.sequence: VariableTracker | None = sequence
         """None once the end was reached."""
         self.start = start
         """What makes such an iterator: `list.__iter__`, `list.__reversed__`."""
-        self.index = index
+        self.first = self.index = index
         self.step = -1 if start.__name__ == "__reversed__" else 1
 
 

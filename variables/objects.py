@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracer.cpython.instructions import Routine
 from tracer.variables.base import ClassVariable, VariableTracker
 
 
@@ -40,5 +39,4 @@ class BoxedVariable(ObjectVariable):
 
 
 class ExceptionVariable(ObjectVariable):
-    trail: tuple[tuple[Routine, int, VariableTracker], ...] = ()
-    """The traceback, innermost first: each frame's routine, program counter and globals."""
+    """Its arguments, its chain and its traceback are fields."""

@@ -8,13 +8,14 @@ which keeps the order of evaluation.
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Callable
 from types import CellType
 from typing import Any
 
 from tracer.cpython import expressions, intrinsics
-from tracer.cpython.flow import ENDS_FLOW, Content, Shape
+from tracer.cpython.flow import ENDS_FLOW, Content, Shape, class_slot
 from tracer.cpython.frames import cell_content, unbound_local_message
 from tracer.cpython.instructions import Instruction, Marker, Op
 from tracer.cpython.scope import Handling, Scope, assign, assign_all, delete, update
@@ -33,6 +34,13 @@ def _read_cell(cell: CellType, name: str) -> Any:
 
 def _new_cell(content: object) -> CellType:
     return CellType() if content is Marker.UNBOUND else CellType(content)
+
+
+def _bind_super(callee: Any, class_cell: CellType, first: Any) -> Any:
+    """`super()` under another name would look for its arguments in a frame that is laid out differently."""
+    if callee is not super:
+        return callee
+    return functools.partial(super, class_cell.cell_contents, cell_content(first) if type(first) is CellType else first)
 
 
 class Block:
@@ -230,6 +238,13 @@ class Block:
 
     def call(self, arg: tuple[int, tuple[str, ...]]) -> None:
         count, names = arg
+        if count == 0 and (slot := class_slot(self.scope.routine)) is not None:
+            self.store_held_back()
+            first = self.scope.register("first")
+            self.write(self.scope.copy_slot(0, first))
+            callee, *arguments = self.pop_call(count)
+            self.push(ast.Call(self.scope.call(_bind_super, callee, self.scope.slot(slot), first), arguments, []))
+            return
         callee, *arguments = self.pop_call(count)
         positional = len(arguments) - len(names)
         keywords = [ast.keyword(name, value) for name, value in zip(names, arguments[positional:], strict=True)]

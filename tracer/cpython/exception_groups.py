@@ -1,4 +1,4 @@
-"""The intrinsics of `except*`."""
+"""The intrinsics of `except*`, and the splitting of groups in Python."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def combine_raised(original: BaseException, outcomes: list[BaseException | None]
     if not isinstance(original, BaseExceptionGroup):
         return outcomes[0] if outcomes else None
     raised: list[BaseException] = []
-    kept: set[int] = set()
+    kept: list[BaseException] = []
     for outcome in outcomes:
         if outcome is not None and _is_part_of(outcome, original):
             _collect_leaves(outcome, kept)
         elif outcome is not None:
             raised.append(outcome)
-    reraised = BaseExceptionGroup.subgroup(original, lambda leaf: id(leaf) in kept)
+    reraised = subgroup(original, lambda leaf: any(leaf is each for each in kept), True)
     if reraised is not None:
         raised.append(reraised)
     if len(raised) > 1:
@@ -47,9 +47,44 @@ def _is_part_of(part: BaseException, whole: BaseException) -> bool:
     )
 
 
-def _collect_leaves(exception: BaseException, leaves: set[int]) -> None:
+def _collect_leaves(exception: BaseException, leaves: list[BaseException]) -> None:
     if isinstance(exception, BaseExceptionGroup):
         for inner in exception.exceptions:
             _collect_leaves(inner, leaves)
     else:
-        leaves.add(id(exception))
+        leaves.append(exception)
+
+
+def split(exception: BaseException, condition: Any, is_function: bool, wants_rest: bool = True) -> tuple[Any, Any]:
+    """`BaseExceptionGroup.split`. The condition is a function, or what an `except` clause takes."""
+    if condition(exception) if is_function else exception_matches(exception, condition):
+        return exception, None
+    if not isinstance(exception, BaseExceptionGroup):
+        return None, exception if wants_rest else None
+    matched, rest = [], []
+    for member in exception.exceptions:
+        matching_part, other_part = split(member, condition, is_function, wants_rest)
+        if matching_part is not None:
+            matched.append(matching_part)
+        if other_part is not None:
+            rest.append(other_part)
+    return _part_of(exception, matched), _part_of(exception, rest)
+
+
+def subgroup(group: BaseException, condition: Any, is_function: bool) -> Any:
+    return split(group, condition, is_function, False)[0]
+
+
+def _part_of(group: Any, members: list[BaseException]) -> Any:
+    if not members:
+        return None
+    part = group.derive(members)
+    if not isinstance(part, BaseExceptionGroup):
+        raise TypeError("derive must return an instance of BaseExceptionGroup")
+    if group.__traceback__ is not None:
+        part.__traceback__ = group.__traceback__
+    part.__context__ = group.__context__
+    part.__cause__ = group.__cause__
+    if hasattr(group, "__notes__"):
+        part.__notes__ = list(group.__notes__)
+    return part

@@ -65,6 +65,24 @@ def is_delegating(routine: Routine, pc: int) -> bool:
     return routine.instructions[instruction.handler.target].offset == instruction.offset
 
 
+def yields_inside_a_block(routine: Routine) -> bool:
+    """Whether a generator may wait in a `try` or `with`. A `yield from` has a handler too, which doesn't count."""
+    instructions = routine.instructions
+    for pc, instruction in enumerate(instructions):
+        if instruction.op is Op.YIELD and (handler := instruction.handler) is not None:
+            if not is_delegating(routine, pc) or instructions[handler.target].handler is not None:
+                return True
+    return False
+
+
+def class_slot(routine: Routine) -> int | None:
+    """The slot of the `__class__` cell, if `super()` works without arguments in this code."""
+    code = routine.code
+    if not code.co_argcount or "__class__" not in code.co_freevars:
+        return None
+    return len(routine.slot_names) - len(code.co_freevars) + code.co_freevars.index("__class__")
+
+
 def stack_shapes(instructions: Sequence[Instruction]) -> dict[int, Shape]:
     """The stack ahead of each instruction that can be reached. Raises ValueError if two ways there disagree."""
     shapes: dict[int, Shape] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import opcode
 import weakref
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, GeneratorType, TracebackType
@@ -77,12 +78,30 @@ def _stand_in_code(routine: Routine, pc: int, variables: tuple[str, ...] | None)
     return code
 
 
+BEFORE_START = -1
+"""The program counter of a generator that has not run yet."""
+
+
+def line_of(routine: Routine, pc: int) -> int:
+    return routine.code.co_firstlineno if pc == BEFORE_START else routine.instructions[pc].position[0]
+
+
+def new_traceback(inner: TracebackType | None, routine: Routine, pc: int, globals: dict[str, Any]) -> TracebackType:
+    offset = 0 if pc == BEFORE_START else routine.instructions[pc].offset
+    return TracebackType(inner, _native.new_frame(_without_cells(routine.code), globals), offset, line_of(routine, pc))
+
+
+def _without_cells(code: CodeType) -> CodeType:
+    """A frame that never ran has no closure, and CPython crashes if `f_locals` looks for one."""
+    if not code.co_freevars:
+        return code
+    blank = bytes([opcode.opmap["NOP"], 0]) * (len(code.co_code) // 2)
+    return code.replace(co_code=blank, co_freevars=(), co_exceptiontable=b"")
+
+
 def add_traceback(exception: BaseException, routine: Routine, pc: int, globals: dict[str, Any]) -> None:
     """Records that the exception has passed through that instruction, as the outermost entry so far."""
-    instruction = routine.instructions[pc]
-    frame = _native.new_frame(routine.code, globals)
-    entry = TracebackType(exception.__traceback__, frame, instruction.offset, instruction.position[0])
-    BaseException.with_traceback(exception, entry)
+    BaseException.with_traceback(exception, new_traceback(exception.__traceback__, routine, pc, globals))
 
 
 def parameter_count(code: CodeType) -> int:

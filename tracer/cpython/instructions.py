@@ -79,7 +79,7 @@ class Instruction:
     """Line, last line, column and end column."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Routine:
     """A decoded code object. Jump targets and program counters are indexes into `instructions`.
 
@@ -95,3 +95,6 @@ class Routine:
     is_generator: bool
     reads_own_frame: bool
     """Whether the code names `locals`, `eval`, `_getframe` or the like, so that no variable is ever dead."""
+
+    def __repr__(self) -> str:
+        return f"<routine of {self.code.co_qualname}>"

@@ -256,7 +256,7 @@ def yield_value(frame: Frame, space: Space, _: None) -> Leave:
 @handles(Op.RAISE)
 def raise_exception(frame: Frame, space: Space, _: None) -> None:
     exception: Any = space.look(frame.stack.pop())
-    set_context(space, exception)
+    set_context(space, exception, space.handled_exception())
     raise Raised(exception)
 
 

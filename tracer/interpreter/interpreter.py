@@ -7,25 +7,30 @@ from typing import Any
 
 from tracer import reasons
 from tracer.cpython.flow import is_delegating
+from tracer.cpython.instructions import Op
 from tracer.events import is_own_file
-from tracer.interpreter.abandoned import AbandonedGenerators
 from tracer.interpreter.handlers import HANDLERS, Call, Leave, Reraised
+from tracer.interpreter.lifetimes import Lifetimes
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
 from tracer.semantics import arrays, calls, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
 from tracer.semantics.classes import is_subclass
+from tracer.semantics.models import exception_groups  # noqa: F401
+from tracer.semantics.models.exceptions import set_context
 from tracer.semantics.models.generators import set_state
 from tracer.semantics.operators import is_identical
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
-from tracer.variables import NONE, TRUE, ExceptionVariable, Frame, Site, VariableTracker, fixed_class
+from tracer.semantics.tracebacks import extend_traceback, keep_with_traceback
+from tracer.variables import NONE, TRUE, Frame, Site, VariableTracker, fixed_class
 
 
 class Stopped(Exception):  # noqa: N818
     """A graph break. The call has been taken back, and the frames wait for its result."""
 
-    def __init__(self, cause: GraphBreak, site: Site | None, call: Call, is_nested: bool) -> None:
+    def __init__(self, cause: GraphBreak, site: Site | None, call: Call | None, is_nested: bool) -> None:
         self.cause, self.site, self.call = cause, site, call
+        """With no call, the break lies ahead of the top frame's instruction."""
         self.is_nested = is_nested
         """Whether the cause lies in Python code that the call runs."""
 
@@ -38,7 +43,7 @@ class Interpreter(Space):
         self._nesting = 0
         """How many models are waiting in `settle`."""
         self._break_site: Site | None = None
-        self.abandoned = AbandonedGenerators(self)
+        self.lifetimes = Lifetimes(self)
 
     def begin(
         self,
@@ -94,8 +99,8 @@ class Interpreter(Space):
         instructions = frame.routine.instructions
         while True:
             self._instructions_left -= 1
-            if self.open_generators and not self._nesting:
-                self.abandoned.close()
+            if self.mortals and not self._nesting:
+                self._finalise_dropped()
             instruction = instructions[frame.pc]
             transfer = HANDLERS[instruction.op](frame, self, instruction.arg)
             if transfer is None:
@@ -112,6 +117,11 @@ class Interpreter(Space):
                 frame.pc = transfer
             else:
                 return transfer  # type: ignore[return-value]
+
+    def _finalise_dropped(self) -> None:
+        if (dropped := self.lifetimes.finalise_dropped()) is not None:
+            kind = dropped.cls.value if dropped.source is None else type(dropped.value)
+            raise Stopped(GraphBreak(reasons.FINALISER, thing=f"a `{kind.__name__}`"), self.site(), None, False)
 
     def _start(self, call: Call) -> Outcome:
         if self._nesting:
@@ -142,6 +152,8 @@ class Interpreter(Space):
         thrown, frame.thrown = frame.thrown, None
         if thrown is None:
             return None
+        if frame.routine.instructions[frame.pc].op is Op.YIELD and self.look(frame.handled) is not NONE:
+            set_context(self, thrown, frame.handled)  # type: ignore[arg-type]
         return (Reraised if is_delegating(frame.routine, frame.pc) else Raised)(thrown)  # type: ignore[arg-type]
 
     def _leave(self, leave: Leave) -> VariableTracker:
@@ -159,14 +171,17 @@ class Interpreter(Space):
         if len(self.frames) == floor:
             raise Raised(exception)
         frame = self.frames[-1]
-        if type(raised) is not Reraised and not is_own_file(frame.routine.code.co_filename):
-            self._extend_traceback(exception, frame)
+        is_users = not is_own_file(frame.routine.code.co_filename)
+        if is_users and type(raised) is not Reraised:
+            extend_traceback(self, exception, frame, frame.pc)
         handler = frame.routine.instructions[frame.pc].handler
         if handler is not None:
             frame.stack[handler.depth :] = [NONE, exception] if handler.lasti else [exception]
             frame.pc = handler.target
             return None
         self.frames.pop()
+        if is_users and self.mortals and (kept := list(filter(self.lifetimes.holds_a_mortal, frame.slots))):
+            keep_with_traceback(self, exception, kept)
         if frame.routine.is_generator:
             set_state(self, self.look(frame.generator), None)  # type: ignore[arg-type]
             if is_subclass(self, exception.cls, fixed_class(StopIteration)):
@@ -174,9 +189,3 @@ class Interpreter(Space):
                 wrapped.exception.fields.update(__cause__=exception, __context__=exception, __suppress_context__=TRUE)
                 return wrapped
         return Raised(exception)
-
-    def _extend_traceback(self, exception: ExceptionVariable, frame: Frame) -> None:
-        entry = frame.routine, frame.pc, frame.globals
-        self.undo.assign(exception, "trail", (*exception.trail, entry))
-        if self.epilogue.is_real(exception):
-            self.builder.note_traceback(exception, entry)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+from types import CellType
 from typing import Any
 
 from tracer.continuation import Ending, Entry, Position, Saved, Stop, split
-from tracer.cpython.instructions import Marker
+from tracer.cpython.frames import cell_content
+from tracer.cpython.instructions import Marker, Op
 from tracer.cpython.liveness import live_slots
 from tracer.events import Break
 from tracer.guards.sources import Argument
+from tracer.interpreter.handlers import Call
 from tracer.interpreter.interpreter import Interpreter, Stopped
+from tracer.interpreter.parking import park, resumed_frame
 from tracer.semantics.frames import code_of, new_frame
+from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Raised
-from tracer.variables import UNBOUND, Frame, GeneratorVariable, LazyVariable, VariableTracker
+from tracer.variables import FALSE, NONE, UNBOUND, Frame, LazyVariable, TupleVariable, VariableTracker, boolean
 
 
 def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[Ending, Stop | None]:
@@ -28,10 +34,9 @@ def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[
         ending = Ending.BREAK
         stop, expression = _suspend(space, stopped)
     if stop is None:
-        space.abandoned.close(result)
+        space.lifetimes.finalise_dropped(result)
         expression = space.builder.name(result)
-    for generator in space.open_generators:
-        space.builder.name(generator)
+        space.builder.sequence(space.mortals)
     space.builder.store_generators()
     for function, *args in space.modes.pending_calls():
         variables = (arg if isinstance(arg, VariableTracker) else space.constant(arg) for arg in args)
@@ -49,31 +54,48 @@ def _enter(space: Interpreter, values: list[Any]) -> None:
 
 
 def _resume(space: Interpreter, entry: Entry, values: list[Any]) -> Raised | None:
-    names = [*(name for position in entry.positions for name in position.names), "(the result of the native call)"]
+    names = [*(name for position in entry.positions for name in position.names), "(the remarks)", _outcome_name(entry)]
     variables: list[Any] = [LazyVariable(Argument(i, name), values[i]) for i, name in enumerate(names)]
-    for variable in variables:
-        variable.may_be_marker = True
     for position, saved in zip(entry.positions, split(entry.positions, variables), strict=True):
-        frame = Frame(position.routine, saved.globals, saved.slots)
-        frame.pc, frame.stack, frame.handled, frame.generator = position.pc, saved.stack, saved.handled, saved.generator
-        frame.caller = space.site()
-        if position.routine.slot_names[:1] == ("self",) and saved.slots[0].value is not Marker.UNBOUND:
-            frame.owner = type(saved.slots[0].value).__name__
+        frame = resumed_frame(position.routine, position.pc, saved)
+        frame.caller, frame.owner = space.site(), _owner_of(frame)
         space.frames.append(frame)
-    outcome = variables[-1]
-    outcome.volatile = type(outcome.value) is not str
+    remarks, outcome = space.look(variables[-2]), variables[-1]
+    is_ahead, *mortals = items_of(space, remarks) if isinstance(remarks, TupleVariable) else [FALSE]
+    space.mortals.update(dict.fromkeys(mortals))
+    outcome.volatile, outcome.may_be_marker = type(outcome.value) is not str, True
     if entry.throws:
         return Raised(space.look(outcome))  # type: ignore[arg-type]
-    space.deliver(outcome)
+    if space.look(is_ahead) is FALSE:
+        space.deliver(outcome)
     return None
 
 
+def _outcome_name(entry: Entry) -> str:
+    routine, pc, _ = entry.positions[-1]
+    following = routine.instructions[pc + 1 : pc + 2]
+    if following and following[0].op is Op.STORE and not entry.throws:
+        return routine.slot_names[following[0].arg]
+    return "(the result of the native call)"
+
+
+def _owner_of(frame: Frame) -> str:
+    if frame.routine.slot_names[:1] != ("self",):
+        return ""
+    owner = frame.slots[0].value
+    owner = cell_content(owner) if type(owner) is CellType else owner
+    return "" if owner is Marker.UNBOUND else type(owner).__name__
+
+
 def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
-    name = space.builder.name
-    callee, args, kwargs = stopped.call
+    name, save = space.builder.name, functools.partial(_save, space)
+    callee, args, kwargs = stopped.call or Call(space.literal(bool), [], {})
     call = name(callee), f"({''.join(f'{name(arg)}, ' for arg in args)})"
     keywords = ", ".join(f"{key!r}: {name(value)}" for key, value in kwargs.items())
-    values = space.builder.sequence(value for frame in space.frames for value in _save(space, frame).flat())
+    park(space, save)
+    is_ahead = stopped.call is None
+    remarks = TupleVariable([boolean(is_ahead), *space.mortals]) if is_ahead or space.mortals else NONE
+    values = space.builder.sequence([*(value for frame in space.frames for value in save(frame).flat()), remarks])
     expression = f"{values}, {', '.join(call)}, {{{keywords}}}"
     reason = stopped.cause.reason
     return Stop(
@@ -85,10 +107,10 @@ def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
 
 
 def _save(space: Interpreter, frame: Frame) -> Saved[VariableTracker]:
-    """A variable that nothing will read again is left out, unless it exists already and so must stay alive."""
+    """A variable that nothing will read again is left out, unless it exists already or its lifetime shows."""
     needed = live_slots(frame.routine, frame.pc) | frame.routine.cell_slots
     slots = [
-        value if slot in needed or space.epilogue.is_real(value) or isinstance(value, GeneratorVariable) else UNBOUND
+        value if slot in needed or space.epilogue.is_real(value) or space.lifetimes.holds_a_mortal(value) else UNBOUND
         for slot, value in enumerate(frame.slots)
     ]
     return Saved(frame.globals, frame.generator, frame.handled, slots, frame.stack)

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 
 from tracer import _native
-from tracer.cpython.decode import decode
-from tracer.cpython.frames import add_traceback
 from tracer.cpython.intrinsics import make_function
 from tracer.guards.sources import Literal
 from tracer.recording.epilogue import Epilogue
@@ -77,6 +75,11 @@ class Builder:
 
     def _build(self, variable: ObjectVariable) -> None:
         """First the empty object and then its content, so that it may refer to itself."""
+        owner = variable.owner if isinstance(variable, DictVariable) else None
+        if owner is not None and owner.namespace is variable:
+            self.name(owner)
+            if self.epilogue.is_real(variable):
+                return
         expression, used = _start(variable, self)
         if variable in self.epilogue.names:
             return  # One of its parts refers to it, and has built it.
@@ -93,10 +96,6 @@ class Builder:
             _fill(namespace, self)
         if variable.on_escape is not None:
             self.effect(variable.on_escape, variable)
-
-    def note_traceback(self, exception: ExceptionVariable, entry: tuple[Any, int, VariableTracker]) -> None:
-        routine, pc, globals_ = entry
-        self.effect(extend_traceback, exception, ConstantVariable(routine.code), ConstantVariable(pc), globals_)
 
     def store_generators(self) -> None:
         while self.stale_generators:
@@ -116,10 +115,6 @@ def set_field(owner: Any, name: str, value: Any) -> None:
         if isinstance(descriptor, (types.MemberDescriptorType, types.GetSetDescriptorType)):
             return descriptor.__set__(owner, value)
     raise AttributeError(name)
-
-
-def extend_traceback(exception: BaseException, code: types.CodeType, pc: int, globals_: dict[str, Any]) -> None:
-    add_traceback(exception, decode(code), pc, globals_)
 
 
 Start = tuple[str, tuple[str, ...]]
@@ -165,11 +160,14 @@ def _(variable: SetVariable, builder: Builder) -> Start:
 
 @_start.register
 def _(variable: ExceptionVariable, builder: Builder) -> Start:
-    return builder.call(_new_exception, variable.cls, ConstantVariable(variable.allocator)), ()
-
-
-def _new_exception(cls: type, allocator: Any) -> Any:
-    return (allocator or cls.__new__)(cls)
+    entries, entry = [], variable.fields.get("__traceback__")
+    while isinstance(entry, ObjectVariable) and not builder.epilogue.is_real(entry):
+        entries.append(entry)
+        entry = entry.fields["tb_next"]
+    builder.sequence(reversed(entries))  # Innermost first, since a long traceback would overflow our own stack.
+    fields = ("message", "exceptions") if issubclass(variable.cls.value, BaseExceptionGroup) else ()
+    parts = (variable.fields[field] or NONE for field in fields)
+    return builder.call(variable.allocator or variable.cls.value.__new__, variable.cls, *parts), fields
 
 
 @_start.register
@@ -201,7 +199,7 @@ def _(variable: SequenceIterator, builder: Builder) -> Start:
     fresh = builder.call(variable.start, variable.sequence)
     if hasattr(variable.cls.value, "__setstate__") and variable.start.__objclass__ is not range:  # type: ignore[attr-defined]
         return builder.epilogue.call(positioned, fresh, str(variable.index)), ()
-    return builder.epilogue.call(advanced, fresh, str(variable.index)), ()
+    return builder.epilogue.call(advanced, fresh, str(abs(variable.index - variable.first))), ()
 
 
 @_start.register
@@ -241,9 +239,3 @@ def _(variable: SetVariable, builder: Builder) -> None:
     if variable.keys and issubclass(variable.cls.value, set):
         members = builder.sequence(member for key, member in variable.members.items() if key in variable.keys)
         builder.epilogue.emit(builder.epilogue.call(set.update, builder.name(variable), members))
-
-
-@_fill.register
-def _(variable: ExceptionVariable, builder: Builder) -> None:
-    for entry in variable.trail:
-        builder.note_traceback(variable, entry)

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import types
+import zlib
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
 from tracer.guards.sources import Argument, Element, Entry, Literal, Source
 
-_CHANGES = object()
+_CHANGES = ...
+_NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 
 class History:
     def __init__(self) -> None:
         self._seen: dict[Hashable, Any] = {}
+        self._counts: Counter[Hashable] = Counter()
 
     def changes(self, source: Source, aspect: Hashable, value: Any) -> bool:
         """Notes the value, and tells whether this aspect of the source has ever had another."""
-        key = _fingerprint(source), aspect
+        return self._note((_fingerprint(source), aspect), value)
+
+    def known(self) -> dict[Hashable, Any]:
+        """What another process can `learn` along with a stored segment."""
+        return self._seen
+
+    def learn(self, known: dict[Hashable, Any]) -> None:
+        for key, value in known.items():
+            self._note(key, value)
+
+    def _note(self, key: Hashable, value: Any) -> bool:
         first = self._seen.setdefault(key, value)
         if first is value or (type(first) is type(value) and repr(first) == repr(value)):
             return False
@@ -25,8 +40,8 @@ class History:
 
     def count(self, event: Hashable) -> int:
         """Notes that something has happened, and tells how often it has in all traces from this point."""
-        self._seen[event] = self._seen.get(event, 0) + 1
-        return self._seen[event]
+        self._counts[event] += 1
+        return self._counts[event]
 
 
 def is_passed_in(source: Source) -> bool:
@@ -37,15 +52,21 @@ def is_passed_in(source: Source) -> bool:
 
 
 def _fingerprint(source: Any) -> int:
-    """Equal for equal recipes. A collision only makes a number symbolic that need not have been."""
+    """Equal for equal recipes, in any process. A collision only makes a number symbolic that need not have been."""
     if isinstance(source, Literal):
-        return hash(source.value) if isinstance(source.value, (int, str)) else id(source.value)
+        return _fingerprint(source.value) if type(source.value) in (int, float, str) else _by_name(source.value)
     if isinstance(source, tuple):
         return hash(tuple(map(_fingerprint, source)))
+    if isinstance(source, str):
+        return zlib.crc32(source.encode(errors="replace"))
     if not isinstance(source, Source):
-        return hash(source)
+        return hash(source) if isinstance(source, (int, float)) else _by_name(source)
     state = source.__dict__
     if "fingerprint" not in state:
         parts = (_fingerprint(state[name]) for name in source.__match_args__)  # type: ignore[attr-defined]
-        state["fingerprint"] = hash((type(source), *parts))
+        state["fingerprint"] = hash((_by_name(type(source)), *parts))
     return state["fingerprint"]
+
+
+def _by_name(value: Any) -> int:
+    return _fingerprint(value.__qualname__) if isinstance(value, _NAMED) else id(value)

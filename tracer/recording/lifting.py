@@ -17,7 +17,7 @@ from tracer.guards.predicates import Equal, Length, Same
 from tracer.guards.sources import Attribute, Computed, Element, Entry, Literal, Source, TypeOf
 from tracer.recording.guardlog import GuardLog
 from tracer.recording.history import History, is_passed_in
-from tracer.recording.shells import SuspendedGenerator, state_of
+from tracer.recording.shells import FINISHED, SuspendedGenerator, state_of
 from tracer.recording.tensor_inputs import TensorInputs
 from tracer.torch_compat.kinds import PLAIN_TENSORS, unusual_kind
 from tracer.variables import (
@@ -26,6 +26,7 @@ from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
     NULL,
+    NUMPY_TYPES,
     TRUE,
     UNBOUND,
     BoxedVariable,
@@ -40,6 +41,7 @@ from tracer.variables import (
     LazyVariable,
     ListVariable,
     Memory,
+    NumpyNdarrayVariable,
     ObjectVariable,
     RealIterator,
     SetVariable,
@@ -49,9 +51,9 @@ from tracer.variables import (
     fixed_class,
 )
 
-SCALARS = frozenset({int, float, str})
+SCALARS = frozenset({int, float, str, bytes})
 """The constants that become symbolic once they change."""
-VALUES = SCALARS | {bool, complex, bytes, range, types.CodeType, torch.device, re.Pattern, torch._C._SDPBackend}
+VALUES = SCALARS | {bool, complex, range, types.CodeType, torch.device, re.Pattern, torch._C._SDPBackend}
 """The constants that are guarded by equality."""
 UNIQUE = frozenset(
     {
@@ -145,7 +147,7 @@ class Lifter:
             return False
         if volatile or self._history.changes(source, None, value):
             return True
-        return self._dynamic is True and type(value) is not str and is_passed_in(source)
+        return self._dynamic is True and type(value) in (int, float) and is_passed_in(source)
 
     def _constant(self, source: Source, value: Any) -> VariableTracker:
         if type(source) is not Literal:
@@ -177,6 +179,8 @@ class Lifter:
             return self._function(source, value)
         if issubclass(kind, torch.Tensor):
             return self._tensor(source, value, cls)
+        if kind in NUMPY_TYPES:
+            return NumpyNdarrayVariable(cls)
         if issubclass(kind, (dict, list, tuple, deque, set, frozenset)):
             return self._container(value, cls)
         if issubclass(kind, BaseException):
@@ -226,12 +230,14 @@ class Lifter:
         state, at = state_of(value), Computed(state_of, (source,))
         if self._guards.identity(at, state, None) or state is None:
             return ObjectVariable(cls)
-        if known := self.seen.get(id(state)):
+        if state is not FINISHED and (known := self.seen.get(id(state))):
             self._guards.add(Same(at, Computed(state_of, (known.source,))))  # type: ignore[arg-type]
             return known
         for name in ("code", "pc", "started", "running"):
             self._guards.add(Equal(Attribute(at, name), getattr(state, name)))
-        variable = self.seen[id(state)] = GeneratorVariable(None, state.started)
+        variable = GeneratorVariable(None, state.started)
+        if state is not FINISHED:
+            self.seen[id(state)] = variable
         variable.running = state.running
         if state.code is not None and state.frame is not None:
             routine, saved = decode(state.code), Attribute(at, "frame")

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import gc
 from collections import OrderedDict
+from types import CodeType, TracebackType
 from typing import Any
 
+from tracer.cpython.decode import decode
+from tracer.cpython.frames import new_traceback
 from tracer.cpython.iterators import skip
 from tracer.guards.sources import MISSING
 
@@ -39,6 +42,11 @@ def members_of(collection: Any, base: Any) -> tuple[Any, ...]:
     return tuple(base.__iter__(collection))
 
 
+def new_proxy(start: type, owner: Any, cls: type) -> Any:
+    """The class follows from the other two."""
+    return super(start, owner)
+
+
 def positioned(iterator: Any, index: int) -> Any:
     iterator.__setstate__(index)
     return iterator
@@ -47,3 +55,14 @@ def positioned(iterator: Any, index: int) -> Any:
 def advanced(iterator: Any, count: int) -> Any:
     skip(iterator, count)
     return iterator
+
+
+def traceback_entry(inner: TracebackType | None, code: CodeType, pc: int, globals_: Any, kept: Any) -> TracebackType:
+    entry = new_traceback(inner, decode(code), pc, globals_)
+    if kept is not None:
+        keep_alive(entry, kept)
+    return entry
+
+
+def keep_alive(entry: TracebackType, values: tuple[Any, ...]) -> None:
+    entry.tb_frame.f_locals.setdefault(".kept", []).append(values)

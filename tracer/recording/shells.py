@@ -13,23 +13,25 @@ from types import CodeType, GeneratorType
 from typing import Any
 
 from tracer.cpython.decode import decode
-from tracer.cpython.frames import generator_is_started
-from tracer.cpython.reentry import Yielded, resume
+from tracer.cpython.frames import BEFORE_START, add_traceback, generator_is_started
+from tracer.cpython.reentry import Yielded, reraise, resume
 
 _PRIME = object()
-_STATES: weakref.WeakKeyDictionary[Any, SuspendedGenerator] = weakref.WeakKeyDictionary()
+_STATES: weakref.WeakKeyDictionary[Any, Callable[[], SuspendedGenerator | None]] = weakref.WeakKeyDictionary()
+"""Only the shell holds its state, since the frame in that may refer back to the shell."""
 
 
 class SuspendedGenerator:
     """`frame` is (globals, handled exception, slots..., stack...), or None while running and once finished."""
 
-    __slots__ = ("code", "frame", "pc", "running", "shell", "started")
+    __slots__ = ("__weakref__", "code", "frame", "pc", "running", "shell", "started")
     shell: Callable[[], Any]
     code: CodeType | None
     frame: tuple[Any, ...] | None
 
     def __init__(self) -> None:
         self.code, self.pc, self.frame, self.started, self.running = None, 0, None, False, False
+        self.shell = lambda: None
 
     def store(
         self, code: CodeType | None, pc: int, frame: tuple[Any, ...] | None, started: bool, running: bool
@@ -55,10 +57,11 @@ class SuspendedGenerator:
     def _advance(self, sent: Any, thrown: BaseException | None) -> Any:
         if self.running:
             raise ValueError("generator already executing")
-        if thrown is not None and not self.started:
+        if thrown is not None and not self.started and self.code is not None and self.frame is not None:
+            add_traceback(thrown, decode(self.code), BEFORE_START, self.frame[0])
             self.store(None, 0, None, True, False)
         if self.frame is None or self.code is None:
-            raise thrown or StopIteration
+            return reraise(StopIteration() if thrown is None else thrown)
         routine, pc = decode(self.code), self.pc
         globals_, handled, *values = self.frame
         slots, stack = values[: len(routine.slot_names)], values[len(routine.slot_names) :]
@@ -85,13 +88,17 @@ class SuspendedGenerator:
         raise StopIteration(*(() if outcome.value is None else (outcome.value,)))
 
 
+FINISHED = SuspendedGenerator()
+FINISHED.started = True
+
+
 def new_shell(call: Callable[..., Any], name: str, qualname: str) -> Any:
     """`call(function, *args)` is the driver's way to run a function under the tracer."""
     state = SuspendedGenerator()
     shell: Any = _shell(state, call)
     shell.__name__, shell.__qualname__ = name, qualname
     state.shell = weakref.ref(shell)
-    _STATES[shell] = state
+    _STATES[shell] = weakref.ref(state)
     return shell
 
 
@@ -121,7 +128,11 @@ def _throw(state: SuspendedGenerator, exception: BaseException) -> Any:
 
 def state_of(generator: Any) -> SuspendedGenerator | None:
     """None for a generator that CPython made."""
-    return _STATES.get(generator) if type(generator) is GeneratorType else generator
+    if type(generator) is not GeneratorType:
+        return generator
+    if (reference := _STATES.get(generator)) is None:
+        return None
+    return FINISHED if generator.gi_frame is None else reference()
 
 
 def store_frame(generator: Any, *state: Any) -> None:

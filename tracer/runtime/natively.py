@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from tracer import _native, reasons
-from tracer.continuation import Entry, Position, Saved, Stop, split
+from tracer.continuation import Entry, Stop, split
 from tracer.cpython.frames import call_with_locals, stand_in
-from tracer.cpython.reentry import reraise, resume
+from tracer.cpython.reentry import reraise
 from tracer.events import is_own_file
-from tracer.recording.shells import state_of
+from tracer.recording.waiting import drop_own_frames, finish_call, finish_frame
 
 NativeCall = Callable[[Any, list[Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the hook's callback, the frames' values, and the callee with its arguments."""
@@ -58,9 +57,15 @@ def _handling(exception: BaseException | None, callee: Any, args: tuple[Any, ...
         return callee(*args, **kwargs)
     previous = _native.swap_handled(exception)
     try:
-        return callee(*args, **kwargs)
+        result, throws = callee(*args, **kwargs), False
+    except BaseException as error:
+        result, throws = error, True
+    # Not in a `finally`, whose end would put back the exception that was being handled at its start.
+    _native.swap_handled(previous)
+    try:
+        return reraise(result) if throws else result
     finally:
-        _native.swap_handled(previous)
+        del result  # The traceback holds this frame.
 
 
 def _drop_stand_ins(error: BaseException, count: int) -> None:
@@ -71,45 +76,23 @@ def _drop_stand_ins(error: BaseException, count: int) -> None:
     drop_own_frames(error)
 
 
-def drop_own_frames(error: BaseException) -> None:
-    entry = error.__traceback__
-    while entry is not None and is_own_file(entry.tb_frame.f_code.co_filename):
-        entry = entry.tb_next
-    error.__traceback__ = entry
-
-
 def finish(entry: Entry, values: list[Any]) -> Any:
     """Runs the frames to their end, innermost first, each from its own copy of re-entry code."""
     frames = list(zip(entry.positions, split(entry.positions, values), strict=True))
     outcome, throws = values[-1], entry.throws
+    is_ahead = values[-2] is not None and values[-2][0] and not throws
     values.clear()
     while frames:
-        position, saved = frames.pop()
+        (routine, pc, _), saved = frames.pop()
+        run, args = (finish_frame, (None,)) if is_ahead else (finish_call, (outcome, throws))
+        is_ahead = False
         outer = _innermost_handled([each.handled for _, each in reversed(frames)])
         try:
-            outcome, throws = _handling(outer, _finish_frame, (position, saved, outcome, throws), {}), False
+            outcome, throws = _handling(outer, run, (routine, pc, saved, *args), {}), False
         except BaseException as error:
             drop_own_frames(error)
             outcome, throws = error, True
     try:
         return reraise(outcome) if throws else outcome
     finally:
-        del outcome  # The traceback holds this frame.
-
-
-def _finish_frame(position: Position, saved: Saved[Any], outcome: Any, throws: bool) -> Any:
-    routine, pc, _ = position
-    stack = saved.stack if throws else [*saved.stack, outcome]
-    run = functools.partial(
-        resume,
-        routine,
-        saved.globals,
-        pc + (not throws),
-        saved.slots,
-        stack,
-        saved.handled,
-        outcome if throws else None,
-    )
-    if saved.generator is None:
-        return run().value
-    return state_of(saved.generator).finish(routine.code, saved.globals, run)  # type: ignore[union-attr]
+        del outcome, args  # The traceback holds this frame.

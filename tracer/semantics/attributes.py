@@ -5,11 +5,15 @@ from __future__ import annotations
 import types
 from typing import Any
 
+from tracer.cpython.flow import class_slot
+from tracer.cpython.slots import has_ordinary_slot
+from tracer.recording.building import built_by
 from tracer.recording.lifting import is_constant
+from tracer.recording.readers import new_proxy
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import ancestors, is_error, is_subclass, lookup, lookup_in, name_of
 from tracer.semantics.descriptors import bind, call_special, chain, is_data_descriptor, write_through
-from tracer.semantics.fields import class_namespace, looked_field, namespace_of
+from tracer.semantics.fields import class_namespace, field, looked_field, namespace_of
 from tracer.semantics.registry import Looked, adapt, family, models
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
 from tracer.variables import (
@@ -23,10 +27,6 @@ from tracer.variables import (
     VariableTracker,
     fixed_class,
 )
-
-# Builtins that list these methods as their own, though they work as those of `object` do.
-_ORDINARY_MODULES = ("builtins", "collections", "functools", "types", "itertools", "operator", "re", "_thread")
-_EXTRAORDINARY = ("_local", "GenericAlias", "UnionType", "instancemethod")
 
 
 def find_on_instance(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
@@ -80,8 +80,7 @@ _FINDERS: dict[Any, Any] = {
 def _is_ordinary(method: Any, name: str) -> bool:
     if type(method) is not types.WrapperDescriptorType or method.__name__ != name:
         return False
-    owner = method.__objclass__
-    return owner is not type and owner.__module__ in _ORDINARY_MODULES and owner.__name__ not in _EXTRAORDINARY
+    return has_ordinary_slot(method.__objclass__, name)
 
 
 def _finder(method: Any) -> Any:
@@ -229,9 +228,29 @@ def _store_on_class(space: Space, cls: ClassVariable, name: str, value: Variable
     return NONE
 
 
+built_by(super, new_proxy, "__thisclass__", "__self__", "__self_class__")
+
+
 @models(super)
-def new_super(space: Space, start: ClassVariable, owner: Looked) -> VariableTracker:
+def new_super(space: Space, start: ClassVariable | None = None, owner: Looked | None = None) -> VariableTracker:
+    if start is None:
+        start, owner = _implicit_arguments(space)
+    if owner is None:
+        raise Mismatch
     cls = owner if isinstance(owner, ClassVariable) and is_subclass(space, owner, start) else owner.cls
     if not is_subclass(space, cls, start):
         raise Mismatch
     return ObjectVariable(fixed_class(super), __thisclass__=start, __self__=owner, __self_class__=cls)
+
+
+def _implicit_arguments(space: Space) -> tuple[ClassVariable, VariableTracker]:
+    """What `super()` finds in its caller's frame. Under its own name, the decoder has passed them already."""
+    frame = space.frames[-1]
+    routine = frame.routine
+    if (slot := class_slot(routine)) is None:
+        raise Mismatch
+    cls = field(space, space.look(frame.slots[slot]), "cell_contents")
+    first = field(space, space.look(frame.slots[0]), "cell_contents") if 0 in routine.cell_slots else frame.slots[0]
+    if cls is None or first is None or not isinstance(cls := space.look(cls), ClassVariable):
+        raise Mismatch
+    return cls, space.look(first)

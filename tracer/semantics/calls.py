@@ -36,7 +36,9 @@ def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker]
         if type(callee) is ConstantVariable and callable(callee.value):
             raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(callee) is StartedCall:
-        return callee.frame
+        frame = callee.frame
+        space.undo.assign(callee, "frame", None)
+        return frame
     if (
         callee.cls.value is types.MethodType
         or "__func__" in getattr(callee, "fields", ())

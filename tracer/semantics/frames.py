@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.cpython.decode import Unsupported, decode
+from tracer.cpython.flow import yields_inside_a_block
 from tracer.cpython.frames import bind_arguments
 from tracer.events import is_own_file
 from tracer.guards.render import name_after_parameter
@@ -48,7 +49,10 @@ def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTrac
     if frame.routine.is_generator:
         names = {"__name__": code.co_name, "__qualname__": code.co_qualname}
         fields = {name: field(space, function, name) or ConstantVariable(text) for name, text in names.items()}
-        return GeneratorVariable(frame, False, **fields)
+        generator = GeneratorVariable(frame, False, **fields)
+        if yields_inside_a_block(frame.routine):
+            space.watch(generator)
+        return generator
     return frame
 
 

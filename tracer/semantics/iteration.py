@@ -166,7 +166,10 @@ def _start_on_sequence(space: Space, start: Any, sequence: Looked) -> VariableTr
     if not isinstance(sequence, SequenceVariable):
         sequence = ConstantVariable(constant_of(space, sequence))
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
-    return SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
+    iterator = SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
+    if start.__objclass__ is deque:
+        iterator.steady = sequence, len(items_of(space, sequence))  # type: ignore[arg-type]
+    return iterator
 
 
 @models(range.__reversed__)
@@ -176,7 +179,9 @@ def _start_on_range_backwards(space: Space, numbers: ConstantVariable) -> Variab
 
 @models(set.__iter__, frozenset.__iter__)
 def _start_on_set(space: Space, members: SetVariable) -> VariableTracker:
-    return _start_on_sequence(space, tuple.__iter__, TupleVariable(members_in_order(space, members)))
+    iterator: Any = _start_on_sequence(space, tuple.__iter__, TupleVariable(members_in_order(space, members)))
+    iterator.steady = members, len(members.keys)
+    return iterator
 
 
 def start_on_dict(space: Space, mapping: DictVariable, view: str, backwards: bool = False) -> VariableTracker:
@@ -217,12 +222,22 @@ def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTrack
     sequence, index = iterator.sequence, iterator.index
     if sequence is None:
         return EXHAUSTED
+    if iterator.steady is not None:
+        _check_steady(space, *iterator.steady)
     items = items_of(space, sequence) if isinstance(sequence, SequenceVariable) else sequence.value
     if not 0 <= index < len(items):
         space.undo.assign(iterator, "sequence", None)
         return EXHAUSTED
     space.undo.assign(iterator, "index", index + iterator.step)
     return items[index] if isinstance(sequence, SequenceVariable) else ConstantVariable(items[index])
+
+
+def _check_steady(space: Space, container: Any, size: int) -> None:
+    if isinstance(container, SetVariable):
+        if len(container.keys) != size:
+            raise space.error(RuntimeError, "Set changed size during iteration")
+    elif len(container.items) != size:
+        raise space.error(RuntimeError, "deque mutated during iteration")
 
 
 def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:

@@ -90,7 +90,8 @@ def family(finder: Callable[[Any], Model | None]) -> Callable[[Any], Model | Non
 def intercepts(wrapper: Callable[[Any, Model], Model]) -> Callable[[Any, Model], Model]:
     """Registers a function that may put a step ahead of any model, as `__torch_function__` needs.
 
-    It gets the real callable (for an attribute, its descriptor's `__get__` or `__set__`) and its model, and gives the model to use.
+    It gets the real callable (for an attribute, its descriptor's `__get__` or `__set__`) and its model,
+    and gives the model to use.
     """
     _INTERCEPTORS.append(wrapper)
     return wrapper

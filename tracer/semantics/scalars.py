@@ -76,7 +76,7 @@ def constant_of(space: Space, variable: VariableTracker) -> Any:
     if variable.cls.value is slice:
         return slice(*(constant_of(space, part) for part in parts_of_slice(space, variable)))
     if isinstance(variable, (GraphScalar, DeferredVariable)):
-        raise GraphBreak(reasons.TENSOR_VALUE, value=f"a `{variable.kind.__name__}`")
+        raise GraphBreak(reasons.TENSOR_VALUE, value=f"this `{variable.kind.__name__}`")
     raise Mismatch
 
 
@@ -193,11 +193,10 @@ def _in_graph(
     ):
         return None
     kind = _result_kind(function, operands)
-    if kind is None or (
-        float in kinds and (kind is not float or function in (operator.floordiv, operator.mod, min, max))
-    ):
+    if kind is None or (float in kinds and (kind is not float or function in (operator.floordiv, operator.mod))):
         return None
-    function = _IN_GRAPH[function]
+    # Torch's `sym_max` and `sym_min` treat NaN otherwise than Python does.
+    function = function if kind is float and function in (min, max) else _IN_GRAPH[function]
     nodes, symbols = zip(*(graph_operand(space, operand) for operand in operands), strict=True)
     symbol = space.graph.new_float() if kind is float else function(*symbols)
     if not isinstance(symbol, (torch.SymInt, torch.SymFloat, torch.SymBool)):

@@ -17,7 +17,6 @@ from tracer.variables import (
     ConstantVariable,
     ExceptionVariable,
     Frame,
-    GeneratorVariable,
     LazyVariable,
     ObjectVariable,
     Site,
@@ -53,8 +52,10 @@ class Space(Recording, abc.ABC):
         self.tensor_class = self.lifter.lift_class(Literal(torch.Tensor), torch.Tensor)
         self.ambient_exception = LazyVariable(Computed(sys.exception, ()), sys.exception())
         self.changed_class_attributes: dict[str, None] = {}
-        self.open_generators: dict[GeneratorVariable, None] = {}
-        """Those made here that are suspended inside a `try` or `with`, and so have work to do when dropped."""
+        self.mortals: dict[VariableTracker, None] = {}
+        """The objects that may have code to run when they are dropped. See `tracer.interpreter.lifetimes`."""
+        self.touched: list[VariableTracker] = []
+        """The objects that have changed since the mortals were last looked for."""
         self.callee: VariableTracker = NONE
         """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
         self._constants: dict[int, tuple[VariableTracker, Any]] = {}
@@ -107,11 +108,20 @@ class Space(Recording, abc.ABC):
 
     def change(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
         """Notes that `function(target, *args)` has been modelled. If the target exists, that is an effect."""
+        self.touch(target)
         if not target.changed:
             self.undo.assign(target, "changed", True)
         if self.epilogue.is_real(target):
             self.guards.note_change(target)
             self.builder.effect(function, target, *args)
+
+    def touch(self, target: VariableTracker) -> None:
+        """Notes that the target may have let go of something."""
+        if self.mortals:
+            self.touched.append(target)
+
+    def watch(self, mortal: VariableTracker) -> None:
+        self.undo.store(self.mortals, mortal, None)
 
     def handled_exception(self) -> VariableTracker:
         """What `sys.exception()` gives."""

@@ -33,7 +33,7 @@ def runs_as_a_whole(file: str) -> bool:
         return not file.removeprefix(_TORCH).startswith(_TORCH_CONTROL_FLOW)
     if file.startswith(_STDLIB) and "site-packages" not in file:
         return not file.removeprefix(_STDLIB).startswith(_CONTROL_FLOW)
-    return False
+    return f"-packages{os.sep}numpy{os.sep}" in file
 
 
 def is_dynamo(file: str) -> bool:

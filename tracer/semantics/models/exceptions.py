@@ -8,16 +8,17 @@ import types
 from typing import Any
 
 from tracer.cpython import intrinsics
-from tracer.semantics.classes import is_subclass
+from tracer.semantics.attributes import find_or_none
+from tracer.semantics.classes import is_subclass, name_of
 from tracer.semantics.descriptors import stored_fields
-from tracer.semantics.fields import looked_field, store_field
+from tracer.semantics.fields import field, looked_field, store_field
 from tracer.semantics.frames import inline
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import is_identical
-from tracer.semantics.registry import Looked, models, models_each, reads, writes
-from tracer.semantics.scalars import defer
+from tracer.semantics.registry import Looked, models, models_each, writes
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.tracebacks import traceback_of
 from tracer.variables import (
     FALSE,
     NONE,
@@ -25,6 +26,7 @@ from tracer.variables import (
     ClassVariable,
     ConstantVariable,
     ExceptionVariable,
+    ListVariable,
     TupleVariable,
     VariableTracker,
     boolean,
@@ -41,7 +43,7 @@ _SIMPLE = [
 _FIELDS = vars(BaseException)
 
 stored_fields(BaseException, "args")
-stored_fields(BaseException, "__context__", "__cause__", default=NONE)
+stored_fields(BaseException, "__context__", "__cause__", "__traceback__", default=NONE)
 stored_fields(BaseException, "__suppress_context__", default=FALSE)
 stored_fields(StopIteration, "value", default=NONE)
 stored_fields(AttributeError, "name", "obj", default=NONE)
@@ -71,7 +73,9 @@ def _init(
 
 
 @writes(_FIELDS["__cause__"])
-def _set_cause(space: Space, error: ExceptionVariable, cause: VariableTracker) -> VariableTracker:
+def _set_cause(space: Space, error: ExceptionVariable, cause: Looked) -> VariableTracker:
+    if cause is not NONE and not isinstance(cause, ExceptionVariable):
+        raise Mismatch
     store_field(space, error, "__cause__", cause)
     store_field(space, error, "__suppress_context__", TRUE)
     return NONE
@@ -83,23 +87,11 @@ def _set_args(space: Space, error: ExceptionVariable, args: VariableTracker) -> 
     return NONE
 
 
-@reads(_FIELDS["__traceback__"])
-def _traceback(space: Space, error: ExceptionVariable) -> VariableTracker:
-    """Tracebacks exist only in the epilogue, so code that looks into one breaks the graph."""
-    if not error.trail and (error.source is None or space.guards.fact(_has_no_traceback, error)):
-        return NONE
-    return defer(space, types.TracebackType, getattr, error, ConstantVariable("__traceback__"))
-
-
-def _has_no_traceback(error: BaseException) -> bool:
-    return error.__traceback__ is None
-
-
 @writes(_FIELDS["__traceback__"])
 def _set_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
     if traceback is not NONE and traceback.cls.value is not types.TracebackType:
         raise Mismatch
-    space.builder.effect(BaseException.with_traceback, error, traceback)
+    store_field(space, error, "__traceback__", traceback)
     return NONE
 
 
@@ -109,7 +101,33 @@ def _with_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -
     return error
 
 
-@models(BaseException.__str__)
+@models(BaseException.add_note)
+def _add_note(space: Space, error: ExceptionVariable, note: Looked) -> VariableTracker:
+    notes = find_or_none(space, error, "__notes__")
+    if note.cls.value is not str:
+        raise Mismatch
+    if notes is None:
+        return space.apply(setattr, error, ConstantVariable("__notes__"), ListVariable([note]))
+    return space.apply(list.append, space.settle(notes), note)
+
+
+@models(BaseException.__repr__)
+def _represent(space: Space, error: ExceptionVariable) -> Outcome:
+    name = ConstantVariable(name_of(space, error.cls).rpartition(".")[2])
+    return space.hand_over(_as_call, name, looked_field(space, error, "args"))
+
+
+def _as_call(name: str, args: tuple[Any, ...]) -> str:
+    return f"{name}({args[0]!r})" if len(args) == 1 else name + repr(args)
+
+
+@models(KeyError.__str__)
+def _missing_key(space: Space, error: ExceptionVariable) -> Outcome:
+    items = items_of(space, looked_field(space, error, "args"))
+    return space.hand_over(repr, items[0]) if len(items) == 1 else _message(space, error)
+
+
+@models(BaseException.__str__, AttributeError.__str__, NameError.__str__)
 def _message(space: Space, error: ExceptionVariable) -> Outcome:
     args = looked_field(space, error, "args")
     items = items_of(space, args)
@@ -124,7 +142,7 @@ def _handled(space: Space) -> VariableTracker:
 @models(sys.exc_info)
 def _handled_in_parts(space: Space) -> VariableTracker:
     error = space.look(space.handled_exception())
-    return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, _traceback(space, error)])  # type: ignore[arg-type]
+    return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, traceback_of(space, error)])
 
 
 @models(intrinsics.exception_matches)
@@ -138,15 +156,21 @@ def _matches(space: Space, error: Looked, classes: Looked) -> Outcome:
     return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
 
 
-def set_context(space: Space, error: ExceptionVariable) -> None:
-    """As `raise` does, with no cycle among the contexts that traced code has set."""
-    handled = space.handled_exception()
-    if is_identical(space, handled, error):
+def set_context(space: Space, error: ExceptionVariable, handled: VariableTracker) -> None:
+    """As `raise` does while `handled` is being handled. It lets no cycle form among the contexts."""
+    if error.source is None and "__context__" not in error.fields and handled is space.ambient_exception:
+        store_field(space, error, "__context__", handled)  # Whatever that is, so this needs no guard.
         return
-    link: Any = handled
-    while isinstance(link, ExceptionVariable):
-        if link.fields.get("__context__") is error:
+    link = space.look(handled)
+    if link is NONE or is_identical(space, link, error):
+        return
+    visited = set()
+    while isinstance(link, ExceptionVariable) and link not in visited:
+        visited.add(link)
+        # Nothing from outside can lead to a new exception, unless traced code has made it so.
+        context = link.fields.get("__context__") if error.source is None else field(space, link, "__context__")
+        if context is not None and is_identical(space, context, error):
             store_field(space, link, "__context__", NONE)
-        link = link.fields.get("__context__")
-    if error.source is None and "__context__" not in error.fields or not is_identical(space, handled, NONE):
-        store_field(space, error, "__context__", handled)
+            break
+        link = space.look(context or NONE) if error.source is not None else context or NONE
+    store_field(space, error, "__context__", handled)

@@ -7,16 +7,28 @@ from types import GeneratorType
 from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.cpython.flow import is_delegating
+from tracer.cpython.frames import BEFORE_START
 from tracer.cpython.versions import CLOSE_GIVES_RESULT
 from tracer.reasons import GraphBreak
 from tracer.recording.shells import SuspendedGenerator
 from tracer.semantics import polyfills
+from tracer.semantics.classes import is_subclass, lookup
 from tracer.semantics.descriptors import stored_fields
 from tracer.semantics.iteration import steps
 from tracer.semantics.operators import is_identical
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
-from tracer.variables import NONE, ExceptionVariable, Frame, GeneratorVariable, VariableTracker, boolean
+from tracer.semantics.tracebacks import extend_traceback
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ExceptionVariable,
+    Frame,
+    GeneratorVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
 
 stored_fields(GeneratorType, "__name__", "__qualname__")
 
@@ -24,23 +36,19 @@ stored_fields(GeneratorType, "__name__", "__qualname__")
 def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
     for name, value in (("frame", frame), ("running", running), ("started", True)):
         space.undo.assign(generator, name, value)
+    space.touch(generator)
     if space.epilogue.is_real(generator):
         space.guards.note_change(generator)
         space.undo.store(space.builder.stale_generators, generator, None)
-    elif frame is not None and _is_inside_a_block(frame):
-        space.undo.store(space.open_generators, generator, None)
-    elif generator in space.open_generators:
-        space.undo.snapshot(space, "open_generators")
-        del space.open_generators[generator]
+    elif frame is not None and is_delegating(frame.routine, frame.pc) and _may_have_work(space, frame.stack[-1]):
+        space.watch(generator)
 
 
-def _is_inside_a_block(frame: Frame) -> bool:
-    """Whether it is suspended in a `try` or `with`. A `yield from` has a handler too, which doesn't count."""
-    instructions = frame.routine.instructions
-    handler = instructions[frame.pc].handler
-    if handler is not None and is_delegating(frame.routine, frame.pc):
-        handler = instructions[handler.target].handler
-    return handler is not None
+def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
+    """Closing a generator closes the iterator that it delegates to."""
+    if delegate.source is None and isinstance(delegate, GeneratorVariable):
+        return delegate in space.mortals or space.epilogue.is_real(delegate)
+    return lookup(space, space.look(delegate).cls, "close") is not None
 
 
 def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
@@ -82,9 +90,17 @@ def throw(
     generator = _ours(space, target)
     if value is not None and not isinstance(value, ExceptionVariable):
         raise Mismatch
+    if not isinstance(thrown, ExceptionVariable) and not (
+        isinstance(thrown, ClassVariable) and is_subclass(space, thrown, fixed_class(BaseException))
+    ):
+        raise Mismatch
     exception = value or space.look(space.apply(intrinsics.make_exception, thrown))
     assert isinstance(exception, ExceptionVariable)
     if generator.frame is None or not generator.started:
+        if generator.frame is not None:
+            if issubclass(exception.cls.value, StopIteration):
+                raise Mismatch  # Only some Pythons turn it into a RuntimeError.
+            extend_traceback(space, exception, generator.frame, BEFORE_START)
         set_state(space, generator, None)
         raise Raised(exception)
     frame = _wake(space, generator, generator.frame)

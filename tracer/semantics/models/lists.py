@@ -57,7 +57,7 @@ def _subscript(space: Space, key: VariableTracker) -> Any:
     if key.cls.value is slice:
         return slice(*(None if part is NONE else index_of(space, part) for part in parts_of_slice(space, key)))
     if type(key) is ConstantVariable:
-        return key.value
+        return int(key.value) if type(key.value) is bool else key.value
     if lookup(space, key.cls, "__index__") is None:
         raise Mismatch
     return index_of(space, key)

@@ -1,0 +1,96 @@
+"""Finds out what keeps an object alive, through the objects that traced code made and through real ones."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import GeneratorType, ModuleType
+from typing import Any
+
+from tracer.recording.shells import state_of
+from tracer.semantics.space import Space
+from tracer.variables import DictVariable, Frame, GeneratorVariable, VariableTracker
+
+_MOST_REAL_OBJECTS = 300
+"""How far one search goes among objects from outside. To miss a holder there costs a graph break, and no more."""
+
+
+def _is_variable(node: object) -> bool:
+    return issubclass(type(node), VariableTracker)
+
+
+def _is_made_here(node: Any) -> bool:
+    return _is_variable(node) and node.source is None
+
+
+def identity(node: Any) -> int:
+    """The same for a real object and for all of its variables."""
+    return id(node.value if _is_variable(node) and node.source is not None else node)
+
+
+def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
+    """The identities of a chain of objects by which `start` holds `wanted`, without that of `wanted`."""
+    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS
+    holder_of: dict[int, Any] = {identity(start): None}
+    pending = deque([start])
+    while pending and goal not in holder_of:
+        node = pending.popleft()
+        allowance -= not _is_made_here(node)
+        if allowance >= 0 or _is_made_here(node):
+            for part in _held_by(space, node):
+                if identity(part) not in holder_of:
+                    holder_of[identity(part)] = node
+                    pending.append(part)
+    if goal not in holder_of:
+        return None
+    path, holder = set(), holder_of[goal]
+    while holder is not None:
+        path.add(identity(holder))
+        holder = holder_of[identity(holder)]
+    return path
+
+
+def _held_by(space: Space, node: Any) -> Iterable[Any]:
+    if _is_made_here(node):
+        return _variables_of(node)
+    real = node.value if _is_variable(node) else node
+    known = space.lifter.seen.get(id(real))
+    if isinstance(known, GeneratorVariable):
+        return _variables_of(known)
+    if not is_changed(known):
+        return _referents(real)
+    if getattr(known, "loaded", True):
+        return _variables_of(known)
+    if isinstance(known, DictVariable):
+        untouched = (value for key, value in dict.items(real) if type(key) is not str or key not in known.entries)
+        return [*_variables_of(known), *untouched]
+    return [*_variables_of(known), *_referents(real)]
+
+
+def is_changed(variable: Any) -> bool:
+    return any(getattr(each, "changed", False) for each in (variable, getattr(variable, "namespace", None)))
+
+
+def _referents(real: Any) -> Iterable[Any]:
+    """Classes, modules and globals lead everywhere, and are left out."""
+    kind = type(real)
+    if issubclass(kind, (type, ModuleType)) or (kind is dict and "__builtins__" in real):
+        return ()
+    if kind is GeneratorType and (state := state_of(real)) is not None:
+        return state.frame or ()
+    return filter(gc.is_tracked, gc.get_referents(real))
+
+
+def _variables_of(variable: Any) -> Iterator[VariableTracker]:
+    return _variables_in(part for name, part in vars(variable).items() if name not in ("value", "_cls", "owner"))
+
+
+def _variables_in(parts: Iterable[Any]) -> Iterator[VariableTracker]:
+    for part in parts:
+        if _is_variable(part):
+            yield part
+        elif type(part) is Frame:
+            yield from part.values()
+        elif type(part) in (dict, list, tuple, deque, set):
+            yield from _variables_in(part.values() if type(part) is dict else part)

@@ -1,0 +1,103 @@
+"""Runs a generator's `finally`, or an object's `__del__`, when the last reference to it goes, as CPython does.
+
+Only the objects in `Space.mortals` are watched, and a continuation hands them on to the next segment. One that
+exists only in the trace is finalised there. A real one may have holders that no trace can see, so it is dropped
+for real, at a graph break.
+"""
+
+from __future__ import annotations
+
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+from tracer.cpython.decode import decode
+from tracer.interpreter.holders import find_path, identity, is_changed
+from tracer.reasons import GraphBreak
+from tracer.recording.shells import state_of
+from tracer.semantics.classes import lookup
+from tracer.semantics.descriptors import call_special
+from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.variables import Frame, GeneratorVariable, VariableTracker
+
+
+class Lifeline(NamedTuple):
+    """How a mortal was last reached. It holds while the frame has the root and nothing on the path changes."""
+
+    frame: Frame
+    root: VariableTracker
+    path: set[int]
+
+
+class Lifetimes:
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._lifelines: dict[VariableTracker, Lifeline] = {}
+
+    def holds_a_mortal(self, value: VariableTracker) -> bool:
+        return any(find_path(self._space, value, mortal) is not None for mortal in self._space.mortals)
+
+    def finalise_dropped(self, *results: VariableTracker) -> VariableTracker | None:
+        """Gives a real object that the epilogue now drops, if there is one. No more may be traced after that."""
+        space, dropped = self._space, None
+        while (mortal := self._first_dropped(results)) is not None:
+            del space.mortals[mortal]
+            if self._has_work(mortal) and not self._is_stored_outside(mortal):
+                if dropped is not None or space.epilogue.is_real(mortal) or not self._finalise(mortal, results):
+                    space.builder.name(mortal)
+                    dropped = dropped or mortal
+        return dropped
+
+    def _first_dropped(self, results: tuple[VariableTracker, ...]) -> VariableTracker | None:
+        space = self._space
+        if space.touched:
+            touched = set(map(identity, space.touched))
+            self._lifelines = {key: line for key, line in self._lifelines.items() if line.path.isdisjoint(touched)}
+            space.touched.clear()
+        for mortal in space.mortals:
+            if not self._is_held(mortal, results):
+                return mortal
+        return None
+
+    def _is_held(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
+        space, line = self._space, self._lifelines.get(mortal)
+        if line is not None and line.frame in space.frames and line.root in line.frame.values():
+            return True
+        roots = [(frame, value) for frame in space.frames for value in frame.values()]
+        roots.sort(key=lambda root: identity(root[1]) != identity(mortal))
+        for frame, value in roots:
+            if (path := find_path(space, value, mortal)) is not None:
+                self._lifelines[mortal] = Lifeline(frame, value, path)
+                return True
+        return any(find_path(space, result, mortal) is not None for result in results)
+
+    def _is_stored_outside(self, mortal: VariableTracker) -> bool:
+        space = self._space
+        changed = filter(is_changed, list(space.lifter.seen.values())) if mortal in space.epilogue.names else ()
+        return any(find_path(space, holder, mortal) is not None for holder in changed)
+
+    def _has_work(self, mortal: VariableTracker) -> bool:
+        known = self._space.lifter.seen.get(identity(mortal), mortal)
+        if isinstance(known, GeneratorVariable):
+            frame = known.frame
+            return known.started and frame is not None and frame.routine.instructions[frame.pc].handler is not None
+        state: Any = state_of(known.value) if type(known.value) is GeneratorType else None
+        if state is None:
+            return True
+        return bool(state.started and state.frame and decode(state.code).instructions[state.pc].handler)
+
+    def _finalise(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
+        """False if that can't be traced, raises, or brings the object back to life. It is then taken back."""
+        space = self._space
+        mark = len(space.undo.steps)
+        try:
+            if isinstance(mortal, GeneratorVariable):
+                space.apply(GeneratorType.close, mortal)
+            elif (method := lookup(space, mortal.cls, "__del__")) is not None:
+                space.settle(call_special(space, method, mortal))
+            self._lifelines.pop(mortal, None)
+            if not space.epilogue.is_real(mortal) and not self._is_held(mortal, results):
+                return True
+        except (GraphBreak, Mismatch, Raised):
+            pass
+        space.undo.roll_back(mark)
+        return False
