@@ -38,7 +38,8 @@ def test_breaks_and_recompilations_of_a_script_that_then_fails(shell):
     """
     script = shell.write("my script.py", textwrap.dedent(source).lstrip().replace("\n", "\r\n"), "latin-1")
     arguments = ("--json", "out.json", "--html", "out.html", "--max-breaks", "0", script.name)
-    result = shell.tracer("explain", *arguments, status=5)
+    result = shell.tracer("explain", *arguments, status=5, TRACER_LOG="recompiles")
+    assert "my script.py:13: recompiling scale: `x.dtype`: torch.float32 -> torch.float64" in result.stderr
     report = saved(shell)
     assert result.stdout.startswith("[0.0, 0.0]\n") and max(map(len, result.stdout.split("\n"))) <= 80
     assert [(b["reason"], b["file"], b["line"], b["count"]) for b in report["breaks"]] == [

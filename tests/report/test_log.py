@@ -46,6 +46,14 @@ def test_each_word_logs_its_own_topic_once(log, caplog, capsys, topic, expected)
     assert capsys.readouterr().err == ""
 
 
+def test_a_fallback_is_logged_once_however_many_calls_take_it(log, caplog, model):
+    log("breaks")
+    caplog.clear()
+    for _ in range(3):
+        events.emit(events.FellBack("step", "foreign-mode", "a mode is active", (model.at("x * 2"),)))
+    assert ["model.py:10: step fell back" in record.getMessage() for record in caplog.records] == [True]
+
+
 def test_without_a_handler_messages_go_to_stderr(log, capsys, monkeypatch):
     monkeypatch.setattr(logging.getLogger("tracer"), "propagate", False)
     log("all")

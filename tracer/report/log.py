@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracer import events
 from tracer.errors import TracerWarning
@@ -44,9 +44,11 @@ class _LastResort(logging.Handler):
                 self.handleError(record)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Log:
     topics: frozenset[str]
+    fallbacks: set[events.FellBack] = field(default_factory=set)
+    """Those that have been logged. One recurs with every call."""
 
     def __call__(self, event: events.Event) -> None:
         for topic, message in self._messages(event):
@@ -57,7 +59,8 @@ class _Log:
         match event:
             case events.Recompiled(function, cause, stack):
                 yield "recompiles", f"{_where(stack)}recompiling {function}: {cause}"
-            case events.FellBack(function, reason, _, stack):
+            case events.FellBack(function, reason, _, stack) if event not in self.fallbacks:
+                self.fallbacks.add(event)
                 yield "breaks", f"{_where(stack)}{function} fell back: {_explain(event, hints.for_reason(reason))}"
             case events.Compiled(segment):
                 if self.topics & {"graphs", "guards"}:

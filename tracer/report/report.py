@@ -57,6 +57,9 @@ class Report(Findings):
     def __rich__(self) -> Any:
         return _view("terminal").render(self)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def _repr_html_(self) -> str:
         return str(_view("page").render_framed(self))
 

@@ -94,7 +94,13 @@ def _figures(findings: Findings) -> list[Figure]:
     if hits and falls:
         outside = f"{hits:,} at breaks and {falls:,} in fallbacks"
     else:
-        outside = "native calls, at the breaks" if hits else "runs that fell back" if falls else "nothing ran natively"
+        outside = (
+            f"native call{'s' * (hits > 1)}, at the breaks"
+            if hits
+            else "runs that fell back"
+            if falls
+            else "nothing ran natively"
+        )
     wasted = duration(sum(recompile.seconds for recompile in recompiles))
     held = f"{counted(len(findings.graphs), 'graph')} with {operators}, in {calls}"
     return [

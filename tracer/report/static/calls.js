@@ -58,16 +58,20 @@ function inlinedFunctions(root) {
   return [[...members].map(([name, found]) => [name, [...found]]), (_, name) => sites.get(name).size];
 }
 
+function treeCard(root = callTree()) {
+  const roots = [...root.children.values()];
+  const tree = roots.length ? h(".tree", paged(roots, 100, (each) => branchElement(each, 0))) : h("p.empty", "No operator was captured.");
+  return card("Inlined modules and functions", "Where each is called, and its operators", tree);
+}
+
 function callsView() {
   const root = callTree();
-  const roots = [...root.children.values()];
   const targets = groupBy(operators, (node) => node.target);
-  const tree = roots.length ? h(".tree", paged(roots, 100, (each) => branchElement(each, 0))) : h("p.empty", "No operator was captured.");
   const element = h(
     ".calls",
     h(
       ".page.columns",
-      h(".column", card("Inlined modules and functions", "Where each is called, and its operators", tree)),
+      h(".column", treeCard(root)),
       h(
         ".column",
         card("Operators", `${counted(operators.length, "node")}, of ${counted(targets.size, "kind")}`, tally(targets, (members) => members.length)),

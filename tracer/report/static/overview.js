@@ -45,7 +45,7 @@ function findingCard(finding, cost, message, hints = [finding.hint]) {
       "dl",
       innermost !== finding.frame && field("Inside", frameList([innermost]), excerpt(innermost, 0)),
       callers.length > 0 && field("From", frameList(callers)),
-      between.length > 0 && field("Through", h("details.through", h("summary", counted(between.length, "library frame")), frameList(between))),
+      between.length > 0 && field("Via", h("details.through", h("summary", counted(between.length, "library frame")), frameList(between))),
       finding.why ? field("Why", prose(finding.why)) : null,
     ),
     [...hints].map(fix),
@@ -69,7 +69,7 @@ function findingCards() {
     ["Recompilations", "What changed, and the line that made it matter", groups, recompiles],
     ["Fallbacks", "Code that ran natively or uncompiled", report.fallbacks, fallback],
   ].filter(([, , items]) => items.length);
-  if (!cards.length) return card("Nothing to change", "", h("p.empty", "No graph broke, nothing was compiled twice and nothing fell back."));
+  if (!cards.length) return treeCard(); // With nothing to change, the room goes to what was captured.
   return cards.map(([title, remark, items, draw]) => card(title, remark, paged(items, 30, draw)));
 }
 
