@@ -69,6 +69,13 @@ def advance(iterator: Iterator[Any]) -> Any:
     return next(iterator, EXHAUSTED)
 
 
+def check_iterator(iterator: Any) -> Any:
+    """Passes on what an `__iter__` has returned."""
+    if _lookup(type(iterator), "__next__") is NULL:
+        raise TypeError(f"iter() returned non-iterator of type '{type_name(type(iterator))}'")
+    return iterator
+
+
 def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
     iterator = _start_unpacking(iterable)
     items = _take(iterator, count)

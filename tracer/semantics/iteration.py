@@ -27,6 +27,7 @@ from tracer.variables import (
     DictIterator,
     DictVariable,
     Frame,
+    GeneratorVariable,
     LazyVariable,
     ObjectVariable,
     RealIterator,
@@ -75,7 +76,12 @@ def iterator_of(space: Space, iterable: Looked, sentinel: VariableTracker | None
         return space.hand_over(polyfills.until_sentinel, iterable, sentinel)
     method = lookup(space, iterable.cls, "__iter__")
     if method is not None and method is not NONE:
-        return call_special(space, method, iterable)
+        outcome = call_special(space, method, iterable)
+        if type(method) is ConstantVariable or type(outcome) is GeneratorVariable:
+            return outcome
+        if type(outcome) is Frame:
+            return chain(space, outcome, polyfills.then, space.literal(intrinsics.check_iterator))
+        return space.hand_over(intrinsics.check_iterator, outcome)  # type: ignore[arg-type]
     if method is None and lookup(space, iterable.cls, "__getitem__") is not None:
         return space.hand_over(polyfills.by_index, iterable)
     raise refusal(space, iter, iterable)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from tracer import reasons
+from tracer.cpython.intrinsics import type_name
 from tracer.guards.predicates import Different, Same
 from tracer.guards.sources import Literal
 from tracer.reasons import GraphBreak
@@ -17,7 +18,7 @@ from tracer.semantics import polyfills
 from tracer.semantics.attributes import find_or_none
 from tracer.semantics.classes import is_subclass, lookup, name_of
 from tracer.semantics.descriptors import call_special, chain
-from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.registry import Constant, Looked, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, decide, negate
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
@@ -45,7 +46,7 @@ class Binary(NamedTuple):
     reflected: str
     in_place: str | None = None
     plain: Callable[..., Any] | None = None
-    """The form that makes a new object, which is all that numbers and strings have."""
+    """The form that makes a new object, which is all that numbers have."""
 
 
 BINARY: dict[Any, Binary] = {divmod: Binary("divmod()", "__divmod__", "__rdivmod__")}
@@ -67,6 +68,9 @@ COMPARISONS: dict[Any, Binary] = {
 BINARY |= COMPARISONS
 UNARY = {operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__", operator.abs: "__abs__"}
 UNARY[abs] = "__abs__"
+_NUMBERS = (int, float, bool)
+_SEQUENCES = (list, tuple)
+_SEQUENCE_OPERATORS = (list.__add__, list.__iadd__, list.__mul__, list.__imul__, tuple.__add__, tuple.__mul__)
 _SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bool, type(None))
 
 
@@ -74,12 +78,15 @@ _SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bo
 def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
-        return compute(space, rule.plain or function, left, right)
+        are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
+        return compute(space, (are_numbers and rule.plain) or function, left, right)
     attempts = [(left, rule.method, right)]
     if left.cls is not right.cls or function in COMPARISONS:
         attempts.insert(0 if _goes_first(space, function, right, left) else 1, (right, rule.reflected, left))
     if rule.in_place:
         attempts.insert(0, (left, rule.in_place, right))
+    if left.cls is not right.cls and issubclass(left.cls.value, _SEQUENCES):
+        attempts.sort(key=lambda attempt: _joins_or_repeats(lookup(space, attempt[0].cls, attempt[1])))
     for index, (owner, name, other) in enumerate(attempts):
         method = lookup(space, owner.cls, name)
         outcome = NOT_IMPLEMENTED if method is None else call_special(space, method, owner, other)
@@ -91,6 +98,11 @@ def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
             return outcome
     last_resort, *operands = _last_resort(space, function, left, right)
     return space.begin(last_resort, operands)
+
+
+def _joins_or_repeats(method: VariableTracker | None) -> bool:
+    """A builtin sequence's `+` and `*` have the last say, so that `items += array` is the array's to answer."""
+    return type(method) is ConstantVariable and method.value in _SEQUENCE_OPERATORS
 
 
 def _goes_first(space: Space, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
@@ -105,27 +117,28 @@ def _last_resort(space: Space, function: Any, left: VariableTracker, right: Vari
     """The call to make when neither operand knows the other."""
     if function in (operator.eq, operator.ne):
         return [space.literal(operator.is_ if function is operator.eq else operator.is_not), left, right]
-    names = f"{name_of(space, left.cls)!r} and {name_of(space, right.cls)!r}"
-    message = f"unsupported operand type(s) for {BINARY[function].symbol}: {names}"
-    if function in COMPARISONS:
-        message = f"{BINARY[function].symbol!r} not supported between instances of {names}"
-    elif left.cls.value in _SPECIMEN_TYPES or right.cls.value in _SPECIMEN_TYPES:
-        try:  # Sequences have messages of their own.
-            function(_specimen(space, left), _specimen(space, right))
-        except TypeError as error:
-            message = str(error)
-    return [space.literal(polyfills.refuse), ConstantVariable(message)]
+    return [space.literal(_unsupported), space.literal(function), left, right]
 
 
-def _specimen(space: Space, variable: VariableTracker) -> Any:
-    kind = variable.cls.value
-    return kind() if kind in _SPECIMEN_TYPES else type(name_of(space, variable.cls), (), {})()
+def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
+    """Has CPython raise its own error, about stand-ins that know no operator."""
+    function(*(_stand_in(type(operand), type_name(type(operand))) for operand in (left, right)))
+    raise TypeError(f"unsupported operand type(s) for {BINARY[function].symbol}")
+
+
+@models(_unsupported)
+def _refuse_operands(space: Space, function: Constant, left: Looked, right: Looked) -> NoReturn:
+    raise refusal(space, function, left, right)
+
+
+def _stand_in(kind: type, name: str) -> Any:
+    return kind() if kind in _SPECIMEN_TYPES else type(name, (), {})()
 
 
 def refusal(space: Space, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
     """The error of a builtin whose operand lacks a special method, from a stand-in whose class has the same name."""
     try:
-        function(*(_specimen(space, operand) for operand in operands))
+        function(*(_stand_in(operand.cls.value, name_of(space, operand.cls)) for operand in operands))
     except TypeError as error:
         return as_traced(space, error)
     return Mismatch()
