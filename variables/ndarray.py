@@ -20,6 +20,8 @@ class NumpyNdarrayVariable(ObjectVariable):
 
     is_constant = False
     """Whether it was computed from constants alone."""
+    is_volatile = False
+    """Whether it was computed from something that is expected to differ on the next call."""
     is_data = True
     """Whether its content comes from an array outside, rather than from numbers such as sizes and step counters."""
     take_view: Callable[[], Any] | None = None
