@@ -1,0 +1,1 @@
+"""Models of `torch.distributed`. Importing a module registers its models."""

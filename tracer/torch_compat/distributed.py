@@ -1,0 +1,46 @@
+"""Looks at process groups, and knows where torch keeps its distributed code."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+_TORCH = os.path.dirname(torch.__file__)
+_DISTRIBUTED = os.path.join(_TORCH, "distributed", "")
+C10D = _DISTRIBUTED + "distributed_c10d.py"
+C10D_LOGGER = _DISTRIBUTED + "c10d_logger.py"
+DTENSOR = _DISTRIBUTED + os.path.join("tensor", "_api.py")
+FSDP2 = _DISTRIBUTED + os.path.join("fsdp", "_fully_shard", "")
+DDP = os.path.join(_TORCH, "nn", "parallel", "distributed.py")
+
+_EXCHANGES = ("_c10d_functional.", "_c10d_functional_autograd.", "c10d_functional.", "_dtensor.")
+_REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
+
+
+def expects_eager(file: str) -> bool:
+    """Whether the code would refuse to work, or skip a step, if it were told that it is being compiled."""
+    return file.startswith((_DISTRIBUTED, DDP)) and not file.endswith("_functional_collectives.py")
+
+
+def is_exchange(function: object) -> bool:
+    """Whether it is an operator that talks to other processes."""
+    is_operator = isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+    return is_operator and str(function).startswith(_EXCHANGES)
+
+
+def describe_group(group: Any) -> tuple[str, int] | None:
+    """Its name and size. None if this process is not in it, or its collectives are being gathered into a batch."""
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, dist.ProcessGroup) or group in dist.distributed_c10d._world.pg_coalesce_state:
+        return None
+    return group.group_name, group.size()
+
+
+def name_of_reduction(op: Any) -> str | None:
+    """As functional collectives spell it. None for one that carries data of its own."""
+    if type(op) is not dist.ReduceOp.RedOpType:
+        return None
+    return op.name.lower() if op.name in _REDUCTIONS else None
