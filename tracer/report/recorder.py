@@ -142,7 +142,7 @@ class Recorder:
 
     def _cost(self, stop: Break) -> float:
         """The slowest of several hits is left out: it is mostly the first, which sets things up."""
-        return stop.count * _SECONDS_A_HIT + stop.native_seconds - self._slowest_hit[stop] * (stop.count > 1)
+        return stop.count * _SECONDS_A_HIT + stop.native_seconds - self._slowest_hit.get(stop, 0.0) * (stop.count > 1)
 
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))

@@ -162,7 +162,7 @@ def counted(number: int, noun: str, zero: str = "0") -> str:
 
 def average(total: int, calls: int) -> str:
     mean = total / max(calls, 1)
-    return f"{mean:,.0f}" if mean == int(mean) else f"{mean:,.2f}" if mean < 2 else f"{mean:,.1f}"
+    return f"{mean:,.{2 if mean < 2 else 1}f}".rstrip("0").removesuffix(".")
 
 
 def duration(seconds: float) -> str:
