@@ -140,7 +140,7 @@ class Gradients:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._fakes.__getitem__)
         if node.op == "call_method":
             return getattr(args[0], node.target)(*args[1:], **kwargs)  # type: ignore[arg-type]
-        return node.target(*args, **kwargs)  # type: ignore[operator]
+        return self._graph.callable_of(node)(*args, **kwargs)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:

@@ -25,8 +25,6 @@ class Hazards:
         """The inputs that are changed in place."""
         self._bytes = 0
         self._random_devices: tuple[torch.device, ...] = ()
-        self.draws = 0
-        """How many results have been random so far."""
         self.exposed = 0
         """How many of `written` are changed ahead of an operator that may fail."""
         self.saved_random_devices: tuple[torch.device, ...] = ()
@@ -41,7 +39,6 @@ class Hazards:
                 self._undo.assign(self, "_bytes", self._bytes + tensor.value.nbytes + _BYTES_PER_COPY)
 
     def note_random(self, device: torch.device) -> None:
-        self._undo.assign(self, "draws", self.draws + 1)
         if device not in self._random_devices and device.type != "meta":
             self._undo.assign(self, "_random_devices", (*self._random_devices, device))
 

@@ -63,6 +63,8 @@ def record(
         space.hazards.note_possible_failure(len(space.epilogue.lines))
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
+    if inference.is_random:
+        node.meta["is_random"] = True
     if inference.bindings:
         node.meta["unbacked_bindings"] = inference.bindings
     return _variable(space, inference.result, node, tensors)
