@@ -122,10 +122,9 @@ def measure_torch_compile(workload: Workload, sizes: Sequence[int], expected: An
 def summarise(results: dict[str, list[Measurement]]) -> None:
     for name, column in results.items():
         right = [each for each in column if not each.failure]
-        print(
-            f"{name}: {len(right)} of {len(column)} agree with eager, {sum(each.is_whole for each in right)} as one "
-            f"graph; {sum(each.compiled for each in right)} graphs compiled in {sum(each.seconds for each in right):.0f} s"
-        )
+        whole, compiled = sum(each.is_whole for each in right), sum(each.compiled for each in right)
+        print(f"{name}: {len(right)} of {len(column)} agree with eager, and {whole} of those are one graph")
+        print(f"    {compiled} graphs were captured in {sum(each.seconds for each in right):.0f} CPU seconds")
     pairs = [pair for pair in zip(*results.values(), strict=True) if not any(each.failure for each in pair)]
     if len(results) == 2 and pairs:
         ratio = statistics.geometric_mean(theirs.seconds / ours.seconds for ours, theirs in pairs)

@@ -2,7 +2,9 @@
 
 from tracer.semantics.models import (
     callables,
+    class_statements,
     dicts,
+    exception_groups,
     exceptions,
     generators,
     hashes,
@@ -18,7 +20,9 @@ from tracer.semantics.models import (
 
 __all__ = [
     "callables",
+    "class_statements",
     "dicts",
+    "exception_groups",
     "exceptions",
     "generators",
     "hashes",

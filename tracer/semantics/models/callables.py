@@ -214,6 +214,12 @@ def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, functi
     return space.begin(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
 
 
+@models(property.__set_name__)  # type: ignore[attr-defined]
+def _name_property(space: Space, descriptor: ObjectVariable, cls: VariableTracker, name: VariableTracker) -> Outcome:
+    space.builder.effect(property.__set_name__, descriptor, cls, name)  # type: ignore[attr-defined]
+    return NONE
+
+
 def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
     if (function := looked_field(space, descriptor, name)) is NONE:
         raise Mismatch

@@ -7,11 +7,8 @@ import inspect
 import types
 from typing import Any
 
-from tracer import reasons
-from tracer.reasons import GraphBreak
-from tracer.recording.building import built_by
 from tracer.semantics import polyfills
-from tracer.semantics.attributes import find, get_attribute
+from tracer.semantics.attributes import find, find_or_none, get_attribute
 from tracer.semantics.classes import ancestors, inherits, is_subclass, lookup
 from tracer.semantics.descriptors import bind, call_special, chain, stored_fields
 from tracer.semantics.fields import namespace_of
@@ -35,14 +32,10 @@ from tracer.variables import (
 )
 
 stored_fields(type, "__name__", "__qualname__", "__module__", "__doc__", "__bases__", "__mro__", "__text_signature__")
-built_by(super, super, "__thisclass__", "__self__")
 
 
 @models(type.__call__)
 def instantiate(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    if lookup(space, cls, "__del__") is not None:
-        # Only a real object is finalised at the right moment.
-        raise GraphBreak(reasons.NATIVE_CALL, function=f"{cls.value.__qualname__}.__del__")
     new = space.settle(bind(space, lookup(space, cls, "__new__") or NONE, None, cls))
     instance = space.look(space.call(new, cls, *args, **kwargs))
     if not is_subclass(space, instance.cls, cls):
@@ -64,6 +57,8 @@ def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectV
     if allocator_of(cls) is not allocator or (not cls.fixed and space.guards.fact(inspect.isabstract, cls)):
         raise Mismatch
     variable.allocator = allocator
+    if not cls.fixed and lookup(space, cls, "__del__") is not None:
+        space.watch(variable)
     return variable
 
 
@@ -100,7 +95,6 @@ def _compare_namespaces(space: Space, method: Any, left: Looked, right: Looked) 
     return space.hand_over(getattr(dict, method.__name__), *tables)
 
 
-@models(type)
 @reads(vars(object)["__class__"])
 def type_of(space: Space, instance: Looked) -> VariableTracker:
     return instance.cls
@@ -206,8 +200,12 @@ def _has_instance(space: Space, cls: ClassVariable, instance: Looked) -> Variabl
 
 
 @models(type.__subclasscheck__)
-def _has_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
-    return boolean(is_subclass(space, candidate, cls))
+def _has_subclass(space: Space, cls: ClassVariable, candidate: Looked) -> VariableTracker:
+    if isinstance(candidate, ClassVariable):
+        return boolean(is_subclass(space, candidate, cls))
+    if find_or_none(space, candidate, "__bases__") is None:
+        raise space.error(TypeError, "issubclass() arg 1 must be a class")
+    raise Mismatch
 
 
 @models(_abc._abc_instancecheck)

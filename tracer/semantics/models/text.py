@@ -31,6 +31,7 @@ from tracer.variables import (
     TupleVariable,
     VariableTracker,
 )
+from tracer.variables.ndarray import NumpyNdarrayVariable
 
 _EMPTY = ConstantVariable("")
 _DEEPEST = 6
@@ -48,6 +49,11 @@ def shown(space: Space, variable: VariableTracker, depth: int = 0) -> VariableTr
         name = space.epilogue.define(stand_in, space.builder.name(variable))
         space.undo.append(space.epilogue.shown, Shown(variable, name, len(space.epilogue.lines) - 1))
         return stand_in
+    if isinstance(variable, NumpyNdarrayVariable) and variable.source is None:
+        tensor = shown(space, variable.fields["tensor"])  # type: ignore[arg-type]
+        return NumpyNdarrayVariable(variable.cls, **{**variable.fields, "tensor": tensor})
+    if isinstance(variable, NumpyNdarrayVariable) and variable.is_scalar:
+        return variable
     if depth < _DEEPEST and getattr(variable, "loaded", False):
         if isinstance(variable, SequenceVariable) and kind in (list, tuple, torch.Size):
             items = [shown(space, item, depth + 1) for item in variable.items]

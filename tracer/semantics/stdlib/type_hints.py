@@ -7,12 +7,14 @@ import types
 import typing
 from typing import Any
 
+from tracer.semantics import tables
 from tracer.semantics.attributes import missing
 from tracer.semantics.classes import name_of
+from tracer.semantics.fields import class_namespace
 from tracer.semantics.registry import Looked, adapt, family, models, models_each, reads
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.values import apply_outside
-from tracer.variables import ClassVariable, ConstantVariable, VariableTracker
+from tracer.variables import ClassVariable, ConstantVariable, DictVariable, VariableTracker
 
 
 @models(typing._tp_cache(print))  # type: ignore[attr-defined]
@@ -38,6 +40,11 @@ def _subscripts_of_builtins(method: Any) -> Any:
 def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
     if cls.fixed:
         raise space.error(AttributeError, f"type object {name_of(space, cls)!r} has no attribute '__annotations__'")
+    if (own := tables.find(space, class_namespace(space, cls), "__annotations__")) is not None:
+        if isinstance(space.look(own), DictVariable):
+            return own
+    if "__annotate_func__" in space.changed_class_attributes:
+        raise Mismatch
     return apply_outside(space, annotations_of, cls)
 
 
