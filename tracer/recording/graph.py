@@ -15,12 +15,13 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tracer.guards.render import spell
-from tracer.recording.modes import ModeTracker, Setting
+from tracer.recording.modes import CUDA_DEVICE, ModeTracker, Setting
 from tracer.recording.places import Origins
 from tracer.recording.sizes import Sizes
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat.fakes import symint_of
-from tracer.torch_compat.metadata import Size
+from tracer.torch_compat.metadata import Size, TensorMeta
+from tracer.torch_compat.recomputation import tag_backward_pass, tag_for_recomputation
 from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
 
 
@@ -86,6 +87,8 @@ class GraphBuilder:
     def operator(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> fx.Node:
         """A call that depends on the modes. The target is a function, the name of a method, or a module."""
         self.set_modes(self._modes.changed)
+        if _is_on_gpu(value) and not any(_is_on_gpu(arg.meta["value"]) for arg in args if isinstance(arg, fx.Node)):
+            self._modes.read(CUDA_DEVICE)  # It decides what `device="cuda"` means.
         self._undo.assign(self, "operators", self.operators + 1)
         return self.call(target, args, kwargs, value)
 
@@ -131,10 +134,18 @@ class GraphBuilder:
                 self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True
             self._undo.assign(self, "setting", setting)
 
+    def recompute(self, nodes: list[fx.Node]) -> None:
+        """Asks that these be computed again in the backward pass, rather than kept."""
+        if nodes:
+            tag_for_recomputation(nodes, len(self.graph.nodes))
+            # AOTAutograd's cache doesn't read the tags, so a node that does nothing spells them out.
+            self.call(torch._assert, (True, f"the {len(nodes)} nodes above are a checkpoint"))
+
     def finish(self, outputs: list[fx.Node]) -> fx.GraphModule:
         """Afterwards `inputs` holds just the inputs that are needed, in order."""
         self.set_modes({})
         self._annotate(self.graph.output(tuple(outputs)), None)
+        tag_backward_pass(self.graph)
         # Every symbol is an input: the guards that Inductor adds about it are lost on a cache hit otherwise.
         symbols = {self.size_node(symbol) for symbol in self._sizes.inputs}
         for node in [node for node in self.inputs if not node.users and node not in symbols]:
@@ -144,6 +155,10 @@ class GraphBuilder:
         # FX's own wrapper prints a graph's error, which the user's code may be about to handle.
         type(module)._wrapped_call = _call_forward  # type: ignore[assignment]
         return module
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return type(value) is TensorMeta and value.device.type == "cuda" and torch.cuda.is_available()
 
 
 def _call_forward(module: fx.GraphModule, _: fx.GraphModule, *inputs: Any) -> Any:

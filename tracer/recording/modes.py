@@ -31,8 +31,13 @@ AUTOCAST_CACHE = Switch(torch.is_autocast_cache_enabled, torch.set_autocast_cach
 AUTOCAST_NESTING = Switch(modes.autocast_nesting, modes.set_autocast_nesting, in_graph=False)
 INFERENCE = Switch(torch.is_inference_mode_enabled, modes.set_inference_mode)
 FUNCTION_STATE = Switch(modes.function_state, modes.set_function_state, in_graph=False)
+CUDA_DEVICE = Switch(torch.cuda.current_device, torch.cuda.set_device, in_graph=False)
 
 Setting = dict[Switch, Any]
+
+
+def autocast_switch(device: str) -> Switch:
+    return Switch(torch.is_autocast_enabled, torch.set_autocast_enabled, (device,))
 
 
 class ModeTracker:
@@ -63,14 +68,25 @@ class ModeTracker:
             self._undo.assign(self, "changed", changed)
             self._undo.assign(self, "key", (self.at_entry, tuple(_of_operators(changed).items())))
 
+    @property
+    def state(self) -> tuple[Setting, Any]:
+        """All changes so far. The second part is the stack of torch function modes, or None if it is as it was."""
+        return self.changed, None if self.function_modes == self.initial_function_modes else self.function_modes
+
     def pending_calls(self) -> Iterator[tuple[Any, ...]]:
         """What leaves the real modes as the traced code has them now. Each is a function, and then its arguments."""
         if self.clears_autocast_cache:
             yield (torch.clear_autocast_cache,)
+        is_watched = bool(self.at_entry.function_modes) and GRAD in self.changed
+        if is_watched:  # The torch function modes have been told of this change already.
+            yield modes.set_function_state, modes.NOBODYS
         for switch, value in self.changed.items():
-            yield switch.write, *switch.subject, value
-        if self.function_modes is not None and self.function_modes != self.initial_function_modes:
-            yield modes.set_function_modes, *self.function_modes
+            if switch is not FUNCTION_STATE:
+                yield switch.write, *switch.subject, value
+        if is_watched or FUNCTION_STATE in self.changed:
+            yield modes.set_function_state, self.read(FUNCTION_STATE)
+        if (stack := self.state[1]) is not None:
+            yield modes.set_function_modes, *stack
 
     def steps(self, old: Setting, new: Setting) -> Iterator[tuple[Switch, Any]]:
         """The writes that lead from one set of changes to another."""

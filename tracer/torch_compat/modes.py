@@ -69,6 +69,10 @@ def set_autocast_nesting(depth: int) -> None:
         (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
 
 
+def attention_order() -> tuple[int, ...]:
+    return tuple(_C._get_sdp_priority_order())
+
+
 def default_devices() -> tuple[str | None, ...]:
     """For each active torch function mode, outermost first, the default device that it sets. None for other kinds."""
     modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
@@ -99,6 +103,12 @@ NUMERICS: dict[str, Callable[[], object]] = {
     "math attention": _C._get_math_sdp_enabled,
     "low-precision math attention": _C._get_math_sdp_allow_fp16_bf16_reduction,
 }
+
+ATTENTION_SETTINGS = [
+    (getattr(_C, f"_get_{kernel}_sdp_enabled"), getattr(_C, f"_set_sdp_use_{kernel}"))
+    for kernel in ("flash", "mem_efficient", "cudnn", "overrideable", "math")
+]
+"""How to read and write each flag of `sdpa_kernel`."""
 
 
 def current_modes() -> Modes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NoReturn
 
 import torch
@@ -15,8 +16,12 @@ from tracer.semantics.frames import code_of, inline
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Outcome, Space
+from tracer.semantics.tensors.calls import function_operator, record
+from tracer.semantics.tensors.overrides import without_overrides
 from tracer.torch_compat.libraries import is_torch_optim
-from tracer.variables import NONE, GraphScalar, VariableTracker, boolean
+from tracer.variables import NONE, TRUE, GraphScalar, TensorVariable, VariableTracker, boolean
+
+_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
 
 
 @models(marks.graph_break)
@@ -62,6 +67,17 @@ def _check(space: Space, function: Any, condition: Looked, /, message: VariableT
     space.hazards.note_possible_failure(len(space.epilogue.lines))
     space.graph.operator(torch._check, (condition.node,), {}, None)
     return NONE
+
+
+@models(torch._is_all_true)
+def _is_all_true(space: Space, valid: TensorVariable) -> VariableTracker:
+    """Distributions ask this only to raise an error. So the graph checks it, and plain Python raises the error."""
+    answer = record(space, function_operator(torch._is_all_true), [valid])
+    if not space.frames[-1].routine.code.co_filename.startswith(_DISTRIBUTIONS) or not space.hazards.can_save:
+        return answer
+    with without_overrides(space):
+        space.apply(torch._check, space.apply(torch.Tensor.item, answer))
+    return TRUE
 
 
 @models(symbolic_shapes.expect_true, symbolic_shapes.guard_or_false, symbolic_shapes.guard_or_true)

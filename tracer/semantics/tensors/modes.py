@@ -1,39 +1,46 @@
-"""Grad mode, autocast, the profiler's ranges, and torch's other global settings."""
+"""The modes that a graph changes as it goes, such as grad mode and autocast, and the profiler's ranges."""
 
 from __future__ import annotations
 
-import re
-import types
 from typing import Any
 
 import torch
 
-from tracer.recording.lifting import is_constant
-from tracer.recording.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, GRAD, Switch
-from tracer.semantics.registry import Constant, adapt, family, models, models_each
-from tracer.semantics.space import Mismatch, Space
-from tracer.variables import NONE, ConstantVariable, ObjectVariable, VariableTracker
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.recording.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, FUNCTION_STATE, GRAD, INFERENCE, Switch
+from tracer.semantics.attributes import find_on_class, missing
+from tracer.semantics.registry import models, models_each
+from tracer.semantics.scalars import wrap
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import plain_value
+from tracer.torch_compat.modes import ATTENTION_SETTINGS, attention_order
+from tracer.torch_compat.scopes import InferenceScope
+from tracer.variables import NONE, ClassVariable, ConstantVariable, ObjectVariable, VariableTracker
 
 _WRITERS = {torch.is_autocast_enabled: torch.set_autocast_enabled, torch.get_autocast_dtype: torch.set_autocast_dtype}
 _READERS = {write: read for read, write in _WRITERS.items()}
-_PLAIN = {function: switch for switch in (GRAD, AUTOCAST_CACHE) for function in (switch.read, switch.write)}
+_SWITCHES = [
+    *(GRAD, AUTOCAST_CACHE, INFERENCE, FUNCTION_STATE),
+    *(Switch(read, write) for read, write in ATTENTION_SETTINGS),
+]
+_ATTENTION_ORDER = Switch(attention_order, torch._C._set_sdp_priority_order)
+_PLAIN = {function: switch for switch in _SWITCHES for function in (switch.read, switch.write)}
 _SHORTHANDS = {
     torch.is_autocast_cpu_enabled: (torch.is_autocast_enabled, "cpu"),
     torch.get_autocast_cpu_dtype: (torch.get_autocast_dtype, "cpu"),
     torch.get_autocast_gpu_dtype: (torch.get_autocast_dtype, "cuda"),
 }
-# Whatever changes what these report is a graph break, so their answer at the start of a segment holds throughout.
-_ASKS_FOR_A_SETTING = re.compile(
-    r"_?(get|is|has|are)_\w+|_\w+_(enabled|available)|_len_torch_\w+_stack|_autocast_supported_devices"
-    r"|_(cuda|xpu|accelerator)_(getDeviceCount|getAccelerator|isCurrentStreamCapturing|getDevice)"
-)
 
 
 @models_each(*_PLAIN)
-def _plain_switch(space: Space, function: Any, *value: bool) -> VariableTracker:
+def _plain_switch(space: Space, function: Any, *value: bool | int) -> VariableTracker:
     switch = _PLAIN[function]
     if len(value) != (function is switch.write):
         raise Mismatch
+    if switch is INFERENCE and value == (False,) and space.modes.at_entry.inference:
+        # No graph that is compiled in inference mode has a backward pass.
+        raise GraphBreak(reasons.MODE_CHANGE, function="inference_mode", state="whether tensors can have a history")
     if value:
         space.modes.write(switch, *value)
     return NONE if value else space.literal(space.modes.read(switch))
@@ -81,30 +88,42 @@ def _nest_autocast(space: Space, function: Any) -> VariableTracker:
 def _clear_autocast_cache(space: Space) -> VariableTracker:
     if space.graph.operators:
         space.graph.call(torch.clear_autocast_cache, ())
-    space.builder.effect(torch.clear_autocast_cache)
+    space.undo.assign(space.modes, "clears_autocast_cache", True)
     return NONE
+
+
+@models(torch._C._get_sdp_priority_order)
+def _read_attention_order(space: Space) -> VariableTracker:
+    return wrap(space, list(space.modes.read(_ATTENTION_ORDER)))
+
+
+@models(torch._C._set_sdp_priority_order)
+def _write_attention_order(space: Space, order: VariableTracker) -> VariableTracker:
+    space.modes.write(_ATTENTION_ORDER, tuple(plain_value(space, order)))
+    return NONE
+
+
+@models(type(torch._C._SDPBackend).__getattribute__)
+def _find_on_native_class(space: Space, cls: ClassVariable, name: str) -> Outcome:
+    """Such as `SDPBackend.MATH`."""
+    if (found := find_on_class(space, cls, name)) is None:
+        raise missing(space, cls, name)
+    return found
+
+
+def _enter_inference_mode(scope: Any) -> None:
+    scope._inference_mode_context = InferenceScope(scope.mode)
+
+
+@models(torch.inference_mode.__enter__)
+def _enter_inference(space: Space, scope: VariableTracker) -> Outcome:
+    return space.hand_over(_enter_inference_mode, scope)
 
 
 @models(torch._C._get_tracing_state, torch._C._log_api_usage_once)
 def _nothing(space: Space, *args: VariableTracker) -> VariableTracker:
     """Nothing is traced while the JIT tracer is active, and torch's count of uses is off unless one builds it in."""
     return NONE
-
-
-def _read_setting(space: Space, function: Any, *args: Constant) -> VariableTracker:
-    try:
-        is_plain = is_constant(function(*args))
-    except Exception:
-        is_plain = False
-    if not is_plain:
-        raise Mismatch
-    return space.literal(space.guards.fact(function, *map(ConstantVariable, args)))
-
-
-@family
-def _settings(function: Any) -> Any:
-    is_torchs = isinstance(function, types.BuiltinFunctionType) and str(function.__module__).split(".")[0] == "torch"
-    return adapt(_read_setting, function) if is_torchs and _ASKS_FOR_A_SETTING.fullmatch(function.__name__) else None
 
 
 _RANGE = torch.autograd.profiler.record_function

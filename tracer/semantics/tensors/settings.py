@@ -1,0 +1,65 @@
+"""Torch's global settings and its random state. To read a setting is a guard, and to change one is a graph break."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import types
+from typing import Any, NoReturn
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.recording.lifting import is_constant
+from tracer.semantics.calls import title_of
+from tracer.semantics.registry import Constant, adapt, family, models_each
+from tracer.semantics.space import Mismatch, Space
+from tracer.variables import ConstantVariable, VariableTracker
+
+_CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
+_ASKS_FOR_A_SETTING = re.compile(
+    r"_?(get|is|has|are)_\w+|_\w+_(enabled|available)|_len_torch_\w+_stack|_autocast_supported_devices"
+    r"|_(cuda|xpu|accelerator)_(getDeviceCount|getAccelerator|isCurrentStreamCapturing|getDevice)"
+)
+
+
+def read_setting(space: Space, function: Any, *args: Constant) -> VariableTracker:
+    """Nothing changes it within a segment, so its answer at the start holds throughout."""
+    try:
+        answer = function(*args)
+    except Exception:
+        raise Mismatch from None
+    if not all(map(is_constant, answer if type(answer) is tuple else [answer])):
+        raise Mismatch
+    return space.literal(space.guards.fact(function, *map(ConstantVariable, args)))
+
+
+def _refuse(function: Any, state: str) -> NoReturn:
+    stop = GraphBreak(reasons.MODE_CHANGE, function=title_of(function), state=state)
+    stop.is_absolute = True
+    raise stop
+
+
+@models_each(torch.use_deterministic_algorithms)
+def _change_setting(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    _refuse(function, "one of torch's global settings")
+
+
+@models_each(
+    *map(inspect.unwrap, (torch.manual_seed, torch.seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all)),
+    *(torch.Generator.manual_seed, torch.Generator.seed, torch.Generator.set_state, torch.Generator.get_state),
+)
+def _touch_generator(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    _refuse(function, "or reads the state of a random number generator")
+
+
+@family
+def _settings(function: Any) -> Any:
+    if not isinstance(function, types.BuiltinFunctionType) or str(function.__module__).split(".")[0] != "torch":
+        return None
+    if getattr(torch._C._VariableFunctions, function.__name__, None) is function:
+        return None  # An operator, such as `is_complex`.
+    if _CHANGES_A_SETTING.fullmatch(function.__name__):
+        return adapt(_change_setting, function)
+    return adapt(read_setting, function) if _ASKS_FOR_A_SETTING.fullmatch(function.__name__) else None

@@ -1,0 +1,52 @@
+"""Gives a tensor another class. The graph holds a plain alias, and the epilogue adds the class if it escapes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tracer.semantics.classes import inherits, is_subclass, lookup
+from tracer.semantics.iteration import all_items
+from tracer.semantics.registry import models
+from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.tensors.calls import function_operator, record
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.tensors.overrides import without_overrides
+from tracer.variables import ClassVariable, TensorVariable, TupleVariable, VariableTracker
+
+_ALIAS = function_operator(torch.ops.aten.alias.default)
+_DETACH = function_operator(torch.detach)
+
+
+def with_class(space: Space, tensor: Any, cls: ClassVariable) -> TensorVariable:
+    """The tensor has just been made, and nothing else refers to it."""
+    if not is_subclass(space, cls, space.tensor_class) or lookup(space, cls, "__del__") is not None:
+        raise Mismatch
+    if not inherits(space, cls, "__torch_dispatch__", torch._C._disabled_torch_dispatch_impl):
+        raise Mismatch
+    tensor._cls = cls
+    return tensor  # type: ignore[no-any-return]
+
+
+@models(TensorBase.as_subclass)
+def as_subclass(space: Space, tensor: TensorVariable, /, cls: ClassVariable) -> VariableTracker:
+    return with_class(space, record(space, _ALIAS, [tensor]), cls)
+
+
+@models(TensorBase._make_subclass)
+def _make_subclass(
+    space: Space, /, cls: ClassVariable, data: TensorVariable, require_grad: bool = False
+) -> VariableTracker:
+    tensor = with_class(space, record(space, _DETACH, [data]), cls)
+    with without_overrides(space):
+        return space.apply(TensorBase.requires_grad_, tensor) if require_grad else tensor
+
+
+@models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]
+def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
+    """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
+    items = all_items(space, parts)
+    if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
+        raise Mismatch
+    return TupleVariable(items, cls)

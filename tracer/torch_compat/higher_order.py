@@ -1,0 +1,167 @@
+"""The nodes that run graphs of their own: custom backward passes, `torch.func` transforms and control flow.
+
+Each is a module that hands its subgraphs to torch's real construct, so it is right when run as it is, and
+AOTAutograd traces through it. A subgraph takes its parameters and then the values that it has captured.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd.function import once_differentiable
+from torch.fx import GraphModule
+
+Tensors = Sequence[Tensor]
+
+
+class HigherOrder(torch.nn.Module):
+    def __init__(self, *subgraphs: GraphModule) -> None:
+        super().__init__()
+        self.subgraphs = torch.nn.ModuleList(subgraphs)
+
+    def __call__(self, *args: Any) -> Any:
+        """Past the hooks that a program may have put on all modules."""
+        return self.forward(*args)
+
+    def function(self, index: int = 0, captured: Sequence[Any] = ()) -> Callable[..., Any]:
+        forward = self.subgraphs[index].forward
+        return lambda *parameters: forward(*parameters, *captured)
+
+
+def accept_fake_mode(kind: type[FakeTensorMode]) -> None:
+    """Torch's control flow knows modes by their exact class."""
+    for construct in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+        rules = construct.python_key_table
+        if kind not in rules and FakeTensorMode in rules:
+            construct.py_impl(kind)(rules[FakeTensorMode])
+
+
+class Cond(HigherOrder):
+    def forward(self, condition: Tensor, captured: Sequence[Any]) -> Any:
+        return torch.ops.higher_order.cond(condition, self.function(0), self.function(1), tuple(captured))
+
+
+class WhileLoop(HigherOrder):
+    def forward(self, carried: Tensors, captured: Sequence[Any]) -> Any:
+        test = self.function(0)
+        loop = torch.ops.higher_order.while_loop
+        return loop(lambda *state: test(*state)[0], self.function(1), tuple(carried), tuple(captured))
+
+
+class Vmap(HigherOrder):
+    def __init__(self, body: GraphModule, in_dims: Sequence[int], out_dims: Sequence[int | None], randomness: str):
+        super().__init__(body)
+        self.options = tuple(in_dims), tuple(out_dims), randomness
+
+    def forward(self, batches: Tensors, captured: Sequence[Any]) -> Any:
+        return torch.vmap(self.function(0, captured), *self.options)(*batches)
+
+
+class Derivative(HigherOrder):
+    """The subgraph takes the primals and the other arguments. It gives `count` results, and then auxiliary ones."""
+
+    def __init__(self, body: GraphModule, count: int) -> None:
+        super().__init__(body)
+        self.count = count
+
+    def of_primals(self, others: Tensors, captured: Sequence[Any]) -> Callable[..., Any]:
+        body = self.function(0, captured)
+
+        def split(*primals: Tensor) -> Any:
+            results = body(*primals, *others)
+            return results[: self.count], results[self.count :]
+
+        return split
+
+
+class Grad(Derivative):
+    def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any]) -> Any:
+        def scalar(primals: Tensors, others: Tensors) -> Any:
+            (value,), auxiliary = self.of_primals(others, captured)(*primals)
+            return value, auxiliary
+
+        gradients, (value, auxiliary) = torch.func.grad_and_value(scalar, has_aux=True)(tuple(primals), tuple(others))
+        return gradients, (value,), auxiliary
+
+
+class Jvp(Derivative):
+    def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any], tangents: Tensors) -> Any:
+        return torch.func.jvp(self.of_primals(others, captured), tuple(primals), tuple(tangents), has_aux=True)
+
+
+class Vjp(Derivative):
+    """A graph can't hold the function that `vjp` gives, so each product runs the forward pass again."""
+
+    def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any], cotangents: Any = None) -> Any:
+        results, pull_back, auxiliary = torch.func.vjp(self.of_primals(others, captured), *primals, has_aux=True)  # type: ignore[misc]
+        return (results, auxiliary) if cotangents is None else pull_back(tuple(cotangents))
+
+
+class BackwardCase(NamedTuple):
+    """What Python code in a backward pass may branch on, though it isn't known until that pass runs."""
+
+    creates_graph: bool
+    given: tuple[bool, ...]
+    """For each output, whether it has a gradient rather than None."""
+
+
+class Marks(NamedTuple):
+    """What `forward` has told its `ctx`. The first three hold positions."""
+
+    dirty: tuple[int, ...]
+    """Among the outputs."""
+    non_differentiable: tuple[int, ...]
+    """Among the outputs."""
+    saved: tuple[int, ...]
+    """Among the captured values. The rest were plain attributes."""
+    materializes: bool
+    only_once: bool
+    """Whether the backward pass is `once_differentiable`."""
+
+
+class CustomBackward(HigherOrder):
+    """Makes `outputs`, which were computed from `inputs` with grad mode off, the results of an `autograd.Function`."""
+
+    def __init__(self, subgraphs: Sequence[GraphModule], cases: dict[BackwardCase, int], marks: Marks) -> None:
+        super().__init__(*subgraphs)
+        self.cases, self.marks = cases, marks
+
+    def forward(self, inputs: Tensors, outputs: Tensors, captured: Sequence[Any]) -> Any:
+        function = _AttachOnce if self.marks.only_once else _Attach
+        return function.apply((self, tuple(outputs), tuple(captured)), *inputs)
+
+    def differentiate(self, gradients: Sequence[Tensor | None], captured: Sequence[Any]) -> Sequence[Tensor | None]:
+        given = tuple(gradient is not None for gradient in gradients)
+        body = self.function(self.cases[BackwardCase(torch.is_grad_enabled(), given)], captured)
+        # The subgraph was traced for dense gradients.
+        return body(*(gradient.contiguous() for gradient in gradients if gradient is not None))  # type: ignore[no-any-return]
+
+
+class _Attach(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, work: tuple[CustomBackward, Tensors, Sequence[Any]], *inputs: Tensor) -> Any:
+        ctx.node, outputs, captured = work
+        marks = ctx.node.marks
+        ctx.kept = [None if position in marks.saved else value for position, value in enumerate(captured)]
+        ctx.save_for_backward(*(captured[position] for position in marks.saved))
+        ctx.mark_dirty(*(outputs[position] for position in marks.dirty))
+        ctx.mark_non_differentiable(*(outputs[position] for position in marks.non_differentiable))
+        ctx.set_materialize_grads(marks.materializes)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        captured = list(ctx.kept)
+        for position, tensor in zip(ctx.node.marks.saved, ctx.saved_tensors, strict=True):
+            captured[position] = tensor
+        if all(gradient is None for gradient in gradients):
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.node.differentiate(gradients, captured)
+
+
+class _AttachOnce(_Attach):
+    backward = staticmethod(once_differentiable(_Attach.backward))

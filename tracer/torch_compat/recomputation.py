@@ -1,0 +1,21 @@
+"""The tags by which AOTAutograd learns what to compute again in a backward pass."""
+
+from __future__ import annotations
+
+import torch
+from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
+
+
+def tag_for_recomputation(nodes: list[fx.Node], region: int) -> None:
+    """Later regions have higher numbers. Random numbers are kept: not all of torch's passes can draw them again."""
+    for node in nodes:
+        if "is_random" not in node.meta:
+            node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=region)
+
+
+def tag_backward_pass(graph: fx.Graph) -> None:
+    """Torch recomputes for a backward pass inside the graph too, if it is shown that pass and there is only one."""
+    passes = graph.find_nodes(op="call_function", target=torch.autograd.grad)
+    if len(passes) == 1:
+        passes[0].meta["autograd_backward"] = True

@@ -1,0 +1,34 @@
+"""Python twins of the context managers that torch has in C++. A graph break inside one can leave it half way."""
+
+from __future__ import annotations
+
+import torch
+
+from tracer.torch_compat.modes import function_state, set_function_state, set_inference_mode
+
+
+class FunctionStateScope:
+    """`DisableTorchFunction` and `DisableTorchFunctionSubclass`."""
+
+    def __init__(self, state: int) -> None:
+        self.state = state
+
+    def __enter__(self) -> None:
+        self.outer = function_state()
+        set_function_state(max(self.outer, self.state))
+
+    def __exit__(self, *exception: object) -> None:
+        set_function_state(self.outer)
+
+
+class InferenceScope:
+    """The guard that `torch.inference_mode` holds."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.outer = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+        set_inference_mode(enabled)
+        torch._C._set_grad_enabled(not enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        set_inference_mode(self.outer[0])
+        torch._C._set_grad_enabled(self.outer[1])
