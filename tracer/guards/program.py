@@ -80,6 +80,16 @@ def flatten(guards: Iterable[Guard], gathered: Sequence[Source]) -> Program:
 _SEE_IDENTITY = frozenset(map(id, (operator.is_, operator.is_not, id)))
 
 
+def compared_by_identity(program: Program) -> list[Any]:
+    """The constants for which an equal copy wouldn't do."""
+    registers: set[int] = set()
+    for name, *operands in program.steps:
+        sees_identity = name == "computed" and id(program.constants[~operands[0]]) in _SEE_IDENTITY
+        if sees_identity or name in ("same", "different", "distinct"):
+            registers.update(operands)
+    return [program.constants[~register] for register in sorted(registers) if register < 0]
+
+
 def _value_key(value: Any) -> Hashable:
     """Equal for values that nothing but `is` tells apart. It runs no `__eq__` or `__hash__` of the user's."""
     kind: Any = type(value)

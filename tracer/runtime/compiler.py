@@ -29,6 +29,7 @@ from tracer.runtime.epilogues import compile_epilogue, epilogue_source
 from tracer.runtime.listing import lister
 from tracer.runtime.segment import Blueprint, Grounds, Recovery, Request, new_segment_id
 from tracer.semantics.tables import pack_tuple
+from tracer.settings import Settings
 from tracer.torch_compat.autograd import with_spent_history
 from tracer.torch_compat.kinds import PLAIN_TENSORS, share_memory
 from tracer.torch_compat.modes import current_modes
@@ -131,13 +132,13 @@ class Compilation:
         space, settings = self._space, self._settings
         tensors = {index: each for index, each in enumerate(inputs) if isinstance(each, TensorVariable)}
         written = frozenset(index for index, tensor in tensors.items() if tensor in space.hazards.written)
+        static = frozenset(index for index, tensor in tensors.items() if _keeps_its_address(tensor))
+        job = backends.Job(module, self.inputs, space.sizes.env_if_used, written, static)
         if written and settings.backend != "eager" and self._shares_memory(list(tensors.values())):
             if isinstance(settings.backend, str):
                 reason = reasons.SHARED_MEMORY
                 events.emit(FellBack(self._name, reason.slug, reason.what, self._start))
-                return backends.CompiledGraph(module)
-        static = frozenset(index for index, tensor in tensors.items() if _keeps_its_address(tensor))
-        job = backends.Job(module, self.inputs, space.sizes.env_if_used, written, static)
+                return _uncompiled(job)
         progress.note(f"compiling {space.graph.operators:,} operators with {backends.backend_name(settings)}")
         try:
             return backends.compile_graph(job, settings)
@@ -151,7 +152,7 @@ class Compilation:
                 raise BackendError(explain(reason, what, self._start)) from error
             events.emit(FellBack(self._name, reason.slug, what, self._start))
             self._request.complain(reason, f"A graph of `{self._name}` runs uncompiled: {what}", self._start, error)
-            return backends.CompiledGraph(module)
+            return _uncompiled(job)
 
     def _shares_memory(self, tensors: list[TensorVariable]) -> bool:
         """Guards the answer."""
@@ -184,6 +185,10 @@ class Compilation:
         )
 
 
+def _uncompiled(job: backends.Job) -> backends.CompiledGraph:
+    return backends.compile_graph(job, Settings(backend="eager"))
+
+
 def _keeps_its_address(tensor: TensorVariable) -> bool:
     return isinstance(tensor.value, torch.nn.Parameter) or not is_passed_in(source_of(tensor))
 
@@ -196,4 +201,5 @@ def _script_note(module: torch.fx.GraphModule) -> str:
 
 
 def _origin_of(sites: list[Any]) -> Callable[[int], Stack]:
-    return lambda index: Origins().of(sites[index]).stack
+    origins = Origins()
+    return lambda index: origins.of(sites[index]).stack

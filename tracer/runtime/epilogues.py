@@ -6,8 +6,10 @@ import itertools
 import linecache
 import weakref
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
+_FILE = "<tracer epilogue"
 _numbers = itertools.count(1)
 
 
@@ -16,9 +18,16 @@ def epilogue_source(lines: Iterable[str]) -> str:
 
 
 def compile_epilogue(source: str, constants: dict[str, Any]) -> Callable[..., Any]:
-    file, namespace = f"<tracer epilogue {next(_numbers)}>", dict(constants)
+    file, namespace = f"{_FILE} {next(_numbers)}>", dict(constants)
     exec(compile(source, file, "exec"), namespace)
     function: Callable[..., Any] = namespace.pop("epilogue")
+    vars(function).update(source=source, constants=dict(constants))
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     weakref.finalize(function, linecache.cache.pop, file, None)
     return function
+
+
+def parts_of(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """What an epilogue was compiled from. None for anything else."""
+    is_epilogue = type(value) is FunctionType and value.__code__.co_filename.startswith(_FILE)
+    return (value.source, value.constants) if is_epilogue else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401 (its lock must be taken after ours at a fork, so it registers first)
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -13,19 +14,43 @@ from tracer.torch_compat.interrupts import mended_if_interrupted
 from tracer.torch_compat.isolation import COMPILER_LOCK
 
 _SECONDS_TO_DELAY_A_FORK = 120
+_OBJECTS_PER_COLLECTION = 20_000
+_NEVER = 1 << 30
 _forking = threading.local()
 
 
 @contextlib.contextmanager
 def compiling_alone() -> Iterator[None]:
-    """The program finds all as it was afterwards, though Inductor raises the recursion limit."""
-    with COMPILER_LOCK, mended_if_interrupted():
-        limit = sys.getrecursionlimit()
-        try:
-            yield
-        finally:
-            if sys.getrecursionlimit() != limit:
-                sys.setrecursionlimit(limit)
+    """The program finds all as it was afterwards."""
+    with COMPILER_LOCK, mended_if_interrupted(), _recursion_limit_kept(), _garbage_collected():
+        yield
+
+
+@contextlib.contextmanager
+def _recursion_limit_kept() -> Iterator[None]:
+    """Inductor raises it for good."""
+    limit = sys.getrecursionlimit()
+    try:
+        yield
+    finally:
+        if sys.getrecursionlimit() != limit:
+            sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _garbage_collected() -> Iterator[None]:
+    """A trace holds the program's tensors in reference cycles, which must not wait for a full collection.
+
+    So what is made in the block is kept out of the oldest generation, and one collection of the others frees it.
+    That also spares a compilation the full collections that it would set off.
+    """
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_PER_COLLECTION), _NEVER, _NEVER)
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+    gc.collect(1)
 
 
 def _before_fork() -> None:

@@ -1,11 +1,11 @@
-"""Decides what happens when no cached segment fits: compile one, or run natively and say why."""
+"""Decides what happens when no segment in memory fits: load one, compile one, or run natively and say why."""
 
 from __future__ import annotations
 
 import warnings
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tracer import events, reasons
@@ -22,6 +22,7 @@ from tracer.runtime import progress
 from tracer.runtime.assembly import assemble, native_segment
 from tracer.runtime.cache import Cache
 from tracer.runtime.exclusion import compiling_alone
+from tracer.runtime.persistence import Shelf
 from tracer.runtime.recompiles import stack_of, why_none_fits
 from tracer.runtime.segment import Blueprint, Match, Point, Request, Segment
 from tracer.torch_compat.modes import current_modes
@@ -56,9 +57,9 @@ class Misses:
             return first_match(point.candidates, values) or self._add_segment(point, values, account)
 
     def _add_segment(self, point: Point, values: list[Any], account: _Account) -> Match:
-        start, limits = stack_of(point, self._cache.code), current_limits()
-        settings = self._cache.settings
-        request = Request(self._name, settings, point, values, start, account.history, limits, self._complain)
+        code, settings = self._cache.code, self._cache.settings
+        start, limits = stack_of(point, code), current_limits()
+        request = Request(self._name, code, settings, point, values, start, account.history, limits, self._complain)
         if (modes := current_modes()).foreign:
             cause = GiveUp(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
             return _keep(point, self._native([SameModes(modes)], cause, start)), ()
@@ -86,14 +87,23 @@ class Misses:
         return Segment(fallback=self._fallback(bug, request.start)), ()
 
     def _new_segment(self, request: Request) -> Segment:
+        shelf = Shelf(request)
+        with progress.shown(self._name):
+            progress.note("loading from the disk cache")
+            blueprint = shelf.load()
+            return self._compile(request, shelf) if blueprint is None else self._announce(blueprint)
+
+    def _compile(self, request: Request, shelf: Shelf) -> Segment:
+        progress.note("tracing")
         # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
         from tracer.runtime.compiler import Compilation
 
         compilation = Compilation(request)
         try:
-            with progress.shown(self._name):
-                blueprint = compilation.run()
-            return self._announce(blueprint)
+            blueprint = compilation.run()
+            progress.note("storing")
+            outcome = shelf.store(blueprint, compilation.module, compilation.inputs, compilation.compiled)
+            return self._announce(blueprint._replace(info=replace(blueprint.info, storage=outcome)))
         except (TracerError, TracerWarning):
             raise
         except GiveUp as cause:

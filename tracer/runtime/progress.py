@@ -21,7 +21,7 @@ _tasks: list[list[str]] = []
 @contextlib.contextmanager
 def shown(name: str) -> Iterator[None]:
     terminal = None if _tasks else _terminal()
-    _tasks.append([name, "tracing"])
+    _tasks.append([name, "starting"])
     done = threading.Event()
     painter = threading.Thread(target=_paint, args=(terminal, _tasks[-1], done), name="tracer progress", daemon=True)
     try:

@@ -95,12 +95,15 @@ class Point:
     history: History = field(default_factory=History)
     candidates: list[Segment] = field(default_factory=list, repr=False)
     """Newest first. The list is replaced, never changed, since other threads may be walking it."""
+    stored: set[str] = field(default_factory=set)
+    """The entries of the disk cache that are among the candidates."""
 
 
 class Request(NamedTuple):
     """A call that needs a new segment."""
 
     name: str
+    main_code: CodeType
     settings: Settings
     point: Point
     values: list[Any]

@@ -1,7 +1,7 @@
 """The files of the disk cache: bytes under a key, checksummed, private to the user and bounded in size.
 
-A key is a subfolder, and each of its entries a file that is named by its checksum. So writers never conflict, and a
-damaged entry is told by its name. The command line uses this module, which therefore imports no torch.
+A key is a subfolder, and each of its entries a file that is named by its rank and checksum. So writers never
+conflict, and damage shows. The command line uses this module, which therefore imports no torch.
 """
 
 from __future__ import annotations
@@ -67,8 +67,8 @@ def clear() -> int:
 
 
 def entries(key: str) -> list[Path]:
-    """The most recently used come first."""
-    return [path for path, _ in _files(key) if path.suffix == _ENTRY]
+    """By rank, and within one the most recently used first."""
+    return sorted((path for path, _ in _files(key) if path.suffix == _ENTRY), key=lambda path: path.name[:3])
 
 
 def read(entry: Path) -> bytes:
@@ -78,7 +78,7 @@ def read(entry: Path) -> bytes:
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             raise PermissionError(errno.EACCES, "another user could have written this file", str(entry))
         data = file.read()
-    if entry.stem != _checksum(entry.parent.name, data):
+    if entry.stem[4:] != _checksum(entry.parent.name, data):
         remove(entry)
         raise Damaged(errno.EBADMSG, "the checksum is wrong", str(entry))
     return data
@@ -89,14 +89,14 @@ def mark_used(entry: Path) -> None:
         os.utime(entry)
 
 
-def write(key: str, data: bytes) -> Path:
+def write(key: str, rank: int, data: bytes) -> Path:
     """Readers see all of the entry or nothing."""
     root = _root()
     assert root is not None, "the cache is turned off"
     root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for inner in (root, root / key):
         inner.mkdir(mode=0o700, exist_ok=True)
-    entry = root / key / (_checksum(key, data) + _ENTRY)
+    entry = root / key / f"{min(rank, 999):03}-{_checksum(key, data)}{_ENTRY}"
     descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=entry.parent)
     try:
         with open(descriptor, "wb") as file:
@@ -105,7 +105,7 @@ def write(key: str, data: bytes) -> Path:
     except BaseException:
         remove(Path(partial))
         raise
-    for old in entries(key)[_ENTRIES_PER_KEY:]:
+    for old, _ in _files(key)[_ENTRIES_PER_KEY:]:
         remove(old)
     _keep_within_limit(root, len(data))
     return entry

@@ -1,14 +1,38 @@
-"""Lets the tracer run inside a call of `torch.compile`."""
+"""Tells torch's own code from that of others, and lets the tracer run inside a call of `torch.compile`."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+import torch
 import torch._compile
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_NAMESPACES = ("aten", "prims", "profiler", "quantized", "inductor", "_c10d_functional", "_c10d_functional_autograd")
+_WHOLLY_IN_THE_GRAPH = (
+    *("cond", "while_loop", "map_impl", "scan", "associative_scan", "flex_attention"),
+    *("wrap", "tag_activation_checkpoint", "autograd_function_apply"),
+)
+"""Other higher-order operators look their bodies up in tables."""
+
+
+def is_torch_file(file: str) -> bool:
+    return file.startswith(_TORCH)
+
+
+def is_torchs_operator(operator: Any) -> bool:
+    if isinstance(operator, torch._ops.HigherOrderOperator):
+        return operator.name() in _WHOLLY_IN_THE_GRAPH
+    return str(operator).partition(".")[0] in _NAMESPACES
+
+
+def has_python_dispatch(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,0 +1,207 @@
+"""`trace` on each kind of callable, and on what isn't one."""
+
+import asyncio
+import functools
+import inspect
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import tracer
+from differential import Capture, assert_same, case, probe
+
+X = torch.arange(4.0)
+
+
+def scaled(x, /, factor=2, *rest, shift=1, **extra):
+    """Scales and shifts."""
+    return probe(x) * factor + shift + sum(rest) + sum(extra.values())
+
+
+@tracer.trace(backend="eager")
+def decorated(x):
+    return x + 1
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x, gain=1):
+        return probe(self.linear(x)) * gain
+
+    def twice(self, x):
+        return self(self(x))
+
+
+@case(whole=True)
+def test_every_kind_of_parameter(jit):
+    f = jit(scaled)
+    return f(X), f(X, 3, 4, 5), f(X, factor=5, shift=0), f(X, x=1, target=2, self=3, args=4)
+
+
+@case(whole=True)
+def test_methods_of_each_kind(jit):
+    class Thing:
+        offset = 1
+
+        @jit
+        def method(self, x):
+            return probe(x) + self.offset
+
+        @jit
+        @classmethod
+        def over_classmethod(cls, x):
+            return probe(x) + cls.offset
+
+        @classmethod
+        @jit
+        def under_classmethod(cls, x):
+            return probe(x) - cls.offset
+
+        @jit
+        @staticmethod
+        def over_staticmethod(x):
+            return probe(x) * 2
+
+        @property
+        @jit
+        def computed(self):
+            return probe(X) * self.offset
+
+    thing = Thing()
+    return (
+        thing.method(X),
+        thing.over_classmethod(X),
+        Thing.under_classmethod(X),
+        thing.over_staticmethod(X),
+        thing.computed,
+    )
+
+
+@case(whole=True)
+def test_callables_without_a_frame_of_their_own(jit):
+    class Doubler:
+        def __call__(self, x):
+            return probe(x) * 2
+
+    targets = Doubler(), functools.partial(scaled, shift=5), torch.sin, torch.Tensor.cos, X.add, probe, Net().forward
+    return [jit(target)(X) for target in targets]
+
+
+@case(whole=True, compiles=1)
+def test_tracing_twice_compiles_once(jit):
+    return jit(jit(scaled))(X)
+
+
+@case(whole=True, compiles=1)
+def test_traced_callees_are_inlined(jit):
+    inner, net = jit(scaled), jit(Net())
+    return jit(lambda x: inner(net(x)) + net.forward(x))(X)
+
+
+@case(whole=True, compiles=1)
+def test_a_class_has_its_instances_traced(jit):
+    @jit
+    class Decorated(Net):
+        pass
+
+    return isinstance(Decorated, type), Decorated()(X), Decorated()(X)
+
+
+@case()
+def test_a_generator_function(jit):
+    @jit
+    def powers(x):
+        for exponent in range(3):
+            yield probe(x) ** exponent
+
+    return list(powers(X))
+
+
+def test_a_coroutine_function_runs_as_it_is():
+    async def later(x):
+        await asyncio.sleep(0)
+        return x + 1
+
+    assert_same(asyncio.run(tracer.trace(later, backend="eager")(X)), X + 1)
+
+
+def test_a_function_keeps_its_face():
+    traced = tracer.trace(scaled, backend="eager")
+    assert inspect.isfunction(traced) and inspect.signature(traced) == inspect.signature(scaled)
+    assert (traced.__name__, traced.__doc__, traced.__module__) == ("scaled", "Scales and shifts.", __name__)
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+
+
+def test_a_wrong_call_gets_pythons_error():
+    with pytest.raises(TypeError, match=r"^scaled\(\) missing 1 required positional argument: 'x'"):
+        tracer.trace(scaled, backend="eager")()
+
+
+def test_a_module_shares_all_state_with_its_original():
+    net = Net()
+    traced = tracer.trace(net, backend="eager")
+    assert isinstance(traced, Net) and repr(traced) == repr(net)
+    assert list(traced.state_dict()) == list(net.state_dict())
+    traced.eval().double()
+    traced.note = "seen by both"
+    assert not net.training and net.linear.weight.dtype is torch.float64 and net.note == "seen by both"
+
+
+@case(whole=True)
+def test_a_modules_hooks_forward_and_other_methods(jit):
+    net = jit(Net())
+    net.register_forward_hook(lambda module, args, output: output + 1)
+    return net(X, gain=2), net.forward(X), net.twice(X)
+
+
+@case(whole=True)
+def test_a_modules_forward_can_be_wrapped_and_put_back(jit):
+    net = jit(Net())
+    forward = net.forward
+    net.forward = lambda x: forward(x) + 1
+    wrapped = net(X)
+    del net.forward
+    return wrapped, net(X), list(inspect.signature(type(net).forward).parameters)
+
+
+def test_a_slice_of_a_traced_sequential_is_a_plain_one():
+    layers = nn.Sequential(nn.ReLU(), nn.Tanh(), nn.Sigmoid())
+    part = tracer.trace(layers, backend="eager")[1:]
+    assert type(part) is nn.Sequential
+    assert_same(part(X), X.tanh().sigmoid())
+
+
+def test_a_replica_of_a_traced_module_is_traced():
+    capture = Capture()
+    replica = tracer.trace(nn.Tanh(), backend=capture)._replicate_for_data_parallel()
+    assert_same(replica(X), X.tanh())
+    assert capture.runs == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "error", "message"),
+    [
+        (3, {}, TypeError, "a function, a method, an nn.Module or another callable, not a value of type int"),
+        (None, {}, TypeError, "not a value of type NoneType"),
+        ("eager", {}, TypeError, r"write trace\(backend='eager'\)"),
+        (scaled, {"backend": "inducter"}, ValueError, "unknown backend 'inducter': choose 'inductor', 'eager'"),
+        (scaled, {"backend": 3}, TypeError, "backend can't be 3"),
+        (scaled, {"mode": "fast"}, ValueError, "reduce-overhead"),
+        (scaled, {"options": {"no_such_option": 1}}, ValueError, "no_such_option"),
+        (scaled, {"options": ["a"]}, TypeError, "options must be a dict"),
+        (scaled, {"fullgraph": "yes"}, TypeError, "fullgraph must be True or False, not 'yes'"),
+        (scaled, {"dynamic": 0}, TypeError, "dynamic must be None, True or False, not 0"),
+        (scaled, {"verify": None}, TypeError, "verify must be True or False, not None"),
+        (scaled, {"fulgraph": True}, TypeError, "fulgraph"),
+    ],
+)
+def test_bad_arguments_fail_at_decoration(target, settings, error, message):
+    with pytest.raises(error, match=message):
+        tracer.trace(target, **settings)
+    with pytest.raises(error, match=message):
+        tracer.trace(**settings)(target)
