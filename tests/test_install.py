@@ -15,8 +15,8 @@ ROOT = Path(__file__).parent.parent
 BUILD_FILES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md")
 
 JOB = """\
-import torch
-import cli, tracer, variables
+import sys; sys.modules["numpy"] = None  # It isn't a dependency.
+import cli, torch, tracer, variables
 
 @tracer.trace
 def step(x: torch.Tensor, scale: float = 1.0) -> list[float]:

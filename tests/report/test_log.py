@@ -56,8 +56,10 @@ def test_a_fallback_is_logged_once_however_many_calls_take_it(log, caplog, model
 
 def test_without_a_handler_messages_go_to_stderr(log, capsys, monkeypatch):
     monkeypatch.setattr(logging.getLogger("tracer"), "propagate", False)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
     log("all")
-    assert capsys.readouterr().err.count("[tracer.") == 4
+    assert capsys.readouterr().err.count("[rank 1] [tracer.") == 4
 
 
 def test_unset_means_no_listener(log):

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -40,6 +41,14 @@ def _(jit, fixed):
         if fixed:
             return torch.where(x.sum() > 0, x * 2, x)
         return x * 2 if x.sum() > 0 else x  # here
+
+    return jit(f)(X)
+
+
+@meets("numpy")
+def _(jit, fixed):
+    def f(x):
+        return x.median() if fixed else np.median(x.numpy())  # here
 
     return jit(f)(X)
 

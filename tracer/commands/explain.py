@@ -21,6 +21,7 @@ from tracer.commands.status import FAILED_CHECK, WrongCall
 from tracer.commands.targets import CompileRouter, Target
 from tracer.report import Report, page, summary, terminal
 from tracer.report.layout import Drawing, Sheet, plain
+from tracer.report.ranks import own_rank
 from tracer.report.report import as_json
 from tracer.runtime import storage
 
@@ -34,7 +35,7 @@ _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, an
 def run(options: argparse.Namespace) -> int:
     program = _program(options)
     targets = [Target(text) for text in dict.fromkeys(options.target)]
-    rank = _rank()
+    rank = own_rank()
     files = _files(options, program, rank)
     program.prepare()
     process = os.getpid()
@@ -73,12 +74,6 @@ def _program(options: argparse.Namespace) -> Program:
     if not words:
         raise WrongCall("explain needs a script, or -m and a module (see `tracer explain --help`)")
     return Program(words[0], is_module, words[1:])
-
-
-def _rank() -> int | None:
-    """This process's rank, if a launcher such as torchrun started several."""
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
 
 
 def _files(options: argparse.Namespace, program: Program, rank: int | None) -> dict[Path, Callable[[Report], str]]:

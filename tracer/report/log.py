@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from tracer import events
 from tracer.errors import TracerWarning
 from tracer.report import hints
+from tracer.report.ranks import own_rank
 
 TOPICS = ("breaks", "recompiles", "graphs", "guards")
 
@@ -38,9 +39,10 @@ class _LastResort(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if len(logging.getLogger(record.name).handlers) == 1 and not logging.getLogger("tracer").hasHandlers():
+            prefix = "" if (rank := own_rank()) is None else f"[rank {rank}] "
             try:
-                print(f"[{record.name}] {record.getMessage()}", file=sys.stderr)
-            except (OSError, ValueError):
+                sys.stderr.write(f"{prefix}[{record.name}] {record.getMessage()}\n")
+            except (AttributeError, OSError, ValueError):
                 self.handleError(record)
 
 
