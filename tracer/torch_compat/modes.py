@@ -69,6 +69,10 @@ def set_autocast_nesting(depth: int) -> None:
         (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
 
 
+def has_saved_tensor_hooks() -> bool:
+    return _C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def attention_order() -> tuple[int, ...]:
     return tuple(_C._get_sdp_priority_order())
 
