@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
-class _Parts(NamedTuple):
+class Parts(NamedTuple):
     """The last of the objects that a wrapper holds."""
 
     table: dict[Any, Any]
@@ -20,22 +20,17 @@ class _Parts(NamedTuple):
     namespace: dict[str, Any]
 
 
-def _parts_of(wrapper: Any) -> _Parts:
+def parts_of(wrapper: Any) -> Parts:
     vars(wrapper)  # The namespace is made on first use.
-    return _Parts(*gc.get_referents(wrapper)[-len(_Parts._fields) :])
+    return Parts(*gc.get_referents(wrapper)[-len(Parts._fields) :])
 
 
 def function_of(wrapper: Any) -> Any:
-    return _parts_of(wrapper).function
+    return parts_of(wrapper).function
 
 
-def is_typed(wrapper: Any) -> bool:
-    return bool(wrapper.cache_parameters()["typed"])
-
-
-def cached_result(wrapper: Any, absent: Any, names: tuple[str, ...], *values: Any) -> Any:
+def cached_result(parts: Parts, typed: bool, absent: Any, names: tuple[str, ...], *values: Any) -> Any:
     """What a call would find in the cache. The last values are those of the keywords in `names`."""
-    parts, typed = _parts_of(wrapper), is_typed(wrapper)
     positional = len(values) - len(names)
     key: Any = values[:positional]
     if names:

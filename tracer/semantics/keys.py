@@ -93,6 +93,9 @@ def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> b
         return True
     if isinstance(one, SCALAR_VARIABLES) and isinstance(other, SCALAR_VARIABLES):
         return decide(space, compute(space, operator.eq, one, other))
+    if one.cls is other.cls and one.cls.value in (tuple, torch.Size):
+        parts = [[space.look(part) for part in items_of(space, each)] for each in (one, other)]  # type: ignore[arg-type]
+        return len(parts[0]) == len(parts[1]) and all(is_same_key(space, *pair) for pair in zip(*parts, strict=True))
     if has_own_equality(space, one) or has_own_equality(space, other):
         return _is_equal_key(space, one, other)
     return key_of(space, one) == key_of(space, other)

@@ -14,26 +14,29 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracer import _native
-from tracer.cpython.lru_caches import cached_result, function_of, is_typed
+from tracer.cpython.lru_caches import cached_result, function_of, parts_of
 from tracer.guards.predicates import Equal, Guard, Same
 from tracer.guards.sources import MISSING, Computed, Literal, Source
 from tracer.recording.building import built_by
 from tracer.recording.lifting import is_constant
 from tracer.semantics.descriptors import bound_method
 from tracer.semantics.fields import looked_field
-from tracer.semantics.keys import is_same_key, key_of
+from tracer.semantics.keys import has_own_equality, is_same_key, key_of
 from tracer.semantics.operators import is_identical, is_true
 from tracer.semantics.registry import Constant, Looked, models
-from tracer.semantics.scalars import compute
+from tracer.semantics.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
 from tracer.semantics.values import outside_value
 from tracer.variables import (
     NONE,
+    BoxedVariable,
     ConstantVariable,
     FunctionVariable,
     InputScalar,
     LazyVariable,
     ObjectVariable,
+    SetVariable,
     TupleVariable,
     VariableTracker,
     fixed_class,
@@ -69,7 +72,8 @@ def _usage_of(space: Space, wrapper: ObjectVariable) -> _Usage:
 
 
 def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
-    return wrapper.cache_parameters()["maxsize"], is_typed(wrapper)
+    parameters = wrapper.cache_parameters()
+    return parameters["maxsize"], bool(parameters["typed"])
 
 
 @models(_Wrapper)
@@ -93,10 +97,11 @@ def _call(space: Space, wrapper: ObjectVariable, /, *args: Looked, **kwargs: Loo
     if usage.maxsize == 0:
         raise Mismatch
     key = _key(space, usage, args, kwargs)
-    result = _earlier_result(space, wrapper, usage, key)
+    result = _earlier_result(space, usage, key)
     entry, stored = (None, MISSING) if result else _look_up(space, wrapper, args, kwargs)
     if entry is not None and stored is not MISSING:
         space.guards.presence(entry, stored)
+        _require_room(space, wrapper, usage)
         result = LazyVariable(entry, stored)
     if result is None:
         result = _fill(space, wrapper, entry, args, kwargs)
@@ -110,22 +115,27 @@ def _call(space: Space, wrapper: ObjectVariable, /, *args: Looked, **kwargs: Loo
 def _key(space: Space, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
     values = [*args, *kwargs.values()]
     for value in values:
-        if not isinstance(value, InputScalar):
-            key_of(space, value)  # It may have no hash.
+        _check_hashable(space, value)
     stands_alone = len(args) == 1 and not kwargs and args[0].cls.value in (int, str)
     shape = ConstantVariable((stands_alone, len(args), *kwargs))
     return [shape, *values, *(value.cls for value in values if usage.typed)]
 
 
-def _earlier_result(
-    space: Space, wrapper: ObjectVariable, usage: _Usage, key: list[VariableTracker]
-) -> VariableTracker | None:
+def _check_hashable(space: Space, value: VariableTracker) -> None:
+    """As `key_of` would, which also pins changing numbers."""
+    if isinstance(value, TupleVariable):
+        for item in items_of(space, value):
+            _check_hashable(space, space.look(item))
+    elif not isinstance(value, InputScalar):
+        key_of(space, value)
+
+
+def _earlier_result(space: Space, usage: _Usage, key: list[VariableTracker]) -> VariableTracker | None:
     for age, (other, result) in enumerate(reversed(usage.calls)):
         if all(is_same_key(space, one, two) for one, two in zip(key, other, strict=False)):
-            if age:
-                _require_room(space, wrapper, usage)
+            if usage.maxsize is not None and age >= usage.maxsize:
+                raise Mismatch  # It may have been pushed out since.
             return result
-    _require_room(space, wrapper, usage)
     return None
 
 
@@ -153,15 +163,20 @@ def _look_up(
 ) -> tuple[Computed | None, Any]:
     """The entry in the real cache, and its value. No source: there can't be one."""
     values = [*args, *kwargs.values()]
-    if wrapper.source is None or any(value.source is None and key_of(space, value) is value for value in values):
-        if wrapper.source is not None and any(value.cls.value.__eq__ is not object.__eq__ for value in values):
-            raise Mismatch  # A new object may equal an old key.
+    new_objects = [value for value in values if value.source is None and _is_its_own_key(space, value)]
+    if wrapper.source is None or new_objects:
         return None, MISSING
-    operands = [
-        outside_value(space, each) for each in (wrapper, *map(ConstantVariable, (MISSING, (*kwargs,))), *values)
-    ]
+    known = _usage_of(space, wrapper).typed, MISSING, (*kwargs,)
+    operands = [(Computed(parts_of, (wrapper.source,)), parts_of(wrapper.value))]
+    operands += [outside_value(space, each) for each in (*map(ConstantVariable, known), *values)]  # type: ignore[misc]
     sources, reals = zip(*operands, strict=True)
     return Computed(cached_result, sources), cached_result(*reals)
+
+
+def _is_its_own_key(space: Space, value: VariableTracker) -> bool:
+    """Whether nothing else equals it."""
+    is_value = isinstance(value, (*SCALAR_VARIABLES, BoxedVariable, TupleVariable, SetVariable))
+    return not is_value and not has_own_equality(space, value)
 
 
 def _fill(
