@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracer.guards.sources import Source
@@ -34,6 +35,9 @@ class InputScalar(SymNodeVariable):
 
 class GraphScalar(SymNodeVariable):
     """A number that the graph computes. A branch on it is a graph break."""
+
+    ahead: Callable[[], VariableTracker | None] | None = None
+    """Gives the same number from the prologue, if it comes from counters alone. That costs guards."""
 
     def __init__(self, kind: type, node: Node, symbol: Any) -> None:
         self.kind = kind

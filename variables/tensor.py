@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables.base import ClassVariable
@@ -21,6 +21,8 @@ class Memory:
         self.version: int | None = 0
         """What the traced code has added to `_version`. None once its tensors have different counters."""
         self.storage: ObjectVariable | None = None
+        self.known: dict[TensorVariable, Any] = {}
+        """How the prologue could work out the present value of a counter. See `semantics.tensors.counters`."""
 
 
 class TensorVariable(ObjectVariable):

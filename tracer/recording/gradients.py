@@ -90,7 +90,8 @@ class Gradients:
                     live.append(step)
                     continue
                 outputs[index] = self._graph.call("detach", (node,), value=meta_of(self._fakes[node].detach()))
-        if live and (spent or self.retained or not all(self._can_outlive(step, escaping) for step in live)):
+        is_whole = spent.isdisjoint(self._walk(live)) and all(self._can_outlive(step, escaping) for step in live)
+        if live and (self.retained or not is_whole):
             raise NeedsRealBackward
         return used_up
 

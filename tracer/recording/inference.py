@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import re
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -13,11 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
 
 from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
+from tracer.torch_compat.fake_mode import WatchingMode
 from tracer.torch_compat.fakes import fake_of, meta_of, size_of, symint_of
 from tracer.torch_compat.metadata import Size, TensorMeta
 
@@ -73,16 +72,6 @@ class Inference:
     """Where in the result each new data-dependent symbol is found. None if the operator made no such symbol."""
 
 
-# Operators that check the values of their arguments: indices, probabilities, divisors, matrices.
-_CHECKS_VALUES = re.compile(
-    r"index|gather|scatter|take|^put|embedding|nll_loss|cross_entropy|margin_loss|ctc_loss|one_hot|unpool|bincount"
-    r"|linalg_(?!vector_norm|cross)|cholesky|inverse|lu_|multinomial|bernoulli|poisson|^normal|assert|repeat_interleave"
-    r"|histc|histogram|quantile|segment_reduce|_pack_padded"
-)
-_DIVIDES = re.compile(r"div|remainder|fmod")
-# Their schemas don't admit that they update running statistics.
-_UPDATES_STATISTICS = re.compile(r"^(native|cudnn|miopen)_batch_norm$")
-_NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _MEMO_SIZE = 100_000
 _memo: dict[Hashable, Inference] = {}
 
@@ -96,38 +85,6 @@ _trying = _Trying()
 logging.getLogger("torch._subclasses.fake_tensor").addFilter(lambda record: not _trying.active)
 
 
-class _WatchingMode(FakeTensorMode):
-    """Notes what the ATen operators under one torch-level call do besides giving a result."""
-
-    is_random = may_fail = False
-    written: list[torch.Tensor]
-
-    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if isinstance(func, torch._ops.OpOverload) and func.namespace != "prim":
-            self._watch(func, args, kwargs or {})
-        return super().dispatch(func, types, args, kwargs or {})
-
-    def can_run_unsafe_fallback(self, func: Any) -> bool:
-        """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
-        return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
-
-    def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        name = func._opname
-        self.is_random |= torch.Tag.nondeterministic_seeded in func.tags
-        self.may_fail |= func.namespace not in ("aten", "prims") or bool(_CHECKS_VALUES.search(name))
-        if _DIVIDES.search(name):
-            self.may_fail |= all(not x.is_floating_point() for x in args[:2] if isinstance(x, torch.Tensor))
-        if _UPDATES_STATISTICS.match(name) and args[5]:
-            self.written += [tensor for tensor in args[3:5] if tensor is not None]
-        if func._schema.is_mutable:
-            for index, parameter in enumerate(func._schema.arguments):
-                if parameter.alias_info is not None and parameter.alias_info.is_write:
-                    given = args[index] if index < len(args) else kwargs.get(parameter.name)
-                    self.written += [
-                        x for x in (given if isinstance(given, (list, tuple)) else [given]) if x is not None
-                    ]
-
-
 def forget() -> None:
     _memo.clear()
 
@@ -135,13 +92,13 @@ def forget() -> None:
 class ShapeInference:
     def __init__(self, sizes: Sizes, modes: ModeTracker) -> None:
         self._sizes, self._modes = sizes, modes
-        self._mode: _WatchingMode | None = None
+        self._mode: WatchingMode | None = None
         self._symbolic_memo: dict[Hashable, Inference] = {}
 
     @property
-    def mode(self) -> _WatchingMode:
+    def mode(self) -> WatchingMode:
         if self._mode is None:
-            self._mode = _WatchingMode(shape_env=self.env, allow_fallback_kernels=True)
+            self._mode = WatchingMode(shape_env=self.env, allow_fallback_kernels=True)
             self._mode.cache_enabled = False
             self._mode.written = []
         return self._mode

@@ -53,7 +53,9 @@ def _may_have_hooked_accumulator(tensor: torch.Tensor) -> bool:
 
 _SPENT = (
     "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
-    "been freed). Specify retain_graph=True if you need to backward through the graph a second time."
+    "been freed). Saved intermediate values of the graph are freed when you call .backward() or autograd.grad(). "
+    "Specify retain_graph=True if you need to backward through the graph a second time or if you need to access saved "
+    "tensors after calling backward."
 )
 
 

@@ -16,6 +16,7 @@ from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorR
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
+from tracer.semantics.tensors.counters import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
 from tracer.torch_compat.fakes import size_of
 from tracer.variables import (
@@ -47,27 +48,38 @@ def function_operator(function: Any, name: str = "") -> Operator:
 def record(
     space: Space, op: Operator, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
 ) -> VariableTracker:
-    values, tensors, inference = _infer(space, op, (*args, *kwargs.values()), tuple(kwargs), symbolic_numbers=True)
+    operands, keywords = (*args, *kwargs.values()), tuple(kwargs)
+    values, tensors, inference = _infer(space, op, operands, keywords, symbolic_numbers=True)
     if not _needs_node(space, op, inference):
         return _variable(space, inference.result, None, tensors)
-    for position, meta in inference.after:
-        update_metadata(space, op.name, tensors[position], meta)
-    for position, versions in inference.written.items():
-        before_writing(space, op.name, tensors[position], versions)
-    for leaf in _leaves(inference.result) if inference.is_random else ():
-        if type(leaf) is TensorResult:
-            space.hazards.note_random(leaf.meta.device)
-    if inference.may_fail:
-        if not space.hazards.can_save and space.is_catching():
-            raise GraphBreak(reasons.MAY_FAIL, operator=op.name)
-        space.hazards.note_possible_failure(len(space.epilogue.lines))
+    is_repeatable = not (inference.is_random or inference.after or "empty" in op.name)
+    is_repeatable &= op.name == "item" or not inference.may_fail
+    replay = replay_of(space, op.function, operands, keywords, tensors) if is_repeatable else None
+    _note_effects(space, op.name, inference, tensors)
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
     if inference.is_random:
         node.meta["is_random"] = True
     if inference.bindings:
         node.meta["unbacked_bindings"] = inference.bindings
-    return _variable(space, inference.result, node, tensors)
+    result = _variable(space, inference.result, node, tensors)
+    if replay is not None:
+        note_replay(space, replay, result, {position: tensors[position] for position in inference.written})
+    return result
+
+
+def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
+    for position, meta in inference.after:
+        update_metadata(space, name, tensors[position], meta)
+    for position, versions in inference.written.items():
+        before_writing(space, name, tensors[position], versions)
+    for leaf in _leaves(inference.result) if inference.is_random else ():
+        if type(leaf) is TensorResult:
+            space.hazards.note_random(leaf.meta.device)
+    if inference.may_fail:
+        if not space.hazards.can_save and space.is_catching():
+            raise GraphBreak(reasons.MAY_FAIL, operator=name)
+        space.hazards.note_possible_failure(len(space.epilogue.lines))
 
 
 def _infer(

@@ -14,6 +14,8 @@ from tracer.variables import TensorVariable
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
     owner = tensor.memory.owner
     space.undo.append(space.graph.writes, tensor)
+    if tensor.memory.known:
+        space.undo.assign(tensor.memory, "known", {})
     if tensor.memory.version is not None:
         space.undo.assign(tensor.memory, "version", tensor.memory.version + versions)
     if space.epilogue.shown or space.epilogue.shows_objects:

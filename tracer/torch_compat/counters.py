@@ -1,0 +1,27 @@
+"""Works on one-element CPU tensors ahead of the graph. Guards call these functions, so they change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def has_its_own_memory(tensor: torch.Tensor) -> bool:
+    """The storage's Python object is one of its two users."""
+    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2
+
+
+def on_copies(function: Callable[..., Any], keywords: tuple[str, ...], *operands: Any) -> tuple[Any, ...]:
+    """Gives the result, and then each distinct tensor among the operands as the call has left its copy."""
+    copies: dict[int, torch.Tensor] = {}
+
+    def copied(operand: Any) -> Any:
+        if isinstance(operand, torch.Tensor):
+            return copies[id(operand)] if id(operand) in copies else copies.setdefault(id(operand), operand.clone())
+        return tuple(map(copied, operand)) if type(operand) is tuple else operand
+
+    with torch._C.DisableTorchFunction():
+        values, split = copied(operands), len(operands) - len(keywords)
+        return function(*values[:split], **dict(zip(keywords, values[split:], strict=True))), *copies.values()
