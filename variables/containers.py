@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tracer.variables.base import ClassVariable, VariableTracker, fixed_class
@@ -17,6 +17,8 @@ class SequenceVariable(ObjectVariable):
     items: Any
     loaded = True
     """False until the length is guarded. `items` then holds only what was appended."""
+    popped = (0, 0)
+    """How many items were taken from the front and from the back of the real one, until it is loaded."""
 
 
 class TupleVariable(SequenceVariable):
@@ -39,8 +41,8 @@ class ListVariable(SequenceVariable):
 class DictVariable(ObjectVariable):
     loaded = True
     """False until the keys are guarded. `entries` then holds only those that were asked for or changed."""
-    owner: ObjectVariable | None = None
-    """The new object whose `__dict__` this is, and without which it can't be built."""
+    owner: Callable[[], ObjectVariable | None] | None = None
+    """A weak reference to the new object whose `__dict__` this is, and without which it can't be built."""
 
     def __init__(self, cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(dict))

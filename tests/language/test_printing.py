@@ -1,5 +1,6 @@
 """Output, logging and warnings show what plain Python would, and in its order."""
 
+import contextlib
 import logging
 import sys
 import warnings
@@ -65,3 +66,48 @@ def test_warning_on_every_call(jit):
         warnings.simplefilter("always")
         results = f(vec()), f(vec())
     return results, [w.category.__name__ for w in caught if str(w.message) == "old argument"]
+
+
+class Transcript:
+    def __init__(self):
+        self.parts = []
+
+    def write(self, text):
+        self.parts.append(text)
+
+
+@case(whole=True)
+def test_print_to_a_stream_of_the_programs_own(jit):
+    @jit
+    def f(x):
+        with contextlib.redirect_stdout(Transcript()) as transcript:
+            print("mean", probe(x).mean(), sep=": ")
+        print(1, file=transcript, end="")
+        return len(transcript.parts), transcript.parts
+
+    return f(vec())
+
+
+@case(whole=True)
+def test_standard_output_is_replaced_between_calls(jit):
+    transcript = Transcript()
+
+    @jit
+    def f(x):
+        print("step")
+        return probe(x) * len(transcript.parts)
+
+    before = f(vec())
+    with contextlib.redirect_stdout(transcript):
+        return before, f(vec())
+
+
+@case(whole=True)
+def test_writing_to_standard_output(jit):
+    @jit
+    def f(x):
+        count = sys.stdout.write(f"loss {probe(x).sum().item():.2f}\r")
+        sys.stdout.flush()
+        print(count)
+
+    return f(vec()), f(-vec())

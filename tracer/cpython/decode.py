@@ -12,6 +12,7 @@ from tracer.cpython.emitter import Emitter
 from tracer.cpython.flow import JUMPS, stack_shapes
 from tracer.cpython.instructions import Handler, Instruction, Op, Routine
 from tracer.cpython.lowering import INTRINSIC_STOPITERATION_ERROR, LOWERINGS, end_loop_before_opcode
+from tracer.cpython.native_opcodes import ONE_OPCODE
 from tracer.cpython.opcodes import Opcode, Protection, read_opcodes
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -29,7 +30,7 @@ class Unsupported(Exception):
 
 
 def decode(code: CodeType) -> Routine:
-    """The routine of a function's or a generator's code; the same one for as long as anything holds it."""
+    """The routine of a function, a generator or a class body; the same one for as long as anything holds it."""
     routine = _routines.get(id(code))
     if routine is None:
         routine = _routines[id(code)] = _decode(code)
@@ -40,8 +41,8 @@ def decode(code: CodeType) -> Routine:
 def _decode(code: CodeType) -> Routine:
     if code.co_flags & _ASYNCHRONOUS:
         raise Unsupported(f"`{code.co_qualname}` is a coroutine or an asynchronous generator")
-    if not code.co_flags & inspect.CO_OPTIMIZED:
-        raise Unsupported(f"`{code.co_qualname}` is the body of a class or a module")
+    if code.co_name in ("<module>", ONE_OPCODE):
+        raise Unsupported(f"`{code.co_qualname}` is the body of neither a function nor a class")
     opcodes = read_opcodes(code)
     _drop_generator_handlers(opcodes)
     out = _lower(code, opcodes)

@@ -27,3 +27,5 @@ WITH_ERROR_NAMES_METHOD = _MINOR >= 14
 NOT_A_CLASS_PATTERN = "called match pattern must be a " + ("class" if _MINOR >= 12 else "type")
 CLOSE_GIVES_RESULT = _MINOR >= 13
 """Whether `generator.close()` gives what the generator returns."""
+CONVERTS_STOP_BEFORE_START = _MINOR == 11
+"""Whether a StopIteration that is thrown into a generator that hasn't started becomes a RuntimeError."""

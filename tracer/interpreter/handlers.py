@@ -23,6 +23,7 @@ from tracer.variables import (
     NULL,
     TRUE,
     UNBOUND,
+    DictVariable,
     Frame,
     LazyVariable,
     ListVariable,
@@ -134,12 +135,18 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
         return
     value = tables.find(space, space.look(frame.globals), name)  # type: ignore[arg-type]
     if value is None:
-        value = tables.find(space, namespace_of(space, space.literal(builtins)), name)  # type: ignore[arg-type]
+        value = tables.find(space, _builtins_of(space, frame), name)
     if value is None:
         raised = space.error(NameError, f"name {name!r} is not defined")
         raised.exception.fields["name"] = space.constant(name)
         raise raised
     frame.stack.append(value)
+
+
+def _builtins_of(space: Space, frame: Frame) -> Any:
+    found = tables.find(space, space.look(frame.globals), "__builtins__")  # type: ignore[arg-type]
+    holder = space.literal(builtins) if found is None else space.look(found)
+    return holder if isinstance(holder, DictVariable) else namespace_of(space, holder)
 
 
 @handles(Op.GLOBALS)

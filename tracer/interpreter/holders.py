@@ -83,7 +83,7 @@ def _referents(real: Any) -> Iterable[Any]:
 
 
 def _variables_of(variable: Any) -> Iterator[VariableTracker]:
-    return _variables_in(part for name, part in vars(variable).items() if name not in ("value", "_cls", "owner"))
+    return _variables_in(part for name, part in vars(variable).items() if name not in ("value", "_cls"))
 
 
 def _variables_in(parts: Iterable[Any]) -> Iterator[VariableTracker]:

@@ -15,14 +15,12 @@ from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
 from tracer.semantics import arrays, calls, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
-from tracer.semantics.classes import is_subclass
-from tracer.semantics.models import exception_groups  # noqa: F401
 from tracer.semantics.models.exceptions import set_context
-from tracer.semantics.models.generators import set_state
+from tracer.semantics.models.generators import leaving_generator, set_state
 from tracer.semantics.operators import is_identical
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
 from tracer.semantics.tracebacks import extend_traceback, keep_with_traceback
-from tracer.variables import NONE, TRUE, Frame, Site, VariableTracker, fixed_class
+from tracer.variables import NONE, Frame, Site, VariableTracker
 
 
 class Stopped(Exception):  # noqa: N818
@@ -184,8 +182,5 @@ class Interpreter(Space):
             keep_with_traceback(self, exception, kept)
         if frame.routine.is_generator:
             set_state(self, self.look(frame.generator), None)  # type: ignore[arg-type]
-            if is_subclass(self, exception.cls, fixed_class(StopIteration)):
-                wrapped = self.error(RuntimeError, "generator raised StopIteration")
-                wrapped.exception.fields.update(__cause__=exception, __context__=exception, __suppress_context__=TRUE)
-                return wrapped
+            return leaving_generator(self, exception)
         return Raised(exception)

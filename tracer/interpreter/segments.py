@@ -46,16 +46,20 @@ def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[
 
 
 def _enter(space: Interpreter, values: list[Any]) -> None:
-    *parameters, callee = values
-    function: Any = space.look(LazyVariable(Argument(len(parameters), callee.__name__), callee))
-    code = code_of(space, function)
-    slots = [LazyVariable(Argument(index, code.co_varnames[index]), value) for index, value in enumerate(parameters)]
-    space.frames.append(new_frame(space, function, code, list(slots)))
+    names = [*values[-1].__code__.co_varnames[: len(values) - 1], values[-1].__name__]
+    *parameters, callee = _arguments(space, names, values)
+    function: Any = space.look(callee)
+    space.frames.append(new_frame(space, function, code_of(space, function), parameters))
+
+
+def _arguments(space: Interpreter, names: list[str], values: list[Any]) -> list[Any]:
+    space.arguments = [LazyVariable(Argument(index, name), values[index]) for index, name in enumerate(names)]
+    return space.arguments
 
 
 def _resume(space: Interpreter, entry: Entry, values: list[Any]) -> Raised | None:
     names = [*(name for position in entry.positions for name in position.names), "(the remarks)", _outcome_name(entry)]
-    variables: list[Any] = [LazyVariable(Argument(i, name), values[i]) for i, name in enumerate(names)]
+    variables = _arguments(space, names, values)
     for position, saved in zip(entry.positions, split(entry.positions, variables), strict=True):
         frame = resumed_frame(position.routine, position.pc, saved)
         frame.caller, frame.owner = space.site(), _owner_of(frame)

@@ -36,6 +36,7 @@ from tracer.variables import (
     VariableTracker,
 )
 
+_DEEPEST = 30
 CONSTRUCTORS: dict[type, tuple[Callable[..., Any], tuple[str, ...]]] = {}
 """For builtins whose state is a few fields: what makes one, and the fields that it takes."""
 
@@ -49,6 +50,9 @@ class Builder:
         self.epilogue, self.undo = epilogue, undo
         self.stale_generators: dict[GeneratorVariable, None] = {}
         """Generators that exist, and whose frame the epilogue has yet to store."""
+        self._depth = 0
+        self._unfilled: list[tuple[ObjectVariable, tuple[str, ...]]] = []
+        """Objects so deep in a chain that their content waits, to keep our own stack short."""
 
     def effect(self, function: Callable[..., Any], *arguments: VariableTracker) -> None:
         self.epilogue.emit(self.call(function, *arguments))
@@ -75,7 +79,7 @@ class Builder:
 
     def _build(self, variable: ObjectVariable) -> None:
         """First the empty object and then its content, so that it may refer to itself."""
-        owner = variable.owner if isinstance(variable, DictVariable) else None
+        owner = variable.owner() if isinstance(variable, DictVariable) and variable.owner else None
         if owner is not None and owner.namespace is variable:
             self.name(owner)
             if self.epilogue.is_real(variable):
@@ -83,7 +87,17 @@ class Builder:
         expression, used = _start(variable, self)
         if variable in self.epilogue.names:
             return  # One of its parts refers to it, and has built it.
-        name = self.epilogue.define(variable, expression)
+        self.epilogue.define(variable, expression)
+        self._unfilled.append((variable, used))
+        if self._depth < _DEEPEST:
+            self._depth += 1
+            try:
+                while self._unfilled and (self._unfilled[-1][0] is variable or self._depth == 1):
+                    self._complete(*self._unfilled.pop())
+            finally:
+                self._depth -= 1
+
+    def _complete(self, variable: ObjectVariable, used: tuple[str, ...]) -> None:
         _fill(variable, self)
         for field, value in variable.fields.items():
             if field not in used and value is not None:
@@ -92,7 +106,7 @@ class Builder:
         if namespace is not None and self.epilogue.is_real(namespace):
             self.effect(object.__setattr__, variable, ConstantVariable("__dict__"), namespace)
         elif namespace is not None:
-            self.epilogue.alias(namespace, self.epilogue.call(_native.instance_dict, name))
+            self.epilogue.alias(namespace, self.epilogue.call(_native.instance_dict, self.name(variable)))
             _fill(namespace, self)
         if variable.on_escape is not None:
             self.effect(variable.on_escape, variable)

@@ -15,7 +15,7 @@ from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
 from tracer.recording.tensor_inputs import TensorInputs
 from tracer.recording.undo import UndoLog
-from tracer.variables import Site
+from tracer.variables import LazyVariable, Site
 
 
 class Recording:
@@ -31,8 +31,17 @@ class Recording:
         self.hazards = Hazards(self.undo)
         self.epilogue = Epilogue(self.undo)
         self.builder = Builder(self.epilogue, self.undo)
+        self.arguments: list[LazyVariable] = []
+        """The values that the segment starts from."""
         self.history = history
         self.dynamic = dynamic
+
+    def release(self) -> None:
+        """Lets go of the real values at once. The parts refer to each other, and would wait for the collector."""
+        for variable in [*self.arguments, *self.lifter.seen.values()]:
+            vars(variable).clear()
+        vars(self.lifter).clear()
+        vars(self).clear()
 
     def site(self) -> Site | None:
         """Where the traced code is now."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from tracer import _native
@@ -66,7 +67,7 @@ def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
             owner.namespace = space.lifter.lift(Namespace(owner.source), _native.instance_dict(owner.value))
         else:
             space.undo.assign(owner, "namespace", DictVariable())
-            owner.namespace.owner = owner
+            owner.namespace.owner = weakref.ref(owner)
             if space.epilogue.is_real(owner):
                 space.epilogue.alias(owner.namespace, space.builder.call(_native.instance_dict, owner))
     return owner.namespace

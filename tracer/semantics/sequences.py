@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from typing import Any
 
@@ -25,15 +26,17 @@ def items_of(space: Space, sequence: SequenceVariable) -> Any:
         base = base_of(sequence)
         values = members_of(sequence.value, base)
         space.guards.add(Length(source, len(values)))
+        front, back = sequence.popped
+        left = slice(front, len(values) - back)
         if base is deque:
             space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))  # type: ignore[attr-defined]
             source, appended = Computed(members_of, (source, Literal(deque))), list(sequence.items)
-            deque.__init__(sequence.items, [*_lazy_items(source, values), *appended], limit)
+            deque.__init__(sequence.items, [*_lazy_items(source, values)[left], *appended], limit)
         elif _is_steady_tuple_of_ints(space, sequence):
             space.guards.add(Equal(source, values))
             sequence.items[:0] = map(ConstantVariable, values)
         else:
-            sequence.items[:0] = _lazy_items(source, values)
+            sequence.items[:0] = _lazy_items(source, values)[left]
     return sequence.items
 
 
@@ -60,3 +63,20 @@ def item_from_outside(space: Space, sequence: SequenceVariable, index: Source, p
         return None
     space.guards.presence(source, value)
     return LazyVariable(source, value)
+
+
+def item_at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
+    """Counts from either end of what is left of an unloaded list or deque, and guards only that it is long enough."""
+    base, (front, back) = base_of(sequence), sequence.popped
+    needed = front + back + (index + 1 if index >= 0 else -index)
+    if base.__len__(sequence.value) < needed:
+        return None
+    outside: Any = sequence.source
+    space.guards.add(Equal(Computed(operator.ge, (Computed(base.__len__, (outside,)), Literal(needed))), True))
+    position = front + index if index >= 0 else index - back
+    source = (
+        Element(outside, Literal(position))
+        if base is list
+        else Computed(base.__getitem__, (outside, Literal(position)))
+    )
+    return LazyVariable(source, base.__getitem__(sequence.value, position))

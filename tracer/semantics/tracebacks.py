@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from types import TracebackType
-from typing import Any
 
 from tracer.cpython.decode import decode
 from tracer.cpython.frames import line_of
@@ -48,7 +47,9 @@ def keep_with_traceback(space: Space, error: ExceptionVariable, values: list[Var
 
 
 @reads(vars(TracebackType)["tb_lineno"])
-def _line(space: Space, entry: Any) -> VariableTracker:
+def _line(space: Space, entry: ObjectVariable) -> VariableTracker:
     if entry.source is not None:
         raise Mismatch
-    return ConstantVariable(line_of(decode(looked_field(space, entry, "code").value), entry.fields["pc"].value))
+    return ConstantVariable(
+        line_of(decode(looked_field(space, entry, "code").value), looked_field(space, entry, "pc").value)
+    )

@@ -5,6 +5,7 @@ its meaning, the lowering asks `versions`. Each lowering has its opcode's stack 
 exception table stay true.
 """
 
+from tracer.cpython.lowering import class_bodies  # noqa: F401 (importing it registers its lowerings)
 from tracer.cpython.lowering.control import end_loop_before_opcode
 from tracer.cpython.lowering.table import LOWERINGS
 from tracer.cpython.lowering.values import INTRINSIC_STOPITERATION_ERROR

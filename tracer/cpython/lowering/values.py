@@ -159,7 +159,7 @@ def delete_global(out: Emitter, name: int) -> None:
 @lowers("LOAD_FROM_DICT_OR_GLOBALS LOAD_FROM_DICT_OR_DEREF")
 def load_from_class_namespace(out: Emitter, arg: int) -> None:
     """namespace -- value"""
-    is_cell = out.opcode.name == "LOAD_FROM_DICT_OR_DEREF"
+    is_cell = out.opcode.name.endswith("DEREF")
     name = out.slot_names[arg] if is_cell else out.name(arg)
     absent = (out.index, "absent")
     out.const(name)

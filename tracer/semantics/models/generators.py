@@ -8,7 +8,7 @@ from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.cpython.flow import is_delegating
 from tracer.cpython.frames import BEFORE_START
-from tracer.cpython.versions import CLOSE_GIVES_RESULT
+from tracer.cpython.versions import CLOSE_GIVES_RESULT, CONVERTS_STOP_BEFORE_START
 from tracer.reasons import GraphBreak
 from tracer.recording.shells import SuspendedGenerator
 from tracer.semantics import polyfills
@@ -21,6 +21,7 @@ from tracer.semantics.space import Mismatch, Outcome, Raised, Space
 from tracer.semantics.tracebacks import extend_traceback
 from tracer.variables import (
     NONE,
+    TRUE,
     ClassVariable,
     ExceptionVariable,
     Frame,
@@ -49,6 +50,15 @@ def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
     if delegate.source is None and isinstance(delegate, GeneratorVariable):
         return delegate in space.mortals or space.epilogue.is_real(delegate)
     return lookup(space, space.look(delegate).cls, "close") is not None
+
+
+def leaving_generator(space: Space, exception: ExceptionVariable) -> Raised:
+    """What the caller gets when an exception ends a generator's frame."""
+    if not is_subclass(space, exception.cls, fixed_class(StopIteration)):
+        return Raised(exception)
+    wrapped = space.error(RuntimeError, "generator raised StopIteration")
+    wrapped.exception.fields.update(__cause__=exception, __context__=exception, __suppress_context__=TRUE)
+    return wrapped
 
 
 def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
@@ -97,12 +107,11 @@ def throw(
     exception = value or space.look(space.apply(intrinsics.make_exception, thrown))
     assert isinstance(exception, ExceptionVariable)
     if generator.frame is None or not generator.started:
-        if generator.frame is not None:
-            if issubclass(exception.cls.value, StopIteration):
-                raise Mismatch  # Only some Pythons turn it into a RuntimeError.
-            extend_traceback(space, exception, generator.frame, BEFORE_START)
+        unstarted = generator.frame
         set_state(space, generator, None)
-        raise Raised(exception)
+        if unstarted is not None:
+            extend_traceback(space, exception, unstarted, BEFORE_START)
+        raise leaving_generator(space, exception) if unstarted and CONVERTS_STOP_BEFORE_START else Raised(exception)
     frame = _wake(space, generator, generator.frame)
     frame.thrown = exception
     return frame

@@ -19,7 +19,7 @@ from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import COMPARISONS, EMPTINESS, binary, index_of, is_equal, is_identical, is_true
 from tracer.semantics.registry import Looked, adapt, add_model, models, models_each, reads
 from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, parts_of_slice, scalar_source
-from tracer.semantics.sequences import base_of, item_from_outside, items_of
+from tracer.semantics.sequences import base_of, item_at_an_end, item_from_outside, items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     FALSE,
@@ -141,19 +141,35 @@ def _is_unread(sequence: SequenceVariable) -> bool:
     return not sequence.loaded and not sequence.changed
 
 
+def _has_known_ends(sequence: SequenceVariable) -> bool:
+    """Whether it is what is left of the real one, and then what was appended. A deque may have pushed items out."""
+    base = base_of(sequence)
+    return not sequence.loaded and (base is list or (base is deque and not sequence.items))
+
+
+def _at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
+    """An item that is found with no guard on the exact length."""
+    if not _has_known_ends(sequence):
+        return None
+    if -len(sequence.items) <= index < 0:
+        return sequence.items[index]
+    return item_at_an_end(space, sequence, index if index >= 0 else index + len(sequence.items))
+
+
 @models_each(*_methods("__len__"))
 def _length(space: Space, method: Any, sequence: SequenceVariable) -> VariableTracker:
-    if sequence.loaded or base_of(sequence) is not list:
+    if not _has_known_ends(sequence):
         return ConstantVariable(len(items_of(space, sequence)))
     before = space.lifter.lift(Computed(method, (sequence.source,)), method(sequence.value))  # type: ignore[arg-type]
-    return compute(space, operator.add, before, ConstantVariable(len(sequence.items))) if sequence.items else before
+    growth = len(sequence.items) - sum(sequence.popped)
+    return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
 
 def _is_empty(space: Space, sequence: SequenceVariable) -> bool:
     method = base_of(sequence).__len__
     if _is_unread(sequence) and method(sequence.value):
         return space.guards.identity(Computed(method, (sequence.source,)), method(sequence.value), 0)  # type: ignore[arg-type]
-    return not (sequence.items or items_of(space, sequence))
+    return not (sequence.items or _at_an_end(space, sequence, 0) or items_of(space, sequence))
 
 
 EMPTINESS.update(dict.fromkeys(_methods("__len__"), _is_empty))
@@ -167,13 +183,21 @@ def _get_item(space: Space, sequence: SequenceVariable, key: Looked) -> Variable
         if is_generic or (_is_unread(sequence) and base_of(sequence) is list):
             if (item := item_from_outside(space, sequence, scalar_source(key), key.value)) is not None:
                 return item
-        elif not sequence.loaded and type(key) is ConstantVariable and -len(sequence.items) <= key.value < 0:
-            return sequence.items[key.value]
-    items, index = items_of(space, sequence), _subscript(space, key)
+    index = _subscript(space, key)
+    if type(index) is int and (item := _at_an_end(space, sequence, index)) is not None:
+        return item
+    if _is_tail(index) and base_of(sequence) is list and _at_an_end(space, sequence, index.start) is not None:
+        return ListVariable([_at_an_end(space, sequence, each) or NONE for each in range(index.start, 0)])
+    items = items_of(space, sequence)
     if type(index) is int and -len(items) <= index < len(items):
         return items[index]
     found = _really(space, operator.getitem, base_of(sequence)(items), index)
     return _like(sequence, found) if type(index) is slice else found
+
+
+def _is_tail(index: Any) -> bool:
+    """As in `history[-10:]`."""
+    return type(index) is slice and index.stop is None and index.step is None and (index.start or 0) < 0
 
 
 @models(*_methods("__contains__"))
@@ -294,9 +318,26 @@ def _move_items(space: Space, method: Any, target: ListVariable, args: tuple[Any
     return result
 
 
+@models_each(list.pop, deque.pop, deque.popleft)
+def _pop(space: Space, method: Any, target: ListVariable, *keys: Looked) -> VariableTracker:
+    indexes = [_subscript(space, key) for key in keys]
+    index = 0 if method is deque.popleft else indexes[0] if indexes else -1
+    is_at_an_end = type(index) is int and index in (0, -1) and len(keys) <= (method is list.pop)
+    if is_at_an_end and index == -1 and target.items and method is list.pop:
+        item = target.items.pop()
+        space.undo.later(target.items.append, item)
+    elif is_at_an_end and (item := _at_an_end(space, target, index)) is not None:
+        front, back = target.popped
+        space.undo.assign(target, "popped", (front + (index == 0), back + (index == -1)))
+    else:
+        return _rearrange(space, method, target, *keys)
+    space.change(target, method, *map(ConstantVariable, indexes))
+    return item
+
+
 @models_each(
-    *(list.pop, list.clear, list.reverse, list.__delitem__, list.__imul__),
-    *(deque.pop, deque.popleft, deque.clear, deque.reverse, deque.rotate, deque.__delitem__),
+    *(list.clear, list.reverse, list.__delitem__, list.__imul__),
+    *(deque.clear, deque.reverse, deque.rotate, deque.__delitem__),
 )
 def _rearrange(space: Space, method: Any, target: ListVariable, *keys: Looked) -> VariableTracker:
     indexes = tuple(_subscript(space, key) for key in keys)

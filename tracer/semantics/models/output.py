@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import sys
 import warnings
-from types import CodeType
+from types import NoneType
 from typing import Any
 
-from tracer.cpython.decode import decode
-from tracer.cpython.frames import stand_in
 from tracer.events import is_own_file
+from tracer.recording.streams import call_from, is_users_stream, print_to, prints_to_users_stream, warning_may_raise
 from tracer.semantics.classes import lookup
 from tracer.semantics.models.text import shown
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.operators import length
+from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.scalars import constant_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     NONE,
     ConstantVariable,
@@ -32,15 +34,43 @@ _ONE = ConstantVariable(1)
 
 
 @models(print)
-def _print(space: Space, /, *values: VariableTracker, **options: Looked) -> VariableTracker:
-    file = options.get("file", NONE)
-    if file is not NONE and (file.source is None or type(lookup(space, file.cls, "write")) is not ConstantVariable):
-        raise Mismatch  # Its `write` is the program's code, whose effects the trace must see.
-    if options.keys() - {"sep", "end", "file", "flush"}:
+def _print(space: Space, /, *values: VariableTracker, **options: Looked) -> Outcome:
+    texts = [options.get(name, NONE) for name in ("sep", "end")]
+    if options.keys() - {"sep", "end", "file", "flush"} or any(text.cls.value not in (str, NoneType) for text in texts):
         raise Mismatch
+    if (file := _users_stream(space, options.get("file", NONE))) is not None:
+        return space.hand_over(print_to, file, TupleVariable(values), *texts, options.get("flush", NONE))
     arguments = [space.builder.name(shown(space, _as_text(space, value))) for value in values]
     arguments += [f"{name}={space.builder.name(option)}" for name, option in options.items()]
     space.epilogue.emit(space.epilogue.call(print, *arguments))
+    return NONE
+
+
+def _users_stream(space: Space, file: VariableTracker) -> VariableTracker | None:
+    """The stream that `print` writes to, if its `write` is the program's code, whose effects the trace must see."""
+    if file is NONE:
+        is_redirected = getattr(space.lifter.seen.get(id(vars(sys))), "changed", False)
+        if not is_redirected and not space.guards.fact(prints_to_users_stream):
+            return None
+        file = space.look(space.apply(getattr, space.literal(sys), ConstantVariable("stdout")))
+    if file is NONE or (file.source is not None and not space.guards.fact(is_users_stream, file)):
+        return None
+    return file
+
+
+@models_each(io.TextIOWrapper.write, io.StringIO.write)
+def _write(space: Space, method: Any, file: ObjectVariable, text: Looked) -> Outcome:
+    if file.source is None or text.cls.value is not str or space.is_catching():
+        raise Mismatch
+    space.builder.effect(method, file, text)
+    return length(space, text)
+
+
+@models_each(io.TextIOWrapper.flush, io.StringIO.flush)
+def _flush(space: Space, method: Any, file: ObjectVariable) -> VariableTracker:
+    if file.cls.value not in (io.TextIOWrapper, io.StringIO) or space.is_catching():
+        raise Mismatch
+    space.builder.effect(method, file)
     return NONE
 
 
@@ -53,13 +83,6 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
         if any(type(lookup(space, value.cls, name)) is FunctionVariable for name in ("__str__", "__repr__")):
             return space.apply(str, value)
     return value
-
-
-def call_from(frames: tuple[tuple[CodeType, int, dict[str, Any]], ...], function: Any, args: Any, kwargs: Any) -> None:
-    """Makes a call from stand-ins for the user's frames, innermost first, which is where its message will point."""
-    for code, pc, globals_ in frames:
-        function, args, kwargs = stand_in(decode(code), pc, globals_), (function, args, kwargs), {}
-    function(*args, **kwargs)
 
 
 def _say(
@@ -97,10 +120,10 @@ def _warn(
     space: Space, /, message: VariableTracker, category: VariableTracker = NONE, stacklevel: int = 1
 ) -> VariableTracker:
     # A filter may turn it into an error, which must come before anything else happens.
-    if space.is_catching() or stacklevel > len(space.frames) or space.guards.fact(_may_raise, space.look(category)):
+    if (
+        space.is_catching()
+        or stacklevel > len(space.frames)
+        or space.guards.fact(warning_may_raise, space.look(category))
+    ):
         raise Mismatch
     return _say(space, space.literal(warnings.warn), stacklevel, [message, category, ConstantVariable(stacklevel)], {})
-
-
-def _may_raise(category: Any) -> bool:
-    return any(rule[0] == "error" and (category is None or issubclass(category, rule[2])) for rule in warnings.filters)

@@ -1,0 +1,44 @@
+"""What guards and epilogues call for `print`, logging and warnings."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from types import CodeType
+from typing import Any
+
+from tracer.cpython.decode import decode
+from tracer.cpython.frames import stand_in
+from tracer.events import Place
+
+
+def is_users_stream(file: Any) -> bool:
+    """Whether writing to it may run the program's own code. Notebooks and test runners have streams in Python too."""
+    write = getattr(type(file), "write", None)
+    code = getattr(write, "__code__", None)
+    return write is None or (code is not None and not Place(code.co_filename, code.co_qualname, 0).in_library)
+
+
+def prints_to_users_stream() -> bool:
+    return sys.stdout is not None and is_users_stream(sys.stdout)
+
+
+def print_to(file: Any, values: tuple[Any, ...], sep: str | None, end: str | None, flush: Any) -> None:
+    for index, value in enumerate(values):
+        if index:
+            file.write(" " if sep is None else sep)
+        file.write(str(value))
+    file.write("\n" if end is None else end)
+    if flush:
+        file.flush()
+
+
+def call_from(frames: tuple[tuple[CodeType, int, dict[str, Any]], ...], function: Any, args: Any, kwargs: Any) -> None:
+    """Makes a call from stand-ins for the user's frames, innermost first, which is where its message will point."""
+    for code, pc, globals_ in frames:
+        function, args, kwargs = stand_in(decode(code), pc, globals_), (function, args, kwargs), {}
+    function(*args, **kwargs)
+
+
+def warning_may_raise(category: Any) -> bool:
+    return any(rule[0] == "error" and (category is None or issubclass(category, rule[2])) for rule in warnings.filters)
