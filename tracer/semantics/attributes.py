@@ -7,6 +7,7 @@ from typing import Any
 
 from tracer.cpython.flow import class_slot
 from tracer.cpython.slots import has_ordinary_slot
+from tracer.guards.sources import Entry, Literal, Namespace
 from tracer.recording.building import built_by
 from tracer.recording.lifting import is_constant
 from tracer.recording.readers import new_proxy
@@ -23,6 +24,7 @@ from tracer.variables import (
     ClassVariable,
     ConstantVariable,
     Frame,
+    LazyVariable,
     ObjectVariable,
     VariableTracker,
     fixed_class,
@@ -115,6 +117,8 @@ def _find_on_constant(space: Space, owner: Any, name: str) -> VariableTracker | 
     value = getattr(owner, name, _find_on_constant)
     if is_constant(value) or (isinstance(value, (type, types.ModuleType)) and name != "__class__"):
         return space.literal(value)
+    if name in getattr(owner, "__dict__", ()):  # An operator's `_schema`, for one.
+        return LazyVariable(Entry(Namespace(Literal(owner)), Literal(name)), value)
     if value is _find_on_constant and hasattr(type(owner), "__getattr__"):
         raise space.error(AttributeError, f"{owner!r} has no attribute {name!r}")
     return None

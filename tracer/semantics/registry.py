@@ -33,6 +33,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MODELS: dict[Any, Model] = {}
 _BY_CODE: dict[int, tuple[types.CodeType, Model]] = {}
 _FAMILIES: list[Callable[[Any], Model | None]] = []
+_CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = []
 _INTERCEPTORS: list[Callable[[Any, Model], Model]] = []
 _FOUND: dict[Any, Model] = {}
 GETTERS: dict[Any, Model] = {}
@@ -87,6 +88,18 @@ def family(finder: Callable[[Any], Model | None]) -> Callable[[Any], Model | Non
     return finder
 
 
+def code_family(finder: Callable[[types.CodeType], Model | None]) -> Callable[[types.CodeType], Model | None]:
+    """As `family`, for Python functions that are known by their file, since to import them would take long."""
+    _CODE_FAMILIES.append(finder)
+    return finder
+
+
+def code_family(finder: Callable[[types.CodeType], Model | None]) -> Callable[[types.CodeType], Model | None]:
+    """As `family`, for Python functions that are known by their file, since to import them would take long."""
+    _CODE_FAMILIES.append(finder)
+    return finder
+
+
 def intercepts(wrapper: Callable[[Any, Model], Model]) -> Callable[[Any, Model], Model]:
     """Registers a function that may put a step ahead of any model, as `__torch_function__` needs.
 
@@ -133,7 +146,7 @@ def setter_of(descriptor: Any) -> Model:
 
 def model_of_code(code: types.CodeType) -> Model | None:
     found = _BY_CODE.get(id(code))
-    return found[1] if found else None
+    return found[1] if found else next(filter(None, (finder(code) for finder in _CODE_FAMILIES)), None)
 
 
 def adapt(function: Callable[..., Any], *leading: Any) -> Model:
