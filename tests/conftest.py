@@ -9,6 +9,9 @@ pytest.register_assert_rewrite("differential")
 def fresh_tracer(monkeypatch, tmp_path_factory):
     """No test sees the segments of another, in memory or on disk, and none touches the user's cache."""
     monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path_factory.mktemp("cache") / "tracer"))
+    if sys.gettrace() is not None or "coverage" in sys.modules:
+        # Under such a tool traced code runs as plain Python, but here the tracer is what is being watched.
+        monkeypatch.setattr("tracer.cpython.tools.line_watcher", lambda: None)
     yield
     if "tracer.api" in sys.modules:
         sys.modules["tracer.api"].reset()

@@ -69,6 +69,16 @@ class Gradients:
         node.meta["value"] = tuple(gradient and gradient.meta for gradient in gradients)
         return node, gradients
 
+    def forget(self, lost: Collection[fx.Node]) -> None:
+        """These nodes have moved to a subgraph, and their passes and leaves with them."""
+        kept = {
+            "_passes": [node for node in self._passes if node not in lost],
+            "made_leaves": {node: leaf for node, leaf in self.made_leaves.items() if node not in lost},
+            "retained": {tensor: None for tensor in self.retained if tensor.node not in lost},
+        }
+        for name, value in kept.items():
+            self._undo.assign(self, name, value)
+
     def detach_outputs(self, outputs: list[fx.Node]) -> list[int]:
         """Detaches the leaves that the graph made, and the tensors whose history it used up. Tells the latter."""
         if not (self._passes or self.made_leaves or self.retained):

@@ -22,8 +22,9 @@ from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.autograd import get_grad, set_grad
 from tracer.semantics.tensors.calls import new_tensor
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.semantics.tensors.overrides import overriders
+from tracer.semantics.tensors.overrides import overriders, without_overrides
 from tracer.torch_compat.autograd import is_plain_leaf
+from tracer.torch_compat.modes import has_saved_tensor_hooks
 from tracer.variables import (
     NONE,
     TensorVariable,
@@ -47,6 +48,8 @@ def _leaves_behind(space: Space, roots: list[TensorVariable]) -> dict[fx.Node, T
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor that leaves the graph still needs its history")
     if space.guards.fact(torch.is_anomaly_enabled):
         raise GraphBreak(reasons.REAL_BACKWARD, cause="anomaly detection is on")
+    if space.guards.fact(has_saved_tensor_hooks):
+        raise GraphBreak(reasons.REAL_BACKWARD, cause="hooks on saved tensors are active")
     with _on_fakes():
         leaves = space.gradients.leaves_behind([space.graph.node_of(root) for root in roots])
     for node, leaf in leaves.items():
@@ -156,7 +159,8 @@ def _backward(
     space.modes.write(GRAD, False)
     for tensor, each in zip(targets.values(), found, strict=True):
         if each is not None:
-            _accumulate(space, tensor, *each)
+            with without_overrides(space):
+                _accumulate(space, tensor, *each)
     space.modes.write(GRAD, enabled)
     return NONE
 

@@ -11,10 +11,13 @@ from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.tensors.overrides import without_overrides
+from tracer.semantics.tensors.subclasses import as_subclass, with_class
 from tracer.semantics.values import apply_pure
 from tracer.variables import (
     FALSE,
     NONE,
+    ClassVariable,
     ConstantVariable,
     GraphScalar,
     InputScalar,
@@ -112,7 +115,9 @@ def _new_of_legacy_type(space: Space, cls: Any, *args: Looked) -> VariableTracke
 
 
 @models(TensorBase.__new__)
-def _new_plain(space: Space, cls: Looked, *args: Looked) -> VariableTracker:
-    if cls.value is not torch.Tensor:
-        raise Mismatch
-    return _legacy(space, args, {"dtype": ConstantVariable(space.modes.at_entry.default_dtype)})
+def _new_plain(space: Space, cls: ClassVariable, *args: Looked) -> VariableTracker:
+    if len(args) == 1 and isinstance(args[0], TensorVariable):
+        return as_subclass(space, args[0], cls)
+    with without_overrides(space):
+        tensor = _legacy(space, args, {"dtype": ConstantVariable(space.modes.at_entry.default_dtype)})
+    return with_class(space, tensor, cls)

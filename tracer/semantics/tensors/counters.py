@@ -124,6 +124,8 @@ def _find_part(replay: Finder, index: int) -> Found:
 
 def _number_ahead(space: Space, find: Finder) -> VariableTracker | None:
     try:
-        return space.look(LazyVariable(*find(), volatile=True))
+        source, value = find()
     except (_Unknown, RecursionError):
         return None
+    vars(source)["label"] = "(the number in a counter's tensor)"
+    return space.look(LazyVariable(source, value, volatile=True))
