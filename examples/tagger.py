@@ -1,4 +1,4 @@
-"""A tagger as it might be written for an experiment. docs/walkthrough.md takes it from four graph breaks to none."""
+"""A tagger as it might be written for an experiment. docs/walkthrough.md takes it from three graph breaks to none."""
 
 import time
 

@@ -58,10 +58,7 @@ def segment(start, stop=None, operators=(), function="step", seconds=(0.02, 0.5)
 
 def call(*pieces):
     """One call of `step` that runs through these segments."""
-    runs = [
-        Ran(piece, 1e-5, 1e-4, 2e-5 if piece.stop else 0.0, "step", previous)
-        for previous, piece in zip((None, *pieces), pieces)
-    ]
+    runs = [Ran(piece, 1e-5, 1e-4, 0.0, "step", previous) for previous, piece in zip((None, *pieces), pieces)]
     return [Called("step", pieces[0].start[0]), *runs]
 
 

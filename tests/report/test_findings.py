@@ -84,11 +84,6 @@ def test_a_traced_library_leads_with_the_line_that_calls_it(library):
     assert "Inside installed.py:2 in clip" in str(report)
 
 
-def test_a_distributions_check_has_a_hint_of_its_own():
-    report = tracer.explain(lambda x: torch.distributions.Exponential(x).mean, X)
-    assert any("validate_args=False" in stop.hint for stop in report.breaks)
-
-
 def test_a_callback_starts_a_way_of_its_own_and_compiling_it_is_not_native_time():
     def program(x):
         tracer.graph_break()

@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import tracer
@@ -99,10 +100,10 @@ def _(jit, fixed):
 
 @meets("native-call")
 def _(jit, fixed):
-    def f(x, process):
-        return x + (process or os.getpid())  # here
+    def f(x, size):
+        return x + (size or os.stat(__file__).st_size)  # here
 
-    return jit(f)(X, os.getpid() if fixed else None)
+    return jit(f)(X, os.stat(__file__).st_size if fixed else None)
 
 
 @meets("unsupported-arguments")
@@ -190,6 +191,79 @@ def _(jit, fixed):
     weight = X.clone().requires_grad_()
     jit(lambda: finish(weight * 2))() if fixed else jit(finish)(weight * 2)
     return weight
+
+
+@meets("custom-function")
+def _(jit, fixed):
+    settings = {"factor": 2}
+
+    def from_context(ctx, gradient):
+        return gradient * ctx.factor
+
+    def from_outside(ctx, gradient):
+        return gradient * settings["factor"]
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.factor = settings["factor"]
+            return x * ctx.factor
+
+        backward = staticmethod(from_context if fixed else from_outside)
+
+    return jit(lambda x: Scale.apply(x) + 1)(X.clone().requires_grad_())  # here
+
+
+@meets("inner-function")
+def _(jit, fixed):
+    def f(x, seen):
+        def double(row):
+            if not fixed:
+                seen.append(1)
+            return row * 2
+
+        return checkpoint(double, x, use_reentrant=False)  # here
+
+    return jit(f)(X.clone().requires_grad_(), [])
+
+
+@meets("mode-change")
+def _(jit, fixed):
+    def f(x):
+        if not fixed:
+            torch.manual_seed(0)  # here
+        return x + torch.rand(3)
+
+    return jit(f)(X)
+
+
+@meets("finaliser")
+def _(jit, fixed):
+    def numbers():
+        try:
+            yield 1
+        finally:
+            print("closed")
+
+    def f(x):
+        source = numbers()
+        x = x + next(source)
+        if not fixed:
+            tracer.graph_break()
+        del source
+        return x * 2  # here
+
+    return jit(f)(X)
+
+
+@meets("deep-return")
+def _(jit, fixed):
+    def descend(x, depth):
+        if depth == 0:
+            return x if fixed else tracer.graph_break() or x
+        return descend(x, depth - 1) + 1
+
+    return jit(descend)(X, 100)  # here
 
 
 @meets("may-fail")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from tracer.report import summary
 from tracer.report.layout import Drawing, Sheet, plain, prose
-from tracer.report.records import Break, Fallback, Findings, Recompile
+from tracer.report.records import Findings, Interruption, Recompile
 
 _ALIKE = 0.7
 """How similar an edited line must be to count as the same line."""
@@ -52,7 +52,7 @@ def render(old: Findings, new: Findings) -> Drawing:
     return Drawing(functools.partial(_draw, old, new))
 
 
-def _entries(findings: Findings, items: Sequence[Break | Fallback | Recompile]) -> list[Entry]:
+def _entries(findings: Findings, items: Sequence[Interruption | Recompile]) -> list[Entry]:
     lines = functools.cache(lambda file: dict(enumerate(summary.source_lines(findings, file), 1)))
     entries = []
     for item in items:

@@ -6,11 +6,9 @@ import os
 import re
 
 from tracer.events import Break
-from tracer.reasons import CATALOGUE, TENSOR_BRANCH
+from tracer.reasons import CATALOGUE
 
 _TORCH = f"{os.sep}torch{os.sep}"
-_VALIDATION = os.path.join(_TORCH, "distributions", "distribution.py")
-_VALIDATION_HINT = "The distribution checks its arguments. Give it `validate_args=False`."
 _LIBRARY_HINT = "In a library that you can't edit, look for an argument that avoids this line, or don't trace the call."
 
 _FOR_CAUSES = {
@@ -46,12 +44,9 @@ def for_reason(slug: str) -> str:
 
 
 def for_break(stop: Break) -> str:
-    hint = for_reason(stop.reason)
-    if not stop.stack or not stop.stack[-1].in_library:
-        return hint
-    if stop.reason == TENSOR_BRANCH.slug and stop.stack[-1].file.endswith(_VALIDATION):
-        return _VALIDATION_HINT
-    return hint if _TORCH in stop.stack[-1].file else f"{hint} {_LIBRARY_HINT}"
+    """A break in torch's own Python code is as good as one at the call of it."""
+    in_library = any(place.in_library and _TORCH not in place.file for place in stop.stack[-1:])
+    return f"{for_reason(stop.reason)} {_LIBRARY_HINT}" if in_library else for_reason(stop.reason)
 
 
 def for_recompilation(cause: str) -> str:

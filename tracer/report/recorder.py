@@ -16,10 +16,9 @@ from tracer.report import hints
 from tracer.report.excerpts import Excerpts
 from tracer.report.records import (
     Break,
-    Fallback,
     Findings,
-    Frame,
     Function,
+    Interruption,
     Link,
     Listing,
     Node,
@@ -64,7 +63,7 @@ class Recorder:
         self._stops: dict[Segment, Break] = {}
         self._breaks: dict[object, Break] = {}
         self._slowest_hit: dict[Break, float] = {}
-        self._fallbacks: dict[object, Fallback] = {}
+        self._fallbacks: dict[object, Interruption] = {}
         self._links: dict[tuple[int | None, int], Link] = {}
 
     def add(self, event: events.Event) -> None:
@@ -108,9 +107,8 @@ class Recorder:
         self._thread.pauses.append((time.perf_counter(), seconds))
 
     def _recompiled(self, event: events.Recompiled) -> None:
-        stack = _without_layers(events.from_users_code(event.stack))
-        place, hint = _lead(stack), hints.for_recompilation(event.cause)
-        recompile = Recompile(place.file, place.line, place.function, event.cause, hint, self._frames(stack))
+        place = self._locate(_without_layers(events.from_users_code(event.stack)))
+        recompile = Recompile(cause=event.cause, hint=hints.for_recompilation(event.cause), **place)
         index, change = len(self._findings.recompiles), event.cause.rpartition("`: ")[2]
         if (first := self._thread.changes.setdefault(change, index)) != index:
             recompile.follows = first
@@ -147,7 +145,7 @@ class Recorder:
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))
         if (fallback := self._fallbacks.get(key)) is None:
-            fallback = self._fallbacks[key] = Fallback(hint=hints.for_reason(event.reason), **self._describe(event))
+            fallback = self._fallbacks[key] = Interruption(hint=hints.for_reason(event.reason), **self._describe(event))
             fallback.function = event.function
             self._findings.fallbacks.append(fallback)
         fallback.count += 1
@@ -187,17 +185,13 @@ class Recorder:
         return self._breaks[key]
 
     def _describe(self, finding: events.Break | events.FellBack) -> dict[str, Any]:
-        stack = events.from_users_code(finding.stack)
-        place, reason = _lead(stack), CATALOGUE.get(finding.reason)
-        return {
-            "reason": finding.reason,
-            "file": place.file,
-            "line": place.line,
-            "function": place.function,
-            "what": finding.what,
-            "why": reason.why if reason else "",
-            "stack": self._frames(stack),
-        }
+        why = CATALOGUE[finding.reason].why if finding.reason in CATALOGUE else ""
+        place = self._locate(events.from_users_code(finding.stack))
+        return {"reason": finding.reason, "what": finding.what, "why": why, **place}
+
+    def _locate(self, stack: events.Stack) -> dict[str, Any]:
+        place, frames = _lead(stack), list(map(self._excerpts.narrow_frame, stack))
+        return {"file": place.file, "line": place.line, "function": place.function, "stack": frames}
 
     def _listing(self, listing: events.Listing) -> Listing:
         """Nodes share most of their stacks, so these are stored once, as a tree."""
@@ -216,9 +210,6 @@ class Recorder:
             nodes.append(Node(node.name, node.kind, node.target, node.code, list(node.inputs), node.value, scope))
         texts = (listing.prologue, listing.epilogue, listing.backend_code, listing.script)
         return Listing(nodes, scopes, list(listing.guards), *texts)
-
-    def _frames(self, stack: events.Stack) -> list[Frame]:
-        return [self._excerpts.narrow_frame(place) for place in stack]
 
 
 def _lead(stack: events.Stack) -> events.Place:

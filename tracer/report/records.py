@@ -72,46 +72,36 @@ class Segment:
     run_seconds: float = 0.0
 
 
-@dataclass(eq=False)
-class Break:
-    """One place where graphs break. `file` and `line` are the user's own, even if the break is in a library."""
+@dataclass(eq=False, kw_only=True)
+class Finding:
+    """Something to change. `file` and `line` are the user's own, even if the cause lies in a library."""
 
-    id: int
-    reason: str
     file: str
     line: int
     function: str
-    what: str
-    why: str = field(repr=False)
     hint: str = field(repr=False)
     stack: list[Frame] = field(repr=False)
+
+
+@dataclass(eq=False, kw_only=True)
+class Interruption(Finding):
+    """One place where code ran outside a compiled graph. One that isn't a graph break is called a fallback."""
+
+    reason: str
+    what: str
+    why: str = field(repr=False)
     count: int = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Break(Interruption):
+    id: int
     native_seconds: float = 0.0
 
 
-@dataclass(eq=False)
-class Fallback:
-    """One place where code ran natively or uncompiled, for a reason that isn't a graph break."""
-
-    reason: str
-    file: str
-    line: int
-    function: str
-    what: str
-    why: str = field(repr=False)
-    hint: str = field(repr=False)
-    stack: list[Frame] = field(repr=False)
-    count: int = 0
-
-
-@dataclass(eq=False)
-class Recompile:
-    file: str
-    line: int
-    function: str
+@dataclass(eq=False, kw_only=True)
+class Recompile(Finding):
     cause: str
-    hint: str = field(repr=False)
-    stack: list[Frame] = field(repr=False)
     segment: int | None = None
     seconds: float = 0.0
     follows: int | None = None
@@ -156,7 +146,7 @@ class Findings:
     breaks: list[Break] = field(default_factory=list)
     """The costliest first."""
     recompiles: list[Recompile] = field(default_factory=list)
-    fallbacks: list[Fallback] = field(default_factory=list)
+    fallbacks: list[Interruption] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     graphs: list[Segment] = field(default_factory=list)
     graphless: list[Segment] = field(default_factory=list)

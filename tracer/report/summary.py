@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from tracer.report.records import Break, Fallback, Findings, Recompile
+from tracer.report.records import Finding, Findings, Recompile
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
@@ -70,7 +70,7 @@ def _headline(findings: Findings) -> str:
 
 
 def _advice(findings: Findings) -> str:
-    def start_at(finding: Break | Fallback | Recompile, rest: str) -> str:
+    def start_at(finding: Finding, rest: str) -> str:
         where = location(findings, finding.file, finding.line)
         if finding.stack and finding.stack[-1].library and not all(frame.library for frame in finding.stack):
             where += f", inside `{finding.stack[-1].function}`"

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tracer.report import summary
 from tracer.report.layout import TONES, Drawing, Sheet, plain, prose
-from tracer.report.records import Break, Fallback, Findings, Frame, Recompile
+from tracer.report.records import Break, Finding, Findings, Frame, Interruption, Recompile
 from tracer.report.summary import average, counted, duration, location, source_lines
 
 _IN_FULL = 12
@@ -86,7 +86,7 @@ def _functions(sheet: Sheet, findings: Findings) -> None:
     _remainder(sheet, len(functions), 2)
 
 
-def _finding(sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallback, cost: str) -> None:
+def _finding(sheet: Sheet, findings: Findings, rank: int, finding: Interruption, cost: str) -> None:
     tone = TONES["warn" if isinstance(finding, Break) else "bad"]
     if rank <= _IN_FULL + 1:
         sheet.blank()
@@ -120,9 +120,7 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
         _place(sheet, findings, group[0].stack, "magenta")
 
 
-def _title(
-    sheet: Sheet, findings: Findings, rank: int, finding: Break | Fallback | Recompile, cost: str, tone: str
-) -> None:
+def _title(sheet: Sheet, findings: Findings, rank: int, finding: Finding, cost: str, tone: str) -> None:
     where = plain(location(findings, finding.file, finding.line), "bold")
     where += plain(f" in {finding.function.rpartition('<locals>.')[2]}", "dim")
     sheet.spread(where, plain(cost, tone), plain(f"{rank:>2}.", f"bold {tone}"), max(_BODY, len(str(rank)) + 2))
