@@ -3,6 +3,7 @@
 import abc
 import collections
 import dataclasses
+import enum
 import typing
 
 import torch
@@ -141,6 +142,11 @@ def test_classes_with_hooks_are_made_natively_and_once(jit):
         @dataclasses.dataclass
         class Record:
             value: torch.Tensor
+
+        class Mode(enum.Enum):
+            FAST = 1
+
+        log.append(repr(Mode(1)))
 
         class Pair(typing.NamedTuple):
             first: torch.Tensor

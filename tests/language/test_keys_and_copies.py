@@ -177,3 +177,27 @@ def test_a_weak_reference_to_a_dropped_object_is_dead(jit):
         return probe(x), reference()
 
     return f(torch.ones(2))
+
+
+@case(whole=True)
+def test_deep_copies_of_tensors_are_clones(jit):
+    @jit
+    def f(x, y):
+        record = dataclasses.asdict(Config([x, y, probe(x) + 1, x.shape]))
+        record["sizes"][0].add_(1)
+        return record
+
+    x, y = torch.ones(2), torch.zeros(2)
+    return f(x, y), x
+
+
+@case()
+def test_deep_copies_of_tensors_share_storage_as_the_originals_do(jit):
+    @jit
+    def f(x, y):
+        first, second = copy.deepcopy([x, y])
+        first.add_(1)
+        return probe(second)
+
+    x = torch.ones(2)
+    return f(x, torch.ones(2)), f(x, x.detach()), f(x, x[:1]), f(x, x)

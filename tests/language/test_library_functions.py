@@ -64,6 +64,10 @@ class Option(enum.Flag):
     C = 4
 
 
+class Level(enum.IntEnum):
+    HIGH = 2
+
+
 class Options(typing.TypedDict):
     width: int
 
@@ -117,6 +121,7 @@ def parameters(function):
     return [(each.name, each.kind.name, each.default) for each in inspect.signature(function).parameters.values()]
 
 
+BOX = Box(0)
 USES = {
     "annotations": annotated,
     "generic class": lambda: (Box[int](3).item, list[int]([1]), typing.cast(typing.List[int], 1), Options(width=1)),
@@ -167,6 +172,29 @@ USES = {
     ),
     "translate": lambda: ("abc".translate(str.maketrans("a", "x")), "a b".partition(" "), "ab".startswith(("x", "a"))),
     "format": lambda: ("{a[0]}{b.real}".format(a=[1], b=2), "%(a)s" % {"a": 1}, "{a}".format_map({"a": 2})),
+    "views": lambda: (
+        {"a": [1]}.items() == {"a": [1]}.items(),
+        {1: 2}.items() - {(1, 3)},
+        {1: 2}.keys().isdisjoint("a"),
+    ),
+    "proxies": lambda: (
+        types.MappingProxyType({1: 2}) | {3: 4},
+        {1: 2}.keys().mapping == {1: 2},
+        (1, 2) in {1: 2}.items(),
+    ),
+    "sets in sets": lambda: ({1} in {frozenset({1})}, {1: 2}.keys() <= {1, 3}),
+    "wrapped functions": lambda: (staticmethod(wrapped).__wrapped__, classmethod(wrapped).__name__, [].pop.__name__),
+    "methods as keys": lambda: (
+        {BOX.scale: 1}[BOX.scale] + (hash(BOX.scale) == hash(BOX.scale)) + (BOX.scale != BOX.scale)
+    ),
+    "copied function": lambda: types.FunctionType(wrapped.__code__, globals(), "twin").__name__,
+    "static attributes": lambda: (
+        inspect.getattr_static(Box(1), "label") is Box.label,
+        True.real,
+        Level.HIGH.numerator,
+    ),
+    "sentinel": lambda: list(iter(iter("ab").__next__, "z")),
+    "named tuple": lambda: repr(collections.namedtuple("Pair", ["a", "b"], defaults=[2])(1)),
     "slices": lambda: (slice(1, None).indices(4), range(9)[2::3], range(5).index(3), slice(1) == slice(1)),
 }
 

@@ -43,10 +43,6 @@ def or_next_operand(attempt: Callable[[], Any], others: tuple[Any, ...], last_re
     return last_resort(*operands) if result is NotImplemented else result
 
 
-def refuse(message: str, *operands: Any) -> None:
-    raise TypeError(message)
-
-
 def then(attempt: Callable[[], Any], function: Callable[[Any], Any]) -> Any:
     return function(attempt())
 
@@ -124,7 +120,13 @@ def backwards_by_index(sequence: Any, length: int) -> Iterator[Any]:
 
 
 def until_sentinel(function: Callable[[], Any], sentinel: Any) -> Iterator[Any]:
-    while (item := function()) is not sentinel and not sentinel == item:  # noqa: SIM201
+    while True:
+        try:
+            item = function()
+        except StopIteration:
+            return
+        if item is sentinel or sentinel == item:
+            return
         yield item
 
 

@@ -16,6 +16,7 @@ from tracer.semantics.models import (
     output,
     sets,
     text,
+    views,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "output",
     "sets",
     "text",
+    "views",
 ]

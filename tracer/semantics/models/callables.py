@@ -6,11 +6,12 @@ import types
 from typing import Any
 
 from tracer import _native
+from tracer.cpython.intrinsics import make_function
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import Attribute
 from tracer.recording.building import built_by
 from tracer.semantics import tables
-from tracer.semantics.classes import ancestors, lookup_in
+from tracer.semantics.classes import ancestors, is_subclass, lookup_in, name_of
 from tracer.semantics.descriptors import bind, bound_method, stored_fields, write_through
 from tracer.semantics.fields import field, looked_field
 from tracer.semantics.frames import code_of
@@ -18,8 +19,10 @@ from tracer.semantics.iteration import all_items
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import is_identical
 from tracer.semantics.registry import Looked, family, model_of, models, models_each, reads
+from tracer.semantics.replacing import replaces
 from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -40,12 +43,32 @@ stored_fields(
 )
 stored_fields(types.FunctionType, "__doc__", "__annotations__", *{"__type_params__", "__annotate__"} & _FUNCTION.keys())
 stored_fields(types.CellType, "cell_contents")
-stored_fields(types.BuiltinFunctionType, "__self__", "__name__", "__qualname__")
-stored_fields(types.MethodWrapperType, "__name__")
+stored_fields(types.BuiltinFunctionType, "__self__", "__qualname__")
 built_by(types.CellType, types.CellType)
 built_by(staticmethod, staticmethod, "__func__")
 built_by(classmethod, classmethod, "__func__")
 built_by(property, property, "fget", "fset", "fdel", "doc")
+
+
+@models(types.FunctionType)
+def _new_function(
+    space: Space,
+    /,
+    code: ConstantVariable,
+    globals: DictVariable,
+    name: Looked = NONE,
+    argdefs: Looked = NONE,
+    closure: Looked = NONE,
+) -> VariableTracker:
+    cells = [] if closure is NONE else [space.look(cell).cls.value for cell in all_items(space, closure)]
+    if code.cls.value is not types.CodeType or cells != [types.CellType] * len(code.value.co_freevars):
+        raise Mismatch
+    if any(part is not NONE and part.cls.value is not kind for part, kind in ((name, str), (argdefs, tuple))):
+        raise Mismatch
+    function: Any = space.apply(make_function, code, globals, argdefs, NONE, NONE, closure)
+    if name is not NONE:
+        function.fields["__name__"] = name
+    return function
 
 
 def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker | None:
@@ -101,12 +124,32 @@ def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracke
     *(types.MemberDescriptorType.__get__, types.GetSetDescriptorType.__get__),
 )
 def _get_explicitly(space: Space, descriptor: Looked, instance: Looked, cls: Looked = NONE) -> Outcome:
+    if instance is not NONE:
+        _check_applies(space, descriptor, instance)
     return bind(space, descriptor, _instance_or_none(space, instance), instance.cls)
+
+
+def _check_applies(space: Space, descriptor: VariableTracker, instance: VariableTracker) -> None:
+    if type(descriptor) is not FunctionVariable:
+        owner: Any = space.look(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
+        if not is_subclass(space, instance.cls, owner):
+            names = descriptor.value.__name__, name_of(space, owner), name_of(space, instance.cls)
+            raise space.error(
+                TypeError, "descriptor {!r} for {!r} objects doesn't apply to a {!r} object".format(*names)
+            )
 
 
 @models(types.MemberDescriptorType.__set__, types.GetSetDescriptorType.__set__)
 def _set_explicitly(space: Space, descriptor: Looked, instance: Looked, value: VariableTracker) -> Outcome:
+    _check_applies(space, descriptor, instance)
     return write_through(space, descriptor, instance, value)
+
+
+@reads(vars(types.BuiltinMethodType)["__name__"], vars(types.MethodWrapperType)["__name__"])
+def _name_of_native_method(space: Space, method: Looked) -> Outcome:
+    if (function := getattr(method, "fields", {}).get("__func__")) is not None:
+        return ConstantVariable(function.value.__name__)
+    return apply_outside(space, getattr, method, ConstantVariable("__name__"))
 
 
 @models(types.MethodType)
@@ -114,12 +157,17 @@ def _new_method(space: Space, function: VariableTracker, owner: VariableTracker)
     return bound_method(function, owner)
 
 
-@models(types.MethodType.__eq__)
-def _equal_methods(space: Space, left: Looked, right: Looked) -> VariableTracker:
+@replaces(types.MethodType.__hash__)
+def _hash_method(method: Any, /) -> int:
+    return object.__hash__(method.__self__) ^ hash(method.__func__)
+
+
+@models_each(types.MethodType.__eq__, types.MethodType.__ne__)
+def _compare_methods(space: Space, method: Any, left: Looked, right: Looked) -> VariableTracker:
     if left.cls is not right.cls:
         return NOT_IMPLEMENTED
     parts = ([looked_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
-    return boolean(all(is_identical(space, *pair) for pair in parts))
+    return boolean(all(is_identical(space, *pair) for pair in parts) == (method is types.MethodType.__eq__))
 
 
 @models(types.BuiltinMethodType.__call__, types.MethodWrapperType.__call__)
@@ -149,8 +197,20 @@ def _bound_class_methods(method: Any) -> Any:
 
 
 @models_each(staticmethod, classmethod)
-def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> VariableTracker:
-    return ObjectVariable(fixed_class(cls), __func__=function)
+def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
+    return space.hand_over(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
+
+
+def _named_like(wrapper: Any, function: Any) -> Any:
+    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        if hasattr(function, name):
+            setattr(wrapper, name, getattr(function, name))
+    return wrapper
+
+
+@reads(vars(staticmethod)["__wrapped__"], vars(classmethod)["__wrapped__"])
+def _wrapped(space: Space, wrapper: Looked) -> VariableTracker:
+    return looked_field(space, wrapper, "__func__")
 
 
 @models(staticmethod.__get__)

@@ -7,12 +7,16 @@ from outside like any other, and its methods are assigned to it as effects.
 from __future__ import annotations
 
 import builtins
+import collections
+import dataclasses
 import itertools
 import types
-from typing import Any
+from typing import Any, NoReturn
 
+from tracer import reasons
 from tracer.cpython.lowering.class_bodies import namespace_of_body
 from tracer.guards.sources import Computed, Literal
+from tracer.reasons import GraphBreak
 from tracer.semantics import tables
 from tracer.semantics.classes import ancestors, inherits, lookup, lookup_in
 from tracer.semantics.descriptors import call_special, is_data_descriptor
@@ -90,7 +94,6 @@ def _type(space: Space, /, first: Looked, *rest: VariableTracker) -> Outcome:
 
 
 def blank_class(serial: int, metaclass: type, name: str, bases: tuple[type, ...], content: tuple[Any, ...]) -> type:
-    """`serial` keeps equal statements from sharing one class."""
     return type.__new__(metaclass, name, bases, dict(content))
 
 
@@ -103,7 +106,7 @@ def _new_class(
     cells = {key: members.pop(key) for key in ("__classcell__", "__classdictcell__") if key in members}
     members.setdefault("__module__", _module_name(space))
     content = tuple((key, _placeholder(space, key, value)) for key, value in members.items())
-    serial = next(space.notes.setdefault(blank_class, itertools.count()))
+    serial = _next_serial(space)
     sources, values = zip(
         *(outside_value(space, each) for each in (metaclass, ConstantVariable(name), bases)), strict=True
     )
@@ -123,6 +126,11 @@ def _new_class(
         if (set_name := lookup(space, space.look(member).cls, "__set_name__")) is not None:
             space.settle(call_special(space, set_name, space.look(member), cls, ConstantVariable(key)))
     return cls
+
+
+def _next_serial(space: Space) -> int:
+    """It keeps the prologue from sharing one class between equal statements."""
+    return next(space.notes.setdefault(_next_serial, itertools.count()))
 
 
 def _require_no_hooks(space: Space, metaclass: ClassVariable, bases: TupleVariable) -> None:
@@ -158,3 +166,25 @@ def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker
     space.undo.store(space.changed_class_attributes, name, None)
     tables.store(space, class_namespace(space, cls), name, ConstantVariable(name), member)
     space.builder.effect(type.__setattr__, cls, ConstantVariable(name), member)
+
+
+@models(collections.namedtuple)
+def _new_named_tuple(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    values = tuple(plain_value(space, arg) for arg in args)
+    options = {name: plain_value(space, arg) for name, arg in ({"module": _module_name(space)} | kwargs).items()}
+    operands = _next_serial(space), values, options
+    try:
+        value = named_tuple(*operands)
+    except (TypeError, ValueError):
+        raise Mismatch from None
+    return space.lifter.lift_class(Computed(named_tuple, tuple(map(Literal, operands))), value)
+
+
+def named_tuple(serial: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> type:
+    return collections.namedtuple(*args, **kwargs)
+
+
+@models(dataclasses._process_class)  # type: ignore[attr-defined]
+def _new_dataclass(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    """It compiles source code for each method. One break does for all of them."""
+    raise GraphBreak(reasons.FRAME_ACCESS, function="dataclass")

@@ -1,27 +1,23 @@
-"""`dict`, `OrderedDict`, `defaultdict`, their views, and mapping proxies."""
+"""`dict`, `OrderedDict` and `defaultdict`."""
 
 from __future__ import annotations
 
 import collections
 import operator
-import types
 from collections import OrderedDict, defaultdict
 from typing import Any
 
 from tracer.guards.sources import MISSING, Computed, Entry
-from tracer.recording.building import built_by
-from tracer.recording.readers import mapping_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import inherits, lookup
 from tracer.semantics.descriptors import call_special, stored_fields
 from tracer.semantics.fields import field, store_field
-from tracer.semantics.iteration import CONTAINER_ITERATORS, start_on_dict
 from tracer.semantics.keys import key_in
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import EMPTINESS, is_equal, is_identical, is_true
-from tracer.semantics.registry import Looked, adapt, add_model, models, models_each
+from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.replacing import replaces
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -31,7 +27,6 @@ from tracer.variables import (
     DictVariable,
     InputScalar,
     LazyVariable,
-    ObjectVariable,
     TupleVariable,
     VariableTracker,
     boolean,
@@ -41,7 +36,7 @@ from tracer.variables import (
 stored_fields(defaultdict, "default_factory", default=NONE)
 
 
-def _methods(name: str) -> list[Any]:
+def methods_named(name: str) -> list[Any]:
     return [vars(base)[name] for base in (dict, OrderedDict, defaultdict) if name in vars(base)]
 
 
@@ -57,11 +52,13 @@ def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: 
 def _init_with_factory(
     space: Space, mapping: DictVariable, factory: VariableTracker = NONE, /, *args: Looked, **kwargs: VariableTracker
 ) -> Outcome:
+    if not is_identical(space, factory, NONE) and space.apply(callable, factory) is not TRUE:
+        raise Mismatch
     store_field(space, mapping, "default_factory", factory)
     return update(space, dict.update, mapping, *args, **kwargs)
 
 
-@models_each(dict.__init__, OrderedDict.__init__, *_methods("update"))
+@models_each(dict.__init__, OrderedDict.__init__, *methods_named("update"))
 def update(
     space: Space, method: Any, mapping: DictVariable, other: Looked | None = None, /, **kwargs: VariableTracker
 ) -> Outcome:
@@ -86,19 +83,19 @@ def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
     )
 
 
-@models(*_methods("fromkeys"))
+@models(*methods_named("fromkeys"))
 def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
     return space.hand_over(polyfills.from_keys, cls, keys, value)
 
 
-@models_each(*_methods("copy"), *_methods("__copy__"))
+@models_each(*methods_named("copy"), *methods_named("__copy__"))
 def _copy(space: Space, method: Any, mapping: DictVariable) -> Outcome:
     if method.__objclass__ is defaultdict:
         return space.begin(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
     return space.begin(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
 
 
-@models_each(*_methods("__or__"), *_methods("__ror__"))
+@models_each(*methods_named("__or__"), *methods_named("__ror__"))
 def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> VariableTracker:
     if not isinstance(other, DictVariable):
         return NOT_IMPLEMENTED
@@ -110,7 +107,7 @@ def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> 
     return merged
 
 
-@models(*_methods("__ior__"))
+@models(*methods_named("__ior__"))
 def _merge(space: Space, mapping: DictVariable, other: Looked) -> VariableTracker:
     space.settle(update(space, mapping.base.update, mapping, other))
     return mapping
@@ -171,7 +168,7 @@ def _is_empty(space: Space, mapping: DictVariable) -> bool:
 EMPTINESS[dict.__len__] = _is_empty
 
 
-@models_each(*_methods("__eq__"), *_methods("__ne__"))
+@models_each(*methods_named("__eq__"), *methods_named("__ne__"))
 def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> VariableTracker:
     if not isinstance(right, DictVariable):
         return NOT_IMPLEMENTED
@@ -187,14 +184,14 @@ def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> Va
 # Changing
 
 
-@models(*_methods("__setitem__"))
+@models(*methods_named("__setitem__"))
 def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: VariableTracker) -> VariableTracker:
     tables.store(space, mapping, key_in(space, mapping, key), key, value)
     space.change(mapping, mapping.base.__setitem__, key, value)
     return NONE
 
 
-@models(*_methods("setdefault"))
+@models(*methods_named("setdefault"))
 def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
     if mapping.base is OrderedDict and not mapping.cls.fixed:
         return space.hand_over(_set_default_by_methods, mapping, key, default)
@@ -211,7 +208,7 @@ def _set_default_by_methods(mapping: Any, key: Any, default: Any) -> Any:
     return default
 
 
-@models(*_methods("pop"))
+@models(*methods_named("pop"))
 def _pop(
     space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker | None = None
 ) -> VariableTracker:
@@ -224,24 +221,29 @@ def _pop(
     return found or default  # type: ignore[return-value]
 
 
-@models(*_methods("__delitem__"))
+@models(*methods_named("__delitem__"))
 def _delete_item(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
     _pop(space, mapping, key)
     return NONE
 
 
-@models_each(*_methods("popitem"))
-def _pop_item(space: Space, method: Any, mapping: DictVariable, /, last: VariableTracker = TRUE) -> VariableTracker:
+@models(dict.popitem)
+def _pop_last(space: Space, mapping: DictVariable) -> VariableTracker:
+    if not tables.entries_of(space, mapping):
+        raise space.error(KeyError, "popitem(): dictionary is empty")
+    return _pop_item(space, mapping)
+
+
+@models(OrderedDict.popitem)
+def _pop_item(space: Space, mapping: DictVariable, /, last: VariableTracker = TRUE) -> VariableTracker:
     entries = tables.entries_of(space, mapping)
     if not entries:
-        raise space.error(
-            KeyError, "popitem(): dictionary is empty" if method is dict.popitem else "dictionary is empty"
-        )
+        raise space.error(KeyError, "dictionary is empty")
     key = next(reversed(entries.values()) if is_true(space, last) else iter(entries.values()))[0]
     return TupleVariable([key, _pop(space, mapping, key)])
 
 
-@models(*_methods("clear"))
+@models(*methods_named("clear"))
 def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
     space.undo.snapshot(mapping, "entries")
     space.undo.assign(mapping, "loaded", True)
@@ -268,87 +270,3 @@ def _move_to_end(space: Space, mapping: DictVariable, /, key: VariableTracker, l
 def _count_elements(counts: Any, iterable: Any, /) -> None:
     for item in iterable:
         counts[item] = counts.get(item, 0) + 1
-
-
-# Views and proxies
-
-_VIEWS = {type(getattr(base(), name)()): name for base in (dict, OrderedDict) for name in ("keys", "values", "items")}
-
-
-def _behind(space: Space, view: Any) -> Any:
-    if "mapping" not in view.fields:
-        view.fields["mapping"] = LazyVariable(Computed(mapping_of, (view.source,)), mapping_of(view.value))
-    return space.look(view.fields["mapping"])
-
-
-@models_each(*_methods("keys"), *_methods("values"), *_methods("items"))
-def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
-    return ObjectVariable(fixed_class(type(method(method.__objclass__()))), mapping=mapping)
-
-
-@models_each(*_methods("__iter__"), *_methods("__reversed__"))
-def _iterate(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
-    return start_on_dict(space, mapping, "keys", method.__name__ == "__reversed__")
-
-
-@models_each(*(view.__iter__ for view in _VIEWS), *(view.__reversed__ for view in _VIEWS))
-def _iterate_view(space: Space, method: Any, view: ObjectVariable) -> VariableTracker:
-    return start_on_dict(space, _behind(space, view), _VIEWS[view.cls.value], method.__name__ == "__reversed__")
-
-
-@models(*{view.__len__ for view in _VIEWS})
-def _length_of_view(space: Space, view: ObjectVariable) -> VariableTracker:
-    return _length(space, _behind(space, view))
-
-
-@models(type({}.keys()).__contains__)
-def _has_key(space: Space, view: ObjectVariable, key: VariableTracker) -> VariableTracker:
-    return _contains(space, _behind(space, view), key)
-
-
-@models(type({}.items()).__contains__)
-def _has_item(space: Space, view: ObjectVariable, item: VariableTracker) -> Outcome:
-    return space.hand_over(polyfills.search, view, item)
-
-
-def _as_sets(space: Space, function: Any, is_reflected: bool, view: ObjectVariable, other: Looked) -> Outcome:
-    is_comparison = function not in (operator.and_, operator.or_, operator.sub, operator.xor)
-    if is_comparison and other.cls.value not in (set, frozenset, *_VIEWS):
-        return NOT_IMPLEMENTED
-    operands = [space.apply(set, view), space.apply(set, other)]
-    return space.hand_over(function, *(reversed(operands) if is_reflected else operands))
-
-
-for _view, _name in _VIEWS.items():
-    built_by(_view, getattr(OrderedDict if _view.__name__.startswith("odict") else dict, _name), "mapping")
-    CONTAINER_ITERATORS.add(_view.__iter__)
-for _name in ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge"):
-    for _prefix in ("", "r"):
-        if (_method := vars(type({}.keys())).get(f"__{_prefix}{_name}__")) is not None:
-            add_model(_method, adapt(_as_sets, getattr(operator, f"__{_name}__"), bool(_prefix)))
-
-built_by(types.MappingProxyType, types.MappingProxyType, "mapping")
-
-
-@models(types.MappingProxyType)
-def _new_proxy(space: Space, mapping: DictVariable) -> VariableTracker:
-    return ObjectVariable(fixed_class(types.MappingProxyType), mapping=mapping)
-
-
-_PROXIED = (
-    "__getitem__",
-    "__contains__",
-    "__len__",
-    "__iter__",
-    "__reversed__",
-    "get",
-    "keys",
-    "values",
-    "items",
-    "copy",
-)
-
-
-@models_each(*(vars(types.MappingProxyType)[name] for name in _PROXIED))
-def _through_proxy(space: Space, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
-    return space.begin(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import itertools
 import math
 import operator
 import re
@@ -15,7 +16,7 @@ from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import BINARY, as_index, index_of, special
-from tracer.semantics.registry import Looked, adapt, family, models, models_each
+from tracer.semantics.registry import GETTERS, Looked, adapt, family, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
 from tracer.semantics.values import apply_pure
@@ -123,6 +124,15 @@ def _convert(space: Space, kind: Any, /, *args: Looked, **kwargs: VariableTracke
 def _new_boxed(space: Space, new: Any, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
     content = space.apply(new.__self__, *args)
     return content if cls.fixed else allocated(space, BoxedVariable(cls, constant_of(space, content)), new)
+
+
+def _part_of_number(space: Space, descriptor: Any, number: Looked) -> VariableTracker:
+    return apply_pure(space, getattr, (number, ConstantVariable(descriptor.__name__)), NO_KEYWORDS)
+
+
+for _kind, _name in itertools.product((int, float), ("real", "imag", "numerator", "denominator")):
+    if _name in vars(_kind):
+        GETTERS[vars(_kind)[_name]] = adapt(_part_of_number, vars(_kind)[_name])
 
 
 @models(range)

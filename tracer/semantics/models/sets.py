@@ -7,6 +7,7 @@ from typing import Any
 from tracer.guards.sources import Computed
 from tracer.semantics import polyfills, tables
 from tracer.semantics.addresses import Address, may_be_address
+from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items, plain_items
 from tracer.semantics.keys import has_own_equality, key_in, keys_of_set
 from tracer.semantics.models.instances import allocated
@@ -23,6 +24,7 @@ from tracer.variables import (
     boolean,
     fixed_class,
 )
+from tracer.variables.containers import Key
 
 
 def _methods(*names: str) -> list[Any]:
@@ -71,9 +73,15 @@ def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
     return NONE
 
 
+def _sought_key(space: Space, members: SetVariable, item: VariableTracker) -> Key:
+    """To look for a set is to look for the equal frozenset."""
+    is_set = issubclass(space.look(item).cls.value, set) and lookup(space, space.look(item).cls, "__hash__") is NONE
+    return key_in(space, members, space.apply(frozenset, item) if is_set else item)
+
+
 @models_each(*_methods("__contains__"))
 def _contains(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
-    key = key_in(space, members, item)
+    key = _sought_key(space, members, item)
     if members.loaded or key in members.keys or (outside := tables.outside_key(key)) is None:
         return boolean(key in members.keys)
     found = method(members.value, outside[1])
@@ -87,7 +95,7 @@ def _length(space: Space, members: SetVariable) -> VariableTracker:
 
 @models_each(set.remove, set.discard)
 def _remove(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
-    key = key_in(space, members, item)
+    key = _sought_key(space, members, item)
     if key in keys_of_set(space, members):
         space.undo.later(members.keys.add, key)
         members.keys.remove(key)

@@ -63,9 +63,17 @@ def shown(space: Space, variable: VariableTracker, depth: int = 0) -> VariableTr
             entries = tables.entries_of(space, variable).items()
             copy.entries = {at: (key, shown(space, value, depth + 1)) for at, (key, value) in entries}
             return copy
+    if kind in (list, tuple, dict) and variable.source is not None and not getattr(variable, "changed", False):
+        if space.guards.fact(_holds_only_scalars, variable):
+            return variable
     if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
         space.undo.assign(space.epilogue, "shows_objects", True)
     return variable
+
+
+def _holds_only_scalars(container: Any) -> bool:
+    items = [*container, *container.values()] if type(container) is dict else container
+    return all(item is None or _is_immutable(item) for item in items)
 
 
 def _is_immutable(value: object) -> bool:

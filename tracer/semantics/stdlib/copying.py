@@ -7,13 +7,17 @@ import types
 from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
+import torch
+
+from tracer.guards.predicates import Unshared
+from tracer.recording.guardlog import source_of
 from tracer.semantics.classes import inherits
 from tracer.semantics.fields import namespace_of
 from tracer.semantics.models.instances import allocator_of
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.replacing import replaces
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.variables import NONE
+from tracer.variables import FALSE, NONE, TensorVariable
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
 
@@ -90,3 +94,43 @@ def _reduce_set(members: Any, /) -> tuple[Any, ...]:
 @replaces(types.SimpleNamespace.__reduce__)
 def _reduce_namespace(instance: Any, /) -> tuple[Any, ...]:
     return type(instance), (), instance.__dict__
+
+
+@replaces(torch.Size.__reduce__)
+def _reduce_size(size: torch.Size, /) -> tuple[Any, ...]:
+    return torch.Size, (tuple(size),)
+
+
+@models(torch.Tensor.__deepcopy__)
+def _copy_tensor(space: Space, tensor: TensorVariable, memo: Looked) -> Outcome:
+    """The real one copies whole storages, and lets the copies share them. That is `clone` where nothing is shared."""
+    others = space.notes.get((_copy_tensor, memo), ())
+    if tensor.cls.value is not torch.Tensor or tensor.meta.requires_grad or not _is_alone(space, tensor, others):
+        raise Mismatch
+    if space.apply(_has_more_than_data, tensor) is not FALSE:
+        raise Mismatch
+    space.undo.store(space.notes, (_copy_tensor, memo), (*others, tensor))
+    return space.hand_over(torch.Tensor.clone, tensor)
+
+
+def _has_more_than_data(tensor: torch.Tensor) -> bool:
+    return True if tensor.grad is not None or vars(tensor) or not tensor.is_contiguous() else False
+
+
+def _is_alone(space: Space, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
+    """Whether it fills its storage, and none of the others lies in that."""
+    if tensor.base is not None or tensor.is_hidden_view or any(other.memory is tensor.memory for other in others):
+        return False
+    if tensor.source is None:
+        return tensor.memory.owner is None and tensor.meta.offset == 0
+    outside = [other for other in others if other.source is not None]
+    if any(other.value.data_ptr() == tensor.value.data_ptr() for other in outside):
+        return False
+    if not space.guards.fact(_fills_storage, tensor):
+        return False
+    space.guards.add(Unshared((tensor.source,), tuple(map(source_of, outside))))
+    return True
+
+
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
