@@ -236,7 +236,8 @@ def is_true(space: Space, value: VariableTracker) -> bool:
     if type(value) is ConstantVariable:
         return bool(value.value)
     if isinstance(value, TensorVariable) and value.cls.value in (torch.Tensor, torch.nn.Parameter):
-        raise GraphBreak(reasons.TENSOR_BRANCH)
+        if not value.memory.known and value.memory.owner is None:  # Otherwise it may be a counter.
+            raise GraphBreak(reasons.TENSOR_BRANCH)
     return decide(space, as_bool(space, value))
 
 

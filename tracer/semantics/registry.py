@@ -94,12 +94,6 @@ def code_family(finder: Callable[[types.CodeType], Model | None]) -> Callable[[t
     return finder
 
 
-def code_family(finder: Callable[[types.CodeType], Model | None]) -> Callable[[types.CodeType], Model | None]:
-    """As `family`, for Python functions that are known by their file, since to import them would take long."""
-    _CODE_FAMILIES.append(finder)
-    return finder
-
-
 def intercepts(wrapper: Callable[[Any, Model], Model]) -> Callable[[Any, Model], Model]:
     """Registers a function that may put a step ahead of any model, as `__torch_function__` needs.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -131,7 +132,8 @@ def compute(space: Space, function: Callable[..., Any], *operands: VariableTrack
     changing = False
     for operand in operands:
         if isinstance(operand, (GraphScalar, DeferredVariable)):
-            return _in_graph(space, function, operands) or _in_epilogue(space, function, operands)
+            result = _in_graph(space, function, operands) or _ahead_of_graph(space, function, operands)
+            return result or _in_epilogue(space, function, operands)
         changing |= isinstance(operand, InputScalar) and not operand.pinned
     if changing and (result := _in_prologue(space, function, operands)) is not None:
         return result
@@ -196,12 +198,24 @@ def _in_graph(
     if kind is None or (float in kinds and (kind is not float or function in (operator.floordiv, operator.mod))):
         return None
     # Torch's `sym_max` and `sym_min` treat NaN otherwise than Python does.
-    function = function if kind is float and function in (min, max) else _IN_GRAPH[function]
+    target = function if kind is float and function in (min, max) else _IN_GRAPH[function]
     nodes, symbols = zip(*(graph_operand(space, operand) for operand in operands), strict=True)
-    symbol = space.graph.new_float() if kind is float else function(*symbols)
+    symbol = space.graph.new_float() if kind is float else target(*symbols)
     if not isinstance(symbol, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return space.literal(symbol)
-    return GraphScalar(kind, space.graph.call(function, nodes, value=symbol), symbol)
+    result = GraphScalar(kind, space.graph.call(target, nodes, value=symbol), symbol)
+    if all(operand.ahead for operand in operands if isinstance(operand, GraphScalar)):
+        result.ahead = functools.cache(functools.partial(_ahead_of_graph, space, function, operands))
+    return result
+
+
+def _ahead_of_graph(
+    space: Space, function: Callable[..., Any], operands: Sequence[VariableTracker]
+) -> VariableTracker | None:
+    early = [operand.ahead and operand.ahead() if isinstance(operand, GraphScalar) else operand for operand in operands]
+    if any(operand is None or isinstance(operand, DeferredVariable) for operand in early):
+        return None
+    return compute(space, function, *early)  # type: ignore[arg-type]
 
 
 def graph_operand(space: Space, operand: VariableTracker) -> tuple[Any, Any]:
@@ -239,6 +253,8 @@ def decide(space: Space, scalar: VariableTracker) -> bool:
         for answer, claim in ((True, condition), (False, torch.sym_not(condition))):
             if statically_known_true(claim):
                 return answer
+    if isinstance(scalar, GraphScalar) and (early := _ahead_of_graph(space, bool, [scalar])) is not None:
+        return decide(space, early)
     if isinstance(scalar, (GraphScalar, DeferredVariable)):
         raise GraphBreak(reasons.TENSOR_BRANCH)
     return bool(scalar.value)
