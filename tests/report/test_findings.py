@@ -14,7 +14,6 @@ from torch import nn
 
 import tracer
 from tracer import events
-from tracer.report import hints
 
 X = torch.ones(4, 3)
 eager = functools.partial(tracer.trace, backend="eager")
@@ -178,11 +177,18 @@ def test_a_recompilation_is_explained_in_the_users_names(cause):
     assert (recompile.cause, recompile.file) == (cause, __file__) and hint in recompile.hint
 
 
+def test_several_sizes_that_change_at_once_are_all_named():
+    double = eager(lambda x: x * 2)
+    with tracer.record() as report:
+        double(X), double(torch.ones(5, 6))
+    assert report.recompiles[0].cause == "`x.shape`: (4, 3) -> (5, 6)" and "mark_dynamic" in report.recompiles[0].hint
+
+
 def test_a_size_of_one_gets_a_hint_of_its_own():
     double = eager(lambda x: x * 2, dynamic=True)
     with tracer.record() as report:
         double(X), double(X[:1])
-    assert "0 and 1" in hints.for_recompilation(report.recompiles[0].cause)
+    assert "0 and 1" in report.recompiles[0].hint
 
 
 def test_one_change_is_told_once_however_many_segments_it_reaches():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -131,18 +132,22 @@ def _tensor_cause(guard: predicates.TensorLike, tensor: Any) -> str | None:
     if (keys := unusual_keys(tensor)) is not None:
         return f"`{name}`: a plain tensor -> one with the dispatch keys {keys}"
     found = describe_tensor(tensor)
-    facts = [
+    sizes = zip(guard.shape, found.shape, strict=False)
+    before = tuple(now if size is None else size for size, now in sizes)
+    several_differ = sum(map(operator.ne, before, found.shape)) > 1
+    facts: list[tuple[str, Any, Any]] = [
         ("dtype", guard.dtype, found.dtype),
         ("device", guard.device, found.device),
         ("ndim", len(guard.shape), len(found.shape)),
+        ("shape", before if several_differ else None, found.shape),
         *((f"shape[{dim}]", *sizes) for dim, sizes in enumerate(zip(guard.shape, found.shape, strict=False))),
         *((f"stride({dim})", *steps) for dim, steps in enumerate(zip(guard.stride, found.stride, strict=False))),
         ("requires_grad", guard.requires_grad, found.requires_grad),
         ("is_inference()", guard.is_inference, found.is_inference),
     ]
-    for field, before, now in facts:
-        if before is not None and before != now:
-            return _change(f"{name}.{field}", before, now)
+    for field, old, new in facts:
+        if old is not None and old != new:
+            return _change(f"{name}.{field}", old, new)
     return None
 
 

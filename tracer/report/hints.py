@@ -12,7 +12,7 @@ _TORCH = f"{os.sep}torch{os.sep}"
 _LIBRARY_HINT = "In a library that you can't edit, look for an argument that avoids this line, or don't trace the call."
 
 _FOR_CAUSES = {
-    r"\.shape\[\d+\]`: \d+ -> \d+$": (
+    r"\.shape`: |\.shape\[\d+\]`: \d+ -> \d+$": (
         "If this size varies, say so from the start: `trace(dynamic=True)`, or `tracer.mark_dynamic(tensor, dim)`."
     ),
     r"\.shape\[": (
@@ -29,7 +29,7 @@ _FOR_CAUSES = {
         "A loop over a container is unrolled, so each length needs its own graph. "
         "Stack the items into one tensor, or trace the body of the loop."
     ),
-    r": (None|absent) -> ": "If the first call creates this, create it beforehand to save a compilation.",
+    r": (None|absent) -> ": "If the first call creates this, as with gradients, one recompilation is normal.",
     r": -?[\d.e+-]+ -> -?[\d.e+-]+$": (
         "A number that has changed becomes an input, so further values share the new graph unless they choose a branch "
         "or an item. To save this compilation, pass it as a tensor."
