@@ -79,6 +79,15 @@ class Exp(Function):
         return grad * ctx.saved_tensors[0] * 3
 
 
+exp = Exp.apply
+
+
+@whole
+def test_apply_under_another_name(jit):
+    x = leaf()
+    return with_gradients(jit(lambda x: exp(x))(x), x)
+
+
 @whole
 def test_several_outputs_and_attributes(jit):
     x = leaf()

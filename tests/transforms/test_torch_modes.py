@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tracer
-from differential import case, compare_scenario, probe
+from differential import case, probe
 
 
 @whole
@@ -143,39 +143,42 @@ def test_seeds_and_forked_generators(jit):
     return f(torch.zeros(2)), f(torch.zeros(2)), torch.rand(1)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_hooks_on_saved_tensors(backend):
-    def scenario(jit):
-        rounding = lambda: torch.autograd.graph.saved_tensors_hooks(torch.round, lambda tensor: tensor)
+def rounding():
+    return torch.autograd.graph.saved_tensors_hooks(torch.round, lambda tensor: tensor)
 
-        @jit
-        def inside(x):
-            with rounding():
-                y = (x * 2).sin()
-            return y.cos().sum()
 
-        @jit
-        def step(x):
-            (x * 3).sin().sum().backward()
-
-        x, y = (torch.tensor([0.3, 1.7], requires_grad=True) for _ in range(2))
-        inside(x).backward()
-        step(y)
+@case(breaks=["native-call"])
+def test_hooks_on_saved_tensors_inside(jit):
+    @jit
+    def f(x):
         with rounding():
-            step(y)
-        return x, y
+            y = probe(x * 2).sin()
+        return probe(y).cos().sum()
 
-    compare_scenario(scenario, backend=backend)
+    x = torch.tensor([0.3, 1.7], requires_grad=True)
+    f(x).backward()
+    return x
+
+
+@case(breaks=["real-backward"], backend="aot_eager")
+def test_a_whole_step_does_not_skip_hooks_on_saved_tensors(jit):
+    step, x = jit(lambda x: x.sin().sum().backward()), torch.tensor([0.3, 1.7], requires_grad=True)
+    step(x)
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: print("saved") or tensor, lambda tensor: tensor):
+        step(x)
+    return x
 
 
 @whole
 def test_torchs_marks(jit):
     @torch.compiler.allow_in_graph
     def allowed(x):
+        tracer.graph_break()
         return x.sin()
 
     @torch.compiler.assume_constant_result
     def constant():
+        tracer.graph_break()
         return 3
 
     return jit(lambda x: allowed(x) * constant())(torch.ones(2))
@@ -192,3 +195,32 @@ def test_is_compiling_and_disable():
     with tracer.record() as report:
         assert tracer.trace(f, backend="eager")(torch.ones(1)) == (False, True)
     assert [each.reason for each in report.breaks] == ["disabled"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the flags are a graph break")
+@whole
+def test_cudnn_flags_without_a_gpu(jit):
+    @jit
+    def f(x):
+        with torch.backends.cudnn.flags(enabled=False):
+            return x + 1
+
+    return f(torch.ones(1)), torch.backends.cudnn.enabled
+
+
+@case()
+def test_cudnn_flags_that_are_read_or_outlast_a_break(jit):
+    @jit
+    def f(x):
+        with torch.backends.cudnn.flags(enabled=False):
+            inside = probe(x), torch.backends.cudnn.enabled
+            tracer.graph_break()
+        return inside, torch.backends.cudnn.enabled
+
+    return f(torch.ones(1)), torch.backends.cudnn.enabled
+
+
+@case()
+def test_a_failed_check_raises_its_own_error(jit):
+    f = jit(lambda x: torch._check_tensor_all_with(ValueError, x > 0, lambda: "not positive") or x + 1)
+    return f(torch.ones(2)), outcome(f, -torch.ones(2))

@@ -83,4 +83,5 @@ def run_plainly(graph: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _is_subclassed(value: object) -> bool:
-    return type(value) not in PLAIN_TENSORS and isinstance(value, TensorBase)
+    """The graph fills in a lazy parameter itself, so it needs the very one."""
+    return type(value) not in PLAIN_TENSORS and isinstance(value, TensorBase) and not torch.nn.parameter.is_lazy(value)

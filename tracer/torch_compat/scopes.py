@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from tracer.torch_compat.modes import function_state, set_function_state, set_inference_mode
@@ -32,3 +34,17 @@ class InferenceScope:
     def __exit__(self, *exception: object) -> None:
         set_inference_mode(self.outer[0])
         torch._C._set_grad_enabled(self.outer[1])
+
+
+class CudnnScope:
+    """`torch.backends.cudnn.flags`, as an object that can be entered late."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
+
+    def __enter__(self) -> None:
+        self.flags = torch.backends.cudnn.flags(*self.args, **self.kwargs)
+        self.flags.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self.flags.__exit__(None, None, None)

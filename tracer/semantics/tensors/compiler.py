@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, NoReturn
 
 import torch
 import torch._compile
-from torch.fx.experimental import symbolic_shapes
 
 from tracer import marks, reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.fields import field, looked_field
 from tracer.semantics.frames import code_of, inline
-from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.marked import models_marked
+from tracer.semantics.registry import models
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
-from tracer.semantics.tensors.overrides import without_overrides
+from tracer.semantics.values import apply_outside
+from tracer.torch_compat.distributed import expects_eager
+from tracer.torch_compat.dynamo_marks import constant_result, is_allowed_in_graph, is_assumed_constant
 from tracer.torch_compat.libraries import is_torch_optim
-from tracer.variables import NONE, TRUE, GraphScalar, TensorVariable, VariableTracker, boolean
-
-_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
+from tracer.variables import NONE, TensorVariable, VariableTracker, boolean
 
 
 @models(marks.graph_break)
@@ -54,35 +53,40 @@ def _hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: Varia
 
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
 def _is_compiling(space: Space) -> VariableTracker:
-    """Torch's optimizers are told no, or they would do in float32 what eager mode does in Python's precision."""
-    return boolean(not is_torch_optim(space.frames[-1].routine.code.co_filename))
+    """Torch's optimizers and distributed code are told no, since they would do other things than in eager mode."""
+    file = space.frames[-1].routine.code.co_filename
+    return boolean(not is_torch_optim(file) and not expects_eager(file))
 
 
-@models_each(torch._check, torch._check_value, torch._check_index)
-def _check(space: Space, function: Any, condition: Looked, /, message: VariableTracker = NONE) -> Outcome:
-    """A claim about a data-dependent number is checked in the graph, and shape inference may rely on it."""
-    if not isinstance(condition, GraphScalar) or condition.kind is not bool:
-        return inline(space, space.callee, (condition, message), {})  # type: ignore[arg-type]
-    symbolic_shapes.expect_true(condition.symbol)
-    space.hazards.note_possible_failure(len(space.epilogue.lines))
-    space.graph.operator(torch._check, (condition.node,), {}, None)
-    return NONE
+@models_marked(is_assumed_constant)
+def _assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    function = space.callee
+    try:
+        return _traced_as_a_whole(space, args, kwargs)
+    except GraphBreak:
+        if kwargs or any(isinstance(space.look(arg), TensorVariable) for arg in args):
+            raise
+    return apply_outside(space, constant_result, function, *args)
 
 
-@models(torch._is_all_true)
-def _is_all_true(space: Space, valid: TensorVariable) -> VariableTracker:
-    """Distributions ask this only to raise an error. So the graph checks it, and plain Python raises the error."""
-    answer = record(space, function_operator(torch._is_all_true), [valid])
-    if not space.frames[-1].routine.code.co_filename.startswith(_DISTRIBUTIONS) or not space.hazards.can_save:
-        return answer
-    with without_overrides(space):
-        space.apply(torch._check, space.apply(torch.Tensor.item, answer))
-    return TRUE
+@models_marked(is_allowed_in_graph)
+def _allowed_in_graph(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    function: Any = space.callee
+    try:
+        return _traced_as_a_whole(space, args, kwargs)
+    except GraphBreak:
+        space.guards.identity(function.source, function.value, function.value)
+    return record(space, function_operator(function.value), args, kwargs)
 
 
-@models(symbolic_shapes.expect_true, symbolic_shapes.guard_or_false, symbolic_shapes.guard_or_true)
-def _known_condition(space: Space, condition: bool, /, skip: int = 0) -> VariableTracker:
-    return boolean(condition)
+def _traced_as_a_whole(space: Space, args: Any, kwargs: Any) -> VariableTracker:
+    """A function with one of these marks is taken on trust only if it can't be traced."""
+    mark = len(space.undo.steps)
+    try:
+        return space.settle(inline(space, space.callee, args, kwargs))  # type: ignore[arg-type]
+    except GraphBreak:
+        space.undo.roll_back(mark)
+        raise
 
 
 def _group_tensors(lists: list[list[Any]], with_indices: bool = False) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""The modes that a graph changes as it goes, such as grad mode and autocast, and the profiler's ranges."""
+"""The modes that a graph changes as it goes, such as grad mode and autocast."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.values import plain_value
 from tracer.torch_compat.modes import ATTENTION_SETTINGS, attention_order
 from tracer.torch_compat.scopes import InferenceScope
-from tracer.variables import NONE, ClassVariable, ConstantVariable, ObjectVariable, VariableTracker
+from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
 
 _WRITERS = {torch.is_autocast_enabled: torch.set_autocast_enabled, torch.get_autocast_dtype: torch.set_autocast_dtype}
 _READERS = {write: read for read, write in _WRITERS.items()}
@@ -123,26 +123,4 @@ def _enter_inference(space: Space, scope: VariableTracker) -> Outcome:
 @models(torch._C._get_tracing_state, torch._C._log_api_usage_once)
 def _nothing(space: Space, *args: VariableTracker) -> VariableTracker:
     """Nothing is traced while the JIT tracer is active, and torch's count of uses is off unless one builds it in."""
-    return NONE
-
-
-_RANGE = torch.autograd.profiler.record_function
-
-
-@models(_RANGE.__enter__)
-def _enter_range(space: Space, scope: ObjectVariable) -> VariableTracker:
-    """A compiled graph has no place for the range, so it is really entered only if it outlasts the segment."""
-    if space.epilogue.is_real(scope):
-        space.builder.effect(_RANGE.__enter__, scope)
-    else:
-        space.undo.assign(scope, "on_escape", _RANGE.__enter__)
-    return scope
-
-
-@models(_RANGE.__exit__)
-def _leave_range(space: Space, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
-    if space.epilogue.is_real(scope):
-        space.builder.effect(_RANGE.__exit__, scope, NONE, NONE, NONE)
-    else:
-        space.undo.assign(scope, "on_escape", None)
     return NONE

@@ -6,6 +6,7 @@ Their handlers are traced as any other code, down to plain operators. The graph 
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ import torch
 from tracer.guards.sources import Computed, Literal
 from tracer.recording.modes import FUNCTION_STATE
 from tracer.semantics.classes import inherits, is_subclass
-from tracer.semantics.registry import GETTERS, SETTERS, Looked, Model, family, intercepts, models
+from tracer.semantics.registry import GETTERS, SETTERS, Looked, Model, family, intercepts, models, models_each
+from tracer.semantics.scalars import constant_of
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.operators import operator_of
@@ -24,6 +26,7 @@ from tracer.torch_compat.modes import EVERYONES, MODES_ONLY, NOBODYS, set_functi
 from tracer.torch_compat.scopes import FunctionStateScope
 from tracer.variables import (
     NONE,
+    NOT_IMPLEMENTED,
     ConstantVariable,
     ObjectVariable,
     SequenceVariable,
@@ -158,6 +161,13 @@ def _accessors(function: Any) -> Model | None:
     if not overridable.is_accessor(function):
         return None
     return {"__get__": GETTERS, "__set__": SETTERS}.get(function.__name__, {}).get(function.__self__)
+
+
+@models_each(types.MethodWrapperType.__eq__, types.MethodWrapperType.__ne__)
+def _compare_accessors(space: Space, method: Any, accessor: ConstantVariable, other: Looked) -> VariableTracker:
+    if type(other) is not ConstantVariable and other.cls.value is not types.MethodWrapperType:
+        return NOT_IMPLEMENTED
+    return space.literal(method(accessor.value, constant_of(space, other)))
 
 
 @models(_C._has_torch_function_unary, _C._has_torch_function_variadic)

@@ -15,6 +15,7 @@ from tracer.recording.lifting import is_constant
 from tracer.semantics.calls import title_of
 from tracer.semantics.registry import Constant, adapt, family, models_each
 from tracer.semantics.space import Mismatch, Space
+from tracer.torch_compat.scopes import CudnnScope
 from tracer.variables import ConstantVariable, VariableTracker
 
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
@@ -26,6 +27,8 @@ _ASKS_FOR_A_SETTING = re.compile(
 
 def read_setting(space: Space, function: Any, *args: Constant) -> VariableTracker:
     """Nothing changes it within a segment, so its answer at the start holds throughout."""
+    if space.notes.get(CudnnScope) and re.search("cudnn|fp32_precision", function.__name__):
+        raise GraphBreak(reasons.MODE_CHANGE, function="torch.backends.cudnn.flags", state="a setting that is read")
     try:
         answer = function(*args)
     except Exception:

@@ -37,7 +37,9 @@ class Body(Region):
     def end(self, results: Sequence[TensorVariable | None]) -> None:
         self.require_same_modes()
         nodes = [tensor and self._space.graph.node_of(tensor) for tensor in results]
-        self.require_no_escapes(self.subgraph.cut(nodes))
+        lost = self.subgraph.cut(nodes)
+        self._space.gradients.forget(lost)
+        self.require_no_escapes(lost)
 
 
 def close(

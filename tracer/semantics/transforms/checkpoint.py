@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
+from collections.abc import Sequence
 
 import torch
 from torch.utils import checkpoint as torchs
 
 from tracer.recording.modes import GRAD
+from tracer.semantics.frames import Keywords
+from tracer.semantics.iteration import all_items
+from tracer.semantics.models.callables import keywords_of
 from tracer.semantics.operators import is_true
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.sequences import items_of
@@ -15,33 +18,46 @@ from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.transforms.backward import is_default
 from tracer.semantics.transforms.func import active_transforms
 from tracer.semantics.transforms.regions import Region, all_or_nothing
+from tracer.torch_compat.functions import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
+    FALSE,
     NONE,
+    TRUE,
     ConstantVariable,
+    DictVariable,
     TensorVariable,
     TupleVariable,
     VariableTracker,
 )
 
+_OPTIONS = {"use_reentrant", "preserve_rng_state", "context_fn", "debug"}
+_OPTIONS |= {"determinism_check", "early_stop", "respect_saved_tensors_hooks"}
 
-@models(inspect.unwrap(torchs.checkpoint))
-def _checkpoint(
-    space: Space,
-    function: VariableTracker,
-    *args: VariableTracker,
-    use_reentrant: Looked = NONE,
-    context_fn: Looked | None = None,
-    determinism_check: str = "default",
-    debug: bool = False,
-    early_stop: bool = True,
-    preserve_rng_state: bool = True,
-    **kwargs: VariableTracker,
+
+@models(CHECKPOINT)
+def _checkpoint(space: Space, function: VariableTracker, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    options = {name: space.look(kwargs.pop(name)) for name in sorted(_OPTIONS.intersection(kwargs))}
+    return _recomputed(space, function, args, kwargs, options)
+
+
+@models(*filter(None, [PACKED_CHECKPOINT]))
+def _packed_checkpoint(
+    space: Space, function: VariableTracker, args: Looked, kwargs: DictVariable, **options: Looked
 ) -> Outcome:
+    return _recomputed(space, function, all_items(space, args), keywords_of(space, kwargs), options)
+
+
+def _recomputed(
+    space: Space, function: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords, options: Keywords
+) -> Outcome:
+    use_reentrant, context = options.get("use_reentrant", NONE), options.get("context_fn")
     with all_or_nothing("checkpoint") as refusal:
         is_reentrant = use_reentrant is NONE or is_true(space, use_reentrant)
-        has_context = context_fn is not None and not is_default(space, context_fn, torchs.noop_context_fn)
-        if has_context or debug or (is_reentrant and kwargs) or active_transforms(space):
+        has_context = context is not None and not is_default(space, context, torchs.noop_context_fn)
+        if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
             raise Mismatch
+        if active_transforms(space):
+            raise refusal("runs inside a `torch.func` transform")
         if use_reentrant is NONE:
             space.builder.effect(_warn_of_default)
         if is_reentrant and not any(_requires_grad(space.look(arg)) for arg in args):
@@ -51,7 +67,7 @@ def _checkpoint(
         region = Region(space, [function, *args, *kwargs.values()], refusal)
         result = space.look(space.call(function, *args, **kwargs))
         region.require_no_effects()  # They would happen again in the backward pass.
-        if region.draws and not preserve_rng_state:
+        if region.draws and not is_true(space, options.get("preserve_rng_state", TRUE)):
             raise refusal("draws other random numbers when it runs again")
         if is_reentrant:
             result = _as_results_of_a_function(space, region, result)

@@ -5,25 +5,31 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch.autograd.function import Function, FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, FunctionCtx, _SingleLevelFunction
+from torch.utils.hooks import BackwardHook
 
+from tracer import reasons
+from tracer.reasons import GraphBreak
 from tracer.recording.modes import GRAD
 from tracer.semantics import tables
+from tracer.semantics.attributes import missing
+from tracer.semantics.descriptors import stored_fields
 from tracer.semantics.fields import namespace_of
 from tracer.semantics.frames import code_of, inline
-from tracer.semantics.registry import models
+from tracer.semantics.registry import Looked, Model, family, models
 from tracer.semantics.scalars import graph_operand
 from tracer.semantics.sequences import items_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, new_tensor, record
 from tracer.semantics.tensors.mutation import before_writing, update_metadata
 from tracer.semantics.transforms.backward import Application, attribute, is_default, trace_backward
 from tracer.semantics.transforms.bodies import switched
 from tracer.semantics.transforms.func import active_transforms
 from tracer.semantics.transforms.regions import Region
+from tracer.torch_compat.functions import APPLY, class_of_native_apply
 from tracer.variables import (
     ClassVariable,
     ConstantVariable,
@@ -38,6 +44,9 @@ from tracer.variables import (
 _ALIAS = function_operator(torch.ops.aten.alias.default)
 _DETACH = function_operator(torch.detach)
 
+# Where `apply` runs natively, `forward` is traced with the real `ctx`.
+stored_fields(torch._C._FunctionBase, "needs_input_grad", "to_save", "non_differentiable", "dirty_tensors")
+
 
 class Context(FunctionCtx):
     """Stands for `ctx`. It never comes to exist."""
@@ -49,8 +58,25 @@ class Context(FunctionCtx):
     def saved_tensors(self) -> Any:
         return tuple(self.to_save)
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)
 
-@models(Function.apply.__func__)  # type: ignore[attr-defined]
+
+@models(Context.__getattr__)
+def _missing_from_context(space: Space, context: Looked, name: str) -> NoReturn:
+    if hasattr(BackwardCFunction, name):
+        raise Mismatch
+    raise missing(space, context, name)
+
+
+@family
+def _bound_apply(function: Any) -> Model | None:
+    """Such as `square = Square.apply`."""
+    cls = class_of_native_apply(function)
+    return cls and (lambda space, args, kwargs: _apply(space, space.literal(cls), *args, **kwargs))
+
+
+@models(APPLY)
 def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     has_setup = not is_default(space, attribute(space, cls, "setup_context"), _SingleLevelFunction.setup_context)
     forward = attribute(space, cls, "forward")
@@ -166,3 +192,14 @@ def _finish(
     else:
         space.undo.assign(tensor, "meta", meta)
     return tensor
+
+
+@models(BackwardHook._apply_on_tensors)
+def _apply_backward_hooks(space: Space, hook: VariableTracker, register: VariableTracker, args: Looked) -> Outcome:
+    """A module's backward hooks sit on real nodes of the autograd graph, which lie between two graphs of ours."""
+    try:
+        return space.settle(inline(space, space.callee, (hook, register, args), {}))  # type: ignore[arg-type]
+    except GraphBreak:
+        stop = GraphBreak(reasons.TENSOR_STATE, action="a module has backward hooks, which torch's own engine calls")
+        stop.is_absolute = True
+        raise stop from None

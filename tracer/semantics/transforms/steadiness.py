@@ -16,6 +16,7 @@ import torch
 from tracer.cpython.decode import decode
 from tracer.cpython.instructions import Op
 from tracer.recording.lifting import UNIQUE
+from tracer.torch_compat.functions import class_of_native_apply
 
 _OPERATORS = (types.BuiltinFunctionType, torch.library.CustomOpDef)
 _CLASS_NAMES = ("__module__", "__doc__", "_backward_cls")
@@ -30,6 +31,9 @@ def _search(value: Any, name: str, mentioned: frozenset[str], seen: set[Any]) ->
     if (id(value), mentioned) in seen:
         return None
     seen.add((id(value), mentioned))
+    value = class_of_native_apply(value) or value
+    if isinstance(value, type(torch.autograd.Function)):
+        mentioned |= {"forward", "setup_context"}
     if isinstance(value, types.MethodType):
         names = frozenset(_names_in(value.__func__.__code__))
         return _search(value.__func__, name, names, seen) or _search(value.__self__, name, names, seen)

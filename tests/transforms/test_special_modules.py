@@ -1,0 +1,173 @@
+"""Modules that do more than call their layers, and distributions."""
+
+import pytest
+import torch
+from every_backend import outcome, whole
+from torch import distributions, nn
+from torch.nn.utils import parametrizations, parametrize, prune, rnn
+
+from differential import case, compare_scenario, probe
+
+
+def trained(result, *owners):
+    result.square().sum().backward()
+    return result, owners
+
+
+@whole
+def test_recurrent_layers(jit):
+    lstm, gru = nn.LSTM(3, 4, proj_size=2, batch_first=True), nn.GRU(2, 2, bidirectional=True)
+    plain, cell = nn.RNN(4, 3), nn.LSTMCell(3, 2)
+
+    @jit
+    def f(x):
+        y, (hidden, _) = lstm(x)
+        return cell(plain(gru(y)[0])[0][0])[0] + hidden.sum()
+
+    return trained(f(torch.randn(1, 2, 3)), lstm, gru, plain, cell)
+
+
+@case(whole=True)
+def test_a_recurrent_layer_notices_a_new_weight(jit):
+    lstm = nn.LSTM(3, 4)
+    f, x = jit(lambda x: probe(lstm(x)[0])), torch.randn(2, 1, 3)
+    before = f(x)
+    lstm.weight_ih_l0 = nn.Parameter(torch.ones(16, 3))
+    return before, f(x)
+
+
+@case()
+def test_packed_sequences(jit):
+    lstm = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
+
+    @jit
+    def f(x, lengths):
+        packed = rnn.pack_padded_sequence(probe(x), lengths, batch_first=True, enforce_sorted=False)
+        output, (hidden, _) = lstm(packed)
+        padded, lengths = rnn.pad_packed_sequence(output, batch_first=True)
+        return probe(padded).sum(1) * lengths[:, None] + hidden.sum()
+
+    return [trained(f(torch.randn(3, 5, 3), torch.tensor(lengths)), lstm) for lengths in ([2, 5, 3], [4, 1, 4])]
+
+
+class Symmetric(nn.Module):
+    def forward(self, weight):
+        return weight.triu() + weight.triu(1).T
+
+
+REPARAMETRIZED = {
+    "custom": lambda layer: parametrize.register_parametrization(layer, "weight", Symmetric()),
+    "weight norm": parametrizations.weight_norm,
+    "spectral norm": parametrizations.spectral_norm,
+    "orthogonal": parametrizations.orthogonal,
+    "old weight norm": nn.utils.weight_norm,
+    "old spectral norm": nn.utils.spectral_norm,
+    "pruned": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("kind", REPARAMETRIZED)
+def test_parametrizations(kind):
+    def scenario(jit):
+        layer = REPARAMETRIZED[kind](nn.Linear(3, 3))
+        f = jit(lambda x: layer(layer(x)))
+        return [trained(f(torch.randn(2, 3)), layer) for _ in range(3)], layer.weight
+
+    capture = compare_scenario(scenario)
+    assert capture.is_whole and capture.compilations <= 2, capture
+
+
+@whole
+def test_cached_parametrizations(jit):
+    layer = parametrizations.spectral_norm(nn.Linear(3, 3))
+
+    @jit
+    def f(x):
+        with parametrize.cached():
+            return layer(layer(x))
+
+    return trained(f(torch.randn(2, 3)), layer)
+
+
+@case(whole=True)
+def test_forward_hooks_of_every_kind(jit):
+    layer, seen = nn.Linear(2, 2), []
+    f, x = jit(lambda x: probe(layer(input=x))), torch.ones(2)
+    results = [f(x)]
+    handles = [
+        layer.register_forward_pre_hook(lambda _, args, kwargs: ((kwargs["input"] * 2,), {}), with_kwargs=True),
+        layer.register_forward_hook(lambda _, args, result: seen.append(result), always_call=True),
+        layer.register_forward_hook(lambda _, args, kwargs, result: result + 1, prepend=True, with_kwargs=True),
+        nn.modules.module.register_module_forward_hook(lambda _, args, result: result * 3),
+    ]
+    for handle in handles[::-1]:
+        results.append(f(x))
+        handle.remove()
+    return results, f(x), seen
+
+
+@case(breaks=["tensor-state", "real-backward"])
+def test_backward_hooks(jit):
+    model, seen = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)), []
+    model[1].register_full_backward_hook(lambda _, inputs, outputs: seen.append(outputs) or (inputs[0] * 2,))
+    model[2].register_full_backward_pre_hook(lambda _, outputs: (outputs[0].clamp(max=0.1),))
+    f, x = jit(lambda x: probe(model(probe(x)))), torch.ones(2, requires_grad=True)
+    step = jit(lambda x: probe(model(probe(x))).sum().backward())
+    return trained(f(x), model, x), step(x), step(x), seen
+
+
+@whole
+def test_lazy_modules(jit):
+    model = nn.Sequential(nn.LazyConv1d(2, 1), nn.LazyBatchNorm1d(), nn.Flatten(), nn.LazyLinear(2))
+    f = jit(model)
+    return [trained(f(torch.randn(3, 2, 2)), model) for _ in range(2)], [type(each).__name__ for each in model]
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(2, 2)
+
+    def forward(self, x, scale: float = 2.0):
+        return self.layer(x).sigmoid() * x * scale
+
+
+def gelu(x, power: int = 3):
+    return x * torch.tanh(x + x**power), x.size(0)
+
+
+@whole
+def test_fx_graph_modules(jit):
+    module = torch.fx.symbolic_trace(Gate())
+    return trained(jit(lambda x: module(x) + 1)(torch.ones(2)) + jit(module)(torch.ones(2)), module)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@whole
+def test_torchscript(jit):
+    function, module = torch.jit.script(gelu), torch.jit.script(Gate())
+    traced = torch.jit.trace(Gate(), torch.ones(2))
+    return trained(jit(lambda x: traced(module(function(x)[0], scale=0.5)))(torch.ones(2)), module, traced)
+
+
+@whole
+def test_distributions(jit):
+    @jit
+    def f(logits, mean):
+        policy, normal = distributions.Categorical(logits=logits), distributions.Normal(mean, mean.exp())
+        action, sample = policy.sample(), normal.rsample((2,))
+        prior = distributions.Independent(distributions.Normal(torch.zeros(3), 1.0), 1)
+        divergence = distributions.kl_divergence(distributions.Independent(normal, 1), prior)
+        squashed = distributions.TransformedDistribution(normal, [distributions.TanhTransform()])
+        terms = policy.log_prob(action), policy.entropy(), divergence, squashed.log_prob(sample.tanh() / 2)
+        return sum(term.sum() for term in terms)
+
+    logits, mean = torch.randn(2, 4, requires_grad=True), torch.randn(3, requires_grad=True)
+    return trained(f(logits, mean), logits, mean)
+
+
+@case()
+def test_a_distribution_rejects_its_arguments_as_in_eager_mode(jit):
+    f = jit(lambda scale: distributions.Normal(torch.rand(2), scale).rsample())
+    return f(torch.ones(2)), outcome(f, -torch.ones(2)), torch.rand(1)

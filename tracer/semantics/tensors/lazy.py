@@ -1,0 +1,58 @@
+"""Lazy modules. The first graph makes their parameters, and its epilogue changes their classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn.parameter import UninitializedTensorMixin
+
+from tracer.recording.lifting import is_fixed
+from tracer.semantics.registry import Looked, models, writes
+from tracer.semantics.space import Mismatch, Space
+from tracer.torch_compat.lazy import give_memory
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ConstantVariable,
+    Memory,
+    ObjectVariable,
+    TensorVariable,
+    VariableTracker,
+)
+
+
+@models(UninitializedTensorMixin.materialize)
+def _materialize(
+    space: Space, tensor: TensorVariable, /, shape: VariableTracker, device: Looked = NONE, dtype: Looked = NONE
+) -> VariableTracker:
+    old = tensor.meta
+    if tensor.source is None:
+        raise Mismatch
+    device = ConstantVariable(old.device) if device is NONE else device
+    dtype = ConstantVariable(old.dtype) if dtype is NONE else dtype
+    memory: Any = space.apply(torch.empty, shape, device=device, dtype=dtype)
+    meta = memory.meta._replace(requires_grad=old.requires_grad)
+    if meta.device != old.device or meta.is_inference:
+        raise Mismatch
+    node = space.graph.operator(give_memory, (space.graph.node_of(tensor), memory.node), {}, meta)
+    for name, value in (("node", node), ("meta", meta), ("memory", Memory())):
+        space.undo.assign(tensor, name, value)
+    # On fake tensors, the parameter's history would begin at its old shape.
+    space.undo.assign(space.gradients, "must_be_real", True)
+    return _become(space, tensor, space.look(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))
+
+
+@writes(vars(object)["__class__"])
+def _become(space: Space, instance: ObjectVariable, cls: Looked) -> VariableTracker:
+    """Only between Python classes that are laid out alike, which can't fail."""
+    if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
+        raise Mismatch
+    space.change(instance, object.__setattr__, ConstantVariable("__class__"), cls)
+    space.undo.assign(instance, "_cls", cls)
+    return NONE
+
+
+def _layout(cls: type) -> tuple[Any, ...]:
+    bases = [base for base in cls.__mro__ if is_fixed(base) or vars(base).get("__slots__")]
+    return bases, cls.__basicsize__, cls.__dictoffset__, cls.__weakrefoffset__

@@ -1,0 +1,32 @@
+"""Reads the marks that `torch.compiler` puts on functions, without importing Dynamo."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+_RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def is_allowed_in_graph(function: Callable[..., Any]) -> bool:
+    """Only what the program has added to Dynamo's table counts, so the table is never made to load."""
+    table = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", None)
+    return id(function) in (getattr(table, "function_ids", None) or ()) and not _is_torchs(function)
+
+
+def _is_torchs(function: Callable[..., Any]) -> bool:
+    return str(function.__module__).partition(".")[0] in ("torch", "einops")
+
+
+def is_assumed_constant(function: Callable[..., Any]) -> bool:
+    return "_dynamo_marked_constant" in vars(function) and not _is_torchs(function)
+
+
+def constant_result(function: Callable[..., Any], *args: Any) -> Any:
+    """The function is called once in each process for the same arguments."""
+    results = _RESULTS.setdefault(function, {})
+    if args not in results:
+        results[args] = function(*args)
+    return results[args]
