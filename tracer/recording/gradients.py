@@ -84,7 +84,10 @@ class Gradients:
         if not (self._passes or self.made_leaves or self.retained):
             return []
         self._graph.set_modes({})
-        self._run_on_fakes()
+        later = [node for node in self._graph.graph.nodes if node not in self._fakes]
+        # An optimizer's step, which is most of what follows a backward pass, adds to no history.
+        if any(map(_adds_history, later)) or any(_requires_grad(node) for node in {*later} & {*outputs}):
+            self._run_on_fakes()
         freeing = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
         spent = self._walk(self._steps(freeing)).difference(self._starts)
         used_up, escaping, live = [], set(), []
@@ -113,7 +116,7 @@ class Gradients:
         return len(made) < len(starts) and not is_seen
 
     def _steps(self, nodes: Iterable[fx.Node]) -> list[Step]:
-        return [history_of(fake) for node in nodes for fake in _tensors(self._fakes[node]) if fake.requires_grad]
+        return [history_of(fake) for node in nodes for fake in _tensors(self._fakes.get(node)) if fake.requires_grad]
 
     def _walk(self, steps: list[Step], without: Collection[Step] = ()) -> set[Step]:
         found: set[Step] = set()
@@ -152,6 +155,14 @@ class Gradients:
         if node.op == "call_method":
             return getattr(args[0], node.target)(*args[1:], **kwargs)  # type: ignore[arg-type]
         return self._graph.callable_of(node)(*args, **kwargs)
+
+
+def _requires_grad(node: fx.Node) -> bool:
+    return isinstance(meta := node.meta["value"], TensorMeta) and meta.requires_grad
+
+
+def _adds_history(node: fx.Node) -> bool:
+    return node.meta.get("writes_with_grad") or (_requires_grad(node) and not node.meta["value"].is_leaf)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:

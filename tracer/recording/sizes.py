@@ -15,6 +15,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import Computed, Formula, Literal, Source
 from tracer.recording.guardlog import GuardLog
+from tracer.torch_compat.fake_mode import QuietShapeEnv
 from tracer.torch_compat.fakes import size_of, symint_of
 from tracer.torch_compat.metadata import Size
 from tracer.variables import InputScalar
@@ -61,7 +62,7 @@ class Sizes:
     @property
     def env(self) -> ShapeEnv:
         if self._env is None:
-            self._env = ShapeEnv(duck_shape=False)
+            self._env = QuietShapeEnv(duck_shape=False)
         return self._env
 
     @property

@@ -1,4 +1,4 @@
-"""The mode under which operators are tried on fake tensors."""
+"""The mode and the ShapeEnv under which operators are tried on fake tensors."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import meta_table
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
 # Operators that check the values of their arguments: indices, probabilities, divisors, matrices.
 _CHECKS_VALUES = re.compile(
@@ -23,6 +23,11 @@ _UPDATES_STATISTICS = re.compile(r"^(native|cudnn|miopen)_batch_norm$")
 _NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _BACKWARD = torch.ops.aten.convolution_backward.default
 _CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
+
+
+class QuietShapeEnv(ShapeEnv):
+    def _get_user_frame(self) -> None:
+        """Torch's search for the user's line imports much of Inductor, and would only find the tracer's own."""
 
 
 class WatchingMode(FakeTensorMode):

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
+from tracer.recording.modes import GRAD
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
@@ -58,6 +59,8 @@ def record(
     _note_effects(space, op.name, inference, tensors)
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
+    if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
+        node.meta["writes_with_grad"] = space.modes.read(GRAD)
     if inference.is_random:
         node.meta["is_random"] = True
     if inference.bindings:
