@@ -29,6 +29,9 @@ class Hazards:
         """How many of `written` are changed ahead of an operator that may fail."""
         self.saved_random_devices: tuple[torch.device, ...] = ()
         self.can_rerun = True
+        self.is_handled = False
+        """Whether an `except` clause waits for an operator that may fail."""
+        self._has_exchanged = False
         self.lines_before_failure: int | None = None
         """How many lines the epilogue had at the first operator that may fail."""
 
@@ -42,9 +45,13 @@ class Hazards:
         if device not in self._random_devices and device.type != "meta":
             self._undo.assign(self, "_random_devices", (*self._random_devices, device))
 
+    def note_exchange(self) -> None:
+        """The graph talks to other processes, which nothing can take back."""
+        self._undo.assign(self, "_has_exchanged", True)
+
     @property
     def can_save(self) -> bool:
-        return self._bytes <= _MOST_BYTES_TO_SAVE
+        return self._bytes <= _MOST_BYTES_TO_SAVE and not self._has_exchanged
 
     def note_possible_failure(self, lines: int) -> None:
         if self.lines_before_failure is None:

@@ -10,7 +10,7 @@ from tracer.recording.guardlog import GuardLog
 from tracer.recording.history import History
 from tracer.recording.sizes import Sizes
 from tracer.torch_compat.fakes import meta_of
-from tracer.torch_compat.kinds import marked_dimensions
+from tracer.torch_compat.kinds import PLAIN_TENSORS, marked_dimensions
 from tracer.torch_compat.metadata import Size, TensorMeta
 
 
@@ -21,7 +21,7 @@ class TensorInputs:
     def describe(self, source: Source, tensor: torch.Tensor, is_state: bool) -> TensorMeta:
         """`is_state`: a buffer, whose sizes stay fixed even under `dynamic=True`."""
         with torch._C.DisableTorchFunction():
-            meta = meta_of(tensor)
+            meta = meta_of(tensor) if type(tensor) in PLAIN_TENSORS else _meta_of_subclass(tensor)
         marks = marked_dimensions(tensor)
         if issubclass(type(tensor), torch.nn.Parameter) and not marks:
             # Another size means another layer, and kernels for weights of a known size are quicker.
@@ -73,3 +73,9 @@ class TensorInputs:
         self._guards.add(
             TensorLike(source, meta.dtype, meta.device, fixed[0], fixed[1], meta.requires_grad, meta.is_inference)
         )
+
+
+def _meta_of_subclass(tensor: torch.Tensor) -> TensorMeta:
+    """Its class may override `shape`, `stride` and the rest."""
+    flags = {name: getattr(torch.Tensor, name).__get__(tensor) for name in ("requires_grad", "is_leaf")}
+    return meta_of(torch.Tensor.as_subclass(tensor, torch.Tensor))._replace(**flags)

@@ -22,8 +22,6 @@ def unusual_kind(tensor: torch.Tensor) -> str:
             return "transformed"
         if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
             return "lazily conjugated or negated"
-        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
-            return "lazily initialised"
     return ""
 
 

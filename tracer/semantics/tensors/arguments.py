@@ -70,7 +70,9 @@ class Arguments:
         if isinstance(variable, ClassVariable):
             return _literal(_dtype_or_name(space, variable))
         if issubclass(variable.cls.value, torch.Tensor):
-            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=unusual_kind(variable.value))
+            raise GraphBreak(
+                reasons.UNSUPPORTED_TENSOR, kind=unusual_kind(variable.value) if variable.source else "wrapper"
+            )
         return _literal(constant_of(space, variable))
 
     def _group(self, kind: type, items: Any) -> tuple[Any, Hashable]:
