@@ -201,3 +201,44 @@ def test_deep_copies_of_tensors_share_storage_as_the_originals_do(jit):
 
     x = torch.ones(2)
     return f(x, torch.ones(2)), f(x, x.detach()), f(x, x[:1]), f(x, x)
+
+
+@case(whole=True, compiles=2)
+def test_a_changing_number_is_a_key_without_being_fixed(jit):
+    @jit
+    def f(x, step, history):
+        history[step] = probe(x) * step
+        scratch = {step: 1, (step, "next"): 2, -1: 3}
+        scratch[step + 1] = history.get(step - 1, x)
+        return history[step] + scratch[step, "next"], scratch, 1000 in scratch
+
+    history = {0: torch.zeros(2)}
+    return [f(torch.ones(2), step, history) for step in range(1, 9)], history
+
+
+@case(whole=True)
+def test_changing_keys_notice_when_they_become_equal(jit):
+    @jit
+    def f(x, one, other, outside):
+        table = {one: "one", 3: "three", (other, 0): "pair"}
+        table[other] = outside[one] = "other"
+        outside.pop(other, None)
+        return probe(x), table, table.get(5), (one, 0) in table, outside.get(4), one > 6 and list(outside)
+
+    outside = {4: "four"}
+    pairs = [(0, 1), (1, 2), (2, 2), (3, 1), (5, 3), (4.0, 5), (1, 0), (2, 4), (7, 2)]
+    return [(f(torch.ones(2), *pair, outside), dict(outside)) for pair in pairs]
+
+
+@case(whole=True, compiles=3)
+def test_a_cache_by_length_settles_on_a_hit_and_a_miss(jit):
+    masks = {}
+
+    @jit
+    def f(x):
+        key = len(x), x.dtype
+        if key not in masks:
+            masks[key] = torch.arange(len(x))
+        return probe(x) * masks[key][-1]
+
+    return [f(torch.ones(length)) for length in (2, 3, 4, 5, 6, 7, 7)], masks

@@ -54,4 +54,5 @@ def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> A
 
 
 def may_be_address(key: Key) -> bool:
-    return type(key) is int and key >= _LOWEST_ADDRESS
+    number = key.value if isinstance(key, InputScalar) else key
+    return type(number) is int and number >= _LOWEST_ADDRESS

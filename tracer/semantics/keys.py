@@ -13,6 +13,7 @@ from tracer.recording.lifting import VALUES
 from tracer.recording.readers import members_of
 from tracer.semantics import tables
 from tracer.semantics.addresses import Address, address_key, may_be_address
+from tracer.semantics.changing_keys import equal_key, has_changing_keys, is_changing_number
 from tracer.semantics.classes import inherits, lookup, name_of
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.sequences import items_of
@@ -67,18 +68,31 @@ def has_own_equality(space: Space, variable: VariableTracker) -> bool:
 def key_in(space: Space, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
     """The key under which the container has this object, or would put it."""
     if type(variable) is ConstantVariable and not may_be_address(variable.value):
-        return variable.value
+        if not has_changing_keys(space, container):
+            return variable.value
     keys = container.entries if isinstance(container, DictVariable) else container.keys
     if container.source is None and (address := address_key(space, keys, variable)) is not None:
         return address
-    key = key_of(space, variable)
-    if may_be_address(key) and any(type(other) is Address for other in keys):
+    is_dict = isinstance(container, DictVariable)
+    key = _unpinned_key_of(space, variable) if is_dict else key_of(space, variable)
+    if may_be_address(key) and Address in map(type, keys):
         raise Mismatch
+    if is_dict:
+        key = equal_key(space, container, key)  # type: ignore[arg-type]
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
         for other, other_variable in _present(space, container):
             if other is key or _is_equal_key(space, space.look(other_variable), key):
                 return other
     return key
+
+
+def _unpinned_key_of(space: Space, variable: VariableTracker) -> Key:
+    variable = space.look(variable)
+    if is_changing_number(variable):
+        return variable
+    if variable.cls.value in (tuple, torch.Size) and not has_own_equality(space, variable):
+        return tuple(_unpinned_key_of(space, part) for part in items_of(space, variable))  # type: ignore[arg-type]
+    return key_of(space, variable)
 
 
 def _present(space: Space, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:

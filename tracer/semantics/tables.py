@@ -8,8 +8,9 @@ from tracer.guards.predicates import Keys, Length
 from tracer.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import keys_of, values_of
+from tracer.semantics.scalars import pin
 from tracer.semantics.space import Space
-from tracer.variables import ConstantVariable, DictVariable, LazyVariable, VariableTracker
+from tracer.variables import ConstantVariable, DictVariable, InputScalar, LazyVariable, VariableTracker
 from tracer.variables.containers import Key
 
 Pair = tuple[VariableTracker, VariableTracker]
@@ -77,9 +78,10 @@ def remove(space: Space, mapping: DictVariable, key: Key) -> None:
 def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
     """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
     if not mapping.loaded:
-        known = mapping.entries.copy()
+        known = {_pinned(space, key): entry for key, entry in mapping.entries.items()}
         entries = dict(_original_entries(space, mapping))
-        for key, is_store in mapping.journal:
+        for loose_key, is_store in mapping.journal:
+            key = _pinned(space, loose_key)
             if is_store:
                 entries.setdefault(key, known[key])  # type: ignore[arg-type]
             else:
@@ -90,6 +92,12 @@ def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
             mapping.entries[key] = entry[0], now[1]
         mapping.loaded = True
     return mapping.entries  # type: ignore[return-value]
+
+
+def _pinned(space: Space, key: Key) -> Key:
+    if type(key) is tuple:
+        return tuple(_pinned(space, part) for part in key)
+    return pin(space, key) if isinstance(key, InputScalar) else key
 
 
 def _original_entries(space: Space, mapping: DictVariable) -> list[tuple[Key, Pair]]:
