@@ -165,11 +165,21 @@ def test_unshared_looks_at_storages(device):
     calls = {
         "apart": [a, b, c, c[1:]],
         "empty": [empty, empty, empty, a],
-        "two written": [a[:2], a[2:], b, c],
+        "two written": [a[:3], a[2:], b, c],
         "written and read": [a, b, c, b.detach()],
         "no tensor": [a, b, c, None],
     }
     assert verdicts(Unshared((w, v), (r, s)), *calls.values()) == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float64])
+def test_unshared_looks_at_each_views_own_span(dtype):
+    w, r = Argument(0, "w"), Argument(1, "r")
+    flat = torch.empty(12, dtype=dtype)
+    grid = flat.view(3, 4)
+    apart = [[flat[:4], flat[4:]], [flat[3], flat[4]], [grid[1], grid[2].expand(5, 4)], [flat, flat[5:5]]]
+    overlapping = [[flat[:5], flat[4:]], [flat[3], flat[3]], [grid[:2].T, flat[7]], [grid[:, 0], grid[:, 1]]]
+    assert verdicts(Unshared((w,), (r,)), *apart, *overlapping) == [True] * 4 + [False] * 4
 
 
 def test_unshared_sees_two_storages_over_one_buffer():

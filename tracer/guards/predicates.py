@@ -80,7 +80,10 @@ class Distinct(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Unshared(Guard):
-    """No tensor in `written` has memory in common with another in `written` or with one in `read`."""
+    """No tensor in `written` has memory in common with another in `written` or with one in `read`.
+
+    A tensor's memory is all that lies between its first element and its last.
+    """
 
     written: tuple[Source, ...]
     read: tuple[Source, ...]

@@ -13,6 +13,7 @@ from tracer.runtime.checker import load_checker, make_checker
 from tracer.runtime.natively import native_call_for
 from tracer.runtime.recovery import back_up
 from tracer.runtime.segment import Blueprint, Grounds, Segment
+from tracer.torch_compat.overridable import run_plainly
 from tracer.torch_compat.probes import call_plainly
 
 
@@ -29,7 +30,7 @@ def assemble(blueprint: Blueprint, cache: Cache) -> Segment:
         grounds=blueprint.grounds,
     )
     if blueprint.graph is not None and blueprint.runs_plainly:
-        segment = segment._replace(graph=partial(call_plainly, blueprint.graph))
+        segment = segment._replace(graph=partial(run_plainly, blueprint.graph))
     if recovery is not None and (recovery.saved or recovery.random_devices):
         segment = segment._replace(back_up=lambda *inputs: call_plainly(back_up, recovery, inputs))
     if stop is not None:

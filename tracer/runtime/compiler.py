@@ -44,6 +44,11 @@ class Compilation:
         self.inputs: list[Any] = []
         self.compiled: backends.CompiledGraph | None = None
 
+    def release(self) -> None:
+        """So that the values of the first call die when they would in plain Python."""
+        self._space.release()
+        self.inputs = []
+
     def _new_space(self) -> Interpreter:
         return Interpreter(self._request.history, self._settings.dynamic, self._request.limits)
 

@@ -26,6 +26,7 @@ from tracer.runtime.persistence import Shelf
 from tracer.runtime.recompiles import stack_of, why_none_fits
 from tracer.runtime.segment import Blueprint, Match, Point, Request, Segment
 from tracer.torch_compat.modes import current_modes
+from tracer.torch_compat.overridable import without_users_modes
 
 _MOST_CANDIDATES = 256
 _WORTH_A_WARNING = (reasons.RECOMPILE_LIMIT, reasons.TRACE_LIMIT, reasons.INTERNAL_ERROR)
@@ -96,7 +97,8 @@ class Misses:
     def _compile(self, request: Request, shelf: Shelf) -> Segment:
         progress.note("tracing")
         # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
-        from tracer.runtime.compiler import Compilation
+        with without_users_modes():
+            from tracer.runtime.compiler import Compilation
 
         compilation = Compilation(request)
         try:
@@ -114,6 +116,8 @@ class Misses:
             bug = GiveUp(reasons.INTERNAL_ERROR, error=repr(error))
             bug.__cause__ = error
             return self._native(compilation.guards, bug, compilation.stack or request.start)
+        finally:
+            compilation.release()
 
     def _announce(self, blueprint: Blueprint) -> Segment:
         segment = assemble(blueprint, self._cache)

@@ -6,6 +6,7 @@ has that name now would always pass. So each name comes with a mark of the objec
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import importlib
 import sys
@@ -50,7 +51,7 @@ def name_for(value: Any) -> Name:
         try:
             if find(*arguments) is value:
                 return Name(find, tuple(arguments), _mark(value))
-        except (Absent, AttributeError, LookupError):
+        except (AttributeError, LookupError, ImportError):
             continue
     raise Unstorable(f"it refers to {title_of(value)}, which another process couldn't find")
 
@@ -101,6 +102,8 @@ def _mark(value: Any) -> str:
         parts += [value.__module__, value.__qualname__, bool(value.__flags__ & _IMMUTABLE_TYPE)]
     elif kind is types.BuiltinFunctionType or kind in _DESCRIPTORS:
         parts += [getattr(value, "__module__", None), value.__qualname__]
+    elif kind is staticmethod:
+        parts += [_mark(value.__func__)]
     elif isinstance(value, _OPERATORS):
         parts += [str(value), str(getattr(value, "_schema", ""))]
     elif isinstance(value, types.ModuleType) or callable(value):
@@ -113,6 +116,9 @@ def _ways_to(value: Any) -> Iterator[tuple[Any, ...]]:
     kind = type(value)
     if kind in _DESCRIPTORS:
         yield _in_class, value.__objclass__, value.__name__
+    elif kind is staticmethod:  # One that is written in C knows its class, but has no attribute for it.
+        owners = [each for each in gc.get_referents(value.__func__) if isinstance(each, type)]
+        yield from ((_in_class, owner, value.__func__.__name__) for owner in owners)
     elif isinstance(value, _OPERATORS):
         yield _in_module, "torch", f"ops.{value}"
     elif isinstance(value, types.ModuleType):

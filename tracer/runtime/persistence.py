@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -45,6 +46,8 @@ class Shelf:
             except (Absent, FileNotFoundError):  # It is another program's, or has just been evicted.
                 continue
             except Exception as error:
+                with contextlib.suppress(OSError):
+                    storage.remove(entry)
                 self._warn("An entry of the disk cache can't be used, so its code is compiled again", error)
                 continue
             if blueprint is not None:

@@ -11,7 +11,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -63,28 +63,37 @@ class _ByName:
         self.value = value
 
 
+def _reduce_partial(call: functools.partial[Any]) -> tuple[Any, ...]:
+    return _partial, (call.func, constant(call.args), constant(tuple(call.keywords.items())))
+
+
+def _partial(function: Any, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
+    return functools.partial(function, *args, **dict(keywords))
+
+
+_REDUCERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    _ByName: lambda named: (find_again, tuple(name_for(named.value))),
+    types.CodeType: lambda code: (_load_code, (code_digest(code), marshal.dumps(code))),
+    Routine: lambda routine: (decode, (routine.code,)),
+    Literal: lambda literal: (Literal, (None,), {**vars(literal), "value": constant(literal.value)}),
+    types.MethodType: lambda method: (types.MethodType, (method.__func__, constant(method.__self__))),
+    types.MethodWrapperType: lambda method: (getattr, (constant(method.__self__), method.__name__)),
+    functools.partial: _reduce_partial,
+}
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Pickle asks about all but the builtin scalars and containers."""
         kind = type(value)
-        if kind is types.CodeType:
-            return _load_code, (code_digest(value), marshal.dumps(value))
-        if kind is Routine:
-            return decode, (value.code,)
-        if kind is staticmethod:
-            return staticmethod, (value.__func__,)
-        if kind is Literal:
-            return (
-                Literal,
-                (constant(value.value),),
-                {name: each for name, each in vars(value).items() if name != "value"},
-            )
+        if kind in _REDUCERS:
+            return _REDUCERS[kind](value)
         if (parts := epilogues.parts_of(value)) is not None:
             source, constants = parts
             return epilogues.compile_epilogue, (source, {name: constant(each) for name, each in constants.items()})
         if _is_own_definition(value) or _is_value(value):
             return NotImplemented
-        return find_again, tuple(name_for(value.value if kind is _ByName else value))
+        return find_again, tuple(name_for(value))
 
 
 def _package(value: Any) -> str:
@@ -110,7 +119,7 @@ def _is_value_class(cls: Any) -> bool:
         return False
     if dataclasses.is_dataclass(cls):
         return bool(vars(cls).get("__dataclass_params__") and cls.__dataclass_params__.frozen)  # type: ignore[union-attr]
-    if issubclass(cls, (enum.Enum, slice, functools.partial, *_SINGLETONS)):
+    if issubclass(cls, (enum.Enum, slice, *_SINGLETONS)):
         return True
     return cls.__hash__ is not None and cls.__eq__ is not object.__eq__
 

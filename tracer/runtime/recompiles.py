@@ -8,7 +8,9 @@ from typing import Any
 from tracer.cpython.instructions import Marker
 from tracer.events import Place, Stack, is_own_file
 from tracer.guards.explain import first_failure
-from tracer.guards.sources import Argument
+from tracer.guards.program import in_order
+from tracer.guards.sources import Argument, Source
+from tracer.recording.waiting import return_through
 from tracer.runtime.segment import Point
 
 
@@ -31,10 +33,17 @@ def why_none_fits(point: Point, values: list[Any]) -> tuple[str, Stack] | None:
     guard = grounds.guards[index]
     source = getattr(guard, "source", None)
     is_outcome = point.entry.positions and isinstance(source, Argument) and source.index == len(values) - 1
-    if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard):
+    if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard) or _is_end_of_recursion(point, source):
         return None
     return cause, grounds.origin(index)
 
 
 def _is_end_of_loop(guard: Any) -> bool:
     return getattr(getattr(guard, "other", None), "value", None) is Marker.EXHAUSTED
+
+
+def _is_end_of_recursion(point: Point, source: Source | None) -> bool:
+    """Only the frames that wait differ: there are fewer of them, or none."""
+    if point.code is not return_through.__code__ or source is None:
+        return False
+    return any(isinstance(part, Argument) and part.name == "parked" for part in in_order(source, lambda _: False))

@@ -79,7 +79,6 @@ def read(entry: Path) -> bytes:
             raise PermissionError(errno.EACCES, "another user could have written this file", str(entry))
         data = file.read()
     if entry.stem[4:] != _checksum(entry.parent.name, data):
-        remove(entry)
         raise Damaged(errno.EBADMSG, "the checksum is wrong", str(entry))
     return data
 

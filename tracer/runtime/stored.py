@@ -19,7 +19,7 @@ from tracer.guards.program import Program, compared_by_identity, in_order
 from tracer.guards.sources import Source
 from tracer.runtime import pickling
 from tracer.runtime.checker import load_checker
-from tracer.runtime.names import Unstorable, title_of
+from tracer.runtime.names import Absent, Unstorable, title_of
 from tracer.runtime.segment import Blueprint, Grounds, Request, new_segment_id
 
 
@@ -69,7 +69,10 @@ def load_segment(data: bytes, request: Request) -> Blueprint | None:
     live = [each for each in program.constants if type(each) is CodeType]
     live += [position.routine.code for position in request.point.entry.positions]
     body, history = pickling.loads(parts.body, live)
-    graph = backends.load_graph(parts.graph) if parts.graph else None
+    try:
+        graph = backends.load_graph(parts.graph) if parts.graph else None
+    except ValueError as error:  # It is for other GPUs, whose machine shares the folder.
+        raise Absent(str(error)) from error
     request.history.learn(history)
     details = functools.cache(functools.partial(_load_details, parts.details))
     info = dataclasses.replace(

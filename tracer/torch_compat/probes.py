@@ -87,11 +87,16 @@ def matches(tensor: torch.Tensor, description: tuple[Any, ...]) -> bool:
 
 
 def memory_range(tensor: torch.Tensor) -> tuple[int, int]:
-    """The addresses that its storage covers. A storage with no real address stands for itself, as a single byte."""
-    storage = call_plainly(TensorBase.untyped_storage, tensor)
-    size = storage.nbytes()
-    start = 0 if size == 0 or storage.device.type in _OPAQUE_ADDRESSES else storage.data_ptr()
-    return (start, start + size) if start else (storage._cdata, storage._cdata + min(size, 1))
+    """The addresses from its first element to its last. A storage with no real address stands for itself, as a byte."""
+    with _C.DisableTorchFunction():
+        storage, shape, stride = TensorBase.untyped_storage(tensor), TensorBase.size(tensor), TensorBase.stride(tensor)
+        width, offset = TensorBase.element_size(tensor), TensorBase.storage_offset(tensor)
+    if 0 in shape:
+        return 0, 0
+    if storage.device.type in _OPAQUE_ADDRESSES or not storage.data_ptr():
+        return storage._cdata, storage._cdata + 1
+    start = storage.data_ptr() + offset * width
+    return start, start + width * (1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True)))
 
 
 def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:

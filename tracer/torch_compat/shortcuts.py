@@ -45,6 +45,7 @@ class Shortcuts(NamedTuple):
     get_sizes: int
     get_strides: int
     get_storage_offset: int
+    element_size: int
     requires_grad: int
     grad: int
     get_disabled_state: int
@@ -114,6 +115,7 @@ def _locate(samples: list[torch.Tensor]) -> Shortcuts:
         UNUSUAL_KEYS,
         _address("_ZN3c1019UndefinedTensorImpl10_singletonE"),
         *(_address(f"aoti_torch_get_{name}") for name in shims),
+        _address("aoti_torch_dtype_element_size"),
         _address("_ZNK3c1010TensorImpl13requires_gradEv"),
         _address("_ZNK3c1010TensorImpl4gradEv"),
         _address(f"{_FUNCTION_STATE}18get_disabled_stateEv"),
@@ -141,6 +143,7 @@ def _agrees(found: Shortcuts, tensor: torch.Tensor) -> bool:
         and shim(found.get_dim, c_int64) == tensor.dim()
         and (extents(found.get_sizes), extents(found.get_strides)) == (tensor.shape, tensor.stride())
         and shim(found.get_storage_offset, c_int64) == tensor.storage_offset()
+        and PYFUNCTYPE(c_size_t, c_int32)(found.element_size)(dtype_code) == tensor.element_size()
         and PYFUNCTYPE(c_bool, c_void_p)(found.requires_grad)(tensor._cdata) == tensor.requires_grad
         and grad == (found.undefined if tensor.grad is None else tensor.grad._cdata)
     )

@@ -20,6 +20,7 @@ static struct {
     int32_t (*get_sizes)(void *handle, int64_t **out);
     int32_t (*get_strides)(void *handle, int64_t **out);
     int32_t (*get_storage_offset)(void *handle, int64_t *out);
+    size_t (*element_size)(int32_t dtype);
     bool (*requires_grad)(void *impl);
     void **(*grad)(void *impl);
     int (*get_disabled_state)(void);
@@ -255,8 +256,30 @@ typedef struct {
     bool written;
 } Memory;
 
+/* Narrows the memory of a storage to that between the tensor's first and last elements. */
 static bool
-find_memory(PyObject *tensor, Memory *memory)
+narrow_to_span(void *handle, Memory *memory)
+{
+    int32_t dtype;
+    int64_t rank, offset, *sizes, *strides, last = 0;
+    if (torch.get_dtype(handle, &dtype) || torch.get_dim(handle, &rank) || torch.get_storage_offset(handle, &offset) ||
+        torch.get_sizes(handle, &sizes) || torch.get_strides(handle, &strides)) {
+        return false;
+    }
+    bool empty = false;
+    for (int64_t i = 0; i < rank; i++) {
+        empty |= sizes[i] == 0;
+        last += (sizes[i] - 1) * strides[i];
+    }
+    size_t width = torch.element_size(dtype);
+    memory->start += offset * width;
+    memory->stop = memory->start + (empty ? 0 : (last + 1) * width);
+    return true;
+}
+
+/* Unless it is to be `exact`, this may give all of the tensor's storage. */
+static bool
+find_memory(PyObject *tensor, bool exact, Memory *memory)
 {
     if (!is_tensor(tensor)) {
         return false;
@@ -267,7 +290,7 @@ find_memory(PyObject *tensor, Memory *memory)
     if (storage != NULL && !torch.get_device_type(handle, &device) && device <= CUDA_DEVICE) {
         memory->start = FIELD(uintptr_t, storage, torch.data_offset);
         memory->stop = memory->start + FIELD(int64_t, storage, torch.byte_count_offset);
-        if (memory->start != 0) {
+        if (memory->start != 0 && (!exact || narrow_to_span(handle, memory))) {
             return true;
         }
     }
@@ -318,13 +341,17 @@ unshared(PyObject *const *registers, const int32_t *operands, Py_ssize_t count, 
     if (ranges == NULL) {
         return 0;
     }
-    Py_ssize_t i = 0, kept = 0;
-    for (; i < count && find_memory(registers[operands[i]], ranges + kept); i++) {
-        ranges[kept].written = i < written;
-        kept += ranges[kept].stop > ranges[kept].start;
+    /* Most tensors have storages of their own, and those are quicker to read. */
+    bool passed = false;
+    for (int exact = 0; exact <= 1 && !passed && !PyErr_Occurred(); exact++) {
+        Py_ssize_t i = 0, kept = 0;
+        for (; i < count && find_memory(registers[operands[i]], exact, ranges + kept); i++) {
+            ranges[kept].written = i < written;
+            kept += ranges[kept].stop > ranges[kept].start;
+        }
+        sort_by_start(ranges, kept, ranges + count);
+        passed = i == count && !overlaps_a_write(ranges, kept);
     }
-    sort_by_start(ranges, kept, ranges + count);
-    bool passed = i == count && !overlaps_a_write(ranges, kept);
     FREE_SCRATCH(ranges, small);
     return passed;
 }

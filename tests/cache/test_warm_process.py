@@ -1,0 +1,72 @@
+"""A second process neither traces nor compiles, and notices each kind of change that a running one does."""
+
+import json
+import os
+import subprocess
+import sys
+
+import changing_programs
+import pytest
+
+NAMES = list(changing_programs.PROGRAMS)
+
+
+def run(folder, *arguments, **variables):
+    environment = {**os.environ, "TRACER_CACHE_DIR": str(folder), **variables}
+    command = [sys.executable, "-W", "error::UserWarning", *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    seeds = {"cold": "1", "warm": "1", "changed": "2"}
+    return {phase: run(folder, changing_programs.__file__, phase, PYTHONHASHSEED=seed) for phase, seed in seeds.items()}
+
+
+def test_a_warm_process_never_imports_the_interpreter(runs):
+    assert runs["cold"]["traced"] and not runs["warm"]["traced"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_unchanged_program_is_loaded(runs, name):
+    cold, warm = (runs[phase]["programs"][name] for phase in ("cold", "warm"))
+    assert set(cold["outcomes"]) == {"stored"}
+    assert warm["outcomes"] == ["loaded"] * len(cold["outcomes"])
+    assert cold["actual"] == warm["actual"] == warm["expected"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_change_is_noticed(runs, name):
+    cold, changed = (runs[phase]["programs"][name] for phase in ("cold", "changed"))
+    assert changed["expected"] != cold["expected"], "the change has no effect, so this would test nothing"
+    assert changed["actual"] == changed["expected"]
+
+
+TRAINING = """
+import json, sys, torch, tracer
+from tracer import events
+
+def step(x):
+    loss = (x @ weight).relu().sum()
+    loss.backward()
+    with torch.no_grad():
+        weight.sub_(weight.grad, alpha=0.5)
+    weight.grad = None
+    return loss.item()
+
+weight, outcomes = torch.ones(4, 4, requires_grad=True), []
+events.listeners.append(lambda event: isinstance(event, events.Compiled) and outcomes.append(event.segment.storage))
+loss = tracer.trace(step)(torch.ones(2, 4))
+heavy = [name for name in ("sympy", "torch._dynamo", "torch._inductor.compile_fx", "rich") if name in sys.modules]
+print(json.dumps({"result": [loss, weight.sum().item()], "outcomes": outcomes, "heavy": heavy}))
+"""
+
+
+def test_inductors_kernels_run_without_inductor(tmp_path):
+    cold = run(tmp_path, "-W", "default", "-c", TRAINING)
+    warm = run(tmp_path, "-c", TRAINING, TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "empty"), PATH="")
+    assert (cold["result"], cold["outcomes"]) == ([32.0, 0.0], ["stored"])
+    assert warm == {"result": [32.0, 0.0], "outcomes": ["loaded"], "heavy": []}
