@@ -1,9 +1,11 @@
 """What reports say of programs that the tracer has really run."""
 
 import dataclasses
+import enum
 import functools
 import importlib
 import linecache
+import os
 import subprocess
 import sys
 import threading
@@ -177,6 +179,17 @@ def test_a_recompilation_is_explained_in_the_users_names(cause):
     assert (recompile.cause, recompile.file) == (cause, __file__) and hint in recompile.hint
 
 
+def test_enums_and_environment_variables_read_as_they_are_written(monkeypatch):
+    Mode = enum.Enum("Mode", "SUM MEAN")
+    reduce = eager(lambda x, mode: x.sum() if Mode.SUM is mode or "ALWAYS_SUM" in os.environ else x.mean())
+    with tracer.record() as report:
+        reduce(X, Mode.SUM), reduce(X, Mode.MEAN)
+        monkeypatch.setenv("ALWAYS_SUM", "1")
+        reduce(X, Mode.MEAN)
+    causes = [recompile.cause for recompile in report.recompiles]
+    assert causes == ["`mode`: Mode.SUM -> Mode.MEAN", "`os.environ['ALWAYS_SUM']`: absent -> b'1'"]
+
+
 def test_several_sizes_that_change_at_once_are_all_named():
     double = eager(lambda x: x * 2)
     with tracer.record() as report:
@@ -211,6 +224,17 @@ def test_a_listing_has_the_users_names_and_lines():
     assert (linear.inputs, linear.value) == (["tokens", "layers_0_weight", "layers_0_bias"], "f32[4, 3][3, 1]cpu")
     assert listing.scopes[linear.scope].caller == "Linear.forward"
     assert "tokens is a torch.float32 tensor on cpu, shape [4, 3], stride [3, 1]" in listing.guards[:20]
+
+
+def test_a_listing_has_the_operators_of_inner_graphs_too():
+    def program(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
+
+    listing = tracer.explain(program, X).graphs[0].listing()
+    names = [node.name for node in listing.nodes]
+    inner = [node for node in listing.nodes if node.target in ("Tensor.sin", "Tensor.cos")]
+    assert [marked(listing.scopes[node.scope].frame) for node in inner] == ["y.sin()", "y.cos()"]
+    assert len(set(names)) == len(names) and all(set(node.inputs) <= set(names) for node in listing.nodes)
 
 
 def test_changing_numbers_show_in_the_prologue_and_effects_in_the_epilogue():

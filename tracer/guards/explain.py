@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -62,8 +63,10 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
             found, expected = value_of(source), value_of(other)
             if found is expected:
                 return None
-            if isinstance(other, Literal):
+            if _is_fixed(other, expected):
                 return _change(spell(source), expected, found)
+            if _is_fixed(source, found):
+                return _change(spell(other), found, expected)
             return f"`{spell(source)}`: the same object as `{spell(other)}` -> {show(found)}"
         case predicates.Different(source, other):
             if value_of(source) is not value_of(other):
@@ -87,6 +90,12 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
         case predicates.SameModes(modes):
             return _modes_cause(modes, current_modes())
     raise TypeError(f"a {type(guard).__name__} is not a guard that can be explained")
+
+
+def _is_fixed(source: Source, value: Any) -> bool:
+    """Of two values that used to be one, a literal or a member taken from its enum is the one that hasn't changed."""
+    is_member = issubclass(type(value), enum.Enum) and f"{show(type(value))}." in spell(source)
+    return is_member or isinstance(source, Literal)
 
 
 def _value_cause(source: Source, before: Any, now: Any, value_of: Evaluation) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import keyword
 import operator
@@ -69,6 +70,9 @@ _READERS = {
     "mapping_of": "{0}",
     "members_of": "tuple({0})",
     "class_dict": "vars({0})",
+    "parts_of": "{0}",
+    "state_of": "{0}.gi_frame",
+    "cached_result": "{0}(...)",
     "peek": "next({0})",
     "keys_of": "list({0})",
     "values_of": "list({0}.values())",
@@ -92,7 +96,11 @@ def _shorten(text: str) -> str:
 
 
 def _class_name(cls: type) -> str:
-    return vars(type)["__qualname__"].__get__(cls)
+    return _innermost(vars(type)["__qualname__"].__get__(cls))
+
+
+def _innermost(qualified_name: str) -> str:
+    return qualified_name.rpartition("<locals>.")[2]
 
 
 def _list(items: list[str]) -> str:
@@ -122,11 +130,13 @@ def show(value: Any, depth: int = 3) -> str:
     if issubclass(kind, type):
         return _class_name(value)
     if kind is types.FunctionType or kind is types.MethodDescriptorType or kind is types.WrapperDescriptorType:
-        return value.__qualname__
+        return _innermost(value.__qualname__)
     if kind is types.BuiltinFunctionType:
         return f"math.{value.__name__}" if value.__module__ == "math" else value.__name__
     if kind is types.CodeType:
-        return f"{value.co_qualname} of {os.path.basename(value.co_filename)}:{value.co_firstlineno}"
+        return f"{_innermost(value.co_qualname)} of {os.path.basename(value.co_filename)}:{value.co_firstlineno}"
+    if issubclass(kind, enum.Enum):
+        return f"{_class_name(kind)}.{object.__getattribute__(value, '__dict__').get('_name_')}"
     if kind is types.ModuleType:
         return str(vars(value).get("__name__", "a module"))
     if is_tensor(value) and unusual_keys(value) is None:
@@ -190,6 +200,8 @@ def _compose(source: Source, text_of: Callable[[Source], _Text]) -> _Text:
             return _Text(f"type({text_of(base).text})")
         case Entry(base, key) if (word := _literal(key, str)) is not None and (named := _named(base, word, atom)):
             return _Text(named)
+        case Entry(base, Literal(bytes(variable))) if atom(base).endswith("environ._data"):
+            return _Text(f"os.environ[{os.fsdecode(variable)!r}]")
         case Entry(base, key) | Element(base, key):
             return _Text(f"{atom(base)}[{text_of(key).text}]")
         case Computed(function, operands):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -17,7 +17,7 @@ from tracer.guards.predicates import Equal, Guard, Keys, Length, SameModes, Tens
 from tracer.guards.render import MOST_ITEMS, describe, prologue_text, spell
 from tracer.guards.sources import Source
 
-_KINDS = {"placeholder": "input", "output": "output"}
+_KINDS = {"placeholder": "input", "get_attr": "input", "output": "output"}
 
 
 def lister(
@@ -33,7 +33,7 @@ def lister(
         nodes = list(module.graph.nodes) if module is not None else []
         names = [f"given[{index}]" for index in range(first_input)] + [node.name for node in nodes]
         return Listing(
-            tuple(map(_describe_node, nodes)),
+            tuple(_describe_nodes(module)) if module is not None else (),
             tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
             "".join(_with_legend(line, gathered) for line in epilogue.splitlines()),
@@ -60,22 +60,26 @@ def _is_about_structure(guard: Guard) -> bool:
     return not isinstance(guard, TensorLike | Keys | SameModes)
 
 
-def _describe_node(node: fx.Node) -> Node:
-    target = _target(node)
-    if node.op in ("call_method", "call_function"):
-        code = f"{node.name} = {node_code(node)}"
+def _describe_nodes(module: fx.GraphModule) -> Iterator[Node]:
+    """Inner graphs, such as the branches of `torch.cond`, come last. Their nodes' names start with the graph's."""
+    for path, inner in module.named_modules():
+        if isinstance(inner, fx.GraphModule):
+            yield from (_describe_node(node, f"{path}." if path else "") for node in inner.graph.nodes)
+
+
+def _describe_node(node: fx.Node, prefix: str) -> Node:
+    name, kind, meta = prefix + node.name, _KINDS.get(node.op, "operator"), node.meta
+    if kind == "operator":
+        call = node_code(node)
+        code, target = (
+            f"{name} = {call}",
+            f"Tensor.{node.target}" if node.op == "call_method" else call.partition("(")[0],
+        )
     else:
-        code = f"return {node.args[0]!r}" if node.op == "output" else node.name
-    meta = node.meta
-    inputs = tuple(parent.name for parent in node.all_input_nodes)
+        code, target = f"return {node.args[0]!r}" if kind == "output" else name, str(node.target)
+    inputs = tuple(prefix + parent.name for parent in node.all_input_nodes)
     value = _show(meta.get("value"))
-    return Node(node.name, _KINDS.get(node.op, "operator"), target, code, inputs, value, meta["stack"], meta["callers"])
-
-
-def _target(node: fx.Node) -> str:
-    if node.op != "call_function":
-        return f"Tensor.{node.target}" if node.op == "call_method" else str(node.target)
-    return node_code(node).partition("(")[0]
+    return Node(name, kind, target, code, inputs, value, meta.get("stack", ()), meta.get("callers", ()))
 
 
 def _show(value: Any) -> str:
