@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import inspect
+import os
 import weakref
 from types import CodeType
 
@@ -15,6 +16,7 @@ from tracer.cpython.lowering import INTRINSIC_STOPITERATION_ERROR, LOWERINGS, en
 from tracer.cpython.native_opcodes import ONE_OPCODE
 from tracer.cpython.opcodes import Opcode, Protection, read_opcodes
 
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _FRAME_READING_BUILTINS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _FRAME_READING_NAMES = frozenset({"locals", "_getframe", "currentframe", "f_locals", "set_trace"})
@@ -54,6 +56,7 @@ def _decode(code: CodeType) -> Routine:
         cell_slots=out.cell_slots,
         is_generator=bool(code.co_flags & inspect.CO_GENERATOR),
         reads_own_frame=_reads_own_frame(code, instructions),
+        is_own=code.co_filename.startswith(_PACKAGE_FOLDER),
     )
 
 

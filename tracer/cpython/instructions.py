@@ -95,6 +95,8 @@ class Routine:
     is_generator: bool
     reads_own_frame: bool
     """Whether the code names `locals`, `eval`, `_getframe` or the like, so that no variable is ever dead."""
+    is_own: bool
+    """Whether it is the tracer's own code, such as a polyfill, whose frames users never see."""
 
     def __repr__(self) -> str:
         return f"<routine of {self.code.co_qualname}>"

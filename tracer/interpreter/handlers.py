@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from tracer.cpython.frames import unbound_free_message, unbound_local_message
 from tracer.cpython.instructions import Op
-from tracer.events import is_own_file
 from tracer.semantics import tables
 from tracer.semantics.fields import field, namespace_of, store_field
 from tracer.semantics.models.callables import keywords_of
@@ -33,13 +32,8 @@ from tracer.variables import (
     fixed_class,
 )
 
-
-class Call(NamedTuple):
-    """The one kind of step that can be a graph break. Its result is pushed."""
-
-    callee: VariableTracker
-    args: list[VariableTracker]
-    kwargs: Mapping[str, VariableTracker]
+Call = tuple[VariableTracker, list[VariableTracker], Mapping[str, VariableTracker]]
+"""A callee, arguments and keywords. This is the one kind of step that can be a graph break. Its result is pushed."""
 
 
 class Leave(NamedTuple):
@@ -68,7 +62,9 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
 
 def _is(space: Space, value: VariableTracker, marker: VariableTracker) -> bool:
     """Markers survive a break as real values, and come back lazy."""
-    return value is marker or (type(value) is LazyVariable and is_identical(space, value, marker))
+    return value is marker or (
+        type(value) is LazyVariable and value.may_be_marker and is_identical(space, value, marker)
+    )
 
 
 # Variables
@@ -82,7 +78,7 @@ def constant(frame: Frame, space: Space, value: Any) -> None:
 @handles(Op.LOAD)
 def load(frame: Frame, space: Space, slot: int) -> None:
     value = frame.slots[slot]
-    if value is UNBOUND or (type(value) is LazyVariable and value.may_be_marker and _is(space, value, UNBOUND)):
+    if value is UNBOUND or (type(value) is LazyVariable and _is(space, value, UNBOUND)):
         raise space.error(UnboundLocalError, unbound_local_message(frame.routine.slot_names[slot]))
     frame.stack.append(value)
 
@@ -129,7 +125,7 @@ def store_cell(frame: Frame, space: Space, slot: int) -> None:
 
 @handles(Op.LOAD_GLOBAL)
 def load_global(frame: Frame, space: Space, name: str) -> None:
-    if is_own_file(frame.routine.code.co_filename) and type(frame.globals) is LazyVariable:
+    if frame.routine.is_own and type(frame.globals) is LazyVariable:
         # Nobody patches the tracer's own polyfills, so their globals need no guards.
         frame.stack.append(space.literal(frame.globals.value.get(name, vars(builtins).get(name))))
         return
@@ -210,9 +206,7 @@ def jump_if_false(frame: Frame, space: Space, target: int) -> int | None:
 
 @handles(Op.JUMP_IF_EXHAUSTED)
 def jump_if_exhausted(frame: Frame, space: Space, target: int) -> int | None:
-    item = frame.stack[-1]
-    is_over = item is EXHAUSTED or (type(item) is LazyVariable and item.may_be_marker and _is(space, item, EXHAUSTED))
-    return target if is_over else None
+    return target if _is(space, frame.stack[-1], EXHAUSTED) else None
 
 
 # Calls
@@ -221,14 +215,18 @@ def jump_if_exhausted(frame: Frame, space: Space, target: int) -> int | None:
 @handles(Op.APPLY)
 def apply(frame: Frame, space: Space, function_and_count: tuple[Any, int]) -> Call:
     function, count = function_and_count
-    return Call(space.constant(function), frame.pop(count), NO_KEYWORDS)
+    return space.constant(function), frame.pop(count), NO_KEYWORDS
 
 
 def _without_null(space: Space, values: list[VariableTracker]) -> list[VariableTracker]:
-    if _is(space, values[0], NULL):
-        del values[0]
-    elif _is(space, values[1], NULL):
-        del values[1]
+    for index in (0, 1):
+        if values[index] is NULL:
+            del values[index]
+            return values
+    for index in (0, 1):
+        if _is(space, values[index], NULL):
+            del values[index]
+            break
     return values
 
 
@@ -237,14 +235,14 @@ def call(frame: Frame, space: Space, count_and_keywords: tuple[int, tuple[str, .
     count, keywords = count_and_keywords
     callee, *args = _without_null(space, frame.pop(count + 2))
     if not keywords:
-        return Call(callee, args, NO_KEYWORDS)
-    return Call(callee, args[: -len(keywords)], dict(zip(keywords, args[-len(keywords) :], strict=True)))
+        return callee, args, NO_KEYWORDS
+    return callee, args[: -len(keywords)], dict(zip(keywords, args[-len(keywords) :], strict=True))
 
 
 @handles(Op.CALL_UNPACKED)
 def call_unpacked(frame: Frame, space: Space, _: None) -> Call:
     callee, args, kwargs = _without_null(space, frame.pop(4))
-    return Call(callee, list(items_of(space, space.look(args))), keywords_of(space, space.look(kwargs)))  # type: ignore[arg-type]
+    return callee, list(items_of(space, space.look(args))), keywords_of(space, space.look(kwargs))  # type: ignore[arg-type]
 
 
 @handles(Op.RETURN)

@@ -31,7 +31,7 @@ def identity(node: Any) -> int:
 
 def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
     """The identities of a chain of objects by which `start` holds `wanted`, without that of `wanted`."""
-    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS
+    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.epilogue.is_real(wanted) else 0
     holder_of: dict[int, Any] = {identity(start): None}
     pending = deque([start])
     while pending and goal not in holder_of:

@@ -8,9 +8,9 @@ from typing import Any
 from tracer import reasons
 from tracer.cpython.flow import is_delegating
 from tracer.cpython.instructions import Op
-from tracer.events import is_own_file
-from tracer.interpreter.handlers import HANDLERS, Call, Leave, Reraised
+from tracer.interpreter.handlers import Call, Leave, Reraised
 from tracer.interpreter.lifetimes import Lifetimes
+from tracer.interpreter.plans import plan_of
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
@@ -21,6 +21,8 @@ from tracer.semantics.operators import is_identical
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
 from tracer.semantics.tracebacks import extend_traceback, keep_with_traceback
 from tracer.variables import NONE, Frame, Site, VariableTracker
+
+_INSTRUCTIONS_OF_A_CALL = 30
 
 
 class Stopped(Exception):  # noqa: N818
@@ -94,24 +96,23 @@ class Interpreter(Space):
 
     def _run_frame(self, frame: Frame) -> Frame | Leave:
         """Runs until the frame calls another or ends."""
-        instructions = frame.routine.instructions
+        plan, stack, mortals = plan_of(frame.routine), frame.stack, self.mortals
         while True:
-            self._instructions_left -= 1
-            if self.mortals and not self._nesting:
+            if mortals and not self._nesting:
                 self._finalise_dropped()
-            instruction = instructions[frame.pc]
-            transfer = HANDLERS[instruction.op](frame, self, instruction.arg)
+            handler, arg = plan[frame.pc]
+            transfer = handler(frame, self, arg)
             if transfer is None:
                 frame.pc += 1
-            elif type(transfer) is Call:
+            elif type(transfer) is tuple:
                 outcome = self._start(transfer)
                 if type(outcome) is Frame:
                     return outcome
-                frame.stack.append(outcome)  # type: ignore[arg-type]
+                stack.append(outcome)  # type: ignore[arg-type]
                 frame.pc += 1
             elif type(transfer) is int:
                 if transfer <= frame.pc:
-                    self._check_limits()
+                    self._spend(frame.pc - transfer + 1)
                 frame.pc = transfer
             else:
                 return transfer  # type: ignore[return-value]
@@ -122,20 +123,23 @@ class Interpreter(Space):
             raise Stopped(GraphBreak(reasons.FINALISER, thing=f"a `{kind.__name__}`"), self.site(), None, False)
 
     def _start(self, call: Call) -> Outcome:
+        callee, args, kwargs = call
         if self._nesting:
-            return calls.begin(self, *call)
+            return calls.begin(self, callee, args, kwargs)
         self.undo.steps.clear()
         self._break_site = None
         try:
-            return calls.begin(self, *call)
+            return calls.begin(self, callee, args, kwargs)
         except (GraphBreak, Mismatch) as cause:
             if not isinstance(cause, GraphBreak):
                 cause = GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function="this call", arguments="these arguments")
             self.undo.roll_back()
             raise Stopped(cause, self._break_site or self.site(), call, self._break_site is not None) from None
 
-    def _check_limits(self) -> None:
+    def _spend(self, instructions: int) -> None:
+        """Counts a round of a loop, or a call, which is close enough to counting each instruction."""
         limits = self._limits
+        self._instructions_left -= instructions
         if self._instructions_left < 0:
             raise GiveUp(reasons.TRACE_LIMIT, limit=limits.instructions, things="instructions")
         if self.graph.operators > limits.operators:
@@ -146,7 +150,7 @@ class Interpreter(Space):
     def _enter(self, frame: Frame) -> Raised | None:
         frame.caller = self.site()
         self.frames.append(frame)
-        self._check_limits()
+        self._spend(_INSTRUCTIONS_OF_A_CALL)
         thrown, frame.thrown = frame.thrown, None
         if thrown is None:
             return None
@@ -169,7 +173,7 @@ class Interpreter(Space):
         if len(self.frames) == floor:
             raise Raised(exception)
         frame = self.frames[-1]
-        is_users = not is_own_file(frame.routine.code.co_filename)
+        is_users = not frame.routine.is_own
         if is_users and type(raised) is not Reraised:
             extend_traceback(self, exception, frame, frame.pc)
         handler = frame.routine.instructions[frame.pc].handler

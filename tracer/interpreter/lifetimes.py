@@ -17,7 +17,7 @@ from tracer.recording.shells import state_of
 from tracer.semantics.classes import lookup
 from tracer.semantics.descriptors import call_special
 from tracer.semantics.space import Mismatch, Raised, Space
-from tracer.variables import Frame, GeneratorVariable, VariableTracker
+from tracer.variables import ConstantVariable, Frame, GeneratorVariable, VariableTracker
 
 
 class Lifeline(NamedTuple):
@@ -60,11 +60,19 @@ class Lifetimes:
 
     def _is_held(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
         space, line = self._space, self._lifelines.get(mortal)
-        if line is not None and line.frame in space.frames and line.root in line.frame.values():
+        if (
+            line is not None
+            and line.frame in space.frames
+            and (line.root in line.frame.stack or line.root in line.frame.values())
+        ):
             return True
-        roots = [(frame, value) for frame in space.frames for value in frame.values()]
-        roots.sort(key=lambda root: identity(root[1]) != identity(mortal))
-        for frame, value in roots:
+        roots = [
+            (frame, value)
+            for frame in reversed(space.frames)
+            for value in frame.values()
+            if type(value) is not ConstantVariable
+        ]
+        for frame, value in [root for root in roots if root[1] is mortal][::-1] or roots:
             if (path := find_path(space, value, mortal)) is not None:
                 self._lifelines[mortal] = Lifeline(frame, value, path)
                 return True

@@ -12,7 +12,6 @@ from tracer.cpython.instructions import Marker, Op
 from tracer.cpython.liveness import live_slots
 from tracer.events import Break
 from tracer.guards.sources import Argument
-from tracer.interpreter.handlers import Call
 from tracer.interpreter.interpreter import Interpreter, Stopped
 from tracer.interpreter.parking import park, resumed_frame
 from tracer.semantics.frames import code_of, new_frame
@@ -93,7 +92,7 @@ def _owner_of(frame: Frame) -> str:
 
 def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
     name, save = space.builder.name, functools.partial(_save, space)
-    callee, args, kwargs = stopped.call or Call(space.literal(bool), [], {})
+    callee, args, kwargs = stopped.call or (space.literal(bool), [], {})
     call = name(callee), f"({''.join(f'{name(arg)}, ' for arg in args)})"
     keywords = ", ".join(f"{key!r}: {name(value)}" for key, value in kwargs.items())
     park(space, save)

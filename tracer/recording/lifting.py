@@ -95,6 +95,10 @@ def _is_pybind_record(owner: object) -> bool:
     return type(owner).__name__ == "PyCapsule" or type(owner).__module__ == "pybind11_builtins"
 
 
+def constant_variable(value: Any) -> ConstantVariable:
+    return _SINGLETONS.get(id(value)) or ConstantVariable(value)
+
+
 class Lifter:
     def __init__(self, guards: GuardLog, tensors: TensorInputs, history: History, dynamic: bool | None) -> None:
         self._guards, self._tensors, self._history, self._dynamic = guards, tensors, history, dynamic
@@ -112,7 +116,7 @@ class Lifter:
     def literal(self, value: Any) -> VariableTracker:
         """An object that is the same on every call: a constant, or a function, class or table of a library."""
         if is_constant(value):
-            return _SINGLETONS.get(id(value)) or ConstantVariable(value)
+            return constant_variable(value)
         if type(value) is tuple:
             return TupleVariable(map(self.literal, value))
         return self.seen.get(id(value)) if self._is_pinned(value) else self.lift(Literal(value), value)  # type: ignore[return-value]
@@ -153,7 +157,7 @@ class Lifter:
         if type(source) is not Literal:
             by_equality = type(value) in VALUES or type(value) is types.MethodWrapperType
             self._guards.add(Equal(source, value) if by_equality else Same(source, Literal(value)))
-        return _SINGLETONS.get(id(value)) or ConstantVariable(value)
+        return constant_variable(value)
 
     def _class_literal(self, value: type) -> ClassVariable:
         return fixed_class(value) if is_fixed(value) else self.lift_class(Literal(value), value)

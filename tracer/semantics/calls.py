@@ -12,6 +12,7 @@ from tracer.semantics.classes import lookup, name_of
 from tracer.semantics.descriptors import bind
 from tracer.semantics.fields import field
 from tracer.semantics.frames import Keywords, code_of, inline
+from tracer.semantics.marked import model_of_marked
 from tracer.semantics.registry import Model, model_of, model_of_code
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.torch_compat.libraries import is_dynamo, is_torch_optim, runs_as_a_whole
@@ -27,7 +28,8 @@ from tracer.variables import (
 
 
 def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
-    callee = space.look(callee)
+    if type(callee) is LazyVariable:
+        callee = space.look(callee)
     if type(callee) is FunctionVariable:
         return _call_function(space, callee, args, kwargs)
     if type(callee) is ConstantVariable or (type(callee) is ClassVariable and callee.fixed):
@@ -39,11 +41,8 @@ def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker]
         frame = callee.frame
         space.undo.assign(callee, "frame", None)
         return frame
-    if (
-        callee.cls.value is types.MethodType
-        or "__func__" in getattr(callee, "fields", ())
-        and callee.cls.value in _BOUND
-    ):
+    kind = callee.cls.value
+    if kind is types.MethodType or (kind in _BOUND and "__func__" in getattr(callee, "fields", ())):
         function, owner = field(space, callee, "__func__"), field(space, callee, "__self__")
         return begin(space, function, (owner, *args), kwargs)  # type: ignore[arg-type]
     method = lookup(space, callee.cls, "__call__")
@@ -84,7 +83,7 @@ def _call_function(
     space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
     code = code_of(space, function)
-    if (model := model_of_code(code)) is not None:
+    if (model := model_of_code(code) or model_of_marked(function.value)) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
     if not runs_as_a_whole(code.co_filename):

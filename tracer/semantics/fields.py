@@ -43,7 +43,7 @@ def field(space: Space, owner: Any, name: str, descriptor: VariableTracker | Non
 
 def looked_field(space: Space, owner: VariableTracker, name: str) -> Any:
     """A field that is always set."""
-    found = field(space, owner, name)
+    found = owner.fields.get(name) or field(space, owner, name)  # type: ignore[attr-defined]
     assert found is not None, name
     return space.look(found)
 

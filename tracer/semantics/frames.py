@@ -11,7 +11,6 @@ from tracer import reasons
 from tracer.cpython.decode import Unsupported, decode
 from tracer.cpython.flow import yields_inside_a_block
 from tracer.cpython.frames import bind_arguments
-from tracer.events import is_own_file
 from tracer.guards.render import name_after_parameter
 from tracer.reasons import GraphBreak
 from tracer.semantics import tables
@@ -42,10 +41,10 @@ def code_of(space: Space, function: FunctionVariable) -> CodeType:
 def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
     code = code_of(space, function)
     parameters = _parameters(space, function, code, args, kwargs)
+    frame = new_frame(space, function, code, parameters.copy())
     for name, parameter in zip(code.co_varnames, parameters, strict=False):
-        if parameter.source is not None and not is_own_file(code.co_filename):
+        if parameter.source is not None and not frame.routine.is_own:
             name_after_parameter(parameter.source, name)
-    frame = new_frame(space, function, code, parameters)
     if frame.routine.is_generator:
         names = {"__name__": code.co_name, "__qualname__": code.co_qualname}
         fields = {name: field(space, function, name) or ConstantVariable(text) for name, text in names.items()}
@@ -77,6 +76,8 @@ def _parameters(
 ) -> list[VariableTracker]:
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     takes_rest, takes_extra = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
+    if len(args) == positional == named and not (kwargs or takes_rest or takes_extra):
+        return list(args)
     slots: list[Any] = [*args[:positional], *[None] * (named - min(len(args), positional))]
     if len(args) > positional and not takes_rest:
         _refuse(space, function, args, kwargs)

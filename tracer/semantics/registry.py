@@ -21,7 +21,7 @@ from typing import Annotated, Any, TypeVar
 
 from tracer.semantics.scalars import constant_of
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.variables import VariableTracker
+from tracer.variables import ConstantVariable, VariableTracker
 
 Looked = Annotated[VariableTracker, "looked at"]
 Constant = Annotated[Any, "constant"]
@@ -140,14 +140,19 @@ def setter_of(descriptor: Any) -> Model:
 
 def model_of_code(code: types.CodeType) -> Model | None:
     found = _BY_CODE.get(id(code))
-    return found[1] if found else next(filter(None, (finder(code) for finder in _CODE_FAMILIES)), None)
+    if found is not None:
+        return found[1]
+    for finder in _CODE_FAMILIES:
+        if (model := finder(code)) is not None:
+            return model
+    return None
 
 
 def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     """Gives a function that is written as the module's text describes the form in which models are called."""
     positional, rest, keywords, extra, required, required_keywords = _shape(function, len(leading))
 
-    def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def general(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         count = len(args)
         if count > len(positional) and rest is None:
             raise Mismatch
@@ -163,7 +168,19 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
         named = {name: keywords.get(name, extra)(space, value) for name, value in kwargs.items()}
         return function(space, *leading, *prepared, **named)
 
-    return model
+    first, second = ([prepare for _, prepare in positional] + [rest, rest])[:2]
+    takes_one, takes_two = first is not None and required <= 1, second is not None and required <= 2
+
+    def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+        """Most calls of a trace have one or two arguments, and skip the general way."""
+        if not kwargs:
+            if len(args) == 2 and takes_two:
+                return function(space, *leading, first(space, args[0]), second(space, args[1]))
+            if len(args) == 1 and takes_one:
+                return function(space, *leading, first(space, args[0]))
+        return general(space, args, kwargs)
+
+    return general if required_keywords else model
 
 
 _SHAPES: dict[Any, Any] = {}
@@ -206,7 +223,10 @@ def _preparer(annotation: Any) -> Preparer:
     takes_variables = issubclass(kinds[0], VariableTracker)
 
     def checked(space: Space, variable: VariableTracker) -> Any:
-        prepared = space.look(variable) if takes_variables else constant_of(space, variable)
+        if takes_variables:
+            prepared = space.look(variable)
+        else:
+            prepared = variable.value if type(variable) is ConstantVariable else constant_of(space, variable)
         if not isinstance(prepared, kinds):
             raise Mismatch
         return prepared
