@@ -113,7 +113,7 @@ class Compilation:
 
     def _meets_torch_function(self, inputs: list[Any]) -> bool:
         tensors = (each for each in inputs if isinstance(each, TensorVariable))
-        return current_modes().function_modes > 0 or any(each.cls.value not in PLAIN_TENSORS for each in tensors)
+        return current_modes().function_modes > 0 or any(type(each.value) not in PLAIN_TENSORS for each in tensors)
 
     def _trace(self) -> tuple[Ending, Stop | None, list[Any]]:
         space = self._space
