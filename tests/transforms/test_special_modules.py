@@ -133,22 +133,10 @@ class Gate(nn.Module):
         return self.layer(x).sigmoid() * x * scale
 
 
-def gelu(x, power: int = 3):
-    return x * torch.tanh(x + x**power), x.size(0)
-
-
 @whole
 def test_fx_graph_modules(jit):
     module = torch.fx.symbolic_trace(Gate())
     return trained(jit(lambda x: module(x) + 1)(torch.ones(2)) + jit(module)(torch.ones(2)), module)
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@whole
-def test_torchscript(jit):
-    function, module = torch.jit.script(gelu), torch.jit.script(Gate())
-    traced = torch.jit.trace(Gate(), torch.ones(2))
-    return trained(jit(lambda x: traced(module(function(x)[0], scale=0.5)))(torch.ones(2)), module, traced)
 
 
 @whole

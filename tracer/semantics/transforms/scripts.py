@@ -1,0 +1,49 @@
+"""TorchScript functions and modules. Their translation into Python is traced in their place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.descriptors import bound_method
+from tracer.semantics.fields import looked_field
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.tensors.overrides import has_active_mode
+from tracer.semantics.values import apply_outside
+from tracer.torch_compat import script_runtime
+from tracer.torch_compat.torchscript import translation_of
+from tracer.variables import NONE, VariableTracker
+
+_CALLS = [vars(cls)["__call__"] for cls in (torch._C.ScriptFunction, torch._C.ScriptMethod)]
+
+
+@models(type(_CALLS[0]).__get__)
+def _bind_native_method(space: Space, method: Looked, instance: Looked, cls: Looked = NONE) -> VariableTracker:
+    """How each class that pybind11 has made holds its methods."""
+    function = looked_field(space, method, "__func__")
+    return function if instance is NONE else bound_method(function, instance)  # type: ignore[no-any-return]
+
+
+@models(*(call.__func__ for call in _CALLS))
+def _call(space: Space, script: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    try:
+        if has_active_mode(space):
+            raise Mismatch
+        return space.call(apply_outside(space, translation_of, script), script, *args, **kwargs)
+    except (Raised, Mismatch):
+        # TorchScript wraps its errors in its own way.
+        raise GraphBreak(reasons.NATIVE_CALL, function=f"TorchScript's {script.value.name}") from None
+
+
+@models_each(script_runtime.held_by)
+def _held_by(space: Space, read: Any, *args: VariableTracker) -> VariableTracker:
+    return apply_outside(space, read, *args)
+
+
+@models(torch.jit.RecursiveScriptModule.__getattr__)
+def _attribute(space: Space, module: Looked, name: Looked) -> VariableTracker:
+    return apply_outside(space, script_runtime.attribute_of, module, name)
