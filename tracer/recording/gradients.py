@@ -87,7 +87,10 @@ class Gradients:
         later = [node for node in self._graph.graph.nodes if node not in self._fakes]
         # An optimizer's step, which is most of what follows a backward pass, adds to no history.
         if any(map(_adds_history, later)) or any(_requires_grad(node) for node in {*later} & {*outputs}):
-            self._run_on_fakes()
+            try:
+                self._run_on_fakes()
+            except Exception:
+                raise NeedsRealBackward from None  # Autograd refuses something, and eager mode is to say what.
         freeing = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
         spent = self._walk(self._steps(freeing)).difference(self._starts)
         used_up, escaping, live = [], set(), []

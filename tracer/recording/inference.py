@@ -68,6 +68,8 @@ class Inference:
     is_random: bool
     may_fail: bool
     """Whether it can raise because of the values in its arguments."""
+    equates: bool
+    """Whether it has taken sizes to be equal, which torch then writes alike."""
     bindings: dict[Any, Any] | None
     """Where in the result each new data-dependent symbol is found. None if the operator made no such symbol."""
 
@@ -117,7 +119,7 @@ class ShapeInference:
         inference = memo.get(key)
         if inference is None:
             inference = self._try_either_way(function, args, keywords, symbolic)
-            if inference.bindings is None and _is_lasting(function):
+            if inference.bindings is None and not inference.equates and _is_lasting(function):
                 if len(memo) > _MEMO_SIZE:
                     memo.clear()
                 memo[key] = inference
@@ -165,7 +167,7 @@ class ShapeInference:
         split = len(values) - len(keywords)
         mode = self.mode
         mode.is_random, mode.may_fail, mode.written = False, False, []
-        symbols = len(self.env.var_to_range)
+        symbols, replacements = len(self.env.var_to_range), len(self.env.replacements)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
         with self.faking(symbolic):
             result = function(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
@@ -178,6 +180,7 @@ class ShapeInference:
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
             mode.is_random,
             mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
+            len(self.env.replacements) > replacements,
             bindings,
         )
 

@@ -19,4 +19,5 @@ from tracer.semantics.tensors import (  # noqa: F401
     settings,
     storage,
     subclasses,
+    unsure,
 )

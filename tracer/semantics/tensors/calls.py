@@ -19,7 +19,7 @@ from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.counters import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
-from tracer.torch_compat.fakes import size_of
+from tracer.torch_compat.fakes import size_of, symint_of
 from tracer.variables import (
     GraphScalar,
     ListVariable,
@@ -56,6 +56,8 @@ def record(
     is_repeatable = not (inference.is_random or inference.after or "empty" in op.name)
     is_repeatable &= op.name == "item" or not inference.may_fail
     replay = replay_of(space, op.function, operands, keywords, tensors) if is_repeatable else None
+    if inference.equates:
+        _check_equated_sizes(space, tensors)
     _note_effects(space, op.name, inference, tensors)
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
@@ -69,6 +71,21 @@ def record(
     if replay is not None:
         note_replay(space, replay, result, {position: tensors[position] for position in inference.written})
     return result
+
+
+def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:
+    """A size that depends on data may be 1 and broadcast, where shape inference has taken it to equal another."""
+    sizes, graph = space.sizes, space.graph
+    first: dict[Any, Any] = {}
+    for tensor in tensors:
+        for dim, size in enumerate(tensor.meta.shape):
+            if not sizes.is_known_ahead(size):
+                common = sizes.simplify(size)
+                value = symint_of(common, sizes.env)
+                actual = graph.call("size", (graph.node_of(tensor), dim), value=value)
+                expected = graph.size_node(common) if sizes.is_known_ahead(common) else first.setdefault(common, actual)
+                if expected is not actual:
+                    graph.call(torch._check, (graph.call(operator.eq, (actual, expected), value=True),))
 
 
 def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:

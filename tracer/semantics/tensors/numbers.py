@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from tracer.semantics.tensors.operators import TensorBase
 from tracer.variables import FALSE, ConstantVariable, ListVariable, TensorVariable, VariableTracker
 
 _ITEM = Operator("item", TensorBase.item, "item")
+_LIMIT = 2**62
 _MOST_ITEMS = 64
 """A longer `tolist()` isn't taken apart in the graph."""
 
@@ -38,9 +40,20 @@ def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTrack
     if dtype.is_complex or (name == "__index__" and dtype.is_floating_point):
         raise Mismatch
     wanted = {"__bool__": torch.bool, "__float__": torch.float64}.get(name, torch.int64)
+    if wanted is torch.int64 and dtype.is_floating_point:
+        return _truncate(space, tensor)
     if _kind(dtype) != _kind(wanted):
         tensor = space.apply(TensorBase.to, tensor, ConstantVariable(wanted))  # type: ignore[assignment]
     return item(space, tensor)
+
+
+def _truncate(space: Space, tensor: TensorVariable) -> VariableTracker:
+    """The graph fails on NaN and on what no int64 holds, and plain Python takes over."""
+    fits = space.apply(torch.lt, space.apply(torch.abs, tensor), ConstantVariable(float(_LIMIT)))
+    whole = space.apply(TensorBase.to, tensor, ConstantVariable(torch.int64))
+    number = item(space, space.apply(torch.where, fits, whole, ConstantVariable(_LIMIT)))  # type: ignore[arg-type]
+    space.apply(torch._check, space.apply(operator.lt, number, ConstantVariable(_LIMIT)))
+    return number
 
 
 def _kind(dtype: torch.dtype) -> type:
