@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import torch
 
+from tracer.torch_compat.probes import memory_range
+
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -57,11 +59,7 @@ def address_of(tensor: torch.Tensor) -> int:
 
 def share_memory(written: tuple[torch.Tensor, ...], read: tuple[torch.Tensor, ...]) -> bool:
     """Whether a tensor in `written` has memory in common with any other."""
-    with torch._C.DisableTorchFunction():
-        storages = [
-            (t.untyped_storage(), changes) for group, changes in ((written, True), (read, False)) for t in group
-        ]
-    spans = sorted((s.data_ptr(), s.data_ptr() + s.nbytes(), changes) for s, changes in storages if s.data_ptr())
+    spans = sorted((*memory_range(t), changes) for group, changes in ((written, True), (read, False)) for t in group)
     end_of_any = end_of_written = 0
     for start, end, changes in spans:
         if start < end and start < (end_of_any if changes else end_of_written):
