@@ -9,7 +9,9 @@ from typing import Any
 from tracer.cpython import intrinsics
 from tracer.cpython.instructions import Marker
 from tracer.cpython.iterators import SEQUENCE_ITERATORS, container_of, peek
-from tracer.guards.sources import Computed, Literal
+from tracer.guards.predicates import Length
+from tracer.guards.sources import Computed, Element, Literal
+from tracer.recording.readers import keys_of, values_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import is_error, lookup
 from tracer.semantics.descriptors import call_special, chain
@@ -137,8 +139,34 @@ def plain_items(space: Space, iterable: VariableTracker) -> list[VariableTracker
         return None
     if isinstance(iterable, SequenceVariable):
         return list(items_of(space, iterable))
+    if iterable.cls.value in _ITEM_VIEWS and (items := _items_under_changing_keys(space, iterable)):
+        return items
     iterator = space.call(method, iterable)
     return list(iter(lambda: take(space, iterator), None))
+
+
+_ITEM_VIEWS = (type({}.items()), type(OrderedDict().items()))
+
+
+def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]:
+    """Integer keys that differ between calls stay unguarded. So layers share a segment though their hooks' ids differ."""
+    mapping = view.fields.get("mapping")
+    if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
+        return []
+    keys, values = keys_of(mapping.value), values_of(mapping.value)
+    if {*map(type, keys)} != {int} or not space.history.changes(mapping.source, "keys", keys):
+        return []
+    space.guards.add(Length(mapping.source, len(keys)))
+    all_keys, all_values = Computed(keys_of, (mapping.source,)), Computed(values_of, (mapping.source,))
+    return [
+        TupleVariable(
+            [
+                LazyVariable(Element(all_keys, Literal(index)), keys[index], volatile=True),
+                LazyVariable(Element(all_values, Literal(index)), values[index]),
+            ]
+        )
+        for index in range(len(keys))
+    ]
 
 
 def all_items(space: Space, iterable: VariableTracker) -> list[VariableTracker]:

@@ -1,0 +1,36 @@
+"""Generated programs behave as in plain Python. For a long run: `pytest tests/fuzz --programs 20000`."""
+
+import functools
+
+import hypothesis
+import pytest
+from observing import observe
+from programs import programs
+
+import tracer
+from differential import compare_scenario
+
+
+def check(program):
+    tracer.reset()
+    capture = compare_scenario(functools.partial(observe, program))
+    # A graph whose index is out of range is run again as plain Python.
+    assert set(capture.fallbacks) <= {"graph-failed"}
+    assert capture.fallbacks or not capture.probes_outside_graphs
+    assert program.may_break or set(capture.breaks) <= {"pending-output"}
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_generated_programs(request):
+    @hypothesis.seed(request.config.getoption("--programs-seed"))
+    @hypothesis.settings(
+        max_examples=request.config.getoption("--programs"),
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(programs)
+    def run(program):
+        check(program)
+
+    run()
