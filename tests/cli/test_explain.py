@@ -109,15 +109,32 @@ def test_targets_in_the_script_and_in_a_package(shell):
         def step(x):
             return x * 2 if x.sum() > 0 else x
 
-        print(loss(Net().clip(Net()(step(step(torch.zeros(4)))))).item())
+        print(loss(Net().clip(Net()(step(step(torch.nn.Identity()(torch.zeros(4))))))).item())
         """,
     )
-    names = ("train:step", "models.net:Net", "models.net:Net.clip", "models/net.py:loss")
+    names = ("train:step", "models.net:Net", "models.net:Net.clip", "models/net.py:loss", "torch.nn:Identity")
     result = shell.tracer("explain", "--json", "out.json", *(f"--target={name}" for name in names), "-m", "train")
     report = saved(shell)
     assert result.stdout.startswith("2.0\n")
-    assert calls(report) == {"step": 2, "Net.forward": 1, "Net.clip": 1, "loss": 1}
+    assert calls(report) == {"step": 2, "Net.forward": 1, "Net.clip": 1, "loss": 1, "Identity.forward": 1}
     assert [(stop["reason"], stop["line"]) for stop in report["breaks"]] == [("tensor-branch", 6)]
+
+
+def test_with_inductor_the_report_has_its_code_and_a_refused_break_ends_the_script(shell):
+    shell.write(
+        "run.py",
+        """
+        import torch, tracer
+
+        print(tracer.trace(lambda x: x * 2 + 1, verify=True)(torch.ones(4)).sum().item())
+        torch.compile(lambda x: x if x.sum() > 0 else -x, fullgraph=True)(torch.ones(4))
+        """,
+    )
+    result = shell.tracer("explain", "--backend", "inductor", "--json", "out.json", "run.py", status=1)
+    (graph,), (stop,) = saved(shell)["graphs"], saved(shell)["breaks"]
+    assert result.stdout.startswith("12.0\n") and "Inductor was skipped" not in result.words
+    assert graph["backend"] == "inductor" and "def call(" in graph["listing"]["backend_code"]
+    assert (stop["reason"], stop["line"]) == ("tensor-branch", 4) and "failed with GraphBreakError" in result.words
 
 
 def test_the_walkthrough_does_what_it_says(shell):

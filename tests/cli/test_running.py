@@ -1,6 +1,8 @@
 """`tracer explain` runs a program as `python` does. These programs don't import torch, so they are quick."""
 
 import json
+import subprocess
+import sys
 import zipapp
 
 import pytest
@@ -70,6 +72,32 @@ def test_the_report_waits_for_threads_and_comes_once_from_a_script_that_forks(sh
     )
     words = shell.tracer("explain", "run.py").words
     assert words.startswith("late Verdict") and words.count("Verdict") == 1
+
+
+def test_spawned_processes_run_and_the_report_says_that_it_does_not_cover_them(shell):
+    shell.write(
+        "run.py",
+        """
+        import multiprocessing
+        def work(): print("child")
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=work)
+            child.start(), child.join()
+        """,
+    )
+    words = shell.tracer("explain", "run.py").words
+    assert words.startswith("child Verdict") and "aren't recorded" in words
+
+
+def test_a_reader_that_stops_early_causes_no_error(shell):
+    shell.write("run.py", "import sys; sys.stdin.read()")
+    command = [sys.executable, "-m", "tracer", "explain", "--json", "out.json", "run.py"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=shell.folder, env=shell.environment, **pipes) as process:
+        process.stdout.close()
+        process.stdin.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    assert (shell.folder / "out.json").exists()
 
 
 def test_a_script_may_change_folder_and_close_stdout(shell):

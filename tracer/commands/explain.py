@@ -29,6 +29,7 @@ BACKENDS = ("eager", "aot_eager", "inductor")
 
 _OWN_OPTIONS = ("--json", "--html", "--max-breaks", "--max-recompiles")
 _SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. `--backend inductor` gives true timings."
+_OTHER_PROCESSES = "Processes that the script starts aren't recorded. For ranks, run `torchrun -m tracer explain`."
 _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, and torch.compile's may differ."
 
 
@@ -124,6 +125,8 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
     report.run.failure = outcome.failure
     if misplaced := [word for word in program.arguments if word.partition("=")[0] in _OWN_OPTIONS]:
         report.run.notes.append(f"`{misplaced[0]}` went to the script. Options of `tracer explain` come before it.")
+    if not summary.was_traced(report) and any(name.startswith("multiprocessing.popen_") for name in sys.modules):
+        report.run.notes.append(_OTHER_PROCESSES)
     if router.used:
         report.run.notes.append(_ROUTED)
     if backend != "inductor" and report.graphs:

@@ -39,7 +39,11 @@ class Target:
         package = self.module.partition(".")[0]
         if not package or (package not in sys.modules and importlib.util.find_spec(package) is None):
             raise self.error(f"there is no module {package or self.module} beside the script or on Python's path")
-        after_import(self.module, self._replace)
+        watch = functools.partial(after_import, self.module, self._replace)
+        if package == "torch":
+            after_import("torch", lambda torch: watch())  # Nothing can be traced until all of torch is there.
+        else:
+            watch()
 
     def apply_to_script(self, tree: ast.Module, namespace: dict[str, Any]) -> None:
         """The script calls what it defines before any import could end, so its definition gets a decorator."""

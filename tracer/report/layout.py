@@ -99,6 +99,12 @@ class Sheet:
                 self.lines.append(Text.assemble(gutter, " " * before, (carets, f"bold {style}")))
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`rich` would exit with 1, which is the status of a failed budget."""
+        raise BrokenPipeError
+
+
 @dataclass(frozen=True)
 class Drawing:
     """A `rich` renderable that draws once the width is known."""
@@ -123,7 +129,7 @@ class Drawing:
     def show(self, stream: TextIO | None = None) -> None:
         """Print, escaping whatever the stream's encoding lacks."""
         stream = stream or sys.stdout
-        console = Console(file=stream)
+        console = _Console(file=stream)
         with console.capture() as capture:
             console.print(self)
         stream.write(capture.get().encode(console.encoding, "backslashreplace").decode(console.encoding))

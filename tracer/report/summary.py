@@ -74,7 +74,7 @@ def _advice(findings: Findings) -> str:
         where = location(findings, finding.file, finding.line)
         if finding.stack and finding.stack[-1].library and not all(frame.library for frame in finding.stack):
             where += f", inside `{finding.stack[-1].function}`"
-        return f"Start at {where}{rest}."
+        return f"Start at {where}{rest.rstrip('.')}."
 
     if findings.fallbacks:
         fallback = findings.fallbacks[0]

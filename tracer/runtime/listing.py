@@ -37,11 +37,19 @@ def lister(
             tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
             "".join(_with_legend(line, gathered) for line in epilogue.splitlines()),
-            compiled.code() if compiled is not None else "",
-            backends.export_script(module) if module is not None else "",
+            _text_of(compiled.code) if compiled is not None else "",
+            _text_of(backends.export_script, module) if module is not None else "",
         )
 
     return listing
+
+
+def _text_of(write: Callable[..., str], *subjects: Any) -> str:
+    """Graphs may hold anything that is callable. One that has no name must not cost the user the whole report."""
+    try:
+        return write(*subjects)
+    except Exception as error:
+        return f"...  # This can't be written as Python: {error!r}"
 
 
 def _with_legend(line: str, gathered: Sequence[Source]) -> str:
@@ -70,7 +78,7 @@ def _describe_nodes(module: fx.GraphModule) -> Iterator[Node]:
 def _describe_node(node: fx.Node, prefix: str) -> Node:
     name, kind, meta = prefix + node.name, _KINDS.get(node.op, "operator"), node.meta
     if kind == "operator":
-        call = node_code(node)
+        call = _text_of(node_code, node)
         code, target = (
             f"{name} = {call}",
             f"Tensor.{node.target}" if node.op == "call_method" else call.partition("(")[0],
