@@ -21,7 +21,7 @@ from collections.abc import Callable, Mapping, Sequence
 import pytest
 import torch
 
-from differential import compare_with_eager, probe
+from differential import case, compare_with_eager, probe
 
 T = typing.TypeVar("T")
 
@@ -203,3 +203,38 @@ USES = {
 def test_use_is_captured_whole(use):
     capture = compare_with_eager(lambda x: (probe(x), use()), torch.ones(2), calls=2, fullgraph=True)
     assert capture.is_whole
+
+
+@case(whole=True)
+def test_objects_describe_themselves_at_once_and_in_order(jit):
+    class Counted:
+        calls = 0
+
+        def __repr__(self):
+            self.calls += 1
+            return f"<{self.calls}>"
+
+        def __format__(self, spec):
+            return f"{self!r}{spec}"
+
+    @jit
+    def f(x, item):
+        texts = "{0:x} {0!r:>5} {k.calls}".format(item, k=item), "%s %-5r|%d%%" % (item, item, 3), "%s" % Mode.SUM
+        texts += str([item, 1]), repr((item,)), f"{ {'a': item} }"
+        return probe(x) * item.calls, {text: len(text) for text in texts}
+
+    return f(torch.ones(2), Counted())
+
+
+@case()
+def test_formatting_errors_and_cycles_are_the_real_ones(jit):
+    @jit
+    def f(x):
+        cycle = [Mode.SUM]
+        cycle.append(cycle)
+        try:
+            "{1}".format(Mode.SUM)
+        except IndexError as error:
+            return probe(x), error, repr(cycle)
+
+    return f(torch.ones(2))

@@ -13,6 +13,7 @@ from tracer.reasons import GraphBreak
 from tracer.recording.epilogue import Shown
 from tracer.semantics import tables
 from tracer.semantics.iteration import drain_then, plain_items
+from tracer.semantics.models.describing import describe
 from tracer.semantics.operators import special
 from tracer.semantics.registry import Looked, adapt, family, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, defer, fold
@@ -26,7 +27,6 @@ from tracer.variables import (
     DictVariable,
     LazyVariable,
     ListVariable,
-    SequenceVariable,
     TensorVariable,
     TupleVariable,
     VariableTracker,
@@ -34,10 +34,9 @@ from tracer.variables import (
 from tracer.variables.ndarray import NumpyNdarrayVariable
 
 _EMPTY = ConstantVariable("")
-_DEEPEST = 6
 
 
-def shown(space: Space, variable: VariableTracker, depth: int = 0) -> VariableTracker:
+def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
     """What the epilogue must show in the variable's place, so that it looks as it does now."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
         space.guards.fact(_is_immutable, variable)
@@ -54,21 +53,31 @@ def shown(space: Space, variable: VariableTracker, depth: int = 0) -> VariableTr
         return NumpyNdarrayVariable(variable.cls, **{**variable.fields, "tensor": tensor})
     if isinstance(variable, NumpyNdarrayVariable) and variable.is_scalar:
         return variable
-    if depth < _DEEPEST and getattr(variable, "loaded", False):
-        if isinstance(variable, SequenceVariable) and kind in (list, tuple, torch.Size):
-            items = [shown(space, item, depth + 1) for item in variable.items]
-            return ListVariable(items) if kind is list else TupleVariable(items, variable.cls)
-        if isinstance(variable, DictVariable) and kind is dict:
-            copy = DictVariable()
-            entries = tables.entries_of(space, variable).items()
-            copy.entries = {at: (key, shown(space, value, depth + 1)) for at, (key, value) in entries}
-            return copy
+    if kind in (list, tuple, torch.Size, dict) and getattr(variable, "loaded", False):
+        return _shown_container(space, variable, {} if copies is None else copies)
     if kind in (list, tuple, dict) and variable.source is not None and not getattr(variable, "changed", False):
         if space.guards.fact(_holds_only_scalars, variable):
             return variable
     if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
         space.undo.assign(space.epilogue, "shows_objects", True)
     return variable
+
+
+def _shown_container(space: Space, container: Any, copies: dict[Any, Any]) -> VariableTracker:
+    """`copies` lets one that holds itself be shown as such."""
+    if container in copies:
+        return copies[container]
+    if isinstance(container, TupleVariable):
+        items = [shown(space, item, copies) for item in container.items]
+        return copies.setdefault(container, TupleVariable(items, container.cls))
+    if isinstance(container, ListVariable):
+        copies[container] = ListVariable([])
+        copies[container].items += [shown(space, item, copies) for item in container.items]
+    else:
+        copies[container] = DictVariable()
+        entries = tables.entries_of(space, container).items()
+        copies[container].entries = {at: (key, shown(space, value, copies)) for at, (key, value) in entries}
+    return copies[container]
 
 
 def _holds_only_scalars(container: Any) -> bool:
@@ -90,6 +99,8 @@ def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> V
     operands = (*args, *kwargs.values())
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
         return compute(space, function, *args)
+    if (described := describe(space, function, args, kwargs)) is not None:
+        return described
     try:
         if any(isinstance(operand, BoxedVariable) for operand in operands):
             raise Mismatch
