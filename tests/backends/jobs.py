@@ -47,6 +47,8 @@ class Recorder(GraphAppendingTracer):
         args, kwargs = torch.fx.map_arg((args, kwargs), self.fakes.__getitem__)
         if isinstance(kwargs.get("alpha"), torch.SymFloat):  # The fake kernel of `sub` branches on it.
             kwargs = {**kwargs, "alpha": 0.5}
+        if target is max:  # Python's own would branch.
+            target = torch.sym_max
         with self.mode:
             fake = getattr(args[0], target)(*args[1:], **kwargs) if kind == "call_method" else target(*args, **kwargs)
         if bindings := compute_unbacked_bindings(self.mode.shape_env, fake):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from jobs import assert_runs_like, call, make_job
 
+from differential import compare_with_eager
 from tracer.backends import export_script, save_script
 from tracer.events import Place
 
@@ -56,3 +57,19 @@ def test_a_file_name_stays_in_its_comment():
     namespace = {"__name__": "graph"}
     exec(export_script(module), namespace)
     assert namespace["forward"](torch.ones(1))[0].item() == 2
+
+
+def test_a_script_holds_the_subgraphs():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 2)
+        backward = staticmethod(lambda context, gradient: -gradient)
+
+    def program(x):
+        return torch.vmap(torch.sin)(Reversed.apply(x))
+
+    x = torch.randn(2, 3, requires_grad=True)
+    (graph,) = compare_with_eager(program, x).graphs
+    namespace = {}
+    exec(export_script(graph), namespace)
+    results = namespace["forward"](x)[0], program(x)
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in results))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,14 +10,25 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from tracer.torch_compat.higher_order import HigherOrder
 from tracer.torch_compat.metadata import TensorMeta
 
 
 def copy_module(module: GraphModule) -> GraphModule:
-    """A module with nodes of its own. It shares the values in their `meta`, and its submodules."""
+    """A module with nodes and subgraphs of its own. It shares the values in their `meta`."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    return _LazyGraphModule(module, graph)
+    copied = _LazyGraphModule(module, graph)
+    for name, child in copied.named_children():
+        if isinstance(child, HigherOrder):
+            child = copy.copy(child)
+            child._modules = {"subgraphs": torch.nn.ModuleList(map(copy_module, child.subgraphs))}  # type: ignore[arg-type]
+            setattr(copied, name, child)
+    return copied
+
+
+def with_subgraphs(module: GraphModule) -> list[GraphModule]:
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
 
 
 def placeholders(graph: Graph) -> list[Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
 from tracer.backends.calling import Convention
-from tracer.backends.graphs import copy_module, placeholders, value_of
+from tracer.backends.graphs import copy_module, placeholders, value_of, with_subgraphs
 from tracer.backends.job import Job
 from tracer.torch_compat.fakes import fake_of
 from tracer.torch_compat.metadata import TensorMeta
+from tracer.torch_compat.modes import set_inference_mode
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Lowered:
     convention: Convention
 
 
-def lower(job: Job, passes: Iterable[Callable[[torch.fx.Graph], None]]) -> Lowered:
+def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lowered:
     """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from."""
     module = copy_module(job.module)
     env = job.shape_env or ShapeEnv()
@@ -39,10 +40,12 @@ def lower(job: Job, passes: Iterable[Callable[[torch.fx.Graph], None]]) -> Lower
     if any("unbacked_bindings" in node.meta for node in module.graph.nodes):
         _assert_what_was_assumed(module, mode, env)
     _inline_fixed_sizes(module)
-    for rewrite in passes:
-        rewrite(module.graph)
-    _add_examples(module, mode)
-    module.recompile()
+    for each in with_subgraphs(module):
+        _drop_inference_mode(each)
+        for rewrite in passes:
+            rewrite(each.graph)
+        _add_examples(each, mode)
+        each.recompile()
     inputs = placeholders(module.graph)
     # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
     fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
@@ -60,6 +63,12 @@ def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: Sha
             node.meta.setdefault("value", example)
         # With these facts known from the start, an operator may give a size that it had to make up the first time.
         node.meta.pop("unbacked_bindings", None)
+
+
+def _drop_inference_mode(module: GraphModule) -> None:
+    """AOTAutograd can't trace a change of it. Grad mode is switched by nodes of its own."""
+    for node in module.graph.find_nodes(op="call_function", target=set_inference_mode):
+        module.graph.erase_node(node)
 
 
 def _inline_fixed_sizes(module: GraphModule) -> None:

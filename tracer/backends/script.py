@@ -1,4 +1,4 @@
-"""Writes a graph as a script that needs nothing but torch."""
+"""Writes a graph as a script. It needs nothing but torch, unless the graph has subgraphs."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from torch.fx.node import _get_qualified_name
 
 from tracer.backends.graphs import placeholders, tensors_in, value_of
 from tracer.events import users_place
+from tracer.torch_compat.higher_order import HigherOrder
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, Modes, current_modes
 
@@ -27,6 +28,13 @@ _HEAD = '''\
 
 {imports}
 '''
+
+_CONSTRUCT = """\
+def construct(kind, subgraphs, settings):
+    made = kind.__new__(kind)
+    vars(made).update(settings, subgraphs=[types.SimpleNamespace(forward=subgraph) for subgraph in subgraphs])
+    return made
+"""
 
 _TAIL = """\
 def tensor(dtype, device, shape, stride, offset=0, requires_grad=False, is_leaf=True):
@@ -118,10 +126,22 @@ class _Writer:
                     self.function(inner := f"{name}_{node.name}", attribute)
                 yield f"{_name(node)} = {inner if isinstance(attribute, GraphModule) else self.spell(attribute)}"
             elif node.op != "placeholder":
+                if node.op == "call_module":
+                    yield f"{node.target} = {self.higher_order(f'{name}_{node.target}', getattr(module, node.target))}"
                 if (line := users_line(node)) and line != comment:
                     yield f"# {(comment := line)}"
                 used = node.users or value_of(node) is not None
                 yield f"{self.annotated(node)} = {self.call(node)}" if used else self.call(node)
+
+    def higher_order(self, name: str, construct: HigherOrder) -> str:
+        names = [f"{name}_{index}" for index in range(len(construct.subgraphs))]
+        for inner, subgraph in zip(names, construct.subgraphs, strict=True):
+            self.function(inner, subgraph)  # type: ignore[arg-type]
+        if _CONSTRUCT not in self.functions:
+            self.functions.append(_CONSTRUCT)
+            self.modules.add("types")
+        settings = {key: value for key, value in vars(construct).items() if key not in vars(torch.nn.Module())}
+        return f"construct({self.qualified(type(construct))}, [{', '.join(names)}], {self.spell(settings)})"
 
     def annotated(self, node: Node) -> str:
         value = value_of(node)
@@ -136,7 +156,8 @@ class _Writer:
         arguments = [*map(self.spell, node.args), *(f"{key}={self.spell(item)}" for key, item in node.kwargs.items())]
         if node.op == "call_method":
             return f"{arguments[0]}.{node.target}({', '.join(arguments[1:])})"
-        return f"{self.spell(node.target)}({', '.join(arguments)})"
+        function = node.target if node.op == "call_module" else self.spell(node.target)
+        return f"{function}({', '.join(arguments)})"
 
     def spell(self, value: Any) -> str:
         match value:
@@ -144,10 +165,12 @@ class _Writer:
                 return _name(value)
             case list():
                 return f"[{', '.join(map(self.spell, value))}]"
+            case tuple() if hasattr(value, "_fields"):
+                return f"{self.qualified(type(value))}{self.spell(tuple(value))}"
             case tuple():
                 return f"({', '.join(map(self.spell, value))}{',' * (len(value) == 1)})"
             case dict():
-                return f"{{{', '.join(f'{key!r}: {self.spell(item)}' for key, item in value.items())}}}"
+                return f"{{{', '.join(f'{self.spell(key)}: {self.spell(item)}' for key, item in value.items())}}}"
             case slice():
                 return f"slice{self.spell((value.start, value.stop, value.step))}"
             case float() if value - value != 0:

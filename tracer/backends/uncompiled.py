@@ -20,6 +20,7 @@ from tracer.backends.passes.editing import operation
 from tracer.backends.script import forward_source
 from tracer.torch_compat.autograd import history_of
 from tracer.torch_compat.backward_nodes import saves_tensors
+from tracer.torch_compat.distributed import is_exchange
 from tracer.torch_compat.fakes import faked
 from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, current_modes
@@ -36,7 +37,7 @@ class Uncompiled:
     requiring_grad: frozenset[int]
     written: frozenset[int]
     is_repeatable: bool
-    """Whether what it writes to its inputs has no bearing on its results."""
+    """Whether it involves no other process, and what it writes to its inputs has no bearing on its results."""
     grad: bool
     autocast: tuple[torch.dtype | None, ...]
     _histories: Histories | None = field(default=None, init=False)
@@ -45,12 +46,13 @@ class Uncompiled:
     def of(cls, job: Job) -> Uncompiled:
         """Under the modes of the call."""
         inputs, modes = placeholders(job.module.graph), current_modes()
+        is_local = not any(is_exchange(node.target) for node in job.module.graph.nodes)
         return cls(
             job.module,
             _requiring_grad(job.module.graph.output_node().args[0]),  # type: ignore[arg-type]
             frozenset(_requiring_grad(inputs)),
             job.written,
-            all(_only_keeps_statistics(inputs[position]) for position in job.written),
+            is_local and all(_only_keeps_statistics(inputs[position]) for position in job.written),
             modes.grad,
             modes.autocast,
         )

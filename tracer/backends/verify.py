@@ -17,6 +17,7 @@ from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.script import node_code, save_script, users_line
 from tracer.errors import VerificationError
+from tracer.torch_compat.distributed import is_exchange
 
 CHECKED_RUNS = 3
 _MODE_SWITCHES = (torch._C._set_grad_enabled, torch.set_autocast_enabled, torch.set_autocast_dtype)
@@ -24,6 +25,8 @@ _MODE_SWITCHES = (torch._C._set_grad_enabled, torch.set_autocast_enabled, torch.
 
 def verified(compiled: CompiledGraph, job: Job, compile_job: Callable[[Job], CompiledGraph]) -> CompiledGraph:
     """A mismatch is raised before the real inputs are touched. There is no `save`, which would skip the checks."""
+    if any(is_exchange(node.target) for node in job.module.graph.nodes):
+        return compiled  # The other ranks don't expect the collectives of an extra run.
     job = dataclasses.replace(job, inputs=())
     remaining = CHECKED_RUNS
 

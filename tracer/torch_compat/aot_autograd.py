@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._functorch import config
+from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
@@ -27,10 +28,23 @@ _SETTINGS = {
 
 
 @contextlib.contextmanager
-def aot_context(mode: FakeTensorMode) -> Iterator[TracingContext]:
+def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingContext]:
     context = TracingContext(mode)
-    with tracing(context), config.patch(_SETTINGS):
+    caching = {} if _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
+    with tracing(context), config.patch({**_SETTINGS, **caching}):
         yield context
+
+
+def _subgraphs_can_be_cached(module: GraphModule) -> bool:
+    """A key names the functions that a graph calls, so they must be torch's own. Torch checks the outer graph alone."""
+    try:
+        for subgraph in module.modules():
+            if subgraph is not module and isinstance(subgraph, GraphModule):
+                for node in subgraph.graph.nodes:
+                    check_node_safe(node)
+    except BypassAOTAutogradCache:
+        return False
+    return True
 
 
 def donate_nothing() -> None:
@@ -50,7 +64,7 @@ def trace_to_aten(
         graphs.append(graph)
         return make_boxed_func(graph)
 
-    with aot_context(mode), config.patch(unlift_effect_tokens=True):
+    with aot_context(module, mode), config.patch(unlift_effect_tokens=True):
         call = aot_module_simplified(
             module,
             fakes,

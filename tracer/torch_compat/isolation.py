@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from tracer.torch_compat.modes import AUTOCAST_DEVICES
+from tracer.torch_compat.overridable import without_users_modes
 
 COMPILER_LOCK = threading.RLock()
 """Torch's compilers keep their state in globals, so one thread at a time may use them."""
@@ -22,7 +23,8 @@ def modes_restored() -> Iterator[None]:
     try:
         yield
     finally:
-        torch._C._set_grad_enabled(grad)
+        with torch._C.DisableTorchFunction():
+            torch._C._set_grad_enabled(grad)
         for name, enabled, dtype in autocast:
             torch.set_autocast_enabled(name, enabled)
             torch.set_autocast_dtype(name, dtype)
@@ -51,7 +53,7 @@ def compiling(*, draws: bool = False) -> Iterator[None]:
     When they finish they put the CPU's generator back to where they found it, so other threads would get their
     random numbers of the last seconds a second time. Unless the compilation `draws` some itself, we stop that.
     """
-    with COMPILER_LOCK:
+    with COMPILER_LOCK, without_users_modes():
         if draws or threading.active_count() == 1:
             yield
             return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ aten = torch.ops.aten
 CPU = torch.device("cpu")
 _WITH_FLOAT64 = ("cpu", "cuda")
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
+ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -50,18 +51,25 @@ _FAILURES: dict[str, Callable[..., Any]] = {
 }
 
 
+def failure_of(name: str, result: Any, operands: Sequence[Any]) -> Any:
+    """A tensor that is true where Python's arithmetic would fail. None if it never does."""
+    return _FAILURES[name](result, *operands) if name in _FAILURES else None
+
+
 class Twins:
     """Makes twins on demand, at the graph's insertion point. Float inputs arrive in one tensor for each device."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.tracer = GraphAppendingTracer(graph)
-        self.inputs = [node for node in placeholders(graph) if isinstance(value_of(node), torch.SymFloat)]
+        floats = (node for node in placeholders(graph) if isinstance(value_of(node), torch.SymFloat))
+        self.inputs = {node: index for index, node in enumerate(floats)}
         self.homes: dict[Node, torch.device] = dict.fromkeys(self.inputs, CPU)
         """The floats that have a twin, in the graph's order, and the device where it costs no transfer."""
-        self._indices = {node: index for index, node in enumerate(self.inputs)}
-        self._packs: dict[torch.device, Node] = {}
-        self._made: dict[tuple[Node, torch.device], Any] = {}
+        self.elements: dict[Node, tuple[Node, int]] = {}
+        """The floats that were worked out along with others: a vector on the CPU, and the index in it."""
+        self._made: dict[tuple[Node | None, torch.dtype, torch.device], Any] = {}
+        """Each twin and vector, as it was asked for. None stands for the vector of the inputs."""
         for node in graph.nodes:
             if node.op != "placeholder" and isinstance(value_of(node), torch.SymFloat):
                 self._consider(node)
@@ -80,10 +88,7 @@ class Twins:
         if number not in self:
             number = self.proxy(number) if isinstance(number, Node) else number
             return self.call(torch.scalar_tensor, number, dtype=dtype, device=device)
-        home = device if device.type in _WITH_FLOAT64 else CPU
-        twin = self._twin(number, home)
-        twin = twin if dtype == torch.float64 else aten.to.dtype(twin, dtype)
-        return twin if home == device else _moved(twin, device)
+        return self._twin(number, dtype, device)
 
     def is_read(self, node: Node) -> bool:
         """Whether `node` is an `.item()`."""
@@ -93,42 +98,57 @@ class Twins:
         """Makes the graph fail where Python's arithmetic would."""
         name = operation(node)[0]
         harmless = name == "div" and not isinstance(node.args[1], Node) and node.args[1] != 0
-        if name in _FAILURES and not harmless:
-            values = [self.tensor(number, torch.float64, self.homes[node]) for number in (node, *node.args)]
-            failures = aten._local_scalar_dense.default(aten.to.dtype(_FAILURES[name](*values), torch.int64))
-            self.call(aten._assert_scalar.default, failures == 0, f"`{name}` of floats has no finite, real result")
+        if name in _FAILURES and not harmless and node not in self.elements:
+            result, *operands = (self.tensor(number, torch.float64, self.homes[node]) for number in (node, *node.args))
+            self.assert_none([failure_of(name, result, operands)])
+
+    def assert_none(self, failures: Sequence[Any]) -> None:
+        if failures:
+            count = aten._local_scalar_dense.default(torch.sum(functools.reduce(operator.or_, failures)))
+            self.call(aten._assert_scalar.default, count == 0, "arithmetic on floats has no finite, real result")
 
     def _consider(self, node: Node) -> None:
         if self.is_read(node) and is_tensor(source := node.args[0]):
-            device = value_of(source).device
-            if device.type in _WITH_FLOAT64:
-                self.homes[node] = device
-                with self.graph.inserting_before(node):  # Here, as the tensor may be written to later.
-                    snapshot = aten.to.dtype(aten.detach.default(self.proxy(source)), torch.float64, False, True)  # type: ignore[arg-type]
-                    self._made[node, device] = torch.reshape(snapshot, ())
-        elif operation(node)[0] in _ARITHMETIC and not node.kwargs:
+            if value_of(source).device.type in _WITH_FLOAT64:
+                self.homes[node] = value_of(source).device
+        elif operation(node)[0] in ARITHMETIC and not node.kwargs:
             homes = [self.homes[source] for source in node.all_input_nodes if source in self]
             if homes:
                 self.homes[node] = next((home for home in homes if home != CPU), CPU)
 
-    def _twin(self, node: Node, device: torch.device) -> Any:
-        if (node, device) not in self._made:
-            if node.op == "placeholder":
-                twin = torch.select(self.proxy(self._pack(device)), 0, self._indices[node])
-            elif self.is_read(node):
-                twin = _moved(self._made[node, self.homes[node]], device)
-            else:
-                twin = _ARITHMETIC[operation(node)[0]](*(self.tensor(x, torch.float64, device) for x in node.args))
-            self._made[node, device] = twin
-        return self._made[node, device]
+    def _twin(self, node: Node | None, dtype: torch.dtype, device: torch.device) -> Any:
+        if (node, dtype, device) not in self._made:
+            self._made[node, dtype, device] = self._make(node, dtype, device)
+        return self._made[node, dtype, device]
 
-    def _pack(self, device: torch.device) -> Node:
-        if device not in self._packs:
-            with self.graph.inserting_after(placeholders(self.graph)[-1]):
-                pack = self._packs[device] = self.graph.placeholder(f"packed_floats_{len(self._packs)}")
-            pack.meta["value"] = TensorMeta(torch.float64, device, (len(self.inputs),), (1,), 0, False)
-            pack.meta["source"] = Packed(tuple(node.meta["source"] for node in self.inputs), device)
-        return self._packs[device]
+    def _make(self, node: Node | None, dtype: torch.dtype, device: torch.device) -> Any:
+        """A vector is converted and moved whole, so that its elements don't cost a transfer each."""
+        if node in self.inputs or node in self.elements:
+            vector, index = self.elements.get(node) or (None, self.inputs[node])  # type: ignore[arg-type, index]
+            return torch.select(self._twin(vector, dtype, device), 0, index)
+        if device.type not in _WITH_FLOAT64:
+            return _moved(self._twin(node, dtype, CPU), device)
+        if dtype != torch.float64:
+            return aten.to.dtype(self._twin(node, torch.float64, device), dtype)
+        if node is None:
+            return self._pack(device)
+        if node in self and not self.is_read(node):
+            return ARITHMETIC[operation(node)[0]](*(self.tensor(number, dtype, device) for number in node.args))
+        if device != (home := self.homes.get(node, CPU)):
+            return _moved(self._twin(node, dtype, home), device)
+        return self._snapshot(node) if node in self else self.proxy(node)
+
+    def _snapshot(self, read: Any) -> Any:
+        with self.graph.inserting_before(read):  # Here, as the tensor may be written to later.
+            copy = aten.to.dtype(aten.detach.default(self.proxy(read.args[0])), torch.float64, False, True)
+            return torch.reshape(copy, ())
+
+    def _pack(self, device: torch.device) -> Any:
+        with self.graph.inserting_after(placeholders(self.graph)[-1]):
+            pack = self.graph.placeholder(f"packed_floats_{device.type}{device.index or ''}")
+        pack.meta["value"] = TensorMeta(torch.float64, device, (len(self.inputs),), (1,), 0, False)
+        pack.meta["source"] = Packed(tuple(node.meta["source"] for node in self.inputs), device)
+        return self.proxy(pack)
 
 
 def _moved(tensor: Any, device: torch.device) -> Any:

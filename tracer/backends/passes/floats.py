@@ -18,6 +18,7 @@ from torch.fx import Graph, Node
 
 from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.passes import foreach
+from tracer.backends.passes.counters import batch_counters
 from tracer.backends.passes.editing import operation, replace
 from tracer.backends.passes.float_twins import Twins
 
@@ -77,6 +78,7 @@ _HALF = (torch.float16, torch.bfloat16)
 def floats_to_tensors(graph: Graph) -> None:
     nodes = list(graph.nodes)
     twins = Twins(graph)
+    batch_counters(graph, twins)
     reads: dict[Node, Node] = {}
     for node in nodes:
         if node in twins:
