@@ -4,6 +4,7 @@ import pytest
 import torch
 from every_backend import outcome, whole
 from torch import distributions, nn
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.utils import parametrizations, parametrize, prune, rnn
 
 from differential import case, compare_scenario, probe
@@ -159,3 +160,34 @@ def test_distributions(jit):
 def test_a_distribution_rejects_its_arguments_as_in_eager_mode(jit):
     f = jit(lambda scale: distributions.Normal(torch.rand(2), scale).rsample())
     return f(torch.ones(2)), outcome(f, -torch.ones(2)), torch.rand(1)
+
+
+@whole
+def test_a_transformer_with_masks(jit):
+    model = nn.Transformer(4, 2, 1, 1, 8, dropout=0.0, batch_first=True).eval()
+    f = jit(lambda x, mask, padding: model(x, x, tgt_mask=mask, src_key_padding_mask=padding))
+    causal, padding = nn.Transformer.generate_square_subsequent_mask(3), torch.tensor([[False, False, True]])
+    return [f(torch.randn(1, 3, 4), mask, padding) for mask in (causal, causal.flip(0))]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@case()
+def test_an_encoders_fast_path_gives_zeros_for_padding(jit):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval()
+    f = jit(lambda x, padding: probe(model(probe(x), src_key_padding_mask=padding)))
+    with torch.no_grad():
+        return [f(torch.randn(1, 3, 4), torch.tensor([padding]).bool()) for padding in ([0, 0, 1], [1, 0, 0])]
+
+
+@case()
+def test_hooks_that_are_always_called(jit):
+    layer, seen = nn.Linear(2, 2), []
+    layer.register_forward_hook(lambda _, args, result: seen.append(result), always_call=True)
+    return type(outcome(jit(layer), torch.ones(3))), seen
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@case(breaks=["native-call"])
+def test_flex_attention_is_one_break(jit):
+    f = jit(lambda x: probe(flex_attention(probe(x), x, x, lambda score, batch, head, query, key: score + key)))
+    return f(torch.randn(1, 1, 4, 8))

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_ASK_FOR_THEIR_CALLERS = (_TORCH + "_utils.py", _TORCH + "_dynamo", _TORCH + "compiler")
 _RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def is_torchs_own(file: str) -> bool:
+    """Whether code in this file that calls `is_compiling` wants to know for torch's own sake."""
+    return file.startswith(_TORCH) and not file.startswith(_ASK_FOR_THEIR_CALLERS)
 
 
 def is_allowed_in_graph(function: Callable[..., Any]) -> bool:

@@ -17,9 +17,7 @@ from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.values import apply_outside
-from tracer.torch_compat.distributed import expects_eager
-from tracer.torch_compat.dynamo_marks import constant_result, is_allowed_in_graph, is_assumed_constant
-from tracer.torch_compat.libraries import is_torch_optim
+from tracer.torch_compat.dynamo_marks import constant_result, is_allowed_in_graph, is_assumed_constant, is_torchs_own
 from tracer.variables import NONE, TensorVariable, VariableTracker, boolean
 
 
@@ -53,9 +51,8 @@ def _hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: Varia
 
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
 def _is_compiling(space: Space) -> VariableTracker:
-    """Torch's optimizers and distributed code are told no, since they would do other things than in eager mode."""
-    file = space.frames[-1].routine.code.co_filename
-    return boolean(not is_torch_optim(file) and not expects_eager(file))
+    """Torch's own code is told no. It would work around Dynamo's limits, and not do what it does in eager mode."""
+    return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
 
 
 @models_marked(is_assumed_constant)

@@ -1,0 +1,45 @@
+"""The places where torch's attention modules look at a mask's values, or call `torch.compile` for themselves."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import torch
+from torch.nn.attention import flex_attention
+from torch.nn.modules import transformer
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.recording.modes import GRAD
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Space
+from tracer.variables import FALSE, NONE, TRUE, TensorVariable, VariableTracker, boolean
+
+
+@models(transformer._detect_is_causal_mask)
+def _detect_causal_mask(
+    space: Space, /, mask: VariableTracker, is_causal: Looked = NONE, size: VariableTracker = NONE
+) -> VariableTracker:
+    """The answer only lets a kernel do without the mask, which gives the same result."""
+    return boolean(is_causal is TRUE)
+
+
+def _needs_history(encoder: torch.nn.TransformerEncoder) -> bool:
+    return bool(encoder.layers[0].linear1.weight.requires_grad)
+
+
+@models(torch._nested_tensor_from_mask_left_aligned)  # type: ignore[attr-defined]
+def _is_left_aligned(space: Space, source: TensorVariable, mask: VariableTracker) -> VariableTracker:
+    """An encoder asks whether it can use nested tensors, before it finds that they would need a history."""
+    frame = space.frames[-1]
+    if frame.routine.code is torch.nn.TransformerEncoder.forward.__code__ and space.modes.read(GRAD):
+        if source.meta.requires_grad or space.apply(_needs_history, frame.slots[0]) is TRUE:
+            return FALSE
+    raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="nested")
+
+
+@models(flex_attention.flex_attention)
+def _flex_attention(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    stop = GraphBreak(reasons.NATIVE_CALL, function="flex_attention")
+    stop.is_absolute = True
+    raise stop
