@@ -31,6 +31,8 @@ class Hazards:
         self.can_rerun = True
         self.is_handled = False
         """Whether an `except` clause waits for an operator that may fail."""
+        self.must_rerun = False
+        """Whether the graph checks a condition of the program's, whose error only plain Python can raise."""
         self._has_exchanged = False
         self.lines_before_failure: int | None = None
         """How many lines the epilogue had at the first operator that may fail."""

@@ -97,9 +97,9 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
         if type(leaf) is TensorResult:
             space.hazards.note_random(leaf.meta.device)
     if inference.may_fail:
+        if not space.hazards.can_save and (space.hazards.must_rerun or space.is_catching()):
+            raise GraphBreak(reasons.MAY_FAIL, operator=name)
         if space.is_catching():
-            if not space.hazards.can_save:
-                raise GraphBreak(reasons.MAY_FAIL, operator=name)
             space.undo.assign(space.hazards, "is_handled", True)
         space.hazards.note_possible_failure(len(space.epilogue.lines))
 
