@@ -65,7 +65,7 @@ TENSOR_BRANCH = Reason(
     slug="tensor-branch",
     what="a condition depends on the values inside a tensor",
     why="A graph is built from shapes and dtypes, so it cannot tell which way this goes.",
-    hint="If both sides are cheap, compute both and choose with `torch.where`; otherwise use `torch.cond`.",
+    hint="Compute both sides and choose with `torch.where`. If they are costly, use `torch.cond` or `torch.while_loop`.",
 )
 TENSOR_VALUE = Reason(
     slug="tensor-value",
@@ -167,7 +167,7 @@ DATA_PARALLEL = Reason(
 )
 TENSOR_STATE = Reason(
     slug="tensor-state",
-    what="{action}",
+    what="the real tensor is needed: {action}",
     why="A compiled graph computes values. It can't stand in for a tensor's own storage, layout or autograd state.",
     hint="Do this before or after the traced function, or use the out-of-place form of the operator.",
 )

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 import report_samples
+import torch
 from playwright.sync_api import expect, sync_playwright
 from report_samples import File, call, operator, report_of, segment
 
+import tracer
 from tracer.events import Break, Called, Compiled, FellBack, Ran, Recompiled
 from tracer.report import Report
 
@@ -173,6 +175,28 @@ def test_every_view_opens_on_a_phone(visit, saved):
         press(page, key, "j", "Escape")
         expect(page.locator("#views > :visible")).to_have_count(1)
         assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_a_real_model_shows_its_modules_and_leads_from_a_recompilation_to_its_nodes(visit):
+    model = tracer.trace(torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh()), backend="eager")
+    page = visit(tracer.explain(model, torch.ones(2, 3)))
+    expect(page.locator(".overview .branch .name")).to_have_text(
+        ["Sequential.forward", "Linear.forward", "Tanh.forward"]
+    )
+
+    @tracer.trace(backend="eager")
+    def step(x):
+        y = x.sin()
+        tracer.graph_break()
+        return y.cos()
+
+    with tracer.record() as report:
+        step(torch.ones(2)), step(torch.ones(3))
+    page = visit(report)
+    expect(page.locator(".finding.recompile")).to_contain_text("x.shape[0] 2 → 3and the same change in 1 segment")
+    page.locator(".finding.recompile h3 .link").click()
+    expect(page.locator(f"{NODES} .text")).to_have_text(["sin = x.sin()"] * 2)
+    expect(page.locator(f"{NODES} .value").first).to_have_text("f32[2][1]cpu")
 
 
 def test_a_notebook_gets_the_page_in_a_frame(visit, story):

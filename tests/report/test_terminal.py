@@ -1,6 +1,7 @@
 """The report as text."""
 
 import io
+import types
 
 import pytest
 from report_samples import File, call, operator, report_of, segment, with_breaks
@@ -47,6 +48,12 @@ def test_lines_fit_and_are_not_padded(story, width):
     console.print(story)
     lines = console.file.getvalue().split("\n")
     assert max(map(cell_len, lines)) <= width and all(line == line.rstrip() for line in lines)
+
+
+def test_a_console_such_as_ipythons_prints_the_whole_report(story):
+    printer = types.SimpleNamespace(text=(printed := []).append)
+    story._repr_pretty_(printer, cycle=False)
+    assert printed == [str(story)]
 
 
 def test_a_clean_run_and_an_empty_one_say_what_they_are(model):
