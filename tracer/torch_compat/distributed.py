@@ -12,6 +12,7 @@ _TORCH = os.path.dirname(torch.__file__)
 _DISTRIBUTED = os.path.join(_TORCH, "distributed", "")
 C10D = _DISTRIBUTED + "distributed_c10d.py"
 C10D_LOGGER = _DISTRIBUTED + "c10d_logger.py"
+DEVICE_MESH = _DISTRIBUTED + "device_mesh.py"
 DTENSOR = _DISTRIBUTED + os.path.join("tensor", "_api.py")
 FSDP2 = _DISTRIBUTED + os.path.join("fsdp", "_fully_shard", "")
 DDP = os.path.join(_TORCH, "nn", "parallel", "distributed.py")
@@ -29,6 +30,13 @@ def is_exchange(function: object) -> bool:
     """Whether it is an operator that talks to other processes."""
     is_operator = isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
     return is_operator and str(function).startswith(_EXCHANGES)
+
+
+def is_native_question(function: Any) -> bool:
+    """Whether it is a function in C++ that only reads a placement or a group. A property's getter has no name."""
+    if getattr(function, "__module__", None) == "torch._C._distributed":
+        return function.__name__ in ("", "__eq__", "is_shard", "is_replicate", "is_partial")
+    return any(function is vars(dist.ProcessGroup)[name].__func__ for name in ("size", "rank"))
 
 
 def describe_group(group: Any) -> tuple[str, int] | None:

@@ -1,0 +1,252 @@
+"""DTensors. A graph holds their local tensors, and their placements are constants.
+
+A call that records no gradients is replaced by its plan: what DTensor would do on this rank.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import fx
+
+from tracer import reasons
+from tracer.guards.predicates import Equal
+from tracer.guards.sources import Attribute, Literal
+from tracer.reasons import GraphBreak
+from tracer.recording.building import built_by
+from tracer.recording.inference import GroupKey
+from tracer.recording.modes import GRAD
+from tracer.semantics.distributed.plans import Call, Made, Operand, Plan, Position, Unplannable, make_plan
+from tracer.semantics.fields import looked_field
+from tracer.semantics.registry import Model, code_family, intercepts
+from tracer.semantics.scalars import constant_of, parts_of_slice, wrap
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.tensors.autograd import set_grad
+from tracer.semantics.tensors.metadata import ATTRIBUTES
+from tracer.semantics.tensors.operators import operator_of
+from tracer.semantics.values import apply_outside
+from tracer.torch_compat.distributed import DTENSOR
+from tracer.torch_compat.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of, is_mesh, is_placement
+from tracer.variables import (
+    NONE,
+    ListVariable,
+    ObjectVariable,
+    SequenceVariable,
+    SymNodeVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+Arguments = Sequence[VariableTracker]
+Keywords = Mapping[str, VariableTracker]
+
+_METHODS = ("DTensor.to_local", "DTensor.from_local", "DTensor.redistribute", "DTensor.full_tensor")
+_ATTRIBUTES = "shape ndim dtype device layout requires_grad itemsize is_cpu is_cuda is_meta is_sparse data T mT"
+_GETTERS = [ATTRIBUTES[name].__get__ for name in _ATTRIBUTES.split()]
+_ANY_FLOAT = 0.375
+"""Stands in for a float that changes. No placement depends on it."""
+
+
+def _is_dtensor(variable: VariableTracker) -> bool:
+    return variable.cls.value is dtensor_class()
+
+
+def _leaves(space: Space, variables: Any) -> Iterator[VariableTracker]:
+    for variable in map(space.look, variables):
+        if isinstance(variable, SequenceVariable):
+            yield from _leaves(space, items_of(space, variable))
+        else:
+            yield variable
+
+
+class _Operands:
+    """Turns a call's arguments into the key of its plan, and into the arguments of the same call on local tensors."""
+
+    def __init__(self, space: Space, floats_may_change: bool) -> None:
+        self._space, self._floats_may_change = space, floats_may_change
+        self.tensors: dict[VariableTracker, Position] = {}
+        self.described: list[Operand] = []
+        self.locals: list[VariableTracker] = []
+
+    def convert(self, variable: VariableTracker) -> tuple[Hashable, VariableTracker]:
+        space = self._space
+        variable = space.look(variable)
+        kind = variable.cls.value
+        if isinstance(variable, TensorVariable) or _is_dtensor(variable):
+            if variable not in self.tensors:
+                self._add(variable)
+            return self.tensors[variable], self.locals[self.tensors[variable].number]
+        if isinstance(variable, SequenceVariable):
+            keys, items = self.convert_all(items_of(space, variable))
+            is_tuple = isinstance(variable, TupleVariable)
+            return GroupKey(tuple if is_tuple else list, keys), (TupleVariable if is_tuple else ListVariable)(items)
+        if kind is slice:
+            return GroupKey(slice, self.convert_all(parts_of_slice(space, variable))[0]), variable
+        if isinstance(variable, SymNodeVariable) and kind is float and self._floats_may_change:
+            return (float, _ANY_FLOAT), variable
+        if variable.source is not None and is_mesh(kind):
+            space.guards.identity(variable.source, variable.value, variable.value)
+        elif variable.source is not None and is_placement(kind):
+            if type(variable.source) is not Literal:
+                space.guards.add(Equal(variable.source, variable.value))
+        else:
+            return (kind, constant_of(space, variable)), variable
+        return (kind, variable.value), variable
+
+    def convert_all(self, variables: Any) -> tuple[tuple[Hashable, ...], list[VariableTracker]]:
+        converted = [self.convert(variable) for variable in variables]
+        return tuple(key for key, _ in converted), [variable for _, variable in converted]
+
+    def _add(self, tensor: VariableTracker) -> None:
+        space = self._space
+        local, *whole = _parts_of(space, tensor) if _is_dtensor(tensor) else (tensor,)
+        if not isinstance(local, TensorVariable):
+            raise Mismatch
+        sizes = [constant_of(space, space.apply(read, local)) for read in (torch.Tensor.size, torch.Tensor.stride)]
+        self.tensors[tensor] = Position(len(self.locals))
+        self.described.append(Operand(local.meta._replace(shape=tuple(sizes[0]), stride=sizes[1], offset=0), *whole))
+        self.locals.append(local)
+
+
+def _parts_of(space: Space, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
+    """Its local tensor, its spec, and whether it requires grad."""
+    if dtensor.source is None:
+        return dtensor.fields[LOCAL], dtensor.fields[SPEC].value, False
+    spec, at = getattr(dtensor.value, SPEC), Attribute(dtensor.source, SPEC)
+    if (_parts_of, dtensor) not in space.notes:
+        space.notes[_parts_of, dtensor] = True
+        # Equal meshes may use different process groups.
+        space.guards.identity(Attribute(at, "mesh"), spec.mesh, spec.mesh)
+        space.guards.add(Equal(at, spec))
+        space.guards.add(Equal(Attribute(dtensor.source, "requires_grad"), dtensor.value.requires_grad))
+    return looked_field(space, dtensor, LOCAL), spec, dtensor.value.requires_grad
+
+
+def _distributed_call(
+    space: Space, function: Any, on_locals: Model | None, args: Arguments, kwargs: Keywords
+) -> VariableTracker:
+    for floats_may_change in (True, False):
+        operands = _Operands(space, floats_may_change)
+        keys, given = operands.convert_all((*args, *kwargs.values()))
+        plan = _plan_of(space, Call(function, GroupKey(list, keys), tuple(kwargs), tuple(operands.described)))
+        if plan.is_local and on_locals is not None and any(node.op == "call_function" for node in plan.graph.nodes):
+            named = dict(zip(kwargs, given[len(args) :], strict=True))
+            outputs = [space.settle(on_locals(space, given[: len(args)], named))]
+            break
+    else:
+        outputs = _replay(space, plan.graph, operands.locals)
+    tensors = list(operands.tensors)
+    for tensor in (tensors[number] for number in plan.written):
+        if _is_dtensor(tensor) and tensor.source is not None and (Plan, tensor) not in space.notes:
+            space.undo.store(space.notes, (Plan, tensor), True)
+            space.builder.effect(torch.autograd.graph.increment_version, tensor)
+    parts = (leaf for leaf in _leaves(space, outputs) if isinstance(leaf, TensorVariable))
+    return _result(space, plan.result, parts, tensors)
+
+
+def _plan_of(space: Space, call: Call) -> Plan:
+    key = call, space.modes.key
+    if key not in space.notes:
+        try:
+            space.notes[key] = make_plan(space.inference, call)
+        except Unplannable as kind:
+            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=kind) from None
+    plan: Plan = space.notes[key]
+    return plan
+
+
+def _replay(space: Space, graph: fx.Graph, inputs: list[VariableTracker]) -> list[VariableTracker]:
+    values = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
+
+    def variable_of(argument: Any) -> VariableTracker:
+        if isinstance(argument, (list, tuple)):
+            return ListVariable([variable_of(item) for item in argument])
+        return values[argument] if isinstance(argument, fx.Node) else wrap(space, argument)
+
+    for node in graph.nodes:
+        if node.op == "call_function":
+            named = {name: variable_of(argument) for name, argument in node.kwargs.items()}
+            values[node] = space.apply(node.target, *map(variable_of, node.args), **named)
+    return [variable_of(graph.output_node().args)]
+
+
+def _result(space: Space, result: Any, parts: Iterator[Any], operands: list[VariableTracker]) -> VariableTracker:
+    if type(result) is Position:
+        next(parts)
+        return operands[result.number]
+    if type(result) is Made:
+        return next(parts) if result.spec is None else _new_dtensor(space, next(parts), result.spec)
+    if type(result) in (list, tuple):
+        items = [_result(space, item, parts, operands) for item in result]
+        return ListVariable(items) if type(result) is list else TupleVariable(items)
+    return wrap(space, result)
+
+
+def _new_dtensor(space: Space, local: TensorVariable, spec: Any) -> VariableTracker:
+    built_by(dtensor_class(), dtensor_of, LOCAL, SPEC)
+    cls: Any = space.literal(dtensor_class())
+    return ObjectVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
+
+
+@intercepts
+def _take_dtensors(function: Any, model: Model) -> Model:
+    """An operator's own model refuses a DTensor, so that programs without any pay nothing here."""
+    if function == ATTRIBUTES["grad"].__set__:
+        return functools.partial(_set_grad, model)
+    op = operator_of(function)
+    if op is None and function not in _GETTERS:
+        return model
+
+    def trying(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
+        try:
+            return model(space, args, kwargs)
+        except (GraphBreak, Mismatch) as cause:
+            # Models of their own are for what reaches past a tensor's values, such as its storage or history.
+            is_plain = cause.reason is reasons.UNSUPPORTED_TENSOR if isinstance(cause, GraphBreak) else _is_query(op)
+            if not is_plain or not any(map(_is_dtensor, _leaves(space, (*args, *kwargs.values())))):
+                raise
+        return _distributed_call(space, function, model, args, kwargs)
+
+    return trying
+
+
+def _is_query(op: Any) -> bool:
+    return op is None or op.is_query
+
+
+def _set_grad(model: Model, space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
+    tensor: Any = space.look(args[0])
+    if _is_dtensor(tensor) and space.look(args[1]) is NONE:
+        return set_grad(space, tensor, NONE)
+    return model(space, args, kwargs)
+
+
+def _method(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+    function = space.callee.value
+    if function.__name__ == "to_local" and len(args) == 1 and not kwargs and _is_differentiable_input(space, args[0]):
+        return apply_outside(space, function, args[0])  # It sends nothing, so the prologue can add it to the history.
+    if function.__name__ == "from_local" and all(space.look(each) is NONE for each in _meshes(args, kwargs)):
+        raise Mismatch  # The current mesh is state of the thread.
+    return _distributed_call(space, function, None, args, kwargs)
+
+
+def _meshes(args: Arguments, kwargs: Keywords) -> list[VariableTracker]:
+    return [*args[1:2], kwargs.get("device_mesh", NONE)]
+
+
+def _is_differentiable_input(space: Space, tensor: VariableTracker) -> bool:
+    tensor = space.look(tensor)
+    if not _is_dtensor(tensor) or tensor.source is None or space.modes.changed or space.hazards.written:
+        return False
+    return space.modes.read(GRAD) and _parts_of(space, tensor)[2]
+
+
+@code_family
+def _methods(code: CodeType) -> Model | None:
+    return _method if code.co_filename == DTENSOR and code.co_qualname in _METHODS else None

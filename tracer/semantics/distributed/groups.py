@@ -1,0 +1,102 @@
+"""Process groups, meshes, placements and reductions.
+
+The guards repeat each question about a group, so ranks that share a cache each have their own answers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+import torch.distributed as dist
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.calls import title_of
+from tracer.semantics.descriptors import bound_method
+from tracer.semantics.fields import looked_field
+from tracer.semantics.registry import Looked, Model, adapt, code_family, family, intercepts
+from tracer.semantics.scalars import constant_of
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.values import apply_outside
+from tracer.torch_compat.distributed import C10D, DEVICE_MESH, is_native_question
+from tracer.torch_compat.dtensors import is_placement
+from tracer.variables import NONE, VariableTracker
+
+_PYBIND: Any = type(dist.ProcessGroup.BackendType)
+"""The metaclass of the classes that pybind11 makes."""
+_METHOD: Any = type(vars(dist.ProcessGroup)["size"])
+"""The class of their methods."""
+_QUESTIONS = {
+    C10D: ("is_initialized", "get_rank", "get_world_size", "get_global_rank", "get_group_rank"),
+    DEVICE_MESH: ("size", "get_group", "get_rank", "get_local_rank"),
+}
+
+
+def _ask(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
+    function = space.callee
+    if tuple(kwargs) != function.value.__code__.co_varnames[len(args) : len(args) + len(kwargs)]:
+        raise Mismatch
+    return apply_outside(space, function.value, *args, *kwargs.values())
+
+
+@code_family
+def _questions(code: CodeType) -> Model | None:
+    return _ask if code.co_name in _QUESTIONS.get(code.co_filename, ()) else None
+
+
+def _find_on_class(space: Space, cls: Looked, name: VariableTracker) -> Outcome:
+    """As in `ReduceOp.SUM`."""
+    return space.hand_over(type.__getattribute__, cls, name)
+
+
+def _instantiate(space: Space, cls: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    raise GraphBreak(reasons.NATIVE_CALL, function=title_of(cls.value))
+
+
+def _bind_method(space: Space, method: Looked, owner: Looked, cls: VariableTracker | None = None) -> VariableTracker:
+    function = looked_field(space, method, "__func__")
+    return function if owner is NONE else bound_method(function, owner)
+
+
+def _call_method(space: Space, method: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.begin(looked_field(space, method, "__func__"), args, kwargs)
+
+
+_PYBIND_MODELS: dict[Any, Any] = {
+    _PYBIND.__getattribute__: _find_on_class,
+    _PYBIND.__call__: _instantiate,
+    _METHOD.__get__: _bind_method,
+    _METHOD.__call__: _call_method,
+}
+
+
+def _ask_natively(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+    return apply_outside(space, function, *args)
+
+
+@family
+def _pybind_functions(function: Any) -> Model | None:
+    if function in _PYBIND_MODELS:
+        return adapt(_PYBIND_MODELS[function])
+    return adapt(_ask_natively, function) if is_native_question(function) else None
+
+
+@intercepts
+def _make_placements(function: Any, model: Model) -> Model:
+    """A placement, such as `Shard(0)`, is immutable, and so one that is made now serves every call."""
+    if function is not type.__call__ and function is not _PYBIND.__call__:
+        return model
+
+    def making(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+        if not args or args[0].source is None or not is_placement(cls := args[0].value):
+            return model(space, args, kwargs)
+        space.guards.identity(args[0].source, cls, cls)
+        named = {name: constant_of(space, value) for name, value in kwargs.items()}
+        try:
+            return space.literal(cls(*(constant_of(space, arg) for arg in args[1:]), **named))
+        except (TypeError, ValueError):
+            raise Mismatch from None
+
+    return making

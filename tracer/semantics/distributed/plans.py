@@ -1,0 +1,130 @@
+"""Finds out what a call on DTensors does on this rank, by watching DTensor's own dispatch on fake tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tracer.recording.inference import GroupKey, ShapeInference
+from tracer.torch_compat.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of
+from tracer.torch_compat.fakes import fake_of
+from tracer.torch_compat.metadata import TensorMeta
+
+
+class Operand(NamedTuple):
+    """A distinct tensor among a call's arguments. A plain tensor has no `spec`."""
+
+    local: TensorMeta
+    spec: Any = None
+    requires_grad: bool = False
+
+
+class Position(NamedTuple):
+    """Stands for an operand, in the arguments or in the result."""
+
+    number: int
+
+
+class Made:
+    """Stands for a new tensor in the result."""
+
+    def __init__(self, spec: Any) -> None:
+        self.spec = spec
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: GroupKey
+    """The last are passed by keyword. A constant is `(type, value)`."""
+    keywords: tuple[str, ...]
+    operands: tuple[Operand, ...]
+
+
+class Plan(NamedTuple):
+    graph: fx.Graph
+    """ATen operators and collectives, from the operands' local tensors to those of the result."""
+    result: Any
+    written: tuple[int, ...]
+    is_local: bool
+    """Whether the graph is what the same call does on the local tensors."""
+
+
+class Unplannable(Exception):  # noqa: N818
+    """The text describes the kind of DTensor that the call has."""
+
+
+def make_plan(inference: ShapeInference, call: Call) -> Plan:
+    try:
+        graph, result, written = _watch(inference, call, as_dtensors=True)
+    except Unplannable:
+        raise
+    except Exception:
+        raise Unplannable("distributed") from None
+    if any(node.op == "get_attr" or _is_random(node.target) for node in graph.nodes):
+        raise Unplannable("distributed")  # DTensor keeps the ranks' random streams in step, in Python.
+    try:
+        is_local = str(_watch(inference, call, as_dtensors=False)[0]) == str(graph)
+    except Exception:
+        is_local = False
+    return Plan(graph, result, written, is_local)
+
+
+def _is_random(target: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+
+
+def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx.Graph, Any, tuple[int, ...]]:
+    notes: list[Any] = []
+
+    def on_locals(parts: list[torch.Tensor]) -> list[torch.Tensor]:
+        tensors = [
+            dtensor_of(part, each.spec, each.requires_grad) if as_dtensors and each.spec else part
+            for part, each in zip(parts, call.operands, strict=True)
+        ]
+        versions = [_version(tensor) for tensor in tensors]
+        values = _rebuild(call.arguments, tensors)
+        split = len(values) - len(call.keywords)
+        result = call.function(*values[:split], **dict(zip(call.keywords, values[split:], strict=True)))
+        if as_dtensors:
+            _check_operands(tensors, call.operands)
+            notes.append(tree_map_only(torch.Tensor, lambda tensor: _describe(tensor, tensors), result))
+            notes.append(tuple(number for number, tensor in enumerate(tensors) if _version(tensor) != versions[number]))
+        return [getattr(leaf, LOCAL, leaf) for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+    with inference.faking():
+        graph = make_fx(on_locals)([fake_of(each.local, inference.mode) for each in call.operands]).graph
+    return graph, *(notes or (None, ()))
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _rebuild(key: Any, tensors: list[torch.Tensor]) -> Any:
+    if type(key) is Position:
+        return tensors[key.number]
+    if type(key) is GroupKey:
+        items = [_rebuild(item, tensors) for item in key.items]
+        return slice(*items) if key.kind is slice else key.kind(items)
+    return key[1]
+
+
+def _check_operands(tensors: list[torch.Tensor], operands: tuple[Operand, ...]) -> None:
+    for tensor, operand in zip(tensors, operands, strict=True):
+        if operand.spec and (getattr(tensor, SPEC) != operand.spec or tensor.grad_fn is not None):
+            raise Unplannable("distributed")
+
+
+def _describe(tensor: torch.Tensor, operands: list[torch.Tensor]) -> Position | Made:
+    for number, operand in enumerate(operands):
+        if tensor is operand:
+            return Position(number)
+    if tensor.requires_grad:
+        # DTensor chooses the placements of gradients in the backward pass, which the local operators know nothing of.
+        raise Unplannable("differentiable distributed")
+    return Made(getattr(tensor, SPEC) if type(tensor) is dtensor_class() else None)

@@ -1,0 +1,28 @@
+"""DDP and FSDP. Their work around a module's forward runs natively, in one piece before it and one after.
+
+A backward pass through them runs in torch's own engine, since their parameters have hooks.
+"""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import Any, NoReturn
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.registry import Model, code_family
+from tracer.semantics.space import Space
+from tracer.torch_compat.distributed import DDP, FSDP2
+
+_DDP_STEPS = ("DistributedDataParallel._pre_forward", "DistributedDataParallel._post_forward")
+
+
+def _coordinate(space: Space, *call: Any) -> NoReturn:
+    function = space.callee.value
+    raise GraphBreak(reasons.DATA_PARALLEL, function=getattr(function, "__qualname__", "FSDP"))
+
+
+@code_family
+def _wrapper_steps(code: CodeType) -> Model | None:
+    is_step = code.co_filename.startswith(FSDP2) or (code.co_filename == DDP and code.co_qualname in _DDP_STEPS)
+    return _coordinate if is_step else None
