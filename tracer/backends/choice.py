@@ -15,6 +15,7 @@ from tracer.backends.verify import verified
 from tracer.settings import Settings
 from tracer.torch_compat.inductor_settings import inductor_options, mode_options
 from tracer.torch_compat.isolation import modes_restored
+from tracer.torch_compat.lazy import runs_only_once
 
 BACKENDS = {
     "inductor": "tracer.backends.inductor",
@@ -55,7 +56,8 @@ def compile_graph(job: Job, settings: Settings) -> CompiledGraph:
 def _compile(job: Job, settings: Settings) -> CompiledGraph:
     with modes_restored():
         if isinstance(settings.backend, str):
-            compiled: CompiledGraph = importlib.import_module(BACKENDS[settings.backend]).compile_job(job, settings)
+            name = "eager" if runs_only_once(job.module.graph) else settings.backend
+            compiled: CompiledGraph = importlib.import_module(BACKENDS[name]).compile_job(job, settings)
             return compiled
         if settings.verify:  # The backend may edit the graph that it is checked against.
             job = dataclasses.replace(job, module=copy_module(job.module))
