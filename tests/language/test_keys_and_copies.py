@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import enum
 import gc
 import types
 import weakref
@@ -242,3 +243,21 @@ def test_a_cache_by_length_settles_on_a_hit_and_a_miss(jit):
         return probe(x) * masks[key][-1]
 
     return [f(torch.ones(length)) for length in (2, 3, 4, 5, 6, 7, 7)], masks
+
+
+@case(whole=True, compiles=1)
+def test_the_order_of_a_set_is_not_guarded_where_nothing_sees_it(jit):
+    @jit
+    def f(x, names):
+        return probe(x) * len(names - {"a"}), sorted(names | {"z"}), frozenset(names) == set(names)
+
+    names = [f"layer{n}" for n in range(6)]
+    shrunk = set(names) | set(range(99))
+    shrunk -= set(range(99))
+    return [f(torch.ones(2), each) for each in (set(names), set(reversed(names)), shrunk)]
+
+
+@case()
+def test_sets_of_objects_with_their_own_hash_keep_their_order(jit):
+    Mode = enum.Enum("Mode", "A B C D E F")
+    return jit(lambda x: (probe(x), [mode.name for mode in set(Mode)], len({Mode.A} | {Mode.B})))(torch.ones(2))

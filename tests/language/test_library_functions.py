@@ -233,7 +233,7 @@ def test_formatting_errors_and_cycles_are_the_real_ones(jit):
         cycle = [Mode.SUM]
         cycle.append(cycle)
         try:
-            "{1}".format(Mode.SUM)
+            "{1}".format(Mode.SUM)  # noqa: F523, F524
         except IndexError as error:
             return probe(x), error, repr(cycle)
 

@@ -27,6 +27,7 @@ from tracer.variables import (
     DictVariable,
     LazyVariable,
     SetVariable,
+    TensorVariable,
     TupleVariable,
     VariableTracker,
 )
@@ -143,7 +144,12 @@ def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
         source: Any = members.source
         listed = Computed(members_of, (source, Literal(base)))
         variables: list[VariableTracker]
-        if all(type(value) in VALUES for value in values):
+        if all(type(value) is str for value in values):
+            # Their order differs from process to process, and is guarded only once something sees an order.
+            space.guards.add(Equal(Computed(_holds_just, (source, Literal(base), Literal(frozenset(values)))), True))
+            space.notes.setdefault(guard_order, []).append(Equal(listed, values))
+            variables = list(map(ConstantVariable, values))
+        elif all(type(value) in VALUES for value in values):
             space.guards.add(Equal(listed, values))
             variables = list(map(ConstantVariable, values))
         else:
@@ -158,12 +164,17 @@ def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
     return members.keys
 
 
+def _holds_just(members: Any, base: Any, texts: frozenset[str]) -> bool:
+    return base.__eq__(members, texts) and {*map(type, base.__iter__(members))} <= {str}
+
+
 def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
     """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
     layout = _table_size(members.value, base), members_of(members.value, base)
     for twin in (set(layout[1]), set(base.copy(members.value))):
         if (_table_size(twin, set), tuple(twin)) == layout:
-            space.guards.add(Equal(Computed(_table_size, (members.source, Literal(base))), layout[0]))  # type: ignore[arg-type]
+            size = Computed(_table_size, (members.source, Literal(base)))  # type: ignore[arg-type]
+            space.notes.setdefault(guard_order, []).append(Equal(size, layout[0]))
             members.keys = twin
             return True
     return False
@@ -173,12 +184,30 @@ def _table_size(members: Any, base: Any) -> int:
     return base.__sizeof__(members) - type(members).__basicsize__
 
 
+def guard_order(space: Space, keys: set[Key]) -> None:
+    """The order of a set follows from those that it was made of, and for strings from the process's hash seed."""
+    if len(keys) > 1:
+        for guard in space.notes.pop(guard_order, ()):
+            space.guards.add(guard)
+        if not all(type(key) in (int, bool, float) for key in keys):
+            space.guards.fact(hash, ConstantVariable("the seed of str's hash"))
+
+
 def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker]:
     keys = keys_of_set(space, members)
-    if members.ordered:
-        return [members.members[key] for key in keys]
-    if members.source is None or members.changed:
-        # Objects and strings come in an order that no program can rely on. Numbers don't.
-        if len(keys) > 1 and not all(isinstance(key, (str, VariableTracker, Address)) for key in keys):
+    is_as_listed = members.source is not None and not members.changed
+    if len(keys) > 1 and not is_as_listed:
+        if all(_is_hashed_by_address(space, key) for key in keys):  # No program can rely on their order.
+            return [member for key, member in members.members.items() if key in keys]
+        if not members.ordered or not all(tables.is_plain(key) and type(key) is not Address for key in keys):
             raise Mismatch
-    return [member for key, member in members.members.items() if key in keys]
+    guard_order(space, keys)
+    return [members.members[key] for key in (members.members if is_as_listed else keys)]
+
+
+def _is_hashed_by_address(space: Space, key: Key) -> bool:
+    if type(key) in (tuple, frozenset):
+        return any(_is_hashed_by_address(space, part) for part in key)  # type: ignore[attr-defined]
+    if isinstance(key, VariableTracker):
+        return isinstance(key, TensorVariable) or inherits(space, key.cls, "__hash__", object.__hash__)
+    return type(key) is Address

@@ -245,7 +245,11 @@ def arrange(items: list[Any], ranks: list[Any], reverse: bool) -> None:
     list.__setitem__(items, slice(None), [list.__getitem__(items, index) for index in order])
 
 
+def listed_for_sorting(iterable: Iterable[Any], options: dict[str, Any]) -> list[Any]:
+    return list(iterable)
+
+
 def sorted_list(iterable: Iterable[Any], /, **options: Any) -> list[Any]:
-    items = list(iterable)
+    items = listed_for_sorting(iterable, options)
     items.sort(**options)
     return items

@@ -37,7 +37,7 @@ def outside_key(key: Key) -> tuple[Source, Any] | None:
     """The source and the real value of a key. None if it holds a new object, which nothing outside can."""
     if isinstance(key, VariableTracker):
         return None if key.source is None else (key.source, key.value)
-    if type(key) in (tuple, frozenset) and not _is_plain(key):
+    if type(key) in (tuple, frozenset) and not is_plain(key):
         parts: Any = [outside_key(part) for part in key]  # type: ignore[attr-defined]
         if None in parts:
             return None
@@ -54,8 +54,9 @@ def pack_frozenset(*items: Any) -> frozenset[Any]:
     return frozenset(items)
 
 
-def _is_plain(key: Any) -> bool:
-    return all(map(_is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
+def is_plain(key: Any) -> bool:
+    """Whether it is made of constants alone."""
+    return all(map(is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
 
 
 def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker) -> None:

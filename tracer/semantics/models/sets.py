@@ -9,7 +9,7 @@ from tracer.semantics import polyfills, tables
 from tracer.semantics.addresses import Address, may_be_address
 from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items, plain_items
-from tracer.semantics.keys import has_own_equality, key_in, keys_of_set
+from tracer.semantics.keys import guard_order, has_own_equality, key_in, keys_of_set
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -18,6 +18,8 @@ from tracer.variables import (
     NOT_IMPLEMENTED,
     ClassVariable,
     ConstantVariable,
+    DictVariable,
+    ListVariable,
     SetVariable,
     TupleVariable,
     VariableTracker,
@@ -38,10 +40,20 @@ def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: 
 
 @models(frozenset.__new__)
 def _new_frozen(space: Space, cls: ClassVariable, iterable: Looked | None = None) -> VariableTracker:
-    members = allocated(space, SetVariable(cls), frozenset.__new__)
-    for item in [] if iterable is None else all_items(space, iterable):
-        add(space, members, item)  # type: ignore[arg-type]
+    members: Any = allocated(space, SetVariable(cls), frozenset.__new__)
+    if iterable is not None:
+        space.settle(_update(space, members, iterable))
     return members
+
+
+@models(polyfills.listed_for_sorting)
+def _list_for_sorting(space: Space, iterable: Looked, options: DictVariable) -> Outcome:
+    """Where no two members can tie, the order in which a set gives them doesn't matter."""
+    if isinstance(iterable, SetVariable) and iterable.cls.fixed and "key" not in options.entries:
+        keys = keys_of_set(space, iterable)
+        if {*map(type, keys)} in ({str}, {int}):
+            return ListVariable([iterable.members[key] for key in sorted(keys)])  # type: ignore[type-var]
+    return space.hand_over(list, iterable)
 
 
 @models(set.__init__)
@@ -64,10 +76,10 @@ def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTr
 
 @models(set.update)
 def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
-    if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
-        return space.hand_over(polyfills.extend, space.literal(set.add), members, iterables[0])
     if any(isinstance(iterable, SetVariable) for iterable in iterables):
         return _change(space, set.update, members, *iterables)
+    if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
+        return space.hand_over(polyfills.extend, space.literal(set.add), members, iterables[0])
     for item in (item for iterable in iterables for item in all_items(space, iterable)):
         add(space, members, item)
     return NONE
@@ -111,6 +123,7 @@ def _pop(space: Space, members: SetVariable) -> VariableTracker:
         raise space.error(KeyError, "pop from an empty set")
     if len(members.keys) > 1 and (space.epilogue.is_real(members) or not members.ordered):
         raise Mismatch  # Which one comes depends on where the last `pop` left off.
+    guard_order(space, members.keys)
     space.undo.snapshot(members, "keys")
     item = members.members[members.keys.pop()]
     space.change(members, set.remove, item)
@@ -129,9 +142,10 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
         else:
             found = {key_in(space, members, item): item for item in reversed(all_items(space, other))}
             operands.append(list(reversed(found)))
-        if any(isinstance(key, VariableTracker) and has_own_equality(space, key) for key in found):
-            raise Mismatch
         result.members = found | result.members
+    rivals = [key for key in result.members if isinstance(key, VariableTracker) and has_own_equality(space, key)]
+    if rivals and sum(map(bool, operands)) > 1:
+        raise Mismatch  # Real sets of keys would miss that two of these are equal.
     if any(map(may_be_address, result.members)) and any(type(key) is Address for key in result.members):
         raise Mismatch
     return operands, result
