@@ -65,7 +65,7 @@ TENSOR_BRANCH = Reason(
     slug="tensor-branch",
     what="a condition depends on the values inside a tensor",
     why="A graph is built from shapes and dtypes, so it cannot tell which way this goes.",
-    hint="Compute both sides and choose with `torch.where`. If they are costly, use `torch.cond` or `torch.while_loop`.",
+    hint="Compute both sides and pick with `torch.where`. If that is costly, use `torch.cond` or `torch.while_loop`.",
 )
 TENSOR_VALUE = Reason(
     slug="tensor-value",

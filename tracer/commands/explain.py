@@ -92,10 +92,10 @@ def _files(options: argparse.Namespace, program: Program, rank: int | None) -> d
 @contextlib.contextmanager
 def _own_stdout() -> Iterator[TextIO]:
     """A copy of standard output, since the script may close or redirect the original."""
-    if sys.stdout is not sys.__stdout__:
+    if sys.__stdout__ is None or sys.stdout is not sys.__stdout__:
         yield sys.stdout  # Whoever called `main` captures it.
         return
-    stream = open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding)
+    stream = open(os.dup(sys.__stdout__.fileno()), "w", encoding=sys.__stdout__.encoding)
     try:
         yield stream
     finally:
