@@ -31,8 +31,8 @@ _SECONDS_A_HIT = 1e-3
 """The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
 
 _SHORTEST_PAUSE = 2e-4
-
-_LAYERS = os.path.join("", "torch", "nn", "")
+"""Bookkeeping that takes longer is taken out of the time of the native call that it happened in."""
+_LAYERS = os.path.join(os.sep, "torch", "nn", "")
 _NOWHERE = events.Place("<unknown>", "<unknown>", 0)
 
 
@@ -60,7 +60,6 @@ class Recorder:
         self._thread = _Thread()
         self._functions: dict[tuple[str, str, int], Function] = {}
         self._segments: dict[events.SegmentInfo, Segment] = {}
-        self._stops: dict[Segment, Break] = {}
         self._breaks: dict[object, Break] = {}
         self._slowest_hit: dict[Break, float] = {}
         self._fallbacks: dict[object, Interruption] = {}
@@ -128,7 +127,7 @@ class Recorder:
             function.break_hits += event.segment.stop is not None
         if event.segment.stop is not None:
             # A break is listed once it is reached. A segment whose graph fails never gets there.
-            stop = self._stops[segment] = self._stops.get(segment) or self._break(event.segment.stop)
+            stop = self._break(event.segment.stop)
             segment.stop = stop.id
             self._hit(stop, native_seconds)
 
