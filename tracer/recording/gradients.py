@@ -91,7 +91,7 @@ class Gradients:
                 self._run_on_fakes()
             except Exception:
                 raise NeedsRealBackward from None  # Autograd refuses something, and eager mode is to say what.
-        freeing = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
+        freeing: list[Any] = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
         spent = self._walk(self._steps(freeing)).difference(self._starts)
         used_up, escaping, live = [], set(), []
         for index, node in enumerate(outputs):

@@ -101,7 +101,7 @@ class Arguments:
 
 
 def _literal(value: Any) -> tuple[Any, Hashable]:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is range:
         return list(value), GroupKey(list, tuple((int, item) for item in value))
     if kind not in _LITERALS:

@@ -75,7 +75,7 @@ def _differentiate(
     space: Space, roots: list[TensorVariable], seeds: VariableTracker, inputs: list[fx.Node], **options: bool
 ) -> list[tuple[TensorVariable, Gradient] | None]:
     """Records `torch.autograd.grad`. None stands for an input that the roots don't depend on."""
-    given = [NONE] * len(roots) if seeds is NONE else _tensors(space, seeds, may_be_none=True)
+    given: list[Any] = [NONE] * len(roots) if seeds is NONE else _tensors(space, seeds, may_be_none=True)
     seed_nodes = [None if each is NONE else space.graph.node_of(each) for each in given]
     with _on_fakes():
         node, gradients = space.gradients.differentiate(

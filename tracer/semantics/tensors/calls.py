@@ -187,7 +187,7 @@ def _tensor(space: Space, result: TensorResult, node: Any, tensors: list[TensorV
             space.undo.assign(tensor, "node", node)
         return tensor
     other = None if result.shares_with is None else tensors[result.shares_with]
-    tensor = new_tensor(space, result.meta, node, other and other.memory)
+    tensor = new_tensor(space, result.meta, node, None if other is None else other.memory)
     if other is None:
         tensor.is_hidden_view, tensor.memory.version = result.is_view, result.version
         if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:

@@ -96,7 +96,11 @@ def replay_of(
 
     @functools.cache
     def find() -> Found:
-        found = [(Literal(function), function), (Literal(keywords), keywords), *(each() for each in finders)]
+        found: list[Found] = [
+            (Literal(function), function),
+            (Literal(keywords), keywords),
+            *(each() for each in finders),
+        ]
         try:
             outcome = on_copies(*(value for _, value in found))
         except Exception:

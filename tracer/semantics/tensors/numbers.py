@@ -10,10 +10,9 @@ import torch
 
 from tracer.semantics.models.text import shown
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.scalars import constant_of, defer
+from tracer.semantics.scalars import defer
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import Operator, record
-from tracer.semantics.tensors.metadata import size_of_dimension
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.variables import FALSE, ConstantVariable, ListVariable, TensorVariable, VariableTracker
 
@@ -66,10 +65,10 @@ def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
         return item(space, tensor)
     if not tensor.meta.is_static or math.prod(tensor.meta.shape) > _MOST_ITEMS:
         return defer(space, list, TensorBase.tolist, shown(space, tensor))
-    rows = range(constant_of(space, size_of_dimension(space, tensor, 0)))
-    return ListVariable(
-        [_to_list(space, space.apply(TensorBase.__getitem__, tensor, ConstantVariable(i))) for i in rows]
-    )  # type: ignore[arg-type]
+    rows: list[Any] = [
+        space.apply(TensorBase.__getitem__, tensor, ConstantVariable(i)) for i in range(tensor.meta.shape[0])
+    ]
+    return ListVariable([_to_list(space, row) for row in rows])
 
 
 @models(torch.equal, TensorBase.equal)

@@ -73,7 +73,9 @@ def operator_of(function: Any) -> Operator | None:
 def _through_aten(name: str) -> Operator | None:
     """FX would call the function as `torch.<name>`, which is a Python wrapper that takes other arguments."""
     packet = getattr(torch.ops.aten, name, None)
-    return packet and Operator(name, functools.partial(_call_for_tuple, packet), packet, name in QUERIES)
+    return (
+        None if packet is None else Operator(name, functools.partial(_call_for_tuple, packet), packet, name in QUERIES)
+    )
 
 
 def _call_for_tuple(packet: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from tracer.semantics.tensors.operators import TensorBase
 from tracer.torch_compat.kinds import address_of, storage_of
 from tracer.variables import ConstantVariable, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
-StorageBase = torch._C.StorageBase
+StorageBase: Any = torch._C.StorageBase
 built_by(torch.UntypedStorage, storage_of, "tensor")
 
 
