@@ -66,9 +66,9 @@ def test_fullgraph_refuses_a_break_before_any_effect():
         tracer.graph_break()
 
     x, log = torch.zeros(2), []
-    with pytest.raises(tracer.GraphBreakError, match=rf"line {program.__code__.co_firstlineno + 2}, in"):
+    with pytest.raises(tracer.GraphBreakError, match=rf"line {program.__code__.co_firstlineno + 2}, in") as caught:
         tracer.trace(program, backend="eager", fullgraph=True)(x, log)
-    assert not log and not x.any()
+    assert not log and not x.any() and len(caught.traceback) <= 3
 
 
 @pytest.mark.parametrize(("mark", "compilations"), [(tracer.mark_dynamic, 1), (tracer.mark_static, 3)])

@@ -1,5 +1,6 @@
 """The evaluator in C against the one in Python, on random programs over random values."""
 
+import itertools
 import operator
 import sys
 import types
@@ -147,3 +148,32 @@ def test_random_programs(call, other_call, data):
 def test_random_comparisons(items):
     for item in items:
         assert_agreement([predicates.Equal(Argument(0, "x"), items[0])], [], [item])
+
+
+def test_the_runs_of_guards_that_the_evaluator_joins():
+    table = Argument(0, "table")
+    entry = sources.Entry(table, Literal("a"))
+    steps = [
+        predicates.Different(entry, Literal(MISSING)),
+        predicates.Same(sources.TypeOf(entry), Literal(OrderedDict)),
+        predicates.Same(sources.TypeOf(entry), sources.TypeOf(table)),
+        predicates.Same(sources.TypeOf(entry), Literal(type(MISSING))),
+        predicates.Length(entry, 0),
+        predicates.Same(entry, Literal(MISSING)),
+        predicates.Same(sources.Inherited(entry, "shared"), sources.Entry(table, Literal("b"))),
+    ]
+    contents = [OrderedDict(), OrderedDict(a=1), {}, [], Thing, MISSING]
+    tables = [{}, [], *({"a": content, "b": 1} for content in contents)]
+    for guards, found in itertools.product(itertools.permutations(steps, 3), tables):
+        for gathered in ([], [entry]):
+            assert_agreement(guards, gathered, [found])
+
+
+def test_the_fields_of_functions():
+    def function(a=1, *, b=2):
+        return function
+
+    for name in ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__"):
+        source = sources.Attribute(Argument(0, "f"), name)
+        for owner in (function, lambda: None, types.MethodType(function, 1), len):
+            assert make_checker([], [source])([owner])[0] is getattr(owner, name, MISSING)

@@ -20,7 +20,7 @@ from typing import Any
 from tracer import events, reasons
 from tracer._native import RUN_FRAME, RUN_UNHOOKED, Loop, call_hooked
 from tracer.cpython.reentry import reraise
-from tracer.errors import VerificationError
+from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
 from tracer.runtime import natively
 from tracer.runtime.cache import Cache
@@ -79,6 +79,8 @@ class Driver(Loop):
     def interrupted(self, point: Point, values: list[Any], error: BaseException) -> Any:
         """The exception isn't the program's, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
         try:
+            if isinstance(error, TracerError):  # Its message says where in the program to look.
+                error.__traceback__ = None
             if not point.entry.positions:
                 reraise(error)
             values[-1] = error

@@ -81,8 +81,11 @@ read_constants(Checker *self, Step *step)
     case LENGTH:
         return read_count(self, step->b, &step->number);
     case ATTRIBUTE:
-    case INHERITED:
-        return constant(self, step->b, &PyUnicode_Type) != NULL;
+    case INHERITED: {
+        PyObject *name = constant(self, step->b, &PyUnicode_Type);
+        step->number = name == NULL ? 0 : function_field(name);
+        return name != NULL;
+    }
     case KEYS:
         return constant(self, step->b, &PyTuple_Type) != NULL;
     case COMPUTED:

@@ -13,15 +13,15 @@ typedef enum {
     /* Checks. */
     SAME, DIFFERENT, EQUAL, LENGTH, KEYS, TENSOR_LIKE, DISTINCT, UNSHARED, SAME_MODES,
     END,
-    /* What fuse.c makes of an ENTRY and a check. `number` is the other register, or the length. */
-    ENTRY_SAME, ENTRY_LENGTH,
+    /* What fuse.c makes of a source and its checks. An ENTRY_SIZED has the `expected` type and the length `number`. */
+    TYPE_IS, INHERITED_IS, ENTRY_IS, ENTRY_SIZED,
 } Op;
 
-/* `a` and `b` are registers; constants have negative numbers. `number` is an index, a length or a count. A step with
- * any number of operands has them in the checker's `operands`, and `a` and `b` say where they start and how many. */
+/* `a`, `b` and `expected` are registers; constants have negative numbers. `number` is an index, a length, a count or an
+ * offset. A step with any number of operands has them in the checker's `operands`: `b` of them, from `a` on. */
 typedef struct {
     Op op;
-    int32_t a, b, number;
+    int32_t a, b, number, expected;
 } Step;
 
 /* What a tensor's dtype, device and dispatch keys look like in memory. */
@@ -65,6 +65,7 @@ PyObject *run_checker(Checker *checker, PyObject *values);
 
 /* values.c */
 int prepare_values(void);
+int32_t function_field(PyObject *name);
 PyObject *native_attribute(PyObject *object, PyObject *name, PyObject *missing);
 PyObject *element(PyObject *sequence, PyObject *index);
 Py_ssize_t true_length(PyObject *container);

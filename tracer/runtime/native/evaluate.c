@@ -36,7 +36,11 @@ length_of(PyObject *container)
 static inline bool
 entry_holds(const Step *step, PyObject *found, PyObject *const *registers)
 {
-    return step->op == ENTRY_SAME ? found == registers[step->number] : length_of(found) == step->number;
+    PyObject *expected = registers[step->expected];
+    if (step->op == ENTRY_IS) {
+        return found == expected;
+    }
+    return (PyObject *)Py_TYPE(found) == expected && length_of(found) == step->number;
 }
 
 /* Take this joined step, and as many of the next as read the same dict. Gives the last one taken, or NULL if it fails. */
@@ -50,7 +54,7 @@ check_entries(const Step *step, PyObject *const *registers, PyObject *missing)
             if (!entry_holds(step, found == NULL ? missing : found, registers)) {
                 return NULL;
             }
-            if (step[1].op <= END || step[1].a != step->a) {
+            if (step[1].op < ENTRY_IS || step[1].a != step->a) {
                 return step;
             }
         }
@@ -69,7 +73,8 @@ run_steps(Checker *checker, PyObject *values, PyObject **registers, PyObject ***
         [ELEMENT] = &&element, [TYPE_OF] = &&type_of, [INHERITED] = &&inherited, [COMPUTED] = &&computed,
         [SAME] = &&same, [DIFFERENT] = &&different, [EQUAL] = &&equal, [LENGTH] = &&length, [KEYS] = &&keys,
         [TENSOR_LIKE] = &&tensor_like, [DISTINCT] = &&distinct, [UNSHARED] = &&unshared, [SAME_MODES] = &&same_modes,
-        [END] = &&stop, [ENTRY_SAME] = &&entry_checks, [ENTRY_LENGTH] = &&entry_checks,
+        [END] = &&stop, [TYPE_IS] = &&type_is, [INHERITED_IS] = &&inherited_is,
+        [ENTRY_IS] = &&entry_checks, [ENTRY_SIZED] = &&entry_checks,
     };
     PyObject *missing = checker->missing, **next = registers, *found;
     const Step *step = checker->steps, *last;
@@ -87,6 +92,10 @@ argument:
     REQUIRE(step->number < PySequence_Fast_GET_SIZE(values));
     GIVE(Py_NewRef(PySequence_Fast_GET_ITEM(values, step->number)));
 attribute:
+    if (step->number != 0 && PyFunction_Check(A)) {
+        found = *(PyObject **)((char *)A + step->number);
+        GIVE(Py_NewRef(found == NULL ? Py_None : found));
+    }
     REQUIRE(A != missing);
     GIVE(is_tensor(A) ? tensor_attribute(A, B, missing) : native_attribute(A, B, missing));
 namespace:
@@ -125,6 +134,12 @@ unshared:
     CHECK(unshared(OPERANDS, step->number));
 same_modes:
     CHECK(same_modes(A));
+type_is:
+    CHECK((PyObject *)Py_TYPE(A) == B && A != missing);
+inherited_is:
+    REQUIRE(PyType_Check(A));
+    found = _PyType_Lookup((PyTypeObject *)A, B);
+    CHECK((found == NULL ? missing : found) == registers[step->expected]);
 entry_checks:
     CHECK(PyDict_Check(A) && (last = check_entries(step, registers, missing)) != NULL && (step = last));
 

@@ -2,6 +2,7 @@
 #include "checker.h"
 
 #include <math.h>
+#include <stddef.h>
 
 static PyTypeObject *deque_type;
 static PyObject *getattribute_name;
@@ -31,6 +32,28 @@ native_lookup(PyTypeObject *type)
         }
     }
     return PyObject_GenericGetAttr;
+}
+
+/* The offset at which a function keeps this attribute, or NULL in place of None. 0 for other names. */
+int32_t
+function_field(PyObject *name)
+{
+    static const struct {
+        const char *name;
+        int32_t offset;
+    } fields[] = {
+        {"__code__", offsetof(PyFunctionObject, func_code)},
+        {"__globals__", offsetof(PyFunctionObject, func_globals)},
+        {"__closure__", offsetof(PyFunctionObject, func_closure)},
+        {"__defaults__", offsetof(PyFunctionObject, func_defaults)},
+        {"__kwdefaults__", offsetof(PyFunctionObject, func_kwdefaults)},
+    };
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(fields); i++) {
+        if (PyUnicode_CompareWithASCIIString(name, fields[i].name) == 0) {
+            return fields[i].offset;
+        }
+    }
+    return 0;
 }
 
 PyObject *
