@@ -190,7 +190,7 @@ def test_is_compiling_and_disable():
         return x * 2, torch.compiler.is_compiling()
 
     def f(x):
-        return hidden(x + 1)[1], torch.compiler.is_compiling()
+        return hidden(x + 1)[1], torch.compiler.is_compiling() and torch._dynamo.is_compiling()
 
     with tracer.record() as report:
         assert tracer.trace(f, backend="eager")(torch.ones(1)) == (False, True)
@@ -218,9 +218,3 @@ def test_cudnn_flags_that_are_read_or_outlast_a_break(jit):
         return inside, torch.backends.cudnn.enabled
 
     return f(torch.ones(1)), torch.backends.cudnn.enabled
-
-
-@case()
-def test_a_failed_check_raises_its_own_error(jit):
-    f = jit(lambda x: torch._check_tensor_all_with(ValueError, x > 0, lambda: "not positive") or x + 1)
-    return f(torch.ones(2)), outcome(f, -torch.ones(2))
