@@ -273,9 +273,15 @@ def blocking_collectives(jit):
 on_two_ranks(breaks=(), compiles=1)(blocking_collectives)
 
 
-@on_two_ranks(breaks=(), backend="inductor")
-def inductor_keeps_the_order_of_collectives(jit):
-    return blocking_collectives(jit)
+@as_it_is
+def inductor_keeps_the_order_and_each_rank_finds_its_graph_in_the_cache():
+    expected = blocking_collectives(untraced)
+    for storage, tracing_ranks in (("stored", (0, 1)), ("loaded", (0, 1)), ("loaded", (1,))):
+        tracer.reset()
+        is_traced = dist.get_rank() in tracing_ranks
+        with tracer.record() as report:
+            assert_same(blocking_collectives(tracer.trace if is_traced else untraced), expected)
+        assert [graph.storage for graph in report.graphs] == [storage] * is_traced and not report.fallbacks, report
 
 
 @on_two_ranks(breaks=(), backend="aot_eager", verify=True)
@@ -342,7 +348,12 @@ def each_group_has_its_own_graph(jit):
 def functional_collectives(jit):
     from torch.distributed import _functional_collectives as functional
 
-    return jit(lambda x: probe(functional.all_reduce(x, "sum", mesh()) + 1))(batch())
+    @jit
+    def f(x, group):
+        gathered = functional.all_gather_tensor(x, 1, group) * 2
+        return probe(functional.all_reduce(x, "sum", mesh()) + 1), gathered
+
+    return f(batch(), dist.group.WORLD)
 
 
 @on_two_ranks()
@@ -377,30 +388,6 @@ def a_failure_repeats_no_collective():
         return before(batch(), index)
 
     compare_scenario(scenario)
-
-
-@as_it_is
-def ranks_share_the_cache_but_not_their_constants():
-    def common(x):
-        dist.all_reduce(x)
-
-    def own(x):
-        return x * dist.get_rank()
-
-    def storage_of(function, x):
-        with tracer.record() as report:
-            result = tracer.trace(function, backend="eager")(x)
-        return result, [graph.storage for graph in report.graphs]
-
-    for turn in range(2):
-        if turn == dist.get_rank():
-            assert_same(storage_of(own, torch.ones(2)), (torch.ones(2) * turn, ["stored"]))
-        dist.barrier()
-    storage_of(common, torch.ones(2))
-    dist.barrier()
-    tracer.reset()
-    assert_same(storage_of(own, torch.ones(2)), (torch.ones(2) * dist.get_rank(), ["loaded"]))
-    assert storage_of(common, x := torch.ones(2))[1] == ["loaded"] and x.tolist() == [2, 2]
 
 
 # DTensor

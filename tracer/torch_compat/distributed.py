@@ -12,6 +12,7 @@ _TORCH = os.path.dirname(torch.__file__)
 _DISTRIBUTED = os.path.join(_TORCH, "distributed", "")
 C10D = _DISTRIBUTED + "distributed_c10d.py"
 C10D_LOGGER = _DISTRIBUTED + "c10d_logger.py"
+FUNCTIONAL_COLLECTIVES = _DISTRIBUTED + "_functional_collectives.py"
 DEVICE_MESH = _DISTRIBUTED + "device_mesh.py"
 DTENSOR = _DISTRIBUTED + os.path.join("tensor", "_api.py")
 FSDP2 = _DISTRIBUTED + os.path.join("fsdp", "_fully_shard", "")
@@ -19,11 +20,6 @@ DDP = os.path.join(_TORCH, "nn", "parallel", "distributed.py")
 
 _EXCHANGES = ("_c10d_functional.", "_c10d_functional_autograd.", "c10d_functional.", "_dtensor.")
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
-
-
-def expects_eager(file: str) -> bool:
-    """Whether the code would refuse to work, or skip a step, if it were told that it is being compiled."""
-    return file.startswith((_DISTRIBUTED, DDP)) and not file.endswith("_functional_collectives.py")
 
 
 def is_exchange(function: object) -> bool:
@@ -36,7 +32,8 @@ def is_native_question(function: Any) -> bool:
     """Whether it is a function in C++ that only reads a placement or a group. A property's getter has no name."""
     if getattr(function, "__module__", None) == "torch._C._distributed":
         return function.__name__ in ("", "__eq__", "is_shard", "is_replicate", "is_partial")
-    return any(function is vars(dist.ProcessGroup)[name].__func__ for name in ("size", "rank"))
+    members = vars(dist.ProcessGroup)
+    return function in (members["size"].__func__, members["rank"].__func__, members["group_name"].fget)
 
 
 def describe_group(group: Any) -> tuple[str, int] | None:

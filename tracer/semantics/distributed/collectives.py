@@ -19,7 +19,14 @@ from tracer.semantics.registry import Looked, Model, code_family, intercepts, mo
 from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
 from tracer.semantics.tensors.compiler import wrapped_function
-from tracer.torch_compat.distributed import C10D, C10D_LOGGER, describe_group, is_exchange, name_of_reduction
+from tracer.torch_compat.distributed import (
+    C10D,
+    C10D_LOGGER,
+    FUNCTIONAL_COLLECTIVES,
+    describe_group,
+    is_exchange,
+    name_of_reduction,
+)
 from tracer.torch_compat.kinds import PLAIN_TENSORS
 from tracer.variables import ConstantVariable, VariableTracker
 
@@ -161,8 +168,15 @@ def _collective(space: Space, args: Arguments, kwargs: Keywords) -> VariableTrac
         _refuse(name, message.items[0].value if is_refusal else "its arguments are unusual")
 
 
+def _wait_at_once(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+    """Eagerly, a functional collective gives a tensor subclass that waits when it is first used."""
+    return space.apply(_functional.wait_tensor, *args, **kwargs)
+
+
 @code_family
 def _collectives(code: CodeType) -> Model | None:
+    if code.co_filename == FUNCTIONAL_COLLECTIVES and code.co_name == "_maybe_wrap_tensor":
+        return _wait_at_once
     if code.co_filename == C10D_LOGGER and code.co_name == "wrapper":
         return _logged_call
     return _collective if code.co_filename == C10D and code.co_qualname in _EQUIVALENTS else None
