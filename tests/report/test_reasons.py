@@ -11,6 +11,8 @@ import time
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -44,6 +46,29 @@ def _(jit, fixed):
         return x * 2 if x.sum() > 0 else x  # here
 
     return jit(f)(X)
+
+
+@pytest.fixture
+def lone_rank(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+@meets("collective")
+def _(jit, fixed, lone_rank):
+    def f(x):
+        dist.all_reduce(x) if fixed else dist.all_reduce(x, async_op=True).wait()  # here
+        return x * 2
+
+    return jit(f)(X.clone())
+
+
+@meets("data-parallel")
+def _(jit, fixed, lone_rank):
+    model = DistributedDataParallel(jit(torch.nn.Linear(3, 1)) if fixed else torch.nn.Linear(3, 1))
+    return model(X) if fixed else jit(lambda x: model(x))(X)  # here
 
 
 @meets("numpy")
