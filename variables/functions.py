@@ -53,6 +53,9 @@ class Frame:
     def values(self) -> list[VariableTracker]:
         return [self.generator, self.handled, *self.slots, *self.stack]
 
+    def has(self, value: VariableTracker) -> bool:
+        return value in self.stack or value in self.slots or value is self.generator or value is self.handled
+
     def pop(self, count: int) -> list[VariableTracker]:
         if not count:
             return []

@@ -170,7 +170,7 @@ CHANGES = [
     *("Scope.__exit__ = lambda *_: False", "where[0] = 2", "where[0] = 2", "queue.append(3)", "state.d = ordered"),
     *(
         "ordered['p'] = 3; ordered.move_to_end('p')",
-        "state.d = {'q': 1, 'p': 1}; state.o.__dict__ = {'value': 1, 'items': []}",
+        "state.o.__dict__ = {'value': 1, 'items': []}",
     ),
 ]
 """What may happen between two calls."""

@@ -118,3 +118,17 @@ def test_address_reused_after_an_object_died(jit):
         del kind
         gc.collect()
     return results
+
+
+@case(whole=True)
+def test_none_does_not_pass_for_an_instance(jit):
+    class Cache:
+        pass
+
+    @jit
+    def f(x, cache):
+        if isinstance(cache, torch.Tensor):
+            return probe(x) + cache
+        return probe(x) * (2 if cache is None else 3)
+
+    return f(vec(), Cache()), f(vec(), None)

@@ -1,5 +1,6 @@
 """Exceptions keep their chain, their notes and their traceback, whole or across a break."""
 
+import math
 import sys
 import traceback
 
@@ -187,3 +188,12 @@ def test_mistake_has_the_message_of_plain_python(mistake):
     capture = compare_scenario(lambda jit: outcome(jit(namespace["f"]), torch.ones(1), 1))
     assert isinstance(capture.result, Exception)
     assert not capture.probes_outside_graphs and not capture.fallbacks
+
+
+@case(whole=True)
+def test_error_in_arithmetic_on_a_tensors_value_shows_the_users_line(jit):
+    @jit
+    def f(x):
+        return math.exp(probe(x).sum().item())
+
+    return f(vec()), describe(outcome(f, vec() * 1000))

@@ -197,6 +197,21 @@ def test_generator_closed_outside_before_it_started(jit):
     return jit(lambda x, stream: next(stream, probe(x)))(vec(), stream)
 
 
+@case(whole=True)
+def test_generator_that_escapes_keeps_its_own_generators_open(jit):
+    def outer(x, log):
+        for row in rows(x, log):
+            yield row
+
+    @jit
+    def f(x, log, kept):
+        kept.append(outer(x, log))
+        return next(kept[-1]), list(log)
+
+    log, kept = [], []
+    return f(vec(), log, kept), list(log), len(kept)
+
+
 def test_generator_that_holds_itself_can_be_collected():
     class Loader:
         def rows(self):

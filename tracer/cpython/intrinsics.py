@@ -51,7 +51,7 @@ def type_name(cls: type) -> str:
     return cls.__module__ + "." + cls.__name__
 
 
-def _qualified_type_name(cls: type) -> str:
+def qualified_type_name(cls: type) -> str:
     return cls.__qualname__ if cls.__module__ in ("builtins", "__main__") else cls.__module__ + "." + cls.__qualname__
 
 
@@ -319,7 +319,7 @@ def context_method(manager: object, name: str) -> Any:
 
 
 def _not_a_context_manager(cls: type, missing: str) -> str:
-    name = _qualified_type_name(cls) if WITH_ERROR_NAMES_METHOD else type_name(cls)
+    name = qualified_type_name(cls) if WITH_ERROR_NAMES_METHOD else type_name(cls)
     message = f"'{name}' object does not support the context manager protocol"
     if WITH_ERROR_NAMES_METHOD or missing == "__exit__":
         message += f" (missed {missing} method)"

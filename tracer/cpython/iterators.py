@@ -14,6 +14,7 @@ _LIST_ITERATOR: type = type(iter([]))
 _REVERSED_LIST_ITERATOR: type = type(reversed([]))
 _TUPLE_ITERATOR: type = type(iter(()))
 _RANGE_ITERATORS: frozenset[type] = frozenset({type(iter(range(0))), type(iter(range(1 << 70)))})
+_TEXT_ITERATORS: frozenset[type] = frozenset(type(iter(text)) for text in ("a", "\u20ac", b"a"))
 _EMPTY: dict[object, object] = {}
 _DICT_ITERATORS: frozenset[type] = frozenset(
     type(iterator)
@@ -21,7 +22,9 @@ _DICT_ITERATORS: frozenset[type] = frozenset(
     for iterator in (iter(view), reversed(view))
 )
 
-SEQUENCE_ITERATORS = _RANGE_ITERATORS | _DICT_ITERATORS | {_LIST_ITERATOR, _REVERSED_LIST_ITERATOR, _TUPLE_ITERATOR}
+SEQUENCE_ITERATORS = frozenset(
+    {*_RANGE_ITERATORS, *_DICT_ITERATORS, *_TEXT_ITERATORS, _LIST_ITERATOR, _REVERSED_LIST_ITERATOR, _TUPLE_ITERATOR}
+)
 """The types that `peek`, `container_of` and `skip` take."""
 
 
@@ -37,7 +40,7 @@ def peek(iterator: Any, ahead: int) -> Any:
     start = state[0] or 0 if state else 0
     index = start - ahead if cls is _REVERSED_LIST_ITERATOR else start + ahead
     # Like the iterators, this passes over the methods of a subclass.
-    base: Any = range if cls in _RANGE_ITERATORS else list if isinstance(items, list) else tuple
+    base: Any = next(kind for kind in (range, list, tuple, str, bytes) if issubclass(type(items), kind))
     if index < 0 or (cls is _REVERSED_LIST_ITERATOR and start >= base.__len__(items)):
         return Marker.EXHAUSTED
     try:

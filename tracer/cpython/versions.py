@@ -29,3 +29,5 @@ CLOSE_GIVES_RESULT = _MINOR >= 13
 """Whether `generator.close()` gives what the generator returns."""
 CONVERTS_STOP_BEFORE_START = _MINOR == 11
 """Whether a StopIteration that is thrown into a generator that hasn't started becomes a RuntimeError."""
+UNSET_SLOT_ERROR_NAMES_MODULE = _MINOR >= 13
+HASH_ERROR_NAMES_USE = _MINOR >= 14

@@ -37,7 +37,7 @@ def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> 
     while pending and goal not in holder_of:
         node = pending.popleft()
         allowance -= not _is_made_here(node)
-        if allowance >= 0 or _is_made_here(node):
+        if allowance >= 0 or _is_made_here(node) or type(node) is GeneratorVariable:
             for part in _held_by(space, node):
                 if identity(part) not in holder_of:
                     holder_of[identity(part)] = node

@@ -17,13 +17,15 @@ from tracer.recording.shells import state_of
 from tracer.semantics.classes import lookup
 from tracer.semantics.descriptors import call_special
 from tracer.semantics.space import Mismatch, Raised, Space
-from tracer.variables import ConstantVariable, Frame, GeneratorVariable, VariableTracker
+from tracer.variables import Frame, GeneratorVariable, ObjectVariable, StartedCall, VariableTracker
+
+_HOLDERS = (ObjectVariable, StartedCall)
 
 
 class Lifeline(NamedTuple):
     """How a mortal was last reached. It holds while the frame has the root and nothing on the path changes."""
 
-    frame: Frame
+    frame: Frame | None
     root: VariableTracker
     path: set[int]
 
@@ -60,18 +62,17 @@ class Lifetimes:
 
     def _is_held(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
         space, line = self._space, self._lifelines.get(mortal)
-        if (
-            line is not None
-            and line.frame in space.frames
-            and (line.root in line.frame.stack or line.root in line.frame.values())
-        ):
+        if line is not None and (line.frame is None or (line.frame in space.frames and line.frame.has(line.root))):
             return True
-        roots = [
+        roots: list[tuple[Frame | None, VariableTracker]] = [
             (frame, value)
             for frame in reversed(space.frames)
             for value in frame.values()
-            if type(value) is not ConstantVariable
+            if value.source or isinstance(value, _HOLDERS)
         ]
+        if not space.epilogue.is_real(mortal):
+            # A generator may have escaped, though what its frame holds is built only at the end.
+            roots += [(None, generator) for generator in space.builder.stale_generators]
         for frame, value in [root for root in roots if root[1] is mortal][::-1] or roots:
             if (path := find_path(space, value, mortal)) is not None:
                 self._lifelines[mortal] = Lifeline(frame, value, path)

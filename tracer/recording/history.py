@@ -54,7 +54,7 @@ def is_passed_in(source: Source) -> bool:
 def _fingerprint(source: Any) -> int:
     """Equal for equal recipes, in any process. A collision only makes a number symbolic that need not have been."""
     if isinstance(source, Literal):
-        return _fingerprint(source.value) if type(source.value) in (int, float, str) else _by_name(source.value)
+        return _fingerprint(source.value) if type(source.value) in (int, float, str, tuple) else _by_name(source.value)
     if isinstance(source, tuple):
         return hash(tuple(map(_fingerprint, source)))
     if isinstance(source, str):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import types
 from collections import deque
@@ -72,6 +73,8 @@ CONSTANTS = VALUES | UNIQUE | RESULTS
 _SINGLETONS = {id(each.value): each for each in (NONE, TRUE, FALSE, NOT_IMPLEMENTED, NULL, UNBOUND, EXHAUSTED)}
 _BOXES = {int: int.__int__, float: float.__float__, str: str.__str__}
 _IMMUTABLE_TYPE = 1 << 8
+_LAYOUT_FLAGS = _IMMUTABLE_TYPE | 0xFF << 24
+"""The high ones tell subclasses of int, list, tuple, bytes, str, dict, BaseException and type."""
 
 
 def is_fixed(cls: type) -> bool:
@@ -168,10 +171,17 @@ class Lifter:
             known = ClassVariable(Literal(value) if value in PLAIN_TENSORS else source, value)
             self.seen[id(value)] = known
             self._guard_same(source, known.source)
+            self._guard_layout(known)
             known.metaclass = self.lift_class(TypeOf(known.source), type(value))
         else:
             self._guard_same(source, known.source)
         return known
+
+    def _guard_layout(self, cls: ClassVariable) -> None:
+        """The kind of variable follows from these flags. Without them, None could pass for an instance of any class."""
+        if type(cls.source) is not Literal:
+            flags = Computed(operator.and_, (Attribute(cls.source, "__flags__"), Literal(_LAYOUT_FLAGS)))
+            self._guards.add(Equal(flags, cls.value.__flags__ & _LAYOUT_FLAGS))
 
     def _guard_same(self, source: Source, other: Source) -> None:
         if source is not other and not (type(source) is Literal and type(other) is Literal):

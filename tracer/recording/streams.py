@@ -33,11 +33,14 @@ def print_to(file: Any, values: tuple[Any, ...], sep: str | None, end: str | Non
         file.flush()
 
 
-def call_from(frames: tuple[tuple[CodeType, int, dict[str, Any]], ...], function: Any, args: Any, kwargs: Any) -> None:
-    """Makes a call from stand-ins for the user's frames, innermost first, which is where its message will point."""
+def call_from(
+    frames: tuple[tuple[CodeType, int, dict[str, Any]], ...], function: Any, args: Any, kwargs: Any = None
+) -> Any:
+    """Makes a call from stand-ins for the user's frames, innermost first, which is where a message will point."""
+    kwargs = kwargs or {}
     for code, pc, globals_ in frames:
         function, args, kwargs = stand_in(decode(code), pc, globals_), (function, args, kwargs), {}
-    function(*args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def warning_may_raise(category: Any) -> bool:

@@ -18,6 +18,7 @@ from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.torch_compat.libraries import is_dynamo, is_torch_optim, runs_as_a_whole
 from tracer.variables import (
     NONE,
+    TRUE,
     ClassVariable,
     ConstantVariable,
     FunctionVariable,
@@ -95,6 +96,8 @@ def _call_function(
 
 def _call_into_dynamo(space: Space, function: FunctionVariable, code: types.CodeType) -> VariableTracker:
     """Dynamo's marks are recognised without importing it."""
+    if code.co_name == "is_compiling":
+        return TRUE
     if code.co_name != "graph_break":
         reason = reasons.DISABLED if "_torchdynamo_disable" in vars(function.value) else reasons.NATIVE_CALL
         raise GraphBreak(reason, function=function.value.__qualname__)

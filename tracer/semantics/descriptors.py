@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer import reasons
+from tracer.cpython.intrinsics import qualified_type_name
+from tracer.cpython.versions import UNSET_SLOT_ERROR_NAMES_MODULE
 from tracer.reasons import GraphBreak
 from tracer.recording.building import built_by
 from tracer.semantics.classes import lookup, name_of
@@ -110,7 +112,12 @@ def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracke
         return found
     if owner.source is None and real.__objclass__.__flags__ & _IMMUTABLE_TYPE:
         raise GraphBreak(reasons.NATIVE_CALL, function=real.__qualname__)
-    raise space.error(AttributeError, f"{name_of(space, owner.cls)!r} object has no attribute {name!r}")
+    title = (
+        space.guards.fact(qualified_type_name, owner.cls)
+        if UNSET_SLOT_ERROR_NAMES_MODULE
+        else name_of(space, owner.cls)
+    )
+    raise space.error(AttributeError, f"{title!r} object has no attribute {name!r}")
 
 
 _IMMUTABLE_TYPE = 1 << 8

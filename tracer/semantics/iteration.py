@@ -149,7 +149,7 @@ _ITEM_VIEWS = (type({}.items()), type(OrderedDict().items()))
 
 
 def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]:
-    """Integer keys that differ between calls stay unguarded. So layers share a segment though their hooks' ids differ."""
+    """Integer keys that change stay unguarded, so that layers share a segment whatever their hooks' ids."""
     mapping = view.fields.get("mapping")
     if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
         return []

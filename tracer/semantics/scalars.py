@@ -17,6 +17,7 @@ from tracer.guards.predicates import Equal, Same
 from tracer.guards.sources import Computed, Literal, Source, TypeOf
 from tracer.reasons import GraphBreak
 from tracer.recording.lifting import RESULTS, SCALARS, is_constant
+from tracer.recording.streams import call_from
 from tracer.semantics.fields import looked_field
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
@@ -235,6 +236,8 @@ def _in_epilogue(space: Space, function: Callable[..., Any], operands: Sequence[
     can_fail = function not in _PREDICTABLE and function.__name__.strip("_") not in _TOTAL
     if kind is None or (can_fail and space.is_catching()):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"an argument of `{function.__name__}`")
+    if can_fail:  # Then the traceback must show the user's line.
+        return defer(space, kind, call_from, space.places(1), space.literal(function), TupleVariable(operands))
     return defer(space, kind, function, *operands)
 
 

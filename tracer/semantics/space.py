@@ -106,6 +106,14 @@ class Space(Recording, abc.ABC):
         frame = self.frames[-1]
         return Site(frame.caller, frame.routine, frame.pc, frame.owner)
 
+    def places(self, count: int) -> VariableTracker:
+        """The innermost of the user's frames, as `tracer.recording.streams.call_from` takes them."""
+        frames = [frame for frame in reversed(self.frames) if not frame.routine.is_own][:count]
+        return TupleVariable(
+            TupleVariable([ConstantVariable(frame.routine.code), ConstantVariable(frame.pc), frame.globals])
+            for frame in frames
+        )
+
     def change(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
         """Notes that `function(target, *args)` has been modelled. If the target exists, that is an effect."""
         self.touch(target)

@@ -9,7 +9,6 @@ import warnings
 from types import NoneType
 from typing import Any
 
-from tracer.events import is_own_file
 from tracer.recording.streams import call_from, is_users_stream, print_to, prints_to_users_stream, warning_may_raise
 from tracer.semantics.classes import lookup
 from tracer.semantics.models.text import shown
@@ -88,12 +87,7 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
 def _say(
     space: Space, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
-    frames = [frame for frame in reversed(space.frames) if not is_own_file(frame.routine.code.co_filename)]
-    places = TupleVariable(
-        TupleVariable([ConstantVariable(frame.routine.code), ConstantVariable(frame.pc), frame.globals])
-        for frame in frames[: level + 1]
-    )
-    space.builder.effect(call_from, places, function, TupleVariable(args), space.apply(dict, **kwargs))
+    space.builder.effect(call_from, space.places(level + 1), function, TupleVariable(args), space.apply(dict, **kwargs))
     return NONE
 
 
