@@ -69,6 +69,9 @@ class Loop:
     def run_frame(self, function: FunctionType, values: list[Any], /) -> Any:
         """The hook's callback: run a frame as segments."""
 
+    def run_from(self, point: Any, values: list[Any], /) -> Any:
+        """Run the frames that wait at a point."""
+
 def bind_tensors(probes: tuple[Any, ...], shortcuts: tuple[int, ...] | None, /) -> None:
     """Tell all checkers how to look at a tensor: `torch_compat.probes.Probes` and `shortcuts.Shortcuts`."""
 

@@ -1,5 +1,6 @@
 """Past a limit or a failure the result is right, and one warning says why it is slow."""
 
+import sys
 import warnings
 
 import pytest
@@ -150,6 +151,12 @@ def test_a_bug_of_ours_leaves_nothing_half_done(said, bug_in_segment, number):
     bug_in_segment(number)
     check_effects(tracer.trace(with_effects, backend="eager"))
     assert "the tracer has a bug: KeyError('planted')" in only(said)
+
+
+def test_a_compiler_that_cant_be_imported(monkeypatch, said):
+    monkeypatch.setitem(sys.modules, "tracer.runtime.compiler", None)
+    check_effects(tracer.trace(with_effects, backend="eager"))
+    assert "ModuleNotFoundError" in only(said)
 
 
 def test_a_bug_of_ours_under_fullgraph(bug_in_segment):

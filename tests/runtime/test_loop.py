@@ -177,6 +177,7 @@ def test_wrong_calls():
     calls = [
         *(loop.enter, loop.call, lambda: loop.enter(function, [], None), lambda: loop.run_frame(len, [])),
         *(lambda: loop.run_frame(function, ()), lambda: loop.__init__(None), lambda: _native.Loop([], [])),
+        *(lambda: loop.run_from(point(), ()), lambda: blank.run_from(point(), [])),
         *(lambda: blank(1), lambda: blank.call(function, 1), lambda: blank.run_frame(function, [])),
     ]
     for call in calls:

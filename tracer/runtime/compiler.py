@@ -187,6 +187,7 @@ class Compilation:
             can_rerun=can_rerun,
             writes=bool(hazards.written),
             early_effects=early,
+            assumes=hazards.must_rerun,
         )
 
 

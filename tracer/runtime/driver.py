@@ -110,6 +110,9 @@ class Driver(Loop):
             what = reasons.GRAPH_FAILED.what.format(error=f"{type(error).__name__}: {error}"[:300])
         finally:
             del error
+        if recovery.assumes and not self._cache.settings.fullgraph:
+            self._misses.stop_assuming(point, segment)
+            return self.run_from(point, values)
         fallback = events.FellBack(self._name, reasons.GRAPH_FAILED.slug, what, info.start)
         return self.fall_back(point, values, Segment(fallback=fallback))
 

@@ -50,12 +50,22 @@ class Misses:
         if (tool := tools.line_watcher()) is not None:
             cause = GiveUp(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
             return Segment(fallback=self._fallback(cause, stack_of(point, self._cache.code))), ()
-        # Two models may share all their code and differ in every size, so each has a history of its own.
-        account = self._accounts.setdefault(point, _Account(History() if self._is_module else point.history))
+        account = self._account(point)
         if account.over_limit is not None:
             return account.over_limit, ()
         with compiling_alone():
             return first_match(point.candidates, values) or self._add_segment(point, values, account)
+
+    def _account(self, point: Point) -> _Account:
+        """Two models may share all their code and differ in every size, so each has a history of its own."""
+        return self._accounts.setdefault(point, _Account(History() if self._is_module else point.history))
+
+    def stop_assuming(self, point: Point, failed: Segment) -> None:
+        """The program does raise its error at times. From here on its conditions are graph breaks."""
+        self._account(point).history.conditions_hold = False
+        point.candidates = [segment for segment in point.candidates if segment is not failed]
+        cause = "a condition that the graph had only checked has failed"
+        events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
 
     def _add_segment(self, point: Point, values: list[Any], account: _Account) -> Match:
         code, settings = self._cache.code, self._cache.settings
@@ -96,11 +106,13 @@ class Misses:
 
     def _compile(self, request: Request, shelf: Shelf) -> Segment:
         progress.note("tracing")
-        # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
-        with without_users_modes():
-            from tracer.runtime.compiler import Compilation
-
-        compilation = Compilation(request)
+        try:
+            # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
+            with without_users_modes():
+                from tracer.runtime.compiler import Compilation
+            compilation = Compilation(request)
+        except Exception as error:
+            return self._native([], self._bug(error), request.start)
         try:
             blueprint = compilation.run()
             progress.note("storing")
@@ -111,13 +123,16 @@ class Misses:
         except GiveUp as cause:
             return self._native(compilation.guards, cause, compilation.stack or request.start)
         except Exception as error:
-            if self._cache.settings.fullgraph:
-                raise TracerError(reasons.INTERNAL_ERROR.what.format(error=repr(error))) from error
-            bug = GiveUp(reasons.INTERNAL_ERROR, error=repr(error))
-            bug.__cause__ = error
-            return self._native(compilation.guards, bug, compilation.stack or request.start)
+            return self._native(compilation.guards, self._bug(error), compilation.stack or request.start)
         finally:
             compilation.release()
+
+    def _bug(self, error: Exception) -> GiveUp:
+        if self._cache.settings.fullgraph:
+            raise TracerError(reasons.INTERNAL_ERROR.what.format(error=repr(error))) from error
+        bug = GiveUp(reasons.INTERNAL_ERROR, error=repr(error))
+        bug.__cause__ = error
+        return bug
 
     def _announce(self, blueprint: Blueprint) -> Segment:
         segment = assemble(blueprint, self._cache)

@@ -38,6 +38,9 @@ class Shelf:
                 self._key = _key_for(request)
             except Unstorable as cause:
                 self._why_no_key = f"not stored: {cause}"
+            except Exception as error:
+                self._why_no_key = f"not stored: {_describe(error)}"
+                self._warn("The disk cache is passed over, since its key can't be worked out", error)
 
     def load(self) -> Blueprint | None:
         for entry in self._unseen_entries():

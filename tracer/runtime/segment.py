@@ -34,6 +34,8 @@ class Recovery:
     writes: bool
     early_effects: Callable[..., Any] | None
     """The part of the epilogue that comes before any operator that may fail, as far as it needs no output."""
+    assumes: bool = False
+    """Whether the graph checks a condition of the program's, in place of a graph break."""
 
 
 class Grounds(NamedTuple):

@@ -247,19 +247,11 @@ is_ready(Loop *self)
     return self->starts != NULL || malformed("a Loop that was never initialised");
 }
 
+/* Takes over the reference to `point`, which is NULL after an error. */
 static PyObject *
-run_frame(Loop *self, PyObject *const *args, Py_ssize_t count)
+run_segments(Loop *self, PyObject *point, PyObject *values)
 {
-    if (!takes("run_frame", count, 2) || !is_ready(self)) {
-        return NULL;
-    }
-    if (!PyFunction_Check(args[0]) || !PyList_Check(args[1])) {
-        return malformed("a frame");
-    }
-    if (PyList_Append(args[1], args[0]) < 0) {
-        return NULL;
-    }
-    Run run = {self, start_of(self, PyFunction_GET_CODE(args[0])), Py_NewRef(args[1])};
+    Run run = {self, point, Py_NewRef(values)};
     PyObject *result = NULL;
     while (run.point != NULL) {
         result = run_segment(&run);
@@ -276,6 +268,30 @@ run_frame(Loop *self, PyObject *const *args, Py_ssize_t count)
     Py_XDECREF(run.previous);
     Py_DECREF(run.values);
     return result;
+}
+
+static PyObject *
+run_frame(Loop *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (!takes("run_frame", count, 2) || !is_ready(self)) {
+        return NULL;
+    }
+    if (!PyFunction_Check(args[0]) || !PyList_Check(args[1])) {
+        return malformed("a frame");
+    }
+    if (PyList_Append(args[1], args[0]) < 0) {
+        return NULL;
+    }
+    return run_segments(self, start_of(self, PyFunction_GET_CODE(args[0])), args[1]);
+}
+
+static PyObject *
+run_from(Loop *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (!takes("run_from", count, 2) || !is_ready(self)) {
+        return NULL;
+    }
+    return PyList_Check(args[1]) ? run_segments(self, Py_NewRef(args[0]), args[1]) : malformed("a frame");
 }
 
 /* `call` is a function, its arguments and its keyword arguments. */
@@ -381,6 +397,7 @@ loop_dealloc(Loop *self)
 static PyMethodDef methods[] = {
     FASTCALL(enter, "Call a traced function from outside the tracer."),
     FASTCALL(run_frame, "The hook's callback: run a frame as segments."),
+    FASTCALL(run_from, "Run the frames that wait at a point."),
     {"call", (PyCFunction)call, METH_VARARGS, PyDoc_STR("Call a function under the tracer, as generators do.")},
     {NULL},
 };
