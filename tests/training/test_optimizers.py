@@ -176,3 +176,26 @@ def test_200_steps_follow_eagers_loss_curve_across_a_checkpoint():
     torch.testing.assert_close(train(tracer.trace(backend=capture, fullgraph=True)), expected)
     assert capture.runs == 200 and capture.compilations <= 3
     torch.testing.assert_close(train(tracer.trace(backend="aot_eager", fullgraph=True)), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_python_counter_is_an_input_from_the_first_time_that_it_is_added_to():
+    def scenario(jit):
+        state = {"step": 0}
+
+        @jit
+        def step(x):
+            state["step"] += 1
+            return x / (1 - 0.9 ** state["step"])
+
+        return [step(torch.ones(2)) for _ in range(5)], state
+
+    assert compare_scenario(scenario).compilations == 1
+
+
+def test_helpers_under_torch_compile_join_the_graph():
+    def scenario(jit):
+        normalise, layer = torch.compile(lambda x: x / x.norm(), backend="eager"), nn.Linear(2, 2)
+        compiled = torch.compile(layer, backend="eager")
+        return jit(lambda x: compiled(normalise(x + 1)) * 2)(torch.ones(2))
+
+    assert compare_scenario(scenario).is_whole

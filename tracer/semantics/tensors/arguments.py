@@ -95,7 +95,8 @@ class Arguments:
     def _fixed(self, number: SymNodeVariable) -> Any:
         space = self._space
         if isinstance(number, InputScalar) and number.kind is float and not number.pinned:
-            if space.history.count(("fixed", self._name, space.graph.operators)) > _MOST_VALUES:
+            place = "fixed", self._name, space.graph.operators
+            if space.history.count((place, number.value)) == 1 and space.history.count(place) > _MOST_VALUES:
                 raise GraphBreak(reasons.CHANGING_ARGUMENT, operator=self._name)
         return constant_of(space, number)
 
