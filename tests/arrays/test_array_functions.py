@@ -19,7 +19,7 @@ OPERATORS = "+ - * / // % ** << >> & | ^"
 EXPRESSIONS = [
     *(f"np.{ufunc.__name__}({'a' if ufunc.nin == 1 else 'a, b'})" for ufunc in UFUNCS),
     *(f"{left} {symbol} {right}" for symbol in f"{OPERATORS} < ==".split() for left, right in ("ab", "an", "na")),
-    *(f"operator.i{name}(a, {other})" for name in "add mul truediv floordiv pow or_".split() for other in "bn"),
+    *(f"operator.i{name}(a, {other})" for name in "add mul truediv floordiv pow or".split() for other in "bn"),
     *(
         f"a.{name}({options})"
         for name in "sum mean prod max min all any std var argmax argmin".split()
@@ -28,26 +28,29 @@ EXPRESSIONS = [
     *"""
     -a; +a; ~a; abs(a); np.add(a, b, out=a); np.sum(a, axis=(0, 1)); np.sum([a, a], 0); a.sum(dtype=np.float32)
     np.amax(a); np.amin(a, 0); a.std(ddof=1); a.cumsum(); np.cumprod(a, -1); np.count_nonzero(a, axis=0)
-    np.linalg.norm(a); np.linalg.norm(a, 1, axis=-1); np.diff(a); np.sort(a); a.argsort(kind="stable")
-    a.round(); np.around(a, 1); a.clip(0, n); np.clip(a, b, None); np.where(a, b, n); np.where(a > 0); np.nan_to_num(a)
-    a.dot(b); np.dot(a, b.T); np.outer(a, b); np.einsum("...i,...i->...", a, b); a @ b; a @ b.T
-    a[0]; a[-1, ...]; a[..., None, 1:]; a[::2]; a[a > 0]; a[[0, 0]]; a[0, :, [0, 1]]; a[b]; a[a.argmax() % 2]
-    a[:, [[0], [1]], [1, 0]]; a[0, ..., [0, 1]]; a[None, 0, None, [0]]; a.take([0, 1], axis=-1); np.take(a, 0); a.nonzero()
-    put(a, 0, n); put(a, ..., b); put(a, a > 0, n); put(a, slice(1, None), a[:-1]); put(a, [0, 0], n); a.fill(n)
-    put(a, (0, slice(None), [0, 1]), n); put(a, a > 0, a[a > 0] * 2); put(a, 0, [1, 2, 3])
-    np.array(a); np.asarray(a); np.asanyarray(a, np.float32); np.asfortranarray(a); np.ascontiguousarray(a); a.copy()
-    np.copy(a); a.astype(b.dtype); a.astype(bool, copy=False); np.float32(a); np.array([a, b]); np.atleast_1d(a)
-    np.array([a.sum(), n]); np.zeros_like(a); np.ones_like(a, dtype=int); np.full_like(a, n); np.full((2, 3), a.max())
-    a.reshape(-1); a.reshape(1, -1); np.reshape(a, (-1, 1)); a.ravel(); a.flatten(); a.T; a.transpose(); np.transpose(a)
-    a.transpose(1, 0); a.squeeze(); np.expand_dims(a, -1); np.broadcast_to(a, (2, *a.shape)); a.swapaxes(0, -1)
-    np.moveaxis(a, 0, -1); np.concatenate([a, b]); np.concatenate((a, a), axis=-1); np.stack([a, b], -1); np.hstack([a, b])
-    np.vstack([a, b]); np.dstack([a, b]); np.column_stack([a, b]); np.append(a, n); np.split(a, 2); np.array_split(a, [1], -1)
-    np.tile(a, 2); a.repeat(2); np.repeat(a, 2, axis=0); np.roll(a, 1); np.roll(a, -1, 0); np.triu(a); np.tril(a, -1)
-    np.pad(a, 1); np.pad(a, (0, 2), constant_values=n); a.item(); a.tolist(); float(a.sum()); bool(a.any()); len(a)
-    list(a); (a.shape, a.ndim, a.size, a.itemsize, a.nbytes, a.dtype.name); a.max() * n; a.min() < b
+    np.linalg.norm(a); np.linalg.norm(a, 1, axis=-1); np.diff(a); np.sort(a); a.argsort(kind="stable"); a.round()
+    np.around(a, 1); a.clip(0, n); np.clip(a, b, None); np.where(a, b, n); np.where(a > 0); np.nan_to_num(a)
+    a.dot(b); np.dot(a, b.T); np.outer(a, b); np.einsum("...i,...i->...", a, b); a @ b; a @ b.T; a[0]; a[-1, ...]
+    a[..., None, 1:]; a[::2]; a[a > 0]; a[[0, 0]]; a[0, :, [0, 1]]; a[b]; a[a.argmax() % 2]; a[:, [[0], [1]], [1, 0]]
+    a[0, ..., [0, 1]]; a[None, 0, None, [0]]; a.take([0, 1], axis=-1); np.take(a, 0); a.nonzero(); put(a, 0, n)
+    put(a, ..., b); put(a, a > 0, n); put(a, slice(1, None), a[:-1]); put(a, [0, 0], n); a.fill(n)
+    put(a, (0, slice(None), [0, 1]), n); put(a, a > 0, a[a > 0] * 2); put(a, 0, [1, 2, 3]); np.array(a)
+    np.asarray(a); np.asanyarray(a, np.float32); np.asfortranarray(a); np.ascontiguousarray(a); a.copy(); np.copy(a)
+    a.astype(b.dtype); a.astype(bool, copy=False); np.float32(a); np.array([a, b]); np.atleast_1d(a)
+    np.array([a.sum(), n]); np.zeros_like(a); np.ones_like(a, dtype=int); np.full_like(a, n)
+    np.full((2, 3), a.max()); a.reshape(-1); a.reshape(1, -1); np.reshape(a, (-1, 1)); a.ravel(); a.flatten(); a.T
+    a.transpose(); np.transpose(a); a.transpose(1, 0); a.squeeze(); np.expand_dims(a, -1)
+    np.broadcast_to(a, (2, *a.shape)); a.swapaxes(0, -1); np.moveaxis(a, 0, -1); np.concatenate([a, b])
+    np.concatenate((a, a), axis=-1); np.stack([a, b], -1); np.hstack([a, b]); np.vstack([a, b]); np.dstack([a, b])
+    np.column_stack([a, b]); np.append(a, n); np.split(a, 2); np.array_split(a, [1], -1); np.tile(a, 2); a.repeat(2)
+    np.repeat(a, 2, axis=0); np.roll(a, 1); np.roll(a, -1, 0); np.triu(a); np.tril(a, -1); np.pad(a, 1)
+    np.pad(a, (0, 2), constant_values=n); a.item(); a.tolist(); float(a.sum()); bool(a.any()); len(a); list(a)
+    (a.shape, a.ndim, a.size, a.itemsize, a.nbytes, a.dtype.name); a.max() * n; a.min() < b; np.isclose(a, b)
+    np.allclose(a, b, atol=1); np.array_equal(a, b); np.nansum(a); np.nanmean(a, 0); np.tensordot(a, b, (0, 0))
+    np.atleast_2d(a); round(a.sum(), 1); (np.shape(a), np.size(a), np.ndim(a), np.isscalar(a.sum()))
     """.replace("\n", ";").split(";"),
 ]
-EXPRESSIONS = [text.strip().replace("ior_", "ior") for text in EXPRESSIONS if text.strip()]
+EXPRESSIONS = [text.strip() for text in EXPRESSIONS if text.strip()]
 DTYPES = [np.float32, np.float64, np.int64, np.int32, np.uint8, np.bool_, np.int8, np.float16, np.complex64]
 SHAPES = [(2, 3), (3,), (2, 2, 3), (3, 3), (), (1, 3), (0, 3), (2, 1)]
 NUMBERS = [2, 0.5, -1, 0, True, 300, np.float32(1.5), np.float64(-2.5), np.int64(3), np.uint8(2)]

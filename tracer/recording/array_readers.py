@@ -34,8 +34,8 @@ def pack(kind: type, *items: Any) -> Any:
 
 
 def holds_numbers(items: Any) -> bool:
-    """Whether NumPy can read this nested list without running any of the program's code."""
-    return all(type(item) in _NUMBERS or (type(item) in (list, tuple) and holds_numbers(item)) for item in items)
+    """Whether NumPy can read this list without running any of the program's code."""
+    return _NUMBERS.issuperset(map(type, items))
 
 
 def errors_are_mild() -> bool:

@@ -80,7 +80,7 @@ def _power(dtype: DType, base: Any, exponent: Any, /) -> Tensor:
     return cast(base, dtype) ** cast(exponent, dtype)
 
 
-@stands_for("around", both="round")
+@stands_for("around", "__round__", both="round")
 def _round(dtype: DType, /, a: Any, decimals: int = 0) -> Tensor:
     if dtype.is_floating_point and decimals == 0:
         return cast(a, dtype).round()
@@ -108,6 +108,25 @@ def _where(dtype: DType, condition: Any, /, *choices: Any) -> Any:
 @stands_for("nan_to_num")
 def _nan_to_num(dtype: DType, /, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     return cast(x, dtype).nan_to_num(nan, posinf, neginf)
+
+
+@stands_for("isclose", works=Works.AS_OPERANDS)
+def _is_close(
+    dtype: DType, a: Any, b: Any, /, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if not dtype.is_floating_point:
+        raise NotImplementedError("NumPy compares integers as floats")
+    return torch.isclose(cast(a, dtype), cast(b, dtype), rtol, atol, bool(equal_nan))
+
+
+@stands_for("allclose", works=Works.AS_OPERANDS)
+def _all_close(dtype: DType, a: Any, b: Any, /, **tolerances: Any) -> Any:
+    return _is_close(dtype, a, b, **tolerances).all().item()
+
+
+@stands_for("array_equal", works=Works.AS_OPERANDS)
+def _all_equal(dtype: DType, a: Any, b: Any, /) -> bool:
+    return torch.equal(cast(a, dtype), cast(b, dtype))
 
 
 def _dims(a: Tensor, axis: Any) -> list[int]:
@@ -162,6 +181,14 @@ for _form, _operators in {
 }.items():
     for _name, _operator in _operators.items():  # type: ignore[attr-defined]
         stands_for(both=_name, leading=(_operator,))(_form)
+
+
+stands_for("nansum", leading=(torch.nansum,))(_total)
+
+
+@stands_for("nanmean")
+def _mean_of_numbers(dtype: DType, /, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    return _total(torch.nanmean, dtype, a, axis, keepdims=keepdims)
 
 
 @stands_for("count_nonzero")
@@ -227,6 +254,12 @@ def _dot_product(dtype: DType, a: Any, b: Any, /) -> Tensor:
 @stands_for("outer")
 def _outer_product(dtype: DType, a: Any, b: Any, /) -> Tensor:
     return _multiplied(_outer, dtype, a, b)
+
+
+@stands_for("tensordot")
+def _tensor_product(dtype: DType, a: Any, b: Any, /, axes: Any = 2) -> Tensor:
+    dims = axes if isinstance(axes, int) else [[side] if isinstance(side, int) else list(side) for side in axes]
+    return _multiplied(lambda left, right: torch.tensordot(left, right, dims), dtype, a, b)
 
 
 @stands_for("einsum")

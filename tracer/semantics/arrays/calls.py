@@ -43,7 +43,7 @@ _UNARY = {"neg": "negative", "abs": "absolute", "invert": "invert"}
 _OPERATORS = {f"__{name}__": ufunc for name, ufunc in (_BINARY | _COMPARISONS | _UNARY).items()}
 _REFLECTED = {f"__r{name}__": ufunc for name, ufunc in _BINARY.items()}
 _IN_PLACE = {f"__i{name}__": ufunc for name, ufunc in _BINARY.items()}
-_OTHER_SPECIAL = ("__round__", "__floor__", "__ceil__", "__trunc__", "__complex__", "__contains__", "__divmod__")
+_OTHER_SPECIAL = ("__floor__", "__ceil__", "__trunc__", "__complex__", "__contains__", "__divmod__")
 
 # These change an operand or the world, or depend on settings. Only those with an equivalent can be modelled.
 _HAS_EFFECTS = re.compile(
@@ -58,6 +58,7 @@ _CONSTRUCTORS = """
     triu_indices tril_indices hanning hamming blackman bartlett kaiser isscalar issubdtype promote_types
     broadcast_shapes dtype
 """
+_ABOUT_TYPES = ("isscalar", "iscomplexobj", "isrealobj", "ndim", "result_type")
 _FROM_TENSORS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 
 
@@ -79,8 +80,6 @@ def _call(space: Space, function: Callable[..., Any], name: str, args: Arguments
     try:
         recipe = Recipe(space, args, kwargs)
     except Differs:
-        if _equivalent_of(name) is None:
-            raise
         return in_graph()
     if recipe.has_data and name not in _LOOKUPS:
         try:
@@ -109,6 +108,8 @@ def _equivalent_of(name: str) -> Equivalent | None:
 def _in_graph(
     space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
+    if name in _ABOUT_TYPES:
+        return space.literal(GraphCall(space, args, kwargs).ask_numpy(function))
     if (equivalent := _equivalent_of(name)) is None:
         raise Differs("torch has no exact equivalent")
     if isinstance(function, np.ufunc) and len(args) > function.nin:

@@ -173,8 +173,8 @@ class GraphCall:
         if any(tensor.memory is tensor_of(self._space, array).memory for array in self._stand_ins):
             return True
         # Given operands in different orders, a real kernel may lay out its result unlike the fake one.
-        is_plain = all(stand_in.flags.c_contiguous for stand_in in self._stand_ins.values())
-        return not (is_plain and self._has_layout(tensor.meta, expected))
+        is_doubtful = expected.base is None and not all(each.flags.c_contiguous for each in self._stand_ins.values())
+        return is_doubtful or not self._has_layout(tensor.meta, expected)
 
     def _has_shape(self, meta: TensorMeta, shape: tuple[int, ...]) -> bool:
         is_known = self._space.sizes.is_known_ahead

@@ -100,6 +100,21 @@ def _at_least_1d(result: DType, data: Any, /, dtype: Any = None) -> Tensor:
     return torch.atleast_1d(cast(data, result))
 
 
+@moves("atleast_2d")
+def _at_least_2d(dtype: DType, data: Any, /) -> Tensor:
+    return torch.atleast_2d(cast(data, dtype))
+
+
+@moves("shape")
+def _shape(dtype: DType, a: Tensor, /) -> tuple[int, ...]:
+    return tuple(a.shape)
+
+
+@moves("size")
+def _size(dtype: DType, a: Tensor, /) -> int:
+    return a.numel()
+
+
 def _filled(value: Any, result: DType, a: Tensor, /, dtype: Any = None) -> Tensor:
     return _full(result, a.shape, value)
 

@@ -28,7 +28,7 @@ from tracer.torch_compat.distributed import (
     name_of_reduction,
 )
 from tracer.torch_compat.kinds import PLAIN_TENSORS
-from tracer.variables import ConstantVariable, VariableTracker
+from tracer.variables import TRUE, ConstantVariable, VariableTracker
 
 Arguments = Sequence[VariableTracker]
 Keywords = Mapping[str, VariableTracker]
@@ -168,15 +168,15 @@ def _collective(space: Space, args: Arguments, kwargs: Keywords) -> VariableTrac
         _refuse(name, message.items[0].value if is_refusal else "its arguments are unusual")
 
 
-def _wait_at_once(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
-    """Eagerly, a functional collective gives a tensor subclass that waits when it is first used."""
-    return space.apply(_functional.wait_tensor, *args, **kwargs)
+def _are_we_tracing(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+    """If not, a functional collective gives a tensor subclass that waits when it is first used."""
+    return TRUE
 
 
 @code_family
 def _collectives(code: CodeType) -> Model | None:
-    if code.co_filename == FUNCTIONAL_COLLECTIVES and code.co_name == "_maybe_wrap_tensor":
-        return _wait_at_once
+    if code.co_filename == FUNCTIONAL_COLLECTIVES and code.co_name == "_are_we_tracing":
+        return _are_we_tracing
     if code.co_filename == C10D_LOGGER and code.co_name == "wrapper":
         return _logged_call
     return _collective if code.co_filename == C10D and code.co_qualname in _EQUIVALENTS else None
