@@ -17,6 +17,8 @@ class SequenceVariable(ObjectVariable):
     items: Any
     loaded = True
     """False until the length is guarded. `items` then holds only what was appended."""
+    stores: tuple[tuple[Any, VariableTracker], ...] = ()
+    """Assignments to a list that isn't loaded, at indexes that change between calls. They precede all else."""
     popped = (0, 0)
     """How many items were taken from the front and from the back of the real one, until it is loaded."""
 
@@ -32,6 +34,9 @@ class TupleVariable(SequenceVariable):
 
 class ListVariable(SequenceVariable):
     """A list, or a deque: `items` is a container of the same kind, so that its own methods can work on it."""
+
+    moves = 0
+    """How often items were added, removed or moved, which a deque's iterators notice."""
 
     def __init__(self, items: list[VariableTracker] | deque[VariableTracker], cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(type(items)))

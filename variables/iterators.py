@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.variables.base import ClassVariable, VariableTracker
-from tracer.variables.containers import DictVariable, Key
+from tracer.variables.containers import DictVariable, Key, SetVariable
 from tracer.variables.objects import ObjectVariable
 
 
@@ -14,7 +14,7 @@ class SequenceIterator(ObjectVariable):
     """Walks a sequence by index, and so sees it grow as Python's iterators do."""
 
     steady: tuple[Any, int] | None = None
-    """The set or deque that must not change meanwhile, and its size."""
+    """The set or deque that must not change meanwhile, and its size or its count of moves."""
 
     def __init__(self, cls: ClassVariable, sequence: VariableTracker, start: Callable[[Any], Any], index: int) -> None:
         super().__init__(cls)
@@ -24,6 +24,14 @@ class SequenceIterator(ObjectVariable):
         """What makes such an iterator: `list.__iter__`, `list.__reversed__`."""
         self.first = self.index = index
         self.step = -1 if start.__name__ == "__reversed__" else 1
+
+    @property
+    def complaint(self) -> str | None:
+        """The message of the RuntimeError that the next step raises, if it does."""
+        container, size = self.steady or (None, 0)
+        if isinstance(container, SetVariable):
+            return "Set changed size during iteration" if len(container.keys) != size else None
+        return "deque mutated during iteration" if container is not None and container.moves != size else None
 
 
 class DictIterator(ObjectVariable):
@@ -35,6 +43,17 @@ class DictIterator(ObjectVariable):
         self.backwards = backwards
         self.keys: list[Key] = list(reversed(mapping.entries) if backwards else mapping.entries)
         self.index = 0
+
+    @property
+    def complaint(self) -> str | None:
+        """The message of the RuntimeError that the next step raises, if it does."""
+        mapping = self.mapping
+        if not mapping.changed or self.index > len(self.keys):
+            return None
+        if mapping.base is dict:
+            return "dictionary changed size during iteration" if len(mapping.entries) != len(self.keys) else None
+        keys = list(reversed(mapping.entries) if self.backwards else mapping.entries)
+        return "OrderedDict mutated during iteration" if self.index < len(self.keys) and keys != self.keys else None
 
 
 class RealIterator(ObjectVariable):

@@ -168,9 +168,6 @@ CHANGES = [
     *("note = lambda value: value", "combine.__defaults__ = (5,)", "combine.__kwdefaults__['scale'] = 3"),
     *("remember.__code__ = (lambda value, memory: 1).__code__", "counter = make_counter()"),
     *("Scope.__exit__ = lambda *_: False", "where[0] = 2", "where[0] = 2", "queue.append(3)", "state.d = ordered"),
-    *(
-        "ordered['p'] = 3; ordered.move_to_end('p')",
-        "state.o.__dict__ = {'value': 1, 'items': []}",
-    ),
+    *("ordered['p'] = 3; ordered.move_to_end('p')", "state.o.__dict__ = {'value': 1, 'items': []}"),
 ]
 """What may happen between two calls."""

@@ -17,7 +17,7 @@ def check(program):
     # A graph whose index is out of range is run again as plain Python.
     assert set(capture.fallbacks) <= {"graph-failed"}
     assert capture.fallbacks or not capture.probes_outside_graphs
-    assert program.may_break or set(capture.breaks) <= {"pending-output"}
+    assert program.may_break or set(capture.breaks) <= {"pending-output", "finaliser"}
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")

@@ -93,7 +93,7 @@ def test_deque_changed_while_it_is_iterated(jit):
             if len(queue) < 5:
                 queue.append(probe(x))
 
-    return outcome(f, vec(), collections.deque([1, 2]))
+    return outcome(f, vec(), collections.deque([1, 2], maxlen=2))
 
 
 @case(whole=True)
@@ -358,3 +358,15 @@ def test_queue_from_outside_shrinks_without_recompiling(jit):
     f = jit(lambda x, stack, queue: probe(x) * stack.pop() + queue.popleft() + stack.pop(0))
     stack, queue = [1.5] * 90, collections.deque([2.5] * 50)
     return [f(vec(), stack, queue) for _ in range(40)], stack, list(queue)
+
+
+@case()
+def test_dict_changed_under_its_iterator_ahead_of_a_break(jit):
+    @jit
+    def f(x, table, change):
+        for key in table:
+            change(table)
+            x = fold(x)
+
+    grow, reorder = (lambda table: table.update(new=1)), (lambda table: table.move_to_end("a"))
+    return outcome(f, vec(), {"a": 1}, grow), outcome(f, vec(), collections.OrderedDict(a=1, b=2), reorder)

@@ -111,3 +111,18 @@ def test_writing_to_standard_output(jit):
         print(count)
 
     return f(vec()), f(-vec())
+
+
+@case(whole=True)
+def test_log_record_names_the_users_line(jit):
+    logger = logging.getLogger("tests.lines")
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+    logger.handlers[0].setFormatter(logging.Formatter("%(funcName)s:%(lineno)d %(message)s"))
+    adapter = logging.LoggerAdapter(logger, {})
+
+    @jit
+    def f(x):
+        logger.warning("directly")
+        adapter.warning("through an adapter: %s", probe(x))
+
+    return f(vec())

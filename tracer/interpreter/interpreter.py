@@ -14,7 +14,7 @@ from tracer.interpreter.plans import plan_of
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
-from tracer.semantics import arrays, calls, distributed, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
+from tracer.semantics import arrays, calls, counting, distributed, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
 from tracer.semantics.models.exceptions import set_context
 from tracer.semantics.models.generators import leaving_generator, set_state
 from tracer.semantics.operators import is_identical
@@ -177,6 +177,7 @@ class Interpreter(Space):
         if is_users and type(raised) is not Reraised:
             extend_traceback(self, exception, frame, frame.pc)
         handler = frame.routine.instructions[frame.pc].handler
+        self.lifetimes.unwound = frame.stack[handler.depth if handler else 0 :]
         if handler is not None:
             frame.stack[handler.depth :] = [NONE, exception] if handler.lasti else [exception]
             frame.pc = handler.target

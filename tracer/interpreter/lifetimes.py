@@ -34,6 +34,8 @@ class Lifetimes:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._lifelines: dict[VariableTracker, Lifeline] = {}
+        self.unwound: list[VariableTracker] = []
+        """What the last exception has cut from a stack. That is dropped from the top down."""
 
     def holds_a_mortal(self, value: VariableTracker) -> bool:
         return any(find_path(self._space, value, mortal) is not None for mortal in self._space.mortals)
@@ -55,10 +57,11 @@ class Lifetimes:
             touched = set(map(identity, space.touched))
             self._lifelines = {key: line for key, line in self._lifelines.items() if line.path.isdisjoint(touched)}
             space.touched.clear()
-        for mortal in space.mortals:
-            if not self._is_held(mortal, results):
-                return mortal
-        return None
+        dropped = [mortal for mortal in space.mortals if not self._is_held(mortal, results)]
+        if len(dropped) > 1:
+            roots = {line.root: mortal for mortal in dropped if (line := self._lifelines.get(mortal))}
+            dropped[:0] = [roots[value] for value in reversed(self.unwound) if value in roots]
+        return dropped[0] if dropped else None
 
     def _is_held(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
         space, line = self._space, self._lifelines.get(mortal)

@@ -14,7 +14,7 @@ from tracer import _native
 from tracer.cpython.intrinsics import make_function
 from tracer.guards.sources import Literal
 from tracer.recording.epilogue import Epilogue
-from tracer.recording.readers import advanced, positioned
+from tracer.recording.readers import Spoilt, advanced, positioned
 from tracer.recording.shells import new_shell, store_frame
 from tracer.recording.undo import UndoLog
 from tracer.variables import (
@@ -210,6 +210,8 @@ def _(variable: GeneratorVariable, builder: Builder) -> Start:
 def _(variable: SequenceIterator, builder: Builder) -> Start:
     if variable.sequence is None:
         return "iter(())", ()
+    if variable.complaint is not None:
+        return builder.call(Spoilt, ConstantVariable(variable.complaint)), ()
     fresh = builder.call(variable.start, variable.sequence)
     if hasattr(variable.cls.value, "__setstate__") and variable.start.__objclass__ is not range:  # type: ignore[attr-defined]
         return builder.epilogue.call(positioned, fresh, str(variable.index)), ()
@@ -218,6 +220,10 @@ def _(variable: SequenceIterator, builder: Builder) -> Start:
 
 @_start.register
 def _(variable: DictIterator, builder: Builder) -> Start:
+    if variable.complaint is not None:
+        return builder.call(Spoilt, ConstantVariable(variable.complaint)), ()
+    if variable.index >= len(variable.keys) + (variable.mapping.base is dict):
+        return "iter(())", ()
     view = builder.call(getattr(variable.mapping.base, variable.view), variable.mapping)
     fresh = builder.epilogue.call(reversed if variable.backwards else iter, view)
     return builder.epilogue.call(advanced, fresh, str(variable.index)), ()

@@ -11,17 +11,31 @@ from typing import Any
 from tracer.guards.sources import Argument, Element, Entry, Literal, Source
 
 _CHANGES = ...
+_MOST_VALUES = 12
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 
 class History:
     def __init__(self) -> None:
+        self.restless: set[Hashable] = set()
+        """The places in the code where a guard has fixed too many values in turn. A function's points share it."""
+        self._fixed: dict[int, set[Hashable]] = {}
         self._seen: dict[Hashable, Any] = {}
         self._counts: Counter[Hashable] = Counter()
+        self.conditions_hold = True
+        """False once a graph has failed that took the side of a branch that doesn't raise for granted."""
 
     def changes(self, source: Source, aspect: Hashable, value: Any) -> bool:
         """Notes the value, and tells whether this aspect of the source has ever had another."""
         return self._note((_fingerprint(source), aspect), value)
+
+    def keeps_changing(self, place: Hashable, source: Source, value: Hashable, has_changed: bool) -> bool:
+        """Notes a value that a guard is about to fix, and tells whether this place had better stop doing that."""
+        values = self._fixed.setdefault(_fingerprint(source), set())
+        values.add(value)
+        if len(values) > _MOST_VALUES:
+            self.restless.add(place)
+        return (has_changed or len(values) > 1) and place in self.restless
 
     def known(self) -> dict[Hashable, Any]:
         """What another process can `learn` along with a stored segment."""

@@ -133,7 +133,7 @@ class Lifter:
         if kind in SCALARS and self._changes(source, value, volatile):
             self._guards.add(Same(TypeOf(source), Literal(kind)))
             return InputScalar(source, value)
-        if is_constant(value):
+        if is_constant(value) and not (kind is range and volatile):  # The range of a loop whose length keeps changing.
             return self._constant(source, value)
         known = self.seen.get(id(value))
         if known is not None:

@@ -47,6 +47,19 @@ def new_proxy(start: type, owner: Any, cls: type) -> Any:
     return super(start, owner)
 
 
+class Spoilt:
+    """Stands for an iterator whose container was changed under it."""
+
+    def __init__(self, complaint: str) -> None:
+        self.complaint = complaint
+
+    def __iter__(self) -> Spoilt:
+        return self
+
+    def __next__(self) -> Any:
+        raise RuntimeError(self.complaint)
+
+
 def positioned(iterator: Any, index: int) -> Any:
     iterator.__setstate__(index)
     return iterator

@@ -15,7 +15,7 @@ from tracer.semantics.frames import Keywords, code_of, inline
 from tracer.semantics.marked import model_of_marked
 from tracer.semantics.registry import Model, model_of, model_of_code
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.torch_compat.libraries import is_dynamo, is_torch_optim, runs_as_a_whole
+from tracer.torch_compat.libraries import forwards_for_dynamo, is_dynamo, is_torch_optim, runs_as_a_whole
 from tracer.variables import (
     NONE,
     TRUE,
@@ -87,9 +87,11 @@ def _call_function(
     if (model := model_of_code(code) or model_of_marked(function.value)) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
-    if not runs_as_a_whole(code.co_filename):
+    if not runs_as_a_whole(code.co_filename) or forwards_for_dynamo(code):
         return inline(space, function, args, kwargs)
     if is_dynamo(code.co_filename):
+        if code.co_name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
+            return begin(space, space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
         return _call_into_dynamo(space, function, code)
     return space.settle(inline(space, function, args, kwargs))
 

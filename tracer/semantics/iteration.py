@@ -6,11 +6,13 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
+from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.cpython.instructions import Marker
 from tracer.cpython.iterators import SEQUENCE_ITERATORS, container_of, peek
 from tracer.guards.predicates import Length
 from tracer.guards.sources import Computed, Element, Literal
+from tracer.reasons import GraphBreak
 from tracer.recording.readers import keys_of, values_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import is_error, lookup
@@ -192,6 +194,7 @@ _SEQUENCE_STARTS = {
     **{kind.__reversed__: type(reversed(kind())) for kind in (list, deque)},
     **{range.__iter__: type(iter(range(0))), str.__iter__: type(iter(""))},
 }
+_SET_ITERATOR = type(iter(set()))
 CONTAINER_ITERATORS |= {*_SEQUENCE_STARTS, set.__iter__, frozenset.__iter__, dict.__iter__, OrderedDict.__iter__}
 
 
@@ -202,7 +205,8 @@ def _start_on_sequence(space: Space, start: Any, sequence: Looked) -> VariableTr
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
     iterator = SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
     if start.__objclass__ is deque:
-        iterator.steady = sequence, len(items_of(space, sequence))  # type: ignore[arg-type]
+        items_of(space, sequence)  # type: ignore[arg-type]
+        iterator.steady = sequence, sequence.moves  # type: ignore[attr-defined]
     return iterator
 
 
@@ -213,7 +217,9 @@ def _start_on_range_backwards(space: Space, numbers: ConstantVariable) -> Variab
 
 @models(set.__iter__, frozenset.__iter__)
 def _start_on_set(space: Space, members: SetVariable) -> VariableTracker:
-    iterator: Any = _start_on_sequence(space, tuple.__iter__, TupleVariable(members_in_order(space, members)))
+    iterator = SequenceIterator(
+        fixed_class(_SET_ITERATOR), TupleVariable(members_in_order(space, members)), tuple.__iter__, 0
+    )
     iterator.steady = members, len(members.keys)
     return iterator
 
@@ -232,7 +238,7 @@ _DICT_ITERATORS = {
 }
 
 
-@steps(*{*_SEQUENCE_STARTS.values(), *_DICT_ITERATORS, *SEQUENCE_ITERATORS})
+@steps(*{*_SEQUENCE_STARTS.values(), _SET_ITERATOR, *_DICT_ITERATORS, *SEQUENCE_ITERATORS})
 def _step(space: Space, iterator: Any) -> VariableTracker:
     if type(iterator) is SequenceIterator:
         item = _step_in_sequence(space, iterator)
@@ -256,8 +262,8 @@ def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTrack
     sequence, index = iterator.sequence, iterator.index
     if sequence is None:
         return EXHAUSTED
-    if iterator.steady is not None:
-        _check_steady(space, *iterator.steady)
+    if iterator.complaint is not None:
+        raise space.error(RuntimeError, iterator.complaint)
     items = items_of(space, sequence) if isinstance(sequence, SequenceVariable) else sequence.value
     if not 0 <= index < len(items):
         space.undo.assign(iterator, "sequence", None)
@@ -266,26 +272,12 @@ def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTrack
     return items[index] if isinstance(sequence, SequenceVariable) else ConstantVariable(items[index])
 
 
-def _check_steady(space: Space, container: Any, size: int) -> None:
-    if isinstance(container, SetVariable):
-        if len(container.keys) != size:
-            raise space.error(RuntimeError, "Set changed size during iteration")
-    elif len(container.items) != size:
-        raise space.error(RuntimeError, "deque mutated during iteration")
-
-
 def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
     entries, index = iterator.mapping.entries, iterator.index
     if index > len(iterator.keys):
         return EXHAUSTED
-    if len(entries) != len(iterator.keys):
-        ordered = iterator.mapping.base is OrderedDict
-        if ordered and index == len(iterator.keys):
-            return EXHAUSTED
-        raise space.error(
-            RuntimeError,
-            "OrderedDict mutated during iteration" if ordered else "dictionary changed size during iteration",
-        )
+    if iterator.complaint is not None:
+        raise space.error(RuntimeError, iterator.complaint)
     space.undo.assign(iterator, "index", index + 1)
     if index == len(iterator.keys):
         return EXHAUSTED
@@ -309,6 +301,10 @@ def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
         value = peek(iterator.value, iterator.taken)
     except RuntimeError:
         raise Mismatch from None
+    if value is Marker.EXHAUSTED:
+        space.before_fixing("the length of {}", source, iterator.taken)
+    if space.history.restless and space.may_break and space.users_place() in space.history.restless:
+        raise GraphBreak(reasons.CHANGING_VALUE, value="the length of this loop")
     item = Computed(peek, (source, Literal(iterator.taken)))
     if space.guards.identity(item, value, Marker.EXHAUSTED):
         return EXHAUSTED

@@ -58,6 +58,7 @@ _SPECIMENS = {int: 1, float: 1.0, bool: True, str: "1"}
 def pin(space: Space, scalar: InputScalar) -> Any:
     """The value that a changing number has on this call, which from now on it must have on every call."""
     if not scalar.pinned:
+        space.before_fixing("the value of {}", scalar.source, scalar.value, has_changed=scalar.kind is not bool)
         scalar.pinned = True
         space.guards.add(Equal(scalar.source, scalar.value))
         space.sizes.pin(scalar)

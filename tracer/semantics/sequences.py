@@ -21,10 +21,14 @@ def base_of(sequence: SequenceVariable) -> Any:
 def items_of(space: Space, sequence: SequenceVariable) -> Any:
     """The variable's own container of items, which guards the length of a sequence from outside."""
     if not sequence.loaded:
-        sequence.loaded = True
         source: Any = sequence.source
         base = base_of(sequence)
         values = members_of(sequence.value, base)
+        if base is not tuple:
+            space.before_fixing("the length of {}", source, len(values))
+        for index, _ in sequence.stores:
+            space.before_fixing("the value of {}", index.source, index.value, has_changed=True)
+        sequence.loaded = True
         space.guards.add(Length(source, len(values)))
         front, back = sequence.popped
         left = slice(front, len(values) - back)
@@ -36,7 +40,11 @@ def items_of(space: Space, sequence: SequenceVariable) -> Any:
             space.guards.add(Equal(source, values))
             sequence.items[:0] = map(ConstantVariable, values)
         else:
-            sequence.items[:0] = _lazy_items(source, values)[left]
+            items = _lazy_items(source, values)
+            for index, item in sequence.stores:
+                space.guards.add(Equal(index.source, index.value))
+                items[index.value] = item
+            sequence.items[:0] = items[left]
     return sequence.items
 
 

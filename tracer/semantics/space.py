@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 
-from tracer.guards.sources import Computed, Literal
+from tracer import reasons
+from tracer.guards.render import spell
+from tracer.guards.sources import Computed, Literal, Source
+from tracer.reasons import GraphBreak
 from tracer.recording.history import History
 from tracer.recording.recording import Recording
 from tracer.variables import (
@@ -56,6 +59,8 @@ class Space(Recording, abc.ABC):
         """The objects that may have code to run when they are dropped. See `tracer.interpreter.lifetimes`."""
         self.touched: list[VariableTracker] = []
         """The objects that have changed since the mortals were last looked for."""
+        self.may_break = True
+        """False under `fullgraph=True`, where to compile again is the lesser evil."""
         self.callee: VariableTracker = NONE
         """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
         self._constants: dict[int, tuple[VariableTracker, Any]] = {}
@@ -113,6 +118,15 @@ class Space(Recording, abc.ABC):
             TupleVariable([ConstantVariable(frame.routine.code), ConstantVariable(frame.pc), frame.globals])
             for frame in frames
         )
+
+    def users_place(self) -> Hashable:
+        frame = next((frame for frame in reversed(self.frames) if not frame.routine.is_own), None)
+        return frame and (id(frame.routine.code), frame.pc)
+
+    def before_fixing(self, what: str, source: Source, value: Hashable, has_changed: bool = False) -> None:
+        """Breaks the graph instead of a guard that would fail on most calls. `what` has a `{}` for the source."""
+        if self.may_break and self.history.keeps_changing(self.users_place(), source, value, has_changed):
+            raise GraphBreak(reasons.CHANGING_VALUE, value=what.format(f"`{spell(source)}`"))
 
     def change(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
         """Notes that `function(target, *args)` has been modelled. If the target exists, that is an effect."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sysconfig
+from types import CodeType
 
 import torch
 
@@ -39,6 +40,11 @@ def runs_as_a_whole(file: str) -> bool:
 def is_dynamo(file: str) -> bool:
     """The wrappers that `torch.compile` and `torch.compiler.disable` return are defined there."""
     return file.startswith(_TORCH + "_dynamo")
+
+
+def forwards_for_dynamo(code: CodeType) -> bool:
+    """Whether this is Dynamo's code, but only passes calls and attributes on to a module that it has wrapped."""
+    return is_dynamo(code.co_filename) and code.co_qualname.startswith(("OptimizedModule.", "wrap_inline."))
 
 
 def is_torch_optim(file: str) -> bool:

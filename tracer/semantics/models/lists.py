@@ -149,7 +149,7 @@ def _has_known_ends(sequence: SequenceVariable) -> bool:
 
 def _at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
     """An item that is found with no guard on the exact length."""
-    if not _has_known_ends(sequence):
+    if not _has_known_ends(sequence) or sequence.stores:
         return None
     if -len(sequence.items) <= index < 0:
         return sequence.items[index]
@@ -284,6 +284,7 @@ def _copy(space: Space, sequence: ListVariable) -> VariableTracker:
 def append(space: Space, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
     if method is deque.append and target.loaded:
         space.undo.snapshot(target, "items")
+        space.undo.assign(target, "moves", target.moves + 1)
         target.items.append(item)
     else:
         space.undo.append(target.items, item)
@@ -314,6 +315,8 @@ def _move_items(space: Space, method: Any, target: ListVariable, args: tuple[Any
     items_of(space, target)
     space.undo.snapshot(target, "items")
     result = _really(space, method, target.items, *args)
+    if method is not deque.rotate or len(target.items) > 1:
+        space.undo.assign(target, "moves", target.moves + 1)
     space.change(target, method, *logged)
     return result
 
@@ -352,8 +355,20 @@ def _insert(space: Space, method: Any, target: ListVariable, *args: VariableTrac
     return NONE
 
 
+def _can_store_unseen(space: Space, target: ListVariable, key: VariableTracker) -> bool:
+    """As in `outputs[step] = y`, which needs to know neither the step nor the other items."""
+    if not isinstance(key, InputScalar) or key.kind is not int or key.pinned or base_of(target) is not list:
+        return False
+    is_as_long_as_it_was = not (target.loaded or target.items or any(target.popped))
+    return is_as_long_as_it_was and item_from_outside(space, target, key.source, key.value) is not None
+
+
 @models_each(list.__setitem__, deque.__setitem__)
 def _set_item(space: Space, method: Any, target: ListVariable, key: Looked, value: VariableTracker) -> VariableTracker:
+    if _can_store_unseen(space, target, key):
+        space.undo.assign(target, "stores", (*target.stores, (key, value)))
+        space.change(target, method, key, value)
+        return NONE
     index, items = _subscript(space, key), items_of(space, target)
     if type(index) is int and -len(items) <= index < len(items):
         space.undo.later(items.__setitem__, index, items[index])

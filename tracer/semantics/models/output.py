@@ -29,6 +29,8 @@ from tracer.variables import (
 )
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_FRAMES_OF_LOGGING = 2
+"""How many of its own frames may lie above a logger's method, as under an adapter. They don't count as levels."""
 _ONE = ConstantVariable(1)
 
 
@@ -87,7 +89,9 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
 def _say(
     space: Space, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
-    space.builder.effect(call_from, space.places(level + 1), function, TupleVariable(args), space.apply(dict, **kwargs))
+    space.builder.effect(
+        call_from, space.places(level + _FRAMES_OF_LOGGING), function, TupleVariable(args), space.apply(dict, **kwargs)
+    )
     return NONE
 
 
