@@ -18,6 +18,12 @@ import tracer
 from tracer import events
 
 X = torch.ones(4, 3)
+LIBRARY = """\
+def clip(x):
+    if x.sum() > 0:
+        x = x / 2
+    return x if x.max() < 9 else -x
+"""
 eager = functools.partial(tracer.trace, backend="eager")
 
 
@@ -35,10 +41,10 @@ def links(report):
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
-    """An installed package with a break in it."""
+    """An installed package with two breaks in it."""
     folder = tmp_path / "site-packages"
     folder.mkdir()
-    (folder / "installed.py").write_text("def clip(x):\n    if x.sum() > 0:\n        x = x / 2\n    return x\n")
+    (folder / "installed.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(folder)
     yield importlib.import_module("installed")
     del sys.modules["installed"]
@@ -73,6 +79,7 @@ def test_the_caret_is_under_the_condition_not_the_statement():
 def test_a_break_in_a_library_leads_with_the_users_line(library):
     (stop,) = tracer.explain(lambda x: library.clip(x) + 1, X).breaks
     assert (marked(stop.stack[0]), marked(stop.stack[1])) == ("library.clip(x)", "x.sum() > 0")
+    assert (stop.count, [marked(frame) for frame in stop.also_inside]) == (2, ["x.max() < 9"])
     assert stop.file == __file__ and "library that you can't edit" in stop.hint
 
 
@@ -82,7 +89,7 @@ def test_a_traced_library_leads_with_the_line_that_calls_it(library):
         clip(X)
         clip(X.double())
     assert [line_of(each) for each in (*report.breaks, report.recompiles[0])] == ["clip(X)", "clip(X.double())"]
-    assert "Inside installed.py:2 in clip" in str(report)
+    assert "Inside installed.py:2 in clip" in str(report) and "Also   installed.py:4 in clip" in str(report)
 
 
 def test_a_callback_starts_a_way_of_its_own_and_compiling_it_is_not_native_time():

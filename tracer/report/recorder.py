@@ -179,9 +179,20 @@ class Recorder:
     def _break(self, stop: events.Break) -> Break:
         key = _identity(stop.reason, stop.stack)
         if key not in self._breaks:
-            self._breaks[key] = Break(id=len(self._breaks) + 1, hint=hints.for_break(stop), **self._describe(stop))
-            self._findings.breaks.append(self._breaks[key])
+            self._breaks[key] = self._add_break(stop)
         return self._breaks[key]
+
+    def _add_break(self, stop: events.Break) -> Break:
+        """One call into a library may break at a dozen lines, and the user can change only the call."""
+        breaks = self._findings.breaks
+        new = Break(id=len(breaks) + 1, hint=hints.for_break(stop), **self._describe(stop))
+        for known in breaks:
+            if (known.reason, known.file, known.line) == (new.reason, new.file, new.line):
+                listed = [*known.stack[-1:], *known.also_inside]
+                known.also_inside += [frame for frame in new.stack[-1:] if frame.library and frame not in listed]
+                return known
+        breaks.append(new)
+        return new
 
     def _describe(self, finding: events.Break | events.FellBack) -> dict[str, Any]:
         why = CATALOGUE[finding.reason].why if finding.reason in CATALOGUE else ""
@@ -223,6 +234,6 @@ def _without_layers(stack: events.Stack) -> events.Stack:
 
 
 def _identity(reason: str, stack: events.Stack) -> object:
-    """Two findings are one if they have the same reason at the same line, reached from the same line of the user's."""
+    """The reason, the innermost line, and the line of the user's from which that was reached."""
     lead, innermost = _lead(stack), _lead(stack[-1:])
     return reason, lead.file, lead.line, innermost.file, innermost.line

@@ -97,6 +97,8 @@ class Interruption(Finding):
 class Break(Interruption):
     id: int
     native_seconds: float = 0.0
+    also_inside: list[Frame] = field(default_factory=list, repr=False)
+    """The other lines in libraries at which the user's line breaks for this reason."""
 
 
 @dataclass(eq=False, kw_only=True)

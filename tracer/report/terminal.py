@@ -14,7 +14,7 @@ from tracer.report.summary import average, counted, duration, location, source_l
 _IN_FULL = 12
 """Later findings get two lines each."""
 _ROWS = 8
-_CALLERS = 5
+_FRAMES = 5
 _BODY = 4
 _FIELD = _BODY + 7
 _VERDICT_FIELD = 19
@@ -95,6 +95,8 @@ def _finding(sheet: Sheet, findings: Findings, rank: int, finding: Interruption,
     if rank > _IN_FULL:
         return
     _place(sheet, findings, finding.stack, tone)
+    if isinstance(finding, Break):
+        _frames(sheet, findings, "Also", finding.also_inside)
     if finding.why:
         sheet.write(prose(finding.why), "    Why", _FIELD)
     _fix(sheet, finding.hint)
@@ -122,7 +124,7 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
 
 def _title(sheet: Sheet, findings: Findings, rank: int, finding: Finding, cost: str, tone: str) -> None:
     where = plain(location(findings, finding.file, finding.line), "bold")
-    where += plain(f" in {finding.function.rpartition('<locals>.')[2]}", "dim")
+    where += plain(f" in {_short(finding.function)}", "dim")
     sheet.spread(where, plain(cost, tone), plain(f"{rank:>2}.", f"bold {tone}"), max(_BODY, len(str(rank)) + 2))
 
 
@@ -138,15 +140,23 @@ def _place(sheet: Sheet, findings: Findings, stack: list[Frame], tone: str) -> N
     if stack[-1] is not lead:
         sheet.write(_frame(findings, stack[-1]), "    Inside", _FIELD)
         sheet.excerpt(source_lines(findings, stack[-1].file), stack[-1], _FIELD, tone, context=0)
-    rows = [_frame(findings, frame) for frame in reversed(callers)]
-    if len(rows) > _CALLERS:
-        rows[_CALLERS - 2 : -1] = [plain(f"{len(rows) - _CALLERS + 1} more frames", "dim")]
+    _frames(sheet, findings, "From", callers[::-1])
+
+
+def _frames(sheet: Sheet, findings: Findings, label: str, frames: list[Frame]) -> None:
+    rows = [_frame(findings, frame) for frame in frames]
+    if len(rows) > _FRAMES:
+        rows[_FRAMES - 2 : -1] = [plain(f"{len(rows) - _FRAMES + 1} more", "dim")]
     if rows:
-        sheet.write(Text("\n").join(rows), "    From", _FIELD)
+        sheet.write(Text("\n").join(rows), f"    {label}", _FIELD)
 
 
 def _frame(findings: Findings, frame: Frame) -> Text:
-    return plain(location(findings, frame.file, frame.line)) + plain(f" in {frame.function}", "dim")
+    return plain(location(findings, frame.file, frame.line)) + plain(f" in {_short(frame.function)}", "dim")
+
+
+def _short(function: str) -> str:
+    return function.rpartition("<locals>.")[2]
 
 
 def _remainder(sheet: Sheet, total: int, indent: int) -> None:

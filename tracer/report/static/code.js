@@ -24,7 +24,7 @@ function segmentFacts(segment) {
   const each = (seconds) => duration(seconds / Math.max(1, segment.runs));
   return [
     h("h3", `${segment.name} of ${segment.function}`),
-    h("p", "From ", placeLink(segment), stop ? [" to the break at ", placeLink(stop.innermost ?? stop)] : " to the end of the call"),
+    h("p", "From ", placeLink(segment), stop ? [" to the break at ", placeLink(siteOf(stop))] : " to the end of the call"),
     recompile && h("p", "Compiled again because of ", prose(recompile.cause)),
     h(
       "p.facts",

@@ -45,7 +45,7 @@ function stageBox(stage) {
 function joint(stage, following) {
   const stop = breakById.get(stage.members[0].stop);
   const label = stop
-    ? h("button", { title: stop.what, onclick: () => openView("overview").showFinding(stop) }, badge(stop), h("b", stop.reason), briefly(stop.innermost ?? stop))
+    ? h("button", { title: stop.what, onclick: () => openView("overview").showFinding(stop) }, badge(stop), h("b", stop.reason), briefly(siteOf(stop)))
     : h("span", "the call ends");
   return h(`.joint.${stop ? "" : "end"}.${stage.next.has(following) ? "through" : ""}`, { style: `height: ${JOINT_HEIGHT}px` }, label);
 }

@@ -47,6 +47,8 @@ const files = new Map(paths.map(([name, path]) => [name, new SourceFile(name, pa
 const fileOf = (place) => entry(files, place.file, () => new SourceFile(place.file));
 const where = (place) => `${fileOf(place).path}:${place.line}`;
 const briefly = (place) => `${place.file.split(/[/\\]/).at(-1)}:${place.line}`;
+/** The one line that a break stands for: the library's, unless there are several. */
+const siteOf = (stop) => (stop.also_inside.length ? stop : (stop.innermost ?? stop));
 const usersFrame = (stack) => stack.findLast((frame) => !frame.library) ?? stack.at(-1);
 
 function useOf(frame) {
@@ -93,7 +95,7 @@ for (const finding of findings) {
 /** A recompilation that only follows from another marks no line. */
 const leadingFindings = findings.filter((finding) => (finding.follows ?? null) === null);
 for (const finding of leadingFindings) {
-  for (const frame of new Set([finding.frame, finding.innermost])) if (frame) useOf(frame).findings.push(finding);
+  for (const frame of new Set([finding.frame, finding.innermost, ...(finding.also_inside ?? [])])) if (frame) useOf(frame).findings.push(finding);
 }
 
 const SIGNS = { fallback: "!", recompile: "↻" };

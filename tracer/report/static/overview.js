@@ -17,6 +17,7 @@ function excerpt(frame, context) {
 }
 
 const field = (name, ...content) => [h("dt", name), h("dd", content)];
+const folded = (frames, noun) => h("details.folded", h("summary", counted(frames.length, noun)), frameList(frames));
 const fix = (hint) => (hint ? h("dl.fix", field("Fix", prose(hint))) : null);
 
 function cause(recompile) {
@@ -45,7 +46,8 @@ function findingCard(finding, cost, message, hints = [finding.hint]) {
       "dl",
       innermost !== finding.frame && field("Inside", frameList([innermost]), excerpt(innermost, 0)),
       callers.length > 0 && field("From", frameList(callers)),
-      between.length > 0 && field("Via", h("details.through", h("summary", counted(between.length, "library frame")), frameList(between))),
+      between.length > 0 && field("Via", folded(between, "library frame")),
+      finding.also_inside?.length > 0 && field("Also", folded(finding.also_inside, "other line")),
       finding.why ? field("Why", prose(finding.why)) : null,
     ),
     [...hints].map(fix),
