@@ -132,3 +132,13 @@ def test_context_variables(jit):
     *second, _ = f(torch.ones(2))
     name.reset(token)
     return first, second, scale.get(), name.get(None)
+
+
+@case(whole=True, compiles=2)
+def test_a_stream_that_is_made_inside(jit):
+    @jit
+    def f(x, seed):
+        one, other = random.Random(seed), random.Random(seed)
+        return probe(x) * one.gauss(0, 1) + one.gauss(0, 1) + other.random(), one
+
+    return [(result, stream.random()) for result, stream in (f(torch.ones(2), seed) for seed in range(4))]

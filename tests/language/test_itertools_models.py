@@ -58,7 +58,9 @@ def test_items_are_taken_at_the_same_moments(make):
     assert compare_with_eager(program, torch.ones(2)).is_whole
 
 
-@pytest.mark.parametrize("name", ["chain", "cycle", "islice", "accumulate", "zip_longest", "product", "endless"])
+@pytest.mark.parametrize(
+    "name", ["chain", "cycle", "islice", "accumulate", "zip_longest", "product", "endless", "repeat"]
+)
 def test_a_half_used_iterator_goes_on_outside(name):
     def scenario(jit):
         @jit
@@ -87,9 +89,9 @@ def test_breaks_in_a_loop_over_a_chain_compile_no_more_for_a_longer_loop():
 
 @case(whole=True, compiles=1)
 def test_a_counter_from_outside_is_an_input(jit):
-    counter = it.count(5, 2)
-    f = jit(lambda x: probe(x) * next(counter) + next(counter))
-    return [f(torch.ones(2)) for _ in range(4)], repr(counter)
+    counter, twos = it.count(5, 2), it.repeat(2, 9)
+    f = jit(lambda x: probe(x) * next(counter) + next(counter) * next(twos))
+    return [f(torch.ones(2)) for _ in range(4)], repr(counter), repr(twos)
 
 
 @case()

@@ -261,3 +261,14 @@ def test_the_order_of_a_set_is_not_guarded_where_nothing_sees_it(jit):
 def test_sets_of_objects_with_their_own_hash_keep_their_order(jit):
     Mode = enum.Enum("Mode", "A B C D E F")
     return jit(lambda x: (probe(x), [mode.name for mode in set(Mode)], len({Mode.A} | {Mode.B})))(torch.ones(2))
+
+
+@case(whole=True, compiles=3)
+def test_a_changing_string_is_stored_without_being_fixed(jit):
+    @jit
+    def f(x, step, record):
+        vars(record)[f"step{step}"] = probe(x) * step
+        return record.step5
+
+    record = types.SimpleNamespace(step5=None)
+    return [f(torch.ones(2), step, record) for step in range(9)], vars(record)

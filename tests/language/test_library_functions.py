@@ -89,6 +89,11 @@ class Ordered(collections.OrderedDict):
     pass
 
 
+class Proxy:
+    def __getattribute__(self, name):
+        return getattr([], name)
+
+
 class Name(str):
     def shout(self):
         return self.upper() + "!"
@@ -110,6 +115,7 @@ class Part(metaclass=Registered):
 def annotated():
     def inner(x: typing.Optional[torch.Tensor], f: Callable[[int], list[int]] = None) -> dict[str, int] | None: ...
 
+    inner.__annotations__["extra"] = int
     return inner.__annotations__
 
 
@@ -195,6 +201,7 @@ USES = {
     ),
     "sentinel": lambda: list(iter(iter("ab").__next__, "z")),
     "named tuple": lambda: repr(collections.namedtuple("Pair", ["a", "b"], defaults=[2])(1)),
+    "proxy": lambda: (isinstance(Proxy(), list), isinstance(Proxy(), Sequence), isinstance(Proxy(), dict)),
     "slices": lambda: (slice(1, None).indices(4), range(9)[2::3], range(5).index(3), slice(1) == slice(1)),
 }
 

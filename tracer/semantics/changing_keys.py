@@ -1,6 +1,6 @@
-"""Keys of a dict that hold a changing number, as in `losses[step]` or `masks[length, dtype]`.
+"""Keys of a dict that hold a changing number or string, as in `losses[step]` or `masks[length, dtype]`.
 
-The number's variable stands in the key, and guards only say which of the dict's other keys it equals.
+Its variable stands in the key, and guards only say which of the dict's other keys it equals.
 """
 
 from __future__ import annotations
@@ -15,50 +15,53 @@ from tracer.semantics.space import Space
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, VariableTracker
 from tracer.variables.containers import Key
 
-_NUMBERS = (int, float, bool)
+_SCALARS = (int, float, bool, str)
 
 
 def has_changing_keys(space: Space, mapping: VariableTracker) -> bool:
     return (has_changing_keys, mapping) in space.notes
 
 
-def is_changing_number(variable: VariableTracker) -> bool:
-    return isinstance(variable, InputScalar) and not variable.pinned and variable.kind in _NUMBERS
+def can_stay_unpinned(mapping: DictVariable, variable: VariableTracker) -> bool:
+    """All strings among the keys of a loaded dict are constants, since they may serve as keywords."""
+    if not isinstance(variable, InputScalar) or variable.pinned:
+        return False
+    return variable.kind is not str or not mapping.loaded
 
 
 def equal_key(space: Space, mapping: DictVariable, key: Key) -> Key:
     """The key of the dict that equals this one, or else this one."""
-    outline, numbers = _take_apart(key)
-    changes = any(isinstance(number, InputScalar) for number in numbers)
-    if not numbers or key in mapping.entries or not (changes or has_changing_keys(space, mapping)):
+    outline, scalars = _take_apart(key)
+    changes = any(isinstance(scalar, InputScalar) for scalar in scalars)
+    if not scalars or key in mapping.entries or not (changes or has_changing_keys(space, mapping)):
         return key
     if changes:
         space.notes[has_changing_keys, mapping] = True
     rivals = []
     for other in mapping.entries:
         other_outline, others = _take_apart(other)
-        if other_outline == outline and (changes or any(isinstance(number, InputScalar) for number in others)):
-            if [number.value for number in numbers] == [number.value for number in others]:
-                for pair in zip(numbers, others, strict=True):
+        if other_outline == outline and (changes or any(isinstance(scalar, InputScalar) for scalar in others)):
+            if [scalar.value for scalar in scalars] == [scalar.value for scalar in others]:
+                for pair in zip(scalars, others, strict=True):
                     decide(space, compute(space, operator.eq, *pair))
                 return other
             rivals += others
     if rivals:
-        operands = Literal(len(numbers)), *map(scalar_source, (*numbers, *rivals))
+        operands = Literal(len(scalars)), *map(scalar_source, (*scalars, *rivals))
         space.guards.add(Equal(Computed(differs_from_the_rest, operands), True))
     return key
 
 
-def differs_from_the_rest(size: int, *numbers: Any) -> bool:
-    """The numbers come in groups of this size."""
-    return all(numbers[:size] != numbers[start : start + size] for start in range(size, len(numbers), size))
+def differs_from_the_rest(size: int, *scalars: Any) -> bool:
+    """The scalars come in groups of this size."""
+    return all(scalars[:size] != scalars[start : start + size] for start in range(size, len(scalars), size))
 
 
 def _take_apart(key: Key) -> tuple[Any, list[VariableTracker]]:
-    """The key with a blank for each number, and the numbers."""
+    """The key with a blank for each scalar, and the scalars."""
     if type(key) is tuple:
         parts = [_take_apart(part) for part in key]
-        return tuple(outline for outline, _ in parts), [number for _, numbers in parts for number in numbers]
+        return tuple(outline for outline, _ in parts), [scalar for _, scalars in parts for scalar in scalars]
     if isinstance(key, InputScalar):
         return InputScalar, [key]
-    return (InputScalar, [ConstantVariable(key)]) if type(key) in _NUMBERS else (key, [])
+    return (InputScalar, [ConstantVariable(key)]) if type(key) in _SCALARS else (key, [])

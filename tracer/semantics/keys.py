@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
+from tracer.cpython.versions import HASH_ERROR_NAMES_USE
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import Computed, Element, Literal
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import members_of
 from tracer.semantics import tables
 from tracer.semantics.addresses import Address, address_key, may_be_address
-from tracer.semantics.changing_keys import equal_key, has_changing_keys, is_changing_number
+from tracer.semantics.changing_keys import can_stay_unpinned, equal_key, has_changing_keys
 from tracer.semantics.classes import inherits, lookup, name_of
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.sequences import items_of
@@ -42,6 +43,8 @@ def key_of(space: Space, variable: VariableTracker) -> Key:
         return constant_of(space, variable)
     cls = variable.cls
     if lookup(space, cls, "__hash__") is NONE:
+        if HASH_ERROR_NAMES_USE:
+            raise Mismatch
         raise space.error(TypeError, f"unhashable type: {name_of(space, cls)!r}")
     if isinstance(variable, BoxedVariable) and inherits(space, cls, "__eq__", type(variable.content).__eq__):
         return variable.content
@@ -74,25 +77,27 @@ def key_in(space: Space, container: DictVariable | SetVariable, variable: Variab
     keys = container.entries if isinstance(container, DictVariable) else container.keys
     if container.source is None and (address := address_key(space, keys, variable)) is not None:
         return address
-    is_dict = isinstance(container, DictVariable)
-    key = _unpinned_key_of(space, variable) if is_dict else key_of(space, variable)
+    key = (
+        _unpinned_key_of(space, container, variable) if isinstance(container, DictVariable) else key_of(space, variable)
+    )
     if may_be_address(key) and Address in map(type, keys):
         raise Mismatch
-    if is_dict:
-        key = equal_key(space, container, key)  # type: ignore[arg-type]
+    if isinstance(container, DictVariable):
+        key = equal_key(space, container, key)
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
+        _known_hash(space, key)  # It may raise.
         for other, other_variable in _present(space, container):
             if other is key or _is_equal_key(space, space.look(other_variable), key):
                 return other
     return key
 
 
-def _unpinned_key_of(space: Space, variable: VariableTracker) -> Key:
+def _unpinned_key_of(space: Space, mapping: DictVariable, variable: VariableTracker) -> Key:
     variable = space.look(variable)
-    if is_changing_number(variable):
+    if can_stay_unpinned(mapping, variable):
         return variable
     if variable.cls.value in (tuple, torch.Size) and not has_own_equality(space, variable):
-        return tuple(_unpinned_key_of(space, part) for part in items_of(space, variable))  # type: ignore[arg-type]
+        return tuple(_unpinned_key_of(space, mapping, part) for part in items_of(space, variable))  # type: ignore[arg-type]
     return key_of(space, variable)
 
 

@@ -8,6 +8,7 @@ from tracer.guards.predicates import Keys, Length
 from tracer.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import keys_of, values_of
+from tracer.semantics.changing_keys import equal_key, has_changing_keys
 from tracer.semantics.scalars import pin
 from tracer.semantics.space import Space
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, LazyVariable, VariableTracker
@@ -17,10 +18,18 @@ Pair = tuple[VariableTracker, VariableTracker]
 
 
 def find(space: Space, mapping: DictVariable, key: Key) -> VariableTracker | None:
+    key = _resolved(space, mapping, key)
     entry = mapping.entries.get(key)
     if entry is None and not mapping.loaded and key not in mapping.entries:
         entry = mapping.entries[key] = _read(space, mapping, key)
     return entry[1] if entry else None
+
+
+def _resolved(space: Space, mapping: DictVariable, key: Key) -> Key:
+    """A name may be the same as a changing string that was stored."""
+    if mapping.journal and type(key) is str and has_changing_keys(space, mapping):
+        return equal_key(space, mapping, key)
+    return key
 
 
 def _read(space: Space, mapping: DictVariable, key: Key) -> Pair | None:
@@ -60,6 +69,7 @@ def is_plain(key: Any) -> bool:
 
 
 def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker) -> None:
+    key = _resolved(space, mapping, key)
     old = mapping.entries.get(key)
     space.undo.store(mapping.entries, key, (old[0] if old and mapping.loaded else key_variable, value))
     if not mapping.loaded:
@@ -68,6 +78,7 @@ def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableT
 
 def remove(space: Space, mapping: DictVariable, key: Key) -> None:
     """The key is known to be there."""
+    key = _resolved(space, mapping, key)
     if mapping.loaded:
         space.undo.snapshot(mapping, "entries")
         del mapping.entries[key]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -92,3 +93,14 @@ def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTra
     except Exception:
         raise Mismatch from None
     return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)
+
+
+def made_in_prologue(space: Space, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+    """A new object on every call, which counts as one from outside. To make it must have no effects."""
+    serial = ConstantVariable(next(space.notes.setdefault(made_in_prologue, itertools.count())))
+    return space.look(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
+
+
+def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
+    """`serial` keeps the prologue from taking two equal calls for one."""
+    return make(*args)

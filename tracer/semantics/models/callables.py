@@ -13,7 +13,7 @@ from tracer.recording.building import built_by
 from tracer.semantics import tables
 from tracer.semantics.classes import ancestors, is_subclass, lookup_in, name_of
 from tracer.semantics.descriptors import bind, bound_method, stored_fields, write_through
-from tracer.semantics.fields import field, looked_field
+from tracer.semantics.fields import field, looked_field, store_field
 from tracer.semantics.frames import code_of
 from tracer.semantics.iteration import all_items
 from tracer.semantics.models.instances import allocated
@@ -71,7 +71,7 @@ def _new_function(
     return function
 
 
-def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker | None:
+def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
     """An attribute that a new function has from its code."""
     code = code_of(space, function)
     if name == "__module__":
@@ -93,7 +93,9 @@ def function_field(space: Space, function: FunctionVariable, name: str) -> Varia
     found = field(space, function, name)
     if found is None and name == "__annotate__":
         return function.fields["annotations"] or NONE
-    return found or _derived(space, function, name)  # type: ignore[return-value]
+    if found is None and name == "__annotations__":  # It is made once, and can be changed.
+        store_field(space, function, name, found := _derived(space, function, name))
+    return found or _derived(space, function, name)
 
 
 def _reader_of(name: str) -> None:

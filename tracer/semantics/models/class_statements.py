@@ -9,13 +9,11 @@ from __future__ import annotations
 import builtins
 import collections
 import dataclasses
-import itertools
 import types
 from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.cpython.lowering.class_bodies import namespace_of_body
-from tracer.guards.sources import Computed, Literal
 from tracer.reasons import GraphBreak
 from tracer.semantics import tables
 from tracer.semantics.classes import ancestors, inherits, lookup, lookup_in
@@ -26,7 +24,7 @@ from tracer.semantics.models.callables import keywords_of
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import outside_value, plain_value
+from tracer.semantics.values import made_in_prologue, plain_value
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -93,7 +91,7 @@ def _type(space: Space, /, first: Looked, *rest: VariableTracker) -> Outcome:
     return space.hand_over(type.__new__, space.literal(type), first, *rest) if rest else first.cls
 
 
-def blank_class(serial: int, metaclass: type, name: str, bases: tuple[type, ...], content: tuple[Any, ...]) -> type:
+def blank_class(metaclass: type, name: str, bases: tuple[type, ...], content: tuple[Any, ...]) -> type:
     return type.__new__(metaclass, name, bases, dict(content))
 
 
@@ -106,15 +104,7 @@ def _new_class(
     cells = {key: members.pop(key) for key in ("__classcell__", "__classdictcell__") if key in members}
     members.setdefault("__module__", _module_name(space))
     content = tuple((key, _placeholder(space, key, value)) for key, value in members.items())
-    serial = _next_serial(space)
-    sources, values = zip(
-        *(outside_value(space, each) for each in (metaclass, ConstantVariable(name), bases)), strict=True
-    )
-    try:
-        value = blank_class(serial, *values, content)
-    except (TypeError, ValueError):
-        raise Mismatch from None
-    cls = space.lifter.lift_class(Computed(blank_class, (Literal(serial), *sources, Literal(content))), value)
+    cls: Any = made_in_prologue(space, blank_class, metaclass, ConstantVariable(name), bases, ConstantVariable(content))
     for key, placeholder in content:
         if placeholder is NotImplemented:
             _assign(space, cls, key, members[key])
@@ -126,11 +116,6 @@ def _new_class(
         if (set_name := lookup(space, space.look(member).cls, "__set_name__")) is not None:
             space.settle(call_special(space, set_name, space.look(member), cls, ConstantVariable(key)))
     return cls
-
-
-def _next_serial(space: Space) -> int:
-    """It keeps the prologue from sharing one class between equal statements."""
-    return next(space.notes.setdefault(_next_serial, itertools.count()))
 
 
 def _require_no_hooks(space: Space, metaclass: ClassVariable, bases: TupleVariable) -> None:
@@ -172,15 +157,10 @@ def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker
 def _new_named_tuple(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     values = tuple(plain_value(space, arg) for arg in args)
     options = {name: plain_value(space, arg) for name, arg in ({"module": _module_name(space)} | kwargs).items()}
-    operands = _next_serial(space), values, options
-    try:
-        value = named_tuple(*operands)
-    except (TypeError, ValueError):
-        raise Mismatch from None
-    return space.lifter.lift_class(Computed(named_tuple, tuple(map(Literal, operands))), value)
+    return made_in_prologue(space, named_tuple, ConstantVariable(values), ConstantVariable(options))
 
 
-def named_tuple(serial: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> type:
+def named_tuple(args: tuple[Any, ...], kwargs: dict[str, Any]) -> type:
     return collections.namedtuple(*args, **kwargs)
 
 

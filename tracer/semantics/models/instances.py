@@ -23,6 +23,7 @@ from tracer.variables import (
     NOT_IMPLEMENTED,
     TRUE,
     ClassVariable,
+    ConstantVariable,
     Frame,
     ListVariable,
     ObjectVariable,
@@ -64,6 +65,8 @@ def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectV
 
 @models(object.__new__)
 def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if cls.fixed and cls.value is not object:
+        raise Mismatch  # A native class with no `__new__` of its own can't be instantiated.
     if args or kwargs:
         if inherits(space, cls, "__init__", object.__init__) or not inherits(space, cls, "__new__", object.__new__):
             raise Mismatch
@@ -186,9 +189,10 @@ def _ask_metaclass(space: Space, cls: VariableTracker, name: str, candidate: Var
 
 def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVariable]:
     """A proxy may claim another class than its own through `__class__`."""
-    if inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
+    is_intercepted = type(lookup(space, instance.cls, "__getattribute__")) is not ConstantVariable
+    if not is_intercepted and inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
         return [instance.cls]
-    claimed = space.look(space.settle(get_attribute(space, instance, "__class__")))
+    claimed = space.look(space.settle(get_attribute(space, instance, "__class__", NONE)))
     return [instance.cls, claimed] if isinstance(claimed, ClassVariable) else [instance.cls]
 
 

@@ -40,6 +40,8 @@ def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: 
 
 @models(frozenset.__new__)
 def _new_frozen(space: Space, cls: ClassVariable, iterable: Looked | None = None) -> VariableTracker:
+    if cls.value is frozenset and iterable is not None and iterable.cls is cls:
+        return iterable
     members: Any = allocated(space, SetVariable(cls), frozenset.__new__)
     if iterable is not None:
         space.settle(_update(space, members, iterable))
@@ -161,6 +163,8 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
 def _combine(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
     if method.__name__.startswith("__") and not all(isinstance(other, SetVariable) for other in others):
         return NOT_IMPLEMENTED
+    if method is frozenset.copy and members.cls.value is frozenset:
+        return members
     operands, result = _operands(space, members, others)
     keys = _really(getattr(set, method.__name__), operands)
     if isinstance(keys, bool):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import gc
 import itertools
 import operator
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from tracer.semantics.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.stdlib import recipes
 from tracer.variables import (
+    EXHAUSTED,
     FALSE,
     NONE,
     ConstantVariable,
@@ -35,12 +37,13 @@ from tracer.variables import (
 )
 
 _ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
+_ENDLESS = -1
 _MOST_SELECTIONS = 100_000
 _BATCHED = [itertools.batched] if hasattr(itertools, "batched") else []
 _TAKE_A_FUNCTION = (itertools.dropwhile, itertools.takewhile, itertools.filterfalse, itertools.starmap)
 _SELECTIONS = (itertools.permutations, itertools.combinations, itertools.combinations_with_replacement)
 _IDLE_ARGUMENTS: dict[Any, tuple[Any, ...]] = {
-    **dict.fromkeys((itertools.chain, itertools.zip_longest, itertools.product, itertools.repeat), ((),)),
+    **dict.fromkeys((itertools.chain, itertools.zip_longest, itertools.product), ((),)),
     **dict.fromkeys((itertools.cycle, itertools.accumulate, itertools.pairwise, itertools.groupby), ((),)),
     **dict.fromkeys((itertools.islice, *_SELECTIONS, *_BATCHED), ((), 1)),
     **dict.fromkeys((itertools.compress, *_TAKE_A_FUNCTION), ((), ())),
@@ -56,8 +59,10 @@ def _continued(base: Any) -> Any:
         def __next__(self) -> Any:
             return next(self.items)
 
-        def __reduce__(self) -> NoReturn:
+        def __reduce__(self, *state: Any) -> NoReturn:
             raise TypeError(f"cannot pickle an 'itertools.{base.__name__}' object that traced code has made")
+
+        __setstate__ = __reduce__
 
     Continued.__name__ = Continued.__qualname__ = base.__name__
     Continued.__module__ = base.__module__
@@ -123,12 +128,6 @@ def _over_one(space: Space, base: Any, iterable: VariableTracker) -> VariableTra
 @models_each(*_TAKE_A_FUNCTION)
 def _with_function(space: Space, base: Any, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
     return _from_recipe(space, base, function, space.apply(iter, iterable))
-
-
-@models(itertools.repeat)
-def _repeat(space: Space, /, object: VariableTracker, times: Looked | None = None) -> VariableTracker:
-    count = None if times is None else index_of(space, times)
-    return _from_recipe(space, itertools.repeat, object, space.literal(count))
 
 
 @models(itertools.islice)
@@ -199,7 +198,21 @@ def _select(space: Space, base: Any, /, iterable: VariableTracker, r: Looked = N
     return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
 
 
-# A count is no more than two numbers, so real ones are both read and made.
+# A `count` or a `repeat` has so little state that real ones are both read and made.
+
+
+def _parts(space: Space, iterator: Any, read_state: Any, *names: str) -> list[VariableTracker]:
+    if not iterator.fields:
+        try:
+            values = read_state(iterator.value)
+        except (ValueError, SyntaxError):
+            raise Mismatch from None
+        state = Computed(read_state, (iterator.source,))
+        for index, name in enumerate(names):
+            moves = name in ("next", "left")
+            iterator.fields[name] = LazyVariable(Element(state, Literal(index)), values[index], volatile=moves)
+    return [iterator.fields[name] for name in names]
+
 
 built_by(itertools.count, itertools.count, "next", "step")
 
@@ -219,15 +232,36 @@ def state_of_count(counter: Any) -> tuple[Any, Any]:
 
 @steps(itertools.count)
 def _step_count(space: Space, counter: ObjectVariable) -> VariableTracker:
-    if not counter.fields:
-        try:
-            start, step = state_of_count(counter.value)
-        except (ValueError, SyntaxError):
-            raise Mismatch from None
-        state = Computed(state_of_count, (counter.source,))  # type: ignore[arg-type]
-        counter.fields["next"] = LazyVariable(Element(state, Literal(0)), start, volatile=True)
-        counter.fields["step"] = LazyVariable(Element(state, Literal(1)), step)
-    number, step = (space.look(counter.fields[name] or NONE) for name in ("next", "step"))
+    number, step = map(space.look, _parts(space, counter, state_of_count, "next", "step"))
     space.undo.store(counter.fields, "next", compute(space, operator.add, number, step))
     space.change(counter, next)
     return number
+
+
+def make_repeat(item: Any, left: int) -> Any:
+    return itertools.repeat(item) if left == _ENDLESS else itertools.repeat(item, left)
+
+
+built_by(itertools.repeat, make_repeat, "item", "left")
+
+
+@models(itertools.repeat)
+def _repeat(space: Space, /, object: VariableTracker, times: Looked | None = None) -> VariableTracker:
+    left = _ENDLESS if times is None else max(index_of(space, times), 0)
+    return ObjectVariable(fixed_class(itertools.repeat), item=object, left=ConstantVariable(left))
+
+
+def state_of_repeat(repeater: Any) -> tuple[Any, int]:
+    return gc.get_referents(repeater)[-1], operator.length_hint(repeater, _ENDLESS)
+
+
+@steps(itertools.repeat)
+def _step_repeat(space: Space, repeater: ObjectVariable) -> VariableTracker:
+    item, left = _parts(space, repeater, state_of_repeat, "item", "left")
+    left = space.look(left)
+    if not is_true(space, left):
+        return EXHAUSTED
+    if is_true(space, compute(space, operator.gt, left, _ZERO)):
+        space.undo.store(repeater.fields, "left", compute(space, operator.sub, left, _ONE))
+        space.change(repeater, next)
+    return item

@@ -5,14 +5,16 @@ So drawn numbers are inputs of the graph, and the stream stands still if a guard
 
 from __future__ import annotations
 
+import _random
 from random import Random
 from typing import Any
 
 from tracer.guards.sources import Computed, Element, Literal
-from tracer.semantics.registry import Looked, models_each
+from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.scalars import scalar_source
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.variables import ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
+from tracer.semantics.values import made_in_prologue
+from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
 _MOST_TRACES = 8
 """Code that branches on draws needs a segment for each course that they take. From then on a draw is a graph break."""
@@ -54,6 +56,19 @@ def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Looked
     space.undo.store(stream.fields, "state", LazyVariable(Element(step, Literal(1)), state))
     space.change(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
     return LazyVariable(Element(step, Literal(0)), result, volatile=True)
+
+
+@models(_random.Random.__new__)
+def _new_stream(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    if not space.guards.identity(cls.source, cls.value, Random):
+        raise Mismatch
+    return made_in_prologue(space, unseeded_stream)
+
+
+def unseeded_stream() -> Random:
+    stream = Random.__new__(Random)
+    stream.gauss_next = None  # type: ignore[attr-defined]
+    return stream
 
 
 def _is_plain(stream: Random) -> bool:

@@ -17,13 +17,6 @@ def chain(iterables: Iterator[Iterable[Any]]) -> Iterator[Any]:
             yield item
 
 
-def repeat(item: Any, times: int | None) -> Iterator[Any]:
-    while times is None:
-        yield item
-    for _ in range(times):
-        yield item
-
-
 def cycle(iterator: Iterator[Any]) -> Iterator[Any]:
     saved = []
     for item in iterator:
