@@ -421,3 +421,19 @@ def test_f_string_reads_a_list_when_it_is_evaluated(jit):
         return probe(x), before, f"history={history}"
 
     return f(vec(), [5])
+
+
+@case()
+def test_locals_last_as_long_as_this_python_keeps_them(jit):
+    @jit
+    def stores(x):
+        first = locals()
+        first["extra"], later = 1, 2
+        return probe(x), locals().get("extra"), "later" in first
+
+    @jit
+    def executes(x):
+        exec("made = 1")
+        return locals().get("made")
+
+    return stores(vec()), executes(vec())

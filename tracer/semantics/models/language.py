@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.cpython import intrinsics
-from tracer.reasons import GraphBreak
+from tracer.reasons import GiveUp, GraphBreak
 from tracer.semantics import tables
 from tracer.semantics.attributes import find_or_none
 from tracer.semantics.classes import lookup
@@ -35,6 +35,8 @@ from tracer.variables import (
     TupleVariable,
     VariableTracker,
 )
+
+_FRAMES_KEEP_THEIR_LOCALS = (lambda: locals() is locals())()
 
 
 def _the_long_way(space: Space, intrinsic: Any, *args: VariableTracker) -> Outcome:
@@ -138,11 +140,15 @@ def _globals(space: Space) -> VariableTracker:
 @models(locals)
 def _locals(space: Space) -> VariableTracker:
     frame, variables = space.frames[-1], DictVariable()
+    if _FRAMES_KEEP_THEIR_LOCALS:
+        variables = space.notes.setdefault((locals, frame), variables)
     for slot, (name, value) in enumerate(zip(frame.routine.slot_names, frame.slots, strict=True)):
         if slot in frame.routine.cell_slots:
             value = field(space, space.look(value), "cell_contents") or UNBOUND
         if not is_identical(space, value, UNBOUND):
             dicts.set_item(space, variables, ConstantVariable(name), value)
+        elif name in variables.entries:
+            space.apply(dict.pop, variables, ConstantVariable(name))
     return variables
 
 
@@ -158,4 +164,7 @@ def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
 
 @models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
 def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
+    if function is exec and len(args) == 1 and reads_them_back and _FRAMES_KEEP_THEIR_LOCALS:
+        raise GiveUp(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)
