@@ -1,0 +1,1 @@
+"""Times the tracer beside `torch.compile`. Run it as `python -m benchmarks.speed`."""
