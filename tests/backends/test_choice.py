@@ -1,11 +1,14 @@
 import functools
+import warnings
 
 import pytest
 import torch
 from jobs import compiled, make_job
 
+import tracer
 from tracer.backends import backend_name, check_settings, compile_graph
 from tracer.settings import Settings
+from tracer.torch_compat.versions import warn_if_untested
 
 
 @pytest.mark.parametrize(
@@ -50,3 +53,14 @@ def test_a_callable_gets_the_graph_the_real_inputs_and_the_keywords_that_it_take
 def test_a_callable_that_returns_nothing_is_an_error():
     with pytest.raises(TypeError, match="returned None"):
         compiled(lambda x: x + 1, torch.ones(2), backend=lambda module, inputs: None)
+
+
+@pytest.mark.parametrize("version, count", [("2.15.0a0+git1", 1), ("3.0.0", 1), ("2.9.1", 1), ("2.14.1+cu130", 0)])
+def test_an_untested_torch_gets_one_warning(monkeypatch, version, count):
+    monkeypatch.setattr(torch, "__version__", version)
+    warn_if_untested.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            tracer.trace(torch.sin)
+    assert [(version in str(each.message), each.filename) for each in caught] == [(True, __file__)] * count

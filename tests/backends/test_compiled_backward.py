@@ -165,3 +165,12 @@ def test_a_stored_graph_behaves_alike():
     slope, unused = torch.autograd.grad(first, (x, y), create_graph=True, allow_unused=True)
     assert unused is None
     torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], -x.sin())
+
+
+def test_an_lstm_trains_on_an_input_that_needs_no_gradient():
+    def scenario(jit):
+        lstm = nn.LSTM(2, 3)
+        jit(lstm)(torch.randn(2, 1, 2))[0].sum().backward()
+        return lstm
+
+    compare(scenario)

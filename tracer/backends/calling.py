@@ -27,6 +27,8 @@ class Convention:
     count: int
     arguments: tuple[int | Packed, ...]
     """Where each input of the compiled code comes from."""
+    floats: tuple[int, ...] = ()
+    """The results that the compiled code gives as 0-d tensors. Read any earlier, they would make a GPU wait."""
     bare: bool = False
     """Whether the code is Inductor's innermost function. That takes a list, and leaves the rest of these to us."""
     written: tuple[int, ...] = ()
@@ -36,7 +38,7 @@ class Convention:
 
 def adapt(call: Callable[..., Any], convention: Convention) -> Run:
     """A function of the job's inputs. It is generated, so that a call pays only for the steps that it needs."""
-    if not convention.bare and convention.arguments == tuple(range(convention.count)):
+    if convention == Convention(convention.count, tuple(range(convention.count))):
         return call
     namespace: dict[str, Any] = {
         "call": call,
@@ -62,7 +64,11 @@ def _source(convention: Convention) -> str:
         f"pack([{names(source.positions)}], sources[{index}].device)" if isinstance(source, Packed) else f"x{source}"
         for index, source in enumerate(convention.arguments)
     )
-    body = [f"return call([{arguments}])" if convention.bare else f"return call({arguments})"]
+    call = f"call([{arguments}])" if convention.bare else f"call({arguments})"
+    body = [f"return {call}"]
+    if convention.floats:
+        reads = (f"results[{position}] = results[{position}].item()" for position in convention.floats)
+        body = [f"results = list({call})", *reads, "return results"]
     if convention.autocast_off:
         body = ["with DisableAutocast():", *indented(body)]
     if convention.grad_off:

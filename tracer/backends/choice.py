@@ -16,6 +16,7 @@ from tracer.settings import Settings
 from tracer.torch_compat.inductor_settings import inductor_options, mode_options
 from tracer.torch_compat.isolation import modes_restored
 from tracer.torch_compat.lazy import runs_only_once
+from tracer.torch_compat.versions import warn_if_untested
 
 BACKENDS = {
     "inductor": "tracer.backends.inductor",
@@ -27,6 +28,7 @@ BACKENDS = {
 
 def check_settings(settings: Settings) -> None:
     """Raises a ValueError or TypeError that lists the choices."""
+    warn_if_untested()
     backend = settings.backend
     choices = f"choose {', '.join(map(repr, BACKENDS))} or a callable(graph_module, example_inputs)"
     if isinstance(backend, str):

@@ -8,21 +8,20 @@ from typing import Any
 import torch
 
 
-def copy_tensors(values: Sequence[Any], sharing_with: Sequence[Any] = (), keep_history: bool = False) -> list[Any]:
-    """`values`, with copies of the same layout for its tensors, except those in the memory of `sharing_with`.
+def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]:
+    """`values`, with copies of the same layout for its tensors.
 
     With `keep_history`, gradients flow back to the originals. Without, they stop at the copies.
     """
-    kept = {memory_of(value) for value in sharing_with if isinstance(value, torch.Tensor)}
     storages: dict[int, torch.UntypedStorage] = {}
     copies: dict[int, torch.Tensor] = {}
     for value in values:
-        if not isinstance(value, torch.Tensor) or id(value) in copies or (memory := memory_of(value)) in kept:
+        if not isinstance(value, torch.Tensor) or id(value) in copies:
             continue
         if value.layout != torch.strided or (keep_history and value.requires_grad):
             copies[id(value)] = value.clone() if keep_history else value.detach().clone()
             continue
-        if memory not in storages:
+        if (memory := memory_of(value)) not in storages:
             storages[memory] = value.untyped_storage().clone()
         copies[id(value)] = _laid_out_like(value, storages[memory])
     return [copies.get(id(value), value) for value in values]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ from torch.fx import Graph
 
 from tracer.backends.artifacts import dump_graph
 from tracer.backends.backward import with_eager_backward
-from tracer.backends.calling import Convention, Run, adapt
-from tracer.backends.copies import copy_tensors
+from tracer.backends.calling import Convention, adapt
+from tracer.backends.cuda_graphs import in_steps
 from tracer.backends.environment import key_is_complete
 from tracer.backends.graphs import devices_of, is_tensor, placeholders, value_of
 from tracer.backends.job import CompiledGraph, Job
@@ -41,6 +41,8 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     devices = devices_of(job.module.graph)
     gpus = [device.index for device in devices if device.type == "cuda"]
     cuda_graphs = bool(gpus and inductor.option(options, "triton.cudagraphs"))
+    if not cuda_graphs:  # Or Inductor would log that it skips them, and wrap the code all the same.
+        options["triton.cudagraphs"] = False
     with compiling(draws=inductor.draws_random_numbers(options)):
         lowered = lower(job, passes_at(Stage.TRACED))
         if cuda_graphs:
@@ -55,7 +57,7 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     uncompiled = Uncompiled.of(job)
     if cuda_graphs:
         run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
-        return CompiledGraph(_in_steps(run, gpus), code)
+        return CompiledGraph(in_steps(run, gpus), code)
     if result.bare is None:
         convention, call = lowered.convention, result.call
     else:
@@ -109,13 +111,3 @@ def _saver(
             return lambda: dump_graph(program, bare, uncompiled, on_gpu)
     bundle = result.bundle
     return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, uncompiled, on_gpu)
-
-
-def _in_steps(run: Run, gpus: Sequence[int]) -> Run:
-    """A CUDA graph writes over its last results when it runs again, so the program is given copies."""
-
-    def step(*inputs: Any) -> Sequence[Any]:
-        inductor.begin_cuda_graph_step(gpus)
-        return copy_tensors(run(*inputs), sharing_with=inputs, keep_history=True)
-
-    return step

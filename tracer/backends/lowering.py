@@ -30,13 +30,17 @@ class Lowered:
 
 
 def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lowered:
-    """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from."""
+    """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from.
+
+    It may also give a tensor in the place of a float, and then lists that result in the output's `meta["floats"]`.
+    """
     module = copy_module(job.module)
     env = job.shape_env or ShapeEnv()
     mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
     env.pending_fresh_unbacked_symbols.clear()  # Such as those of float inputs, which no operator has to bind.
     for position, node in enumerate(placeholders(module.graph)):
         node.meta["source"] = position
+    floats = module.graph.output_node().meta["floats"] = []
     if any("unbacked_bindings" in node.meta for node in module.graph.nodes):
         _assert_what_was_assumed(module, mode, env)
     _inline_fixed_sizes(module)
@@ -49,7 +53,8 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
     inputs = placeholders(module.graph)
     # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
     fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
-    return Lowered(module, fakes, mode, Convention(len(job.inputs), tuple(node.meta["source"] for node in inputs)))
+    convention = Convention(len(job.inputs), tuple(node.meta["source"] for node in inputs), tuple(floats))
+    return Lowered(module, fakes, mode, convention)
 
 
 def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: ShapeEnv) -> None:

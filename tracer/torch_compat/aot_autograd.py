@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._decomp import decompositions
 from torch._functorch import config
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
@@ -14,6 +16,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
 _SETTINGS = {
     # A backward that is compiled on its first use could fail there, or add guards that nobody checks.
@@ -31,8 +34,22 @@ _SETTINGS = {
 def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingContext]:
     context = TracingContext(mode)
     caching = {} if _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
-    with tracing(context), config.patch({**_SETTINGS, **caching}):
+    with tracing(context), config.patch({**_SETTINGS, **caching}), _trainable_lstm():
         yield context
+
+
+def _trainable_lstm() -> Any:
+    """oneDNN's LSTM keeps nothing for a backward pass unless grad mode is on, which it never is in compiled code.
+
+    Torch avoids that kernel if the input needs a gradient, and overlooks the weights.
+    """
+    choose = decompositions.select_one_layer_lstm_function
+
+    def choose_for_weights_too(input: torch.Tensor, state: Any, weights: Any) -> Any:
+        trains = torch.is_grad_enabled() and any(each.requires_grad for each in tree_leaves((state, weights)))
+        return decompositions.one_layer_lstm if trains else choose(input, state, weights)
+
+    return mock.patch.object(decompositions, "select_one_layer_lstm_function", choose_for_weights_too)
 
 
 def _subgraphs_can_be_cached(module: GraphModule) -> bool:

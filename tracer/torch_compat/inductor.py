@@ -16,7 +16,7 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
 
-from tracer.torch_compat import higher_order
+from tracer.torch_compat import aot_autograd, higher_order
 from tracer.torch_compat.aot_autograd import aot_context, donate_nothing, needs_wrappers
 from tracer.torch_compat.inductor_settings import kernel_settings
 from tracer.torch_compat.kernel_batches import building_in_batches
@@ -118,5 +118,7 @@ class _AtenPasses(CustomGraphPass):
         users = [user.uuid() if isinstance(user, CustomGraphPass) else None for user in self.users]
         if not all(users):
             return None
-        code = get_hash_for_files((__file__, higher_order.__file__, *map(inspect.getfile, self.passes)))
+        code = get_hash_for_files(
+            (__file__, aot_autograd.__file__, higher_order.__file__, *map(inspect.getfile, self.passes))
+        )
         return code, [rewrite.__name__ for rewrite in self.passes], self.modes, users

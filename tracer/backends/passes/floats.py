@@ -84,11 +84,23 @@ def floats_to_tensors(graph: Graph) -> None:
         if node in twins:
             with graph.inserting_before(node):
                 twins.check(node)
+        elif "floats" in node.meta:
+            _return_twins(node, twins)
         elif any(source in twins for source in node.all_input_nodes):
             _rewrite(node, twins, reads)
     for node in reversed(twins.homes):
         if not node.users:
             graph.erase_node(node)
+
+
+def _return_twins(output: Node, twins: Twins) -> None:
+    results = list(output.args[0])  # type: ignore[arg-type]
+    for position, result in enumerate(results):
+        if result in twins:
+            with output.graph.inserting_before(output):
+                results[position] = twins.tensor(result, torch.float64, twins.homes[result]).node
+            output.meta["floats"].append(position)
+    output.args = (tuple(results),)
 
 
 def _rewrite(node: Node, twins: Twins, reads: dict[Node, Node]) -> None:

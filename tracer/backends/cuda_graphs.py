@@ -1,0 +1,70 @@
+"""A CUDA graph writes over its last results when it runs again, so the program is given copies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tracer.backends.calling import Run
+from tracer.backends.copies import copy_tensors, memory_of
+from tracer.torch_compat import backward_nodes, inductor
+
+
+def in_steps(run: Run, gpus: Sequence[int]) -> Run:
+    """Each call is a step of its own, after which the memory of the graph's results may be used again."""
+    copier = _Copier()
+
+    def step(*inputs: Any) -> Sequence[Any]:
+        inductor.begin_cuda_graph_step(gpus)
+        first_number = backward_nodes.next_node_number()
+        results = run(*inputs)
+        for node in {result.grad_fn for result in results if isinstance(result, torch.Tensor)}:
+            if backward_nodes.is_compiled_node(node, first_number):
+                node.register_hook(_copy_gradients)  # type: ignore[union-attr]
+        return copier.copy(results, inputs)
+
+    return step
+
+
+def _copy_gradients(gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
+    """A gradient may become a `.grad`, which outlives the step."""
+    return tuple(_Copier().copy(gradients, seeds))
+
+
+class _Copier:
+    """Copies all but the views of inputs. A training step has a result for each parameter, so most go in one launch."""
+
+    def __init__(self) -> None:
+        self._groups: tuple[list[int], list[int]] | None = None
+        """The positions of the plain results and of the other tensors. They are the same in every call."""
+
+    def copy(self, results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        self._groups = plain, others = self._groups or _group(results, inputs)
+        copies = list(results)
+        for position in plain:
+            copies[position] = torch.empty_like(results[position])
+        if plain:
+            torch._foreach_copy_([copies[position] for position in plain], [results[position] for position in plain])
+        for position, copy in zip(
+            others, copy_tensors([results[each] for each in others], keep_history=True), strict=True
+        ):
+            copies[position] = copy
+        return copies
+
+
+def _group(results: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """A plain result has no history, and fills memory that no other has."""
+    given = {memory_of(value) for value in inputs if isinstance(value, torch.Tensor)}
+    memories = {position: memory_of(value) for position, value in enumerate(results) if isinstance(value, torch.Tensor)}
+    owners = Counter(memories.values())
+    plain: list[int] = []
+    others: list[int] = []
+    for position, memory in memories.items():
+        if memory not in given:
+            result = results[position]
+            is_plain = owners[memory] == 1 and not result.requires_grad and result.is_contiguous()
+            (plain if is_plain else others).append(position)
+    return plain, others
