@@ -92,6 +92,12 @@ def test_callables_without_a_frame_of_their_own(jit):
     return [jit(target)(X) for target in targets]
 
 
+@case(whole=True)
+def test_functions_that_torch_has_made(jit):
+    targets = nn.functional.relu, torch.no_grad()(scaled), torch.vmap(torch.sin), torch.func.grad(lambda x: x.sum())
+    return [jit(target)(X) for target in targets]
+
+
 @case(whole=True, compiles=1)
 def test_tracing_twice_compiles_once(jit):
     return jit(jit(scaled))(X)

@@ -25,6 +25,8 @@ class Cache:
         self.continuations: dict[Entry, Point] = {}
         self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
+        self.restless: set[Hashable] = set()
+        """What the histories of all its points share."""
         self.warnings: set[str] = set()
         """The reasons that the user has been warned of."""
 
@@ -35,7 +37,7 @@ class Cache:
         return self.continuations.setdefault(entry, Point(entry, entry.positions[0].routine.code))
 
     def clear(self) -> None:
-        for table in (self.starts, self.continuations, self.warnings):
+        for table in (self.starts, self.continuations, self.restless, self.warnings):
             table.clear()
 
 

@@ -50,7 +50,9 @@ class Compilation:
         self.inputs = []
 
     def _new_space(self) -> Interpreter:
-        return Interpreter(self._request.history, self._settings.dynamic, self._request.limits)
+        space = Interpreter(self._request.history, self._settings.dynamic, self._request.limits)
+        space.may_break = not self._settings.fullgraph
+        return space
 
     @property
     def guards(self) -> list[Guard]:

@@ -28,7 +28,7 @@ from tracer.runtime.misses import Misses
 from tracer.runtime.recovery import Backup, recover
 from tracer.runtime.segment import Match, Point, Segment
 from tracer.torch_compat.libraries import is_dynamo, runs_as_a_whole
-from tracer.torch_compat.neighbours import hidden_from_dynamo
+from tracer.torch_compat.neighbours import hidden_from_dynamo, hides_from_dynamo
 from tracer.torch_compat.probes import call_plainly
 
 
@@ -60,7 +60,7 @@ class Driver(Loop):
         file = function.__code__.co_filename
         if is_dynamo(file) or file.startswith("<frozen importlib"):
             return RUN_UNHOOKED
-        if is_own_file(file) or runs_as_a_whole(file):
+        if is_own_file(file) or runs_as_a_whole(file) or hides_from_dynamo(file):
             return RUN_FRAME
         return self.run_frame(function, values)
 

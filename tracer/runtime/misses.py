@@ -58,7 +58,9 @@ class Misses:
 
     def _account(self, point: Point) -> _Account:
         """Two models may share all their code and differ in every size, so each has a history of its own."""
-        return self._accounts.setdefault(point, _Account(History() if self._is_module else point.history))
+        account = self._accounts.setdefault(point, _Account(History() if self._is_module else point.history))
+        account.history.restless = self._cache.restless
+        return account
 
     def stop_assuming(self, point: Point, failed: Segment) -> None:
         """The program does raise its error at times. From here on its conditions are graph breaks."""

@@ -16,7 +16,7 @@ from tracer.events import is_own_file
 from tracer.runtime.cache import cache_for
 from tracer.runtime.driver import Driver
 from tracer.settings import Settings
-from tracer.torch_compat.libraries import is_dynamo
+from tracer.torch_compat.neighbours import is_torch_file
 
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -32,12 +32,12 @@ def traced_function(target: Callable[..., Any], settings: Settings) -> Callable[
 
 
 def _has_plain_frame(target: Any) -> bool:
-    """Whether a trace can start at the target's own frame. The wrappers of compilers are known by their calls."""
+    """Whether a trace can start at the target's own frame. Many of torch's functions and ours are modelled as calls."""
     function = target.__func__ if type(target) is MethodType else target
     if type(function) is not FunctionType:
         return False
     code = function.__code__
-    return not (code.co_flags & _NOT_PLAIN or is_own_file(code.co_filename) or is_dynamo(code.co_filename))
+    return not (code.co_flags & _NOT_PLAIN or is_own_file(code.co_filename) or is_torch_file(code.co_filename))
 
 
 def _enter_with_frame(driver: Driver, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -38,3 +38,8 @@ def has_python_dispatch(tensor: torch.Tensor) -> bool:
 def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
     """As `torch.compiler.disable`, but torch loads Dynamo only when the result is called."""
     return torch._compile._disable_dynamo(function)
+
+
+def hides_from_dynamo(file: str) -> bool:
+    """Whether the wrappers that `hidden_from_dynamo` gives, and that torch puts on its own functions, are from there."""
+    return file == torch._compile.__file__
