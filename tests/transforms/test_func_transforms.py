@@ -207,3 +207,37 @@ def test_associative_scan(jit):
 
     f = jit(lambda a, b: associative_scan(combine, (a, b), dim=1, combine_mode="generic"))
     return f(torch.randn(2, 3), torch.randn(2, 3))
+
+
+class Exp(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x, scale):
+        return x.exp() * scale
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(output)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0] * 3, None
+
+
+@whole
+def test_a_custom_function_inside_transforms(jit):
+    @jit
+    def f(x):
+        curvature = torch.vmap(func.grad(func.grad(lambda number: Exp.apply(number, 2))))(x.detach())
+        return curvature, torch.vmap(Exp.apply, (0, None))(x, 0.5)
+
+    x = torch.randn(3, requires_grad=True)
+    results = f(x)
+    results[1].sum().backward()
+    return results, x
+
+
+@whole
+def test_indexing_by_a_batched_number(jit):
+    return jit(lambda table, rows: torch.vmap(lambda row: table[row, 1])(rows))(torch.randn(3, 2), torch.tensor([2, 0]))

@@ -37,8 +37,27 @@ def test_a_recurrent_layer_notices_a_new_weight(jit):
     return before, f(x)
 
 
+@whole(compiles=1)
+def test_packing_and_unpacking(jit):
+    @jit
+    def f(x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        packed = packed._replace(data=packed.data.tanh())
+        return packed, *rnn.pad_packed_sequence(packed, batch_first=True, padding_value=-1.0)
+
+    x = torch.randn(3, 5, 2, requires_grad=True)
+    results = [f(x, torch.tensor(lengths)) for lengths in ([2, 5, 3], [4, 1, 4])]
+    return results, trained(results[1][1], x)
+
+
 @case()
-def test_packed_sequences(jit):
+def test_bad_lengths_raise_torchs_errors(jit):
+    f = jit(lambda lengths: rnn.pack_padded_sequence(torch.ones(3, 2, 1), torch.tensor(lengths)))
+    return [outcome(f, lengths) for lengths in ([1, 2], [2, 0], [2])]
+
+
+@case(breaks=["data-dependent-shape"])
+def test_a_recurrent_layer_on_a_packed_sequence_is_one_break(jit):
     lstm = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
 
     @jit
@@ -150,13 +169,15 @@ def test_distributions(jit):
         divergence = distributions.kl_divergence(distributions.Independent(normal, 1), prior)
         squashed = distributions.TransformedDistribution(normal, [distributions.TanhTransform()])
         terms = policy.log_prob(action), policy.entropy(), divergence, squashed.log_prob(sample.tanh() / 2)
+        beta = distributions.Beta(mean.exp(), 2.0)
+        terms += beta.log_prob(beta.rsample()), distributions.Binomial(4, logits=logits).sample()
         return sum(term.sum() for term in terms)
 
     logits, mean = torch.randn(2, 4, requires_grad=True), torch.randn(3, requires_grad=True)
     return trained(f(logits, mean), logits, mean)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_a_distribution_rejects_its_arguments_as_in_eager_mode(jit):
     f = jit(lambda scale: distributions.Normal(torch.rand(2), scale).rsample())
     return f(torch.ones(2)), outcome(f, -torch.ones(2)), torch.rand(1)

@@ -55,6 +55,8 @@ class ModeTracker:
         """The stack of torch function modes, innermost last. None until it is needed."""
         self.initial_function_modes: tuple[VariableTracker, ...] | None = None
         self.clears_autocast_cache = False
+        self.transforms: tuple[str, ...] = ()
+        """The `torch.func` transforms whose function is being traced, as in `("vmap", "grad")`."""
 
     def read(self, switch: Switch) -> Any:
         if switch not in self.initial:

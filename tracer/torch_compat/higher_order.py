@@ -1,4 +1,4 @@
-"""The nodes that run graphs of their own: custom backward passes, `torch.func` transforms and control flow.
+"""The nodes that run graphs of their own: `torch.func` transforms and control flow.
 
 Each is a module that hands its subgraphs to torch's real construct, so it is right when run as it is, and
 AOTAutograd traces through it. A subgraph takes its parameters and then the values that it has captured.
@@ -7,12 +7,11 @@ AOTAutograd traces through it. A subgraph takes its parameters and then the valu
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule
 
 Tensors = Sequence[Tensor]
@@ -99,69 +98,3 @@ class Vjp(Derivative):
     def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any], cotangents: Any = None) -> Any:
         results, pull_back, auxiliary = torch.func.vjp(self.of_primals(others, captured), *primals, has_aux=True)  # type: ignore[misc]
         return (results, auxiliary) if cotangents is None else pull_back(tuple(cotangents))
-
-
-class BackwardCase(NamedTuple):
-    """What Python code in a backward pass may branch on, though it isn't known until that pass runs."""
-
-    creates_graph: bool
-    given: tuple[bool, ...]
-    """For each output, whether it has a gradient rather than None."""
-
-
-class Marks(NamedTuple):
-    """What `forward` has told its `ctx`. The first three hold positions."""
-
-    dirty: tuple[int, ...]
-    """Among the outputs."""
-    non_differentiable: tuple[int, ...]
-    """Among the outputs."""
-    saved: tuple[int, ...]
-    """Among the captured values. The rest were plain attributes."""
-    materializes: bool
-    only_once: bool
-    """Whether the backward pass is `once_differentiable`."""
-
-
-class CustomBackward(HigherOrder):
-    """Makes `outputs`, which were computed from `inputs` with grad mode off, the results of an `autograd.Function`."""
-
-    def __init__(self, subgraphs: Sequence[GraphModule], cases: dict[BackwardCase, int], marks: Marks) -> None:
-        super().__init__(*subgraphs)
-        self.cases, self.marks = cases, marks
-
-    def forward(self, inputs: Tensors, outputs: Tensors, captured: Sequence[Any]) -> Any:
-        function = _AttachOnce if self.marks.only_once else _Attach
-        return function.apply((self, tuple(outputs), tuple(captured)), *inputs)
-
-    def differentiate(self, gradients: Sequence[Tensor | None], captured: Sequence[Any]) -> Sequence[Tensor | None]:
-        given = tuple(gradient is not None for gradient in gradients)
-        body = self.function(self.cases[BackwardCase(torch.is_grad_enabled(), given)], captured)
-        # The subgraph was traced for dense gradients.
-        return body(*(gradient.contiguous() for gradient in gradients if gradient is not None))  # type: ignore[no-any-return]
-
-
-class _Attach(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, work: tuple[CustomBackward, Tensors, Sequence[Any]], *inputs: Tensor) -> Any:
-        ctx.node, outputs, captured = work
-        marks = ctx.node.marks
-        ctx.kept = [None if position in marks.saved else value for position, value in enumerate(captured)]
-        ctx.save_for_backward(*(captured[position] for position in marks.saved))
-        ctx.mark_dirty(*(outputs[position] for position in marks.dirty))
-        ctx.mark_non_differentiable(*(outputs[position] for position in marks.non_differentiable))
-        ctx.set_materialize_grads(marks.materializes)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        captured = list(ctx.kept)
-        for position, tensor in zip(ctx.node.marks.saved, ctx.saved_tensors, strict=True):
-            captured[position] = tensor
-        if all(gradient is None for gradient in gradients):
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.node.differentiate(gradients, captured)
-
-
-class _AttachOnce(_Attach):
-    backward = staticmethod(once_differentiable(_Attach.backward))

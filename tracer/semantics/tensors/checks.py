@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-import os
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch.fx import Node
 from torch.fx.experimental import symbolic_shapes
 
-from tracer.semantics.frames import inline
-from tracer.semantics.registry import Looked, models
+from tracer import reasons
+from tracer.cpython.instructions import Instruction, Op
+from tracer.reasons import GraphBreak
+from tracer.semantics.frames import Keywords, inline
+from tracer.semantics.registry import Looked, Model, intercepts, models
+from tracer.semantics.scalars import negate
 from tracer.semantics.space import Outcome, Space
-from tracer.semantics.tensors.calls import function_operator, record
-from tracer.semantics.tensors.overrides import without_overrides
-from tracer.variables import NONE, TRUE, GraphScalar, TensorVariable, VariableTracker, boolean
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.torch_compat.kinds import PLAIN_TENSORS
+from tracer.variables import NONE, Frame, GraphScalar, TensorVariable, VariableTracker, boolean
 
-_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
+RUNS_IN_BACKWARD = "runs in backward"
+"""In `Space.notes`: how many backward passes are being traced ahead of time. Nothing can run such a pass again."""
+
+_ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RERAISE, Op.RETURN, Op.YIELD}
 
 
 @models(torch._check_with)
@@ -22,21 +32,80 @@ def _check(space: Space, /, error_type: VariableTracker, cond: Looked, message: 
     """Under `torch._check` and its kin. Shape inference may rely on the claim."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
         return inline(space, space.callee, (error_type, cond, message), {})  # type: ignore[arg-type]
-    symbolic_shapes.expect_true(cond.symbol)
-    space.hazards.note_possible_failure(len(space.epilogue.lines))
-    space.graph.operator(torch._check, (cond.node,), {}, None)
+    _record_check(space, cond)
     return NONE
 
 
-@models(torch._is_all_true)
-def _is_all_true(space: Space, valid: TensorVariable) -> VariableTracker:
-    """Distributions ask this only to raise an error. So the graph checks it, and plain Python raises the error."""
-    answer = record(space, function_operator(torch._is_all_true), [valid])
-    if not space.frames[-1].routine.code.co_filename.startswith(_DISTRIBUTIONS) or not space.hazards.can_save:
-        return answer
-    with without_overrides(space):
-        space.apply(torch._check, space.apply(torch.Tensor.item, answer))
-    return TRUE
+def _record_check(space: Space, condition: GraphScalar) -> None:
+    if space.hazards.must_rerun and not space.hazards.can_save:
+        raise GraphBreak(reasons.MAY_FAIL, operator="torch._check")
+    symbolic_shapes.expect_true(condition.symbol)
+    space.hazards.note_possible_failure(len(space.epilogue.lines))
+    space.graph.operator(torch._check, (condition.node,), {}, None)
+
+
+@intercepts
+def _assume_no_error(function: Any, model: Model) -> Model:
+    """A branch on a tensor needs no break if one side only raises, as in `assert` or the validation of an argument."""
+    if function is not operator.truth:
+        return model
+
+    def deciding(space: Space, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+        mark = len(space.undo.steps)
+        try:
+            return model(space, args, kwargs)
+        except GraphBreak as stop:
+            expected = _truth_without_error(space.frames[-1]) if stop.reason is reasons.TENSOR_BRANCH else None
+            if expected is None or not _can_fail_quietly(space):
+                raise
+            space.undo.roll_back(mark)
+            condition = _as_condition(space, space.look(args[0]), expected)
+            if not isinstance(condition, GraphScalar):
+                raise
+        _record_check(space, condition)
+        space.undo.assign(space.hazards, "must_rerun", True)
+        return boolean(expected)
+
+    return deciding
+
+
+def _can_fail_quietly(space: Space) -> bool:
+    """An error that is caught may be routine, and then a break is cheaper than to run twice."""
+    if not space.history.conditions_hold or space.is_catching() or space.notes.get(RUNS_IN_BACKWARD):
+        return False
+    return space.hazards.can_save and not any(map(_is_called_for_its_effect, space.graph.graph.nodes))
+
+
+def _is_called_for_its_effect(node: Node) -> bool:
+    """A custom operator that gives nothing. To run the code again would do its work twice."""
+    is_operator = isinstance(node.target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+    return is_operator and node.meta["value"] is None and not str(node.target).startswith("aten.")
+
+
+def _truth_without_error(frame: Frame) -> bool | None:
+    """None unless the next instruction is a branch of which just one side always raises."""
+    instructions = frame.routine.instructions
+    test, jump = instructions[frame.pc : frame.pc + 2]
+    if test.op is not Op.APPLY or jump.op not in (Op.JUMP_IF_TRUE, Op.JUMP_IF_FALSE):
+        return None
+    taken, not_taken = (_always_raises(instructions, start) for start in (jump.arg, frame.pc + 2))
+    return None if taken == not_taken else (jump.op is Op.JUMP_IF_TRUE) == not_taken
+
+
+def _always_raises(instructions: Sequence[Instruction], start: int) -> bool:
+    for instruction in instructions[start:]:
+        if instruction.op in _ENDS_A_RUN:
+            return instruction.op is Op.RAISE
+    return False
+
+
+def _as_condition(space: Space, value: VariableTracker, expected: bool) -> VariableTracker | None:
+    """What is true if the value has the expected truth."""
+    if isinstance(value, TensorVariable) and value.cls.value in PLAIN_TENSORS:
+        value = space.apply(TensorBase.__bool__, value)
+    if not isinstance(value, GraphScalar) or value.kind is not bool:
+        return None
+    return value if expected else negate(space, value)
 
 
 @models(symbolic_shapes.expect_true, symbolic_shapes.guard_or_false, symbolic_shapes.guard_or_true)

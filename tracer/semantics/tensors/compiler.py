@@ -17,7 +17,13 @@ from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.values import apply_outside
-from tracer.torch_compat.dynamo_marks import constant_result, is_allowed_in_graph, is_assumed_constant, is_torchs_own
+from tracer.torch_compat.dynamo_marks import (
+    constant_result,
+    is_allowed_in_graph,
+    is_assumed_constant,
+    is_dynamos_module_init,
+    is_torchs_own,
+)
 from tracer.variables import NONE, TensorVariable, VariableTracker, boolean
 
 
@@ -53,6 +59,12 @@ def _hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: Varia
 def _is_compiling(space: Space) -> VariableTracker:
     """Torch's own code is told no. It would work around Dynamo's limits, and not do what it does in eager mode."""
     return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
+
+
+@models_marked(is_dynamos_module_init)
+def _initialise_module(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Dynamo wraps `Module.__init__` once it has run, for its own bookkeeping."""
+    return space.begin(wrapped_function(space, "init"), args, kwargs)
 
 
 @models_marked(is_assumed_constant)

@@ -21,7 +21,7 @@ from tracer.variables import ConstantVariable, VariableTracker
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
 _ASKS_FOR_A_SETTING = re.compile(
     r"_?(get|is|has|are)_\w+|_\w+_(enabled|available)|_len_torch_\w+_stack|_autocast_supported_devices"
-    r"|_(cuda|xpu|accelerator)_(getDeviceCount|getAccelerator|isCurrentStreamCapturing|getDevice)"
+    r"|_(cuda|xpu|mtia|accelerator)_(isBuilt|getDeviceCount|getAccelerator|isCurrentStreamCapturing|getDevice)"
 )
 
 

@@ -19,10 +19,11 @@ from tracer.semantics.operators import is_true
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Raised, Space
 from tracer.semantics.tables import entries_of
+from tracer.semantics.tensors.checks import RUNS_IN_BACKWARD
 from tracer.semantics.transforms.bodies import Body, close, switched
 from tracer.semantics.transforms.regions import reachable
 from tracer.semantics.transforms.steadiness import changing_state
-from tracer.torch_compat.higher_order import BackwardCase, CustomBackward, Marks
+from tracer.torch_compat.custom_backward import BackwardCase, CustomBackward, Marks, TransformedBackward
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES
 from tracer.variables import (
@@ -54,6 +55,10 @@ def is_default(space: Space, method: VariableTracker, default: Any) -> bool:
     return isinstance(method, FunctionVariable) and code_of(space, method) == default.__code__
 
 
+def can_have_grad(tensor: TensorVariable) -> bool:
+    return tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex
+
+
 @dataclass
 class Application:
     """One call of `apply`."""
@@ -65,6 +70,12 @@ class Application:
 
     def refusal(self, cause: str) -> GraphBreak:
         return GraphBreak(reasons.CUSTOM_FUNCTION, function=self.cls.value.__name__, cause=cause)
+
+    def needs_grad(self, arg: VariableTracker) -> bool:
+        """Inside a transform, a tensor doesn't show what the levels around it need."""
+        if not isinstance(arg, TensorVariable):
+            return False
+        return can_have_grad(arg) if self.space.modes.transforms else arg.meta.requires_grad
 
     def marked(self, name: str) -> list[Any]:
         """The tensors that `forward` has given to a method of `ctx`."""
@@ -80,17 +91,19 @@ def trace_backward(
     """The node, and the values that it captures. `differentiable` speaks of the results that are tensors."""
     space = call.space
     backward, only_once = _backward_of(call)
+    if only_once and space.modes.transforms:
+        raise call.refusal("it is `once_differentiable`, and is called inside a `torch.func` transform")
     _require_steady_context(call)
     materializes = is_true(space, attribute(space, call.context, "materialize_grads"))
     cases = list(_cases(call, differentiable, materializes, only_once))
-    depth = space.notes.get(trace_backward, 0)
+    depth = space.notes.get(RUNS_IN_BACKWARD, 0)
     if depth == _DEEPEST:
         raise call.refusal("its backward passes apply one another without end")
-    space.notes[trace_backward] = depth + 1
+    space.notes[RUNS_IN_BACKWARD] = depth + 1
     try:
         bodies = [_trace_case(call, backward, results, differentiable, case) for case in cases]
     finally:
-        space.notes[trace_backward] = depth
+        space.notes[RUNS_IN_BACKWARD] = depth
     subgraphs, captured = close(space, bodies)
     distinct = {subgraph.code: subgraph for subgraph in subgraphs}
     outputs = [result for result in results if isinstance(result, TensorVariable)]
@@ -102,7 +115,8 @@ def trace_backward(
         only_once,
     )
     indexes = {case: list(distinct).index(subgraph.code) for case, subgraph in zip(cases, subgraphs, strict=True)}
-    return CustomBackward(list(distinct.values()), indexes, marks), captured
+    kind = TransformedBackward if space.modes.transforms else CustomBackward
+    return kind(list(distinct.values()), indexes, marks), captured
 
 
 def _positions(among: list[Any], marked: list[Any]) -> tuple[int, ...]:
@@ -213,5 +227,5 @@ def _gradients_of_inputs(call: Application, returned: VariableTracker) -> list[T
         if item is not NONE and not (isinstance(arg, TensorVariable) and isinstance(item, TensorVariable)):
             raise call.refusal("its backward pass doesn't return one gradient for each argument")
         if isinstance(arg, TensorVariable):
-            gradients.append(item if item is not NONE and arg.meta.requires_grad else None)  # type: ignore[arg-type]
+            gradients.append(item if item is not NONE and call.needs_grad(arg) else None)  # type: ignore[arg-type]
     return gradients

@@ -16,7 +16,6 @@ from tracer.semantics.registry import Looked, models
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.transforms.backward import is_default
-from tracer.semantics.transforms.func import active_transforms
 from tracer.semantics.transforms.regions import Region, all_or_nothing
 from tracer.torch_compat.functions import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
@@ -56,7 +55,7 @@ def _recomputed(
         has_context = context is not None and not is_default(space, context, torchs.noop_context_fn)
         if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
             raise Mismatch
-        if active_transforms(space):
+        if space.modes.transforms:
             raise refusal("runs inside a `torch.func` transform")
         if use_reentrant is NONE:
             space.builder.effect(_warn_of_default)

@@ -19,15 +19,16 @@ from torch.utils import _pytree as pytree
 
 from tracer.recording.modes import GRAD
 from tracer.semantics import tables
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import Keywords, inline
 from tracer.semantics.iteration import all_items
 from tracer.semantics.models.callables import keywords_of
 from tracer.semantics.operators import is_true
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.registry import Looked, Model, intercepts, models
 from tracer.semantics.scalars import constant_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.compiler import wrapped_function
+from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.transforms.bodies import (
     Body,
     close,
@@ -53,27 +54,24 @@ from tracer.variables import (
     boolean,
 )
 
+_INDEX = function_operator(torch.ops.aten.index.Tensor)
 _CLONE = function_operator(torch.clone)
-
-
-def active_transforms(space: Space) -> tuple[str, ...]:
-    return space.notes.get(active_transforms, ())  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
 def _transforming(space: Space, name: str) -> Iterator[Refusal]:
-    outer = active_transforms(space)
-    space.notes[active_transforms] = (*outer, name)
+    outer = space.modes.transforms
+    space.modes.transforms = (*outer, name)
     try:
         with all_or_nothing(name) as refusal:
             yield refusal
     finally:
-        space.notes[active_transforms] = outer
+        space.modes.transforms = outer
 
 
 @models(torch._C._are_functorch_transforms_active)
 def _are_transforms_active(space: Space) -> VariableTracker:
-    return boolean(active_transforms(space))
+    return boolean(space.modes.transforms)
 
 
 @models(torch._C._functorch.unwrap_if_dead)
@@ -99,7 +97,7 @@ def _swap_tensor(
 ) -> Outcome:
     """`functional_call` puts every tensor back, so where no break can come between the two, neither is an effect."""
     function: Any = space.callee
-    if active_transforms(space) and isinstance(space.look(tensor), TensorVariable):
+    if space.modes.transforms and isinstance(space.look(tensor), TensorVariable):
         for holder in ("_parameters", "_buffers"):
             table: Any = space.look(space.apply(getattr, module, ConstantVariable(holder)))
             if isinstance(table, DictVariable) and (old := tables.find(space, table, name)) is not None:
@@ -107,6 +105,33 @@ def _swap_tensor(
                 space.guards.note_change(table)
                 return old
     return inline(space, function, (module, ConstantVariable(name), tensor, boolean(allow_missing)), {})
+
+
+@intercepts
+def _index_by_examples(function: Any, model: Model) -> Model:
+    """Torch reads the number out of a 0-d index, but under `vmap` such a tensor may stand for many numbers."""
+    if function is not TensorBase.__getitem__:
+        return model
+
+    def indexing(space: Space, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+        if "vmap" not in space.modes.transforms or len(args) != 2:
+            return model(space, args, kwargs)
+        tensor, index = map(space.look, args)
+        items = [space.look(item) for item in all_items(space, index)] if isinstance(index, TupleVariable) else [index]
+        if not any(map(_is_number, items)) or not all(
+            _is_number(item) or item.cls.value in (int, slice) for item in items
+        ):
+            return model(space, args, kwargs)
+        for dim, item in reversed(list(enumerate(items))):
+            if _is_number(item):
+                tensor = record(space, _INDEX, [tensor, ListVariable([*[NONE] * dim, items.pop(dim)])])
+        return model(space, (tensor, TupleVariable(items)), kwargs)
+
+    return indexing
+
+
+def _is_number(item: VariableTracker) -> bool:
+    return isinstance(item, TensorVariable) and not item.meta.shape and item.meta.dtype in (torch.int64, torch.int32)
 
 
 def _tensors_among(space: Space, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:

@@ -25,12 +25,12 @@ from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, new_tensor, record
 from tracer.semantics.tensors.mutation import before_writing, update_metadata
-from tracer.semantics.transforms.backward import Application, attribute, is_default, trace_backward
+from tracer.semantics.transforms.backward import Application, attribute, can_have_grad, is_default, trace_backward
 from tracer.semantics.transforms.bodies import switched
-from tracer.semantics.transforms.func import active_transforms
 from tracer.semantics.transforms.regions import Region
 from tracer.torch_compat.functions import APPLY, class_of_native_apply
 from tracer.variables import (
+    TRUE,
     ClassVariable,
     ConstantVariable,
     Frame,
@@ -84,11 +84,11 @@ def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwarg
     call = Application(space, cls, args, space.apply(Context))
     if kwargs and not has_setup:
         raise Mismatch
-    if active_transforms(space):
-        raise call.refusal("it is called inside a `torch.func` transform")
+    if space.modes.transforms:
+        _check_transforms(space, call, has_setup)
     if any(issubclass(arg.cls.value, torch.Tensor) and not isinstance(arg, TensorVariable) for arg in args):
         raise call.refusal("it is given a tensor that graphs don't hold")
-    needs = [isinstance(arg, TensorVariable) and arg.meta.requires_grad for arg in args]
+    needs = [call.needs_grad(arg) for arg in args]
     space.apply(setattr, call.context, ConstantVariable("needs_input_grad"), TupleVariable(map(boolean, needs)))
     before = Region(space, args, call.refusal)
     with switched(space, {GRAD: False}):
@@ -104,6 +104,15 @@ def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwarg
     else:
         results = [_without_history(space, call, item) for item in results]
     return TupleVariable(results) if is_tuple else results[0]
+
+
+def _check_transforms(space: Space, call: Application, has_setup: bool) -> None:
+    """A forward pass that is traced in line is batched operator by operator, as by `generate_vmap_rule`."""
+    transforms = space.modes.transforms
+    if not has_setup or "jvp" in transforms:
+        raise call.refusal("it is called inside `jvp`, or inside a transform though it has no `setup_context`")
+    if "vmap" in transforms and attribute(space, call.cls, "generate_vmap_rule") is not TRUE:
+        raise call.refusal("it is called inside `vmap`, and doesn't set `generate_vmap_rule`")
 
 
 def _with_defaults(
@@ -141,7 +150,7 @@ def _with_history(space: Space, call: Application, results: list[Any], before: R
     outputs = [result for result in results if isinstance(result, TensorVariable)]
     dirty, constant = call.marked("dirty_tensors"), call.marked("non_differentiable")
     _check_outputs(space, call, outputs, dirty, before)
-    differentiable = [_can_have_grad(tensor) and tensor not in constant for tensor in outputs]
+    differentiable = [can_have_grad(tensor) and tensor not in constant for tensor in outputs]
     finished = [_finish(space, call, *pair, dirty) for pair in zip(outputs, differentiable, strict=True)]
     module, captured = trace_backward(call, results, differentiable)
     inputs = [arg for arg in call.args if isinstance(arg, TensorVariable)]
@@ -157,13 +166,11 @@ def _node_of(space: Space, variable: Any) -> Any:
     return space.graph.node_of(variable) if isinstance(variable, TensorVariable) else graph_operand(space, variable)[0]
 
 
-def _can_have_grad(tensor: TensorVariable) -> bool:
-    return tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex
-
-
 def _check_outputs(
     space: Space, call: Application, outputs: list[TensorVariable], dirty: list[Any], before: Region
 ) -> None:
+    if dirty and space.modes.transforms:
+        raise call.refusal("it changes an argument in place inside a `torch.func` transform")
     for tensor in dirty:
         if tensor not in outputs or tensor not in call.args or tensor.base is not None or tensor.is_hidden_view:
             raise call.refusal("it marks a view as dirty, or a tensor that isn't both an argument and a result")

@@ -18,7 +18,7 @@ from tracer.cpython.instructions import Op
 from tracer.recording.lifting import UNIQUE
 from tracer.torch_compat.functions import class_of_native_apply
 
-_OPERATORS = (types.BuiltinFunctionType, torch.library.CustomOpDef)
+_OPERATORS = (types.BuiltinFunctionType, torch.library.CustomOpDef, torch._C.ScriptFunction)
 _CLASS_NAMES = ("__module__", "__doc__", "_backward_cls")
 
 

@@ -1,0 +1,58 @@
+"""Packed sequences. Torch's kernels for them read sizes out of a tensor's memory, so masks take their place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracer.semantics.registry import models
+from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.variables import TensorVariable, VariableTracker
+
+
+def _unless_it_raises(space: Space, polyfill: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+    """The error is left to torch's own kernel."""
+    try:
+        return space.apply(polyfill, *args)
+    except Raised:
+        raise Mismatch from None
+
+
+@models(torch._pack_padded_sequence)  # type: ignore[attr-defined]
+def _pack(
+    space: Space, padded: TensorVariable, lengths: TensorVariable, batch_first: VariableTracker
+) -> VariableTracker:
+    meta = lengths.meta
+    if len(padded.meta.shape) < 2 or (len(meta.shape), meta.dtype, meta.device.type) != (1, torch.int64, "cpu"):
+        raise Mismatch
+    return _unless_it_raises(space, _packed, padded, lengths, batch_first)
+
+
+def _packed(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    padded = padded.transpose(0, 1) if batch_first else padded
+    steps, count = padded.shape[:2]
+    torch._check(len(lengths) == count and padded.numel() > 0)
+    torch._check(((lengths[:-1] >= lengths[1:]).all() & (lengths[-1] > 0) & (lengths[0] <= steps)).item())
+    is_present = torch.arange(steps, device="cpu")[:, None] < lengths
+    batch_sizes = is_present.sum(1)
+    return padded[is_present.to(padded.device)], batch_sizes[batch_sizes > 0]
+
+
+@models(torch._pad_packed_sequence)  # type: ignore[attr-defined]
+def _pad(space: Space, data: TensorVariable, batch_sizes: TensorVariable, *options: VariableTracker) -> VariableTracker:
+    return _unless_it_raises(space, _padded, data, batch_sizes, *options)
+
+
+def _padded(
+    data: torch.Tensor, batch_sizes: torch.Tensor, batch_first: bool, padding: float, total_length: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    steps, count = batch_sizes.size(0), batch_sizes[0].item()
+    torch._check(count > 0)
+    torch._check(total_length >= steps)
+    is_present = torch.arange(count, device="cpu") < batch_sizes[:, None]
+    step, sequence = is_present.to(data.device).nonzero().unbind(1)
+    torch._check(step.size(0) == data.size(0))
+    padded = data.new_full((total_length, count, *data.shape[1:]), padding).index_put((step, sequence), data)
+    return padded.transpose(0, 1) if batch_first else padded, is_present.sum(0)
