@@ -151,7 +151,8 @@ BREAKS = {
         *("tracer.graph_break()", "del <object>.spare", "del slots.first"),
         "log.append(x[where])",
         "if <tensor>.sum() > 0:\n    <block>",
-        "class Local(Base):\n    shared = <int>\n    def step(self, by):\n        return super().step(by + n)\no = Local(2)",
+        "class Local(Base):\n    shared = <int>\n    def step(self, by):\n        return super().step(by + n)\n"
+        "o = Local(2)",
     ],
 }
 

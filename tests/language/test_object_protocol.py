@@ -324,6 +324,19 @@ def test_locals_and_eval_see_the_variables(jit):
 
 
 @case()
+def test_callee_looks_up_a_variable_of_its_caller(jit):
+    def look_up(name):
+        return sys._getframe(1).f_locals[name]
+
+    @jit
+    def f(x):
+        limit, scaled = 3, probe(x) * 2
+        return probe(look_up("scaled")) + look_up("limit")
+
+    return f(vec())
+
+
+@case()
 def test_coroutine_is_driven_natively(jit):
     async def scaled(x):
         return x * 2

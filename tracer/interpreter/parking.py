@@ -20,6 +20,7 @@ from tracer.cpython.instructions import Op
 from tracer.events import Place
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording import waiting
+from tracer.semantics.fields import field
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.scalars import compute, constant_of, decide
 from tracer.semantics.sequences import items_of
@@ -64,7 +65,8 @@ def park(space: Space, save: Callable[[Frame], Saved[VariableTracker]]) -> None:
     for frame in frames[has_base:count]:
         place = ConstantVariable(frame.routine.code), ConstantVariable(frame.pc)
         parked = TupleVariable([TupleVariable([*place, *save(frame).flat()]), depth, parked])
-    base = Frame(_BASE, space.literal(vars(waiting)), [parked, *[NONE] * (len(_BASE.slot_names) - 1)])
+    globals_ = field(space, space.literal(waiting.return_through), "__globals__") or NONE
+    base = Frame(_BASE, globals_, [parked, *[NONE] * (len(_BASE.slot_names) - 1)])
     base.pc = _BASE_WAITS_AT
     frames[:count] = [base]
 

@@ -6,6 +6,7 @@ import functools
 from types import CellType
 from typing import Any
 
+from tracer import reasons
 from tracer.continuation import Ending, Entry, Position, Saved, Stop, split
 from tracer.cpython.frames import cell_content
 from tracer.cpython.instructions import Marker, Op
@@ -17,7 +18,17 @@ from tracer.interpreter.parking import park, resumed_frame
 from tracer.semantics.frames import code_of, new_frame
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Raised
-from tracer.variables import FALSE, NONE, UNBOUND, Frame, LazyVariable, TupleVariable, VariableTracker, boolean
+from tracer.variables import (
+    FALSE,
+    NONE,
+    UNBOUND,
+    ConstantVariable,
+    Frame,
+    LazyVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+)
 
 
 def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[Ending, Stop | None]:
@@ -91,7 +102,7 @@ def _owner_of(frame: Frame) -> str:
 
 
 def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
-    name, save = space.builder.name, functools.partial(_save, space)
+    name, save = space.builder.name, functools.partial(_save, space, stopped.cause.reason is reasons.FRAME_ACCESS)
     callee, args, kwargs = stopped.call or (space.literal(bool), [], {})
     call = name(callee), f"({''.join(f'{name(arg)}, ' for arg in args)})"
     keywords = ", ".join(f"{key!r}: {name(value)}" for key, value in kwargs.items())
@@ -109,11 +120,14 @@ def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
     ), expression
 
 
-def _save(space: Interpreter, frame: Frame) -> Saved[VariableTracker]:
-    """A variable that nothing will read again is left out, unless it exists already or its lifetime shows."""
+def _save(space: Interpreter, keeps_all: bool, frame: Frame) -> Saved[VariableTracker]:
+    """A variable that nothing will read again is left out, if it would have to be built and its lifetime is hidden."""
     needed = live_slots(frame.routine, frame.pc) | frame.routine.cell_slots
-    slots = [
-        value if slot in needed or space.epilogue.is_real(value) or space.lifetimes.holds_a_mortal(value) else UNBOUND
-        for slot, value in enumerate(frame.slots)
-    ]
+
+    def is_kept(slot: int, value: VariableTracker) -> bool:
+        if slot in needed or type(value) is ConstantVariable or space.epilogue.is_real(value):
+            return True
+        return (keeps_all and not frame.routine.is_own) or space.lifetimes.holds_a_mortal(value)
+
+    slots = [value if is_kept(slot, value) else UNBOUND for slot, value in enumerate(frame.slots)]
     return Saved(frame.globals, frame.generator, frame.handled, slots, frame.stack)

@@ -15,6 +15,7 @@ from tracer.guards.sources import Computed, Literal, Source
 from tracer.reasons import GraphBreak
 from tracer.recording.history import History
 from tracer.recording.recording import Recording
+from tracer.recording.waiting import return_through
 from tracer.variables import (
     NONE,
     ConstantVariable,
@@ -153,8 +154,14 @@ class Space(Recording, abc.ABC):
         return self.ambient_exception
 
     def is_catching(self) -> bool:
-        """Whether an `except` clause may receive an exception that is raised here."""
-        handlers = (frame.routine.instructions[frame.pc].handler for frame in self.frames)
+        """Whether an `except` clause may receive an exception that is raised here.
+
+        Polyfills catch only the likes of StopIteration, apart from the one that stands for parked frames.
+        """
+        frames = (
+            each for each in self.frames if not each.routine.is_own or each.routine.code is return_through.__code__
+        )
+        handlers = (frame.routine.instructions[frame.pc].handler for frame in frames)
         return any(handler is not None and handler.catches for handler in handlers)
 
     def error(self, kind: type[BaseException], *args: Any) -> Raised:
