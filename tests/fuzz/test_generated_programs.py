@@ -25,6 +25,8 @@ def test_generated_programs(request):
     @hypothesis.seed(request.config.getoption("--programs-seed"))
     @hypothesis.settings(
         max_examples=request.config.getoption("--programs"),
+        # To explain a failure Hypothesis watches lines, and under such a tool nothing is traced.
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         deadline=None,
         database=None,
         suppress_health_check=list(hypothesis.HealthCheck),

@@ -6,7 +6,7 @@ import functools
 import types
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -45,9 +45,17 @@ def built_by(cls: type, constructor: Callable[..., Any], *fields: str) -> None:
     CONSTRUCTORS[cls] = constructor, fields
 
 
+class Effect(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[VariableTracker, ...]
+    lines: range
+    """Its own line of the epilogue, after those that build its arguments."""
+
+
 class Builder:
     def __init__(self, epilogue: Epilogue, undo: UndoLog) -> None:
         self.epilogue, self.undo = epilogue, undo
+        self.effects: list[Effect] = []
         self.stale_generators: dict[GeneratorVariable, None] = {}
         """Generators that exist, and whose frame the epilogue has yet to store."""
         self._depth = 0
@@ -55,7 +63,9 @@ class Builder:
         """Objects so deep in a chain that their content waits, to keep our own stack short."""
 
     def effect(self, function: Callable[..., Any], *arguments: VariableTracker) -> None:
+        start = len(self.epilogue.lines)
         self.epilogue.emit(self.call(function, *arguments))
+        self.undo.append(self.effects, Effect(function, arguments, range(start, len(self.epilogue.lines))))
 
     def call(self, function: Callable[..., Any], *arguments: VariableTracker) -> str:
         return self.epilogue.call(function, *map(self.name, arguments))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,6 +76,7 @@ def title_of(function: Callable[..., Any] | types.CodeType) -> str:
         return function.co_qualname
     name = getattr(function, "__qualname__", None) or str(function)
     module = getattr(function, "__module__", None)
+    name = re.sub(r"(pybind11_\w+|PyCapsule)\.", "", name)
     name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
     module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
     return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"

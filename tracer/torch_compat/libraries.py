@@ -11,6 +11,7 @@ import torch
 
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_FORWARDERS = ("OptimizedModule.", "_set_in_optimized_module", "wrap_inline.")
 
 # These mostly pass control on to the user's code.
 _CONTROL_FLOW = ("contextlib", "functools", "_collections_abc", "collections", "dataclasses", "enum")
@@ -44,7 +45,7 @@ def is_dynamo(file: str) -> bool:
 
 def forwards_for_dynamo(code: CodeType) -> bool:
     """Whether this is Dynamo's code, but only passes calls and attributes on to a module that it has wrapped."""
-    return is_dynamo(code.co_filename) and code.co_qualname.startswith(("OptimizedModule.", "wrap_inline."))
+    return is_dynamo(code.co_filename) and code.co_qualname.startswith(_FORWARDERS)
 
 
 def is_torch_optim(file: str) -> bool:
