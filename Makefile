@@ -10,9 +10,9 @@ TORCH_3.12 := pytorch=2.13.0=cpu_generic*
 TORCH_3.13 := pytorch=2.14.1=cpu_mkl*
 TORCH_3.14 := pytorch=2.10.0=cpu_mkl*
 PYTHONS_TESTS ?= tests
-NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py)
+NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
 
-.PHONY: demo test lint format test-pythons test-asan setup clean
+.PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup clean
 .SECONDARY:
 
 demo: setup
@@ -67,6 +67,16 @@ test-python-%: .envs/%/.built
 .envs/%/.built: .envs/%/.installed $(NATIVE)
 	.envs/$*/bin/python setup.py -q build_ext --inplace --force
 	@touch $@
+
+# Compiles captured graphs for an H100 and runs them in Triton's interpreter. It needs no GPU, but 6 GB for torch's CUDA
+# build. Where there is a GPU, the tests marked `cuda` run on it too.
+test-cuda-lowering: .envs/cuda/.built
+	OMP_NUM_THREADS=1 .envs/cuda/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cuda $(PYTEST_ARGS)
+	.envs/cuda/bin/python -m pytest -q -m cuda tests/backends $(PYTEST_ARGS)
+
+.envs/cuda/bin/python:
+	$(PYTHON) -m venv .envs/cuda
+	.envs/cuda/bin/python -m pip install -q torch==2.14.1
 
 # The extension's tests under AddressSanitizer and UBSan (Linux, gcc), on a copy of the package. ASan has to find
 # libstdc++ at start-up to pass torch's exceptions on. Python and torch keep memory at exit, so leaks are left to the tests.

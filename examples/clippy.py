@@ -33,7 +33,10 @@ class Clippy(torch.optim.Optimizer):
     """Gradient descent that shrinks each tensor's rate, so that no weight moves far for its size."""
 
     def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float = 1e-5, **defaults: Any) -> None:
-        super().__init__(params, {"lr": torch.tensor(lr), "weight_decay": weight_decay, **defaults})
+        params = list(params)
+        super().__init__(
+            params, {"lr": torch.tensor(lr, device=params[0].device), "weight_decay": weight_decay, **defaults}
+        )
         self._gamma1, self._gamma2 = 0.5, 0.01
 
     def _shrunk_rates(self, directions: list[Tensor], params: list[Tensor], alpha: Tensor) -> Sequence[Tensor]:
