@@ -5,7 +5,8 @@ import math
 import torch
 from torch import nn
 
-from differential import case, probe
+import tracer
+from differential import case, compare_scenario, probe
 
 
 def ramp(*sizes):
@@ -233,3 +234,26 @@ def test_shape_error_caught_inside(jit):
         return probe(product)
 
     return f(ramp(2, 3), ramp(3, 4)), f(ramp(2, 3), ramp(4, 3)), f(ramp(2, 5), ramp(5, 4))
+
+
+@case(whole=True, compiles=2)
+def test_equality_of_tensors_with_symbolic_sizes(jit):
+    f = jit(lambda a, b: (probe(a), torch.equal(a, b)), dynamic=True)
+    return [f(ramp(m), ramp(n) * k) for m, n, k in [(3, 3, 1), (4, 4, 2), (4, 5, 1), (6, 2, 1)]]
+
+
+@case(whole=True, compiles=1)
+def test_a_size_marked_as_dynamic(jit):
+    f, batches = jit(lambda x: probe(x).sum(0)), [ramp(n, 3) for n in (2, 5, 7)]
+    tracer.mark_dynamic(batches[0], 0)
+    return [f(batch) for batch in batches]
+
+
+def test_a_size_marked_as_static():
+    def scenario(jit):
+        f, batches = jit(lambda x: x.sum(0)), [ramp(n, 3) for n in (2, 5, 7, 9)]
+        for batch in batches:
+            tracer.mark_static(batch)
+        return [f(batch) for batch in batches]
+
+    assert compare_scenario(scenario).compilations == 4

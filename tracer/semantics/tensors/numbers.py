@@ -73,8 +73,8 @@ def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 @models(torch.equal, TensorBase.equal)
 def _equal(space: Space, left: TensorVariable, right: TensorVariable) -> VariableTracker:
-    if left.meta.shape != right.meta.shape:
-        if not (left.meta.is_static and right.meta.is_static):
+    if not space.sizes.are_equal(left.meta.shape, right.meta.shape):
+        if not all(map(space.sizes.is_known_ahead, (*left.meta.shape, *right.meta.shape))):
             raise Mismatch
         return FALSE
     return item(space, space.apply(torch.all, space.apply(torch.eq, left, right)))  # type: ignore[arg-type]
