@@ -2,7 +2,9 @@
 
 import gc
 import itertools
+import signal
 import sys
+import time
 
 import pytest
 import torch
@@ -90,3 +92,23 @@ def test_an_interrupt_after_a_break_ends_the_programs_blocks(place):
         traced(torch.ones(2), log)
     assert log == [caught.value] and torch.is_grad_enabled()
     assert_same(traced(torch.ones(2), log), torch.full((2,), 2.0))
+
+
+def test_ctrl_c_waits_for_the_end_of_an_import(monkeypatch, tmp_path):
+    (tmp_path / "interrupted_module.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)\nwhole = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def backend(module, inputs):
+        import interrupted_module  # noqa: F401
+
+        for _ in range(6000):
+            time.sleep(0.01)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tracer.trace(lambda x: x + 1, backend=backend)(torch.ones(2))
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert sys.modules.pop("interrupted_module").whole

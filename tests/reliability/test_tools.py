@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tracer
-from differential import Capture, assert_same, probe
+from differential import Capture, assert_same
 from tracer.cpython import tools
 
 X = torch.arange(4.0)
@@ -135,14 +135,20 @@ def test_torch_compile_leaves_the_tracers_own_frames_alone(theirs):
     assert (theirs.compilations, ours.runs) == (1, 2)
 
 
-def test_traced_code_calls_torch_compile(theirs):
-    ours, compiled = Capture(), torch.compile(lambda x: probe(x).sin(), backend=theirs)
+def test_traced_code_inlines_what_torch_compile_has_wrapped(theirs):
+    ours, compiled = Capture(), torch.compile(lambda x: x.sin(), backend=theirs)
+    assert_same(tracer.trace(lambda x: compiled(x + 1) * 2, backend=ours)(X), (X + 1).sin() * 2)
+    assert_same(tracer.trace(compiled, backend=ours)(X), X.sin())
+    assert (ours.runs, theirs.runs) == (2, 0)
     module = torch.compile(torch.nn.Tanh(), backend=theirs)
-    traced = tracer.trace(lambda x: module(compiled(x + 1)) * 2, backend=ours)
-    for _ in range(2):
-        assert_same(traced(X), (X + 1).sin().tanh() * 2)
-        assert_same(tracer.trace(compiled, backend=ours)(X), X.sin())
-    assert (ours.runs, theirs.runs) == (4, 6)
+    assert_same(tracer.trace(lambda x: module(x + 1) * 2, backend=ours)(X), (X + 1).tanh() * 2)
+
+
+def test_torch_compile_works_at_a_break(theirs):
+    ours, compiled = Capture(), tracer.disable(torch.compile(lambda x: x.sin(), backend=theirs))
+    traced = tracer.trace(lambda x: compiled(x + 1) * 2, backend=ours)
+    assert_same([traced(X), traced(X)], [(X + 1).sin() * 2] * 2)
+    assert (ours.runs, theirs.runs) == (4, 2)
 
 
 def test_torchs_own_tracers_see_through_traced_code():

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from tracer.runtime.signals import imports_uninterrupted
 from tracer.torch_compat.interrupts import mended_if_interrupted
 from tracer.torch_compat.isolation import COMPILER_LOCK
 
@@ -22,7 +23,7 @@ _forking = threading.local()
 @contextlib.contextmanager
 def compiling_alone() -> Iterator[None]:
     """The program finds all as it was afterwards."""
-    with COMPILER_LOCK, mended_if_interrupted(), _recursion_limit_kept(), _garbage_collected():
+    with COMPILER_LOCK, mended_if_interrupted(), imports_uninterrupted(), _recursion_limit_kept(), _garbage_collected():
         yield
 
 

@@ -41,5 +41,5 @@ def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def hides_from_dynamo(file: str) -> bool:
-    """Whether the wrappers that `hidden_from_dynamo` gives, and that torch puts on its own functions, are from there."""
+    """Whether `hidden_from_dynamo` makes its wrappers there. Torch puts them on many of its own functions."""
     return file == torch._compile.__file__
