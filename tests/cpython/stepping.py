@@ -48,7 +48,7 @@ class Stepper:
             callee, args = lambda *call: from_start(*call).value, (callee, *args)
         previous = _native.swap_handled(self.handled)
         try:
-            result = call_with_locals(self.routine, self.pc, self.globals, self.slots, callee, tuple(args), kwargs)
+            result = call_with_locals([(self.routine, self.pc, self.globals, self.slots)], callee, tuple(args), kwargs)
         except BaseException as error:
             result, self.error = None, error
         _native.swap_handled(previous)

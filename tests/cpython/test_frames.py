@@ -33,11 +33,11 @@ def test_a_stand_in_looks_like_the_frame():
 
 def test_locals_are_exactly_the_bound_variables():
     slots = [1, Marker.UNBOUND, CellType(3)]
-    assert frames.call_with_locals(ROUTINE, PC, {}, slots, lambda: dict(sys._getframe(1).f_locals), (), {}) == {
+    assert frames.call_with_locals([(ROUTINE, PC, {}, slots)], lambda: dict(sys._getframe(1).f_locals), (), {}) == {
         "callee": 1,
         "cell": 3,
     }
-    assert frames.call_with_locals(ROUTINE, PC, {"g": 5}, slots, eval, ("callee + cell + g",), {}) == 9
+    assert frames.call_with_locals([(ROUTINE, PC, {"g": 5}, slots)], eval, ("callee + cell + g",), {}) == 9
 
 
 def test_an_added_traceback_entry_prints_like_the_real_one():

@@ -7,7 +7,7 @@ import functools
 import inspect
 import opcode
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, GeneratorType, TracebackType
 from typing import Any
 
@@ -16,6 +16,8 @@ from tracer.cpython import syntax
 from tracer.cpython.instructions import Marker, Routine
 
 Caller = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+Visible = tuple[Routine, int, dict[str, Any], Sequence[Any]]
+"""A frame's routine, program counter, globals and slots."""
 
 _CALL_PARTS = ("callee", "args", "kwargs")
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -31,23 +33,19 @@ def stand_in(routine: Routine, pc: int, globals: dict[str, Any]) -> Caller:
     return FunctionType(_stand_in_code(routine, pc, None), globals)
 
 
-def call_with_locals(
-    routine: Routine,
-    pc: int,
-    globals: dict[str, Any],
-    slots: Sequence[Any],
-    callee: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Any:
-    """Calls like `stand_in`, from a frame whose locals are the user's bound variables and nothing else."""
-    variables = _bound_variables(routine, slots)
-    pool = syntax.new_pool({"callee": callee, "args": args, "kwargs": kwargs})
-    code = syntax.with_pool(_stand_in_code(routine, pc, tuple(variables)), pool)
+def call_with_locals(frames: Iterable[Visible], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls like `stand_in`, from frames, innermost first, whose locals are the user's bound variables and no more."""
+    pools = []
+    for routine, pc, globals, slots in frames:
+        variables = _bound_variables(routine, slots)
+        pools.append(syntax.new_pool({"callee": callee, "args": args, "kwargs": kwargs}))
+        code = syntax.with_pool(_stand_in_code(routine, pc, tuple(variables)), pools[-1])
+        callee, args, kwargs = FunctionType(code, globals), tuple(variables.values()), {}
     try:
-        return FunctionType(code, globals)(*variables.values())
+        return callee(*args, **kwargs)
     finally:
-        vars(pool).clear()  # The collector doesn't look into code objects.
+        for pool in pools:
+            vars(pool).clear()  # The collector doesn't look into code objects.
 
 
 def _bound_variables(routine: Routine, slots: Sequence[Any]) -> dict[str, Any]:

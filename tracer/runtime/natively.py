@@ -32,11 +32,13 @@ def native_call_for(stop: Stop) -> NativeCall | None:
     def call(callback: Any, values: list[Any], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if stop.traces_callbacks:
             callee, args, kwargs = _native.call_hooked, (callback, callee, args, kwargs), {}
-        for (routine, pc, _), at in visible:
-            if shows_locals:
-                frame = routine, pc, values[at.globals], [values[slot] for slot in at.slots]
-                callee, args, kwargs = call_with_locals, (*frame, callee, args, kwargs), {}
-            else:
+        if shows_locals:
+            shown = [
+                (routine, pc, values[at.globals], [values[i] for i in at.slots]) for (routine, pc, _), at in visible
+            ]
+            callee, args, kwargs = call_with_locals, (shown, callee, args, kwargs), {}
+        else:
+            for (routine, pc, _), at in visible:
                 callee, args, kwargs = stand_in(routine, pc, values[at.globals]), (callee, args, kwargs), {}
         handled = _innermost_handled([values[at.handled] for _, at in frames]) if stop.is_handling else None
         try:
