@@ -85,6 +85,12 @@ CHANGING_ARGUMENT = Reason(
     why="Each new value would compile the whole graph again, so this one operator runs outside it.",
     hint="Write it as arithmetic, such as `x * (torch.rand_like(x) > p) / (1 - p)`, or change the number in few steps.",
 )
+CHANGING_VALUE = Reason(
+    slug="changing-value",
+    what="Python needs {value}, which keeps changing",
+    why="Each new value would compile the whole graph again, so this one step runs outside it.",
+    hint="Keep what grows in a tensor, or do this step after the traced function.",
+)
 EXPLICIT = Reason(
     slug="explicit",
     what="the code asks for a graph break",

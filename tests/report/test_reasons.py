@@ -95,6 +95,18 @@ def _(jit, fixed):
     return [jit(f)(X, step / 16) for step in range(12)]
 
 
+@meets("changing-value")
+def _(jit, fixed):
+    def f(x, window, total):
+        if fixed:
+            return x * total.add_(x.sum())
+        window.append(x.sum())
+        return x * sum(window)  # here
+
+    window, total = [], torch.zeros(())
+    return [jit(f)(X, window, total) for _ in range(15)]
+
+
 @meets("data-dependent-shape")
 def _(jit, fixed):
     def f(x):
