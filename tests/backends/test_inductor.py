@@ -207,3 +207,8 @@ def test_modes_and_options_reach_inductor():
     (actual,) = run(x)
     torch.manual_seed(1)
     assert torch.equal(actual, program(x))
+
+
+def test_kernels_are_built_with_a_single_compile_thread():
+    run = compiled(lambda x: x + 0.125, torch.ones(2), options=(("compile_threads", 1),)).run
+    assert_runs_like(lambda x: x + 0.125, run, torch.ones(2))

@@ -82,3 +82,36 @@ def test_rounding_on_purpose_is_kept():
 def test_a_lazily_negated_input_is_refused():
     with pytest.raises(NotImplementedError, match="resolve_neg"):
         compiled(lambda x: x + 1, torch.ones(2, dtype=torch.complex64).conj().imag)
+
+
+def test_a_negative_index_is_an_error_where_it_is_one_in_eager_mode():
+    def program(x, first, second, third):
+        return x.index_select(0, first), x.index_add(0, second, x), x.index_copy(0, index=third, source=x)
+
+    x, good, bad = torch.randn(2, 3), torch.tensor([1, 0]), torch.tensor([-1, 0])
+    run = compiled(program, x, *(good.clone() for _ in range(3))).run
+    assert_runs_like(program, run, x, good, good, good)
+    for indices in (bad, good, good), (good, bad, good), (good, good, bad):
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            run(x, *indices)
+
+
+def test_an_index_out_of_range_raises_from_any_thread_and_stops_the_kernel():
+    def program(table, tokens, few, total):
+        rows = torch.embedding(table, tokens).sin()
+        return total.add_(rows.sum()) * 1, rows * (table[few] * total).amax()
+
+    table, total, threads = torch.rand(10, 256), torch.zeros(()), torch.get_num_threads()
+    tokens, few = torch.randint(10, (3, 700)), torch.tensor([1, 2])
+    torch.set_num_threads(2)
+    try:
+        graph = compiled(program, table, tokens, few, total)
+        assert "#pragma omp for" in graph.code()
+        assert_runs_like(program, graph.run, table, tokens, few, total, rtol=1e-4, atol=0)
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            graph.run(table, tokens.index_fill(1, torch.tensor(699), 10), few, total)
+        assert total == 0
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            graph.run(table, tokens, few + 9, total)
+    finally:
+        torch.set_num_threads(threads)

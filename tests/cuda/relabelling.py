@@ -44,7 +44,7 @@ def _moved_value(value):
 
 
 def _spell_out_backward(gradients):
-    """Autograd's engine needs a real device. So the graph up to here is replaced by its ATen operators, traced on the CPU."""
+    """Autograd's engine needs a real device. So the graph up to here becomes ATen operators, traced on the CPU."""
     graph = gradients.graph
     early = [node for node in graph.nodes if node.op != "placeholder" and node <= gradients]
     inputs = [node for node in placeholders(graph) if any(user <= gradients for user in node.users)]

@@ -6,7 +6,9 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from tracer.backends.graphs import copy_module
@@ -59,7 +61,7 @@ def _compile(job: Job, settings: Settings) -> CompiledGraph:
     with modes_restored():
         if isinstance(settings.backend, str):
             name = "eager" if runs_only_once(job.module.graph) else settings.backend
-            compiled: CompiledGraph = importlib.import_module(BACKENDS[name]).compile_job(job, settings)
+            compiled: CompiledGraph = _backend_module(name).compile_job(job, settings)
             return compiled
         if settings.verify:  # The backend may edit the graph that it is checked against.
             job = dataclasses.replace(job, module=copy_module(job.module))
@@ -67,6 +69,13 @@ def _compile(job: Job, settings: Settings) -> CompiledGraph:
     if not callable(run):
         raise TypeError(f"the backend {backend_name(settings)} returned {run!r}, which can't be called")
     return CompiledGraph(run)
+
+
+@functools.cache
+def _backend_module(name: str) -> ModuleType:
+    with warnings.catch_warnings():  # Inductor imports parts of torch that torch has deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return importlib.import_module(BACKENDS[name])
 
 
 def _keywords(backend: Callable[..., Any], settings: Settings) -> dict[str, Any]:

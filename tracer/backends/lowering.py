@@ -72,8 +72,13 @@ def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: Sha
 
 def _drop_inference_mode(module: GraphModule) -> None:
     """AOTAutograd can't trace a change of it. Grad mode is switched by nodes of its own."""
-    for node in module.graph.find_nodes(op="call_function", target=set_inference_mode):
+    changes = module.graph.find_nodes(op="call_function", target=set_inference_mode)
+    for node in changes:
         module.graph.erase_node(node)
+    # Otherwise an input that was made in that mode couldn't be changed in place any more.
+    for node in placeholders(module.graph) if changes else ():
+        if isinstance(meta := value_of(node), TensorMeta):
+            node.meta["value"] = meta._replace(is_inference=False)
 
 
 def _inline_fixed_sizes(module: GraphModule) -> None:

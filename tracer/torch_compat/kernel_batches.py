@@ -21,6 +21,8 @@ from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile, get_compile_threads
 from torch._inductor.codecache import _HEADER_DIR, CppPythonBindingsCodeCache
 
+from tracer.torch_compat.kernel_errors import FAILURE_CLASS, with_errors_carried
+
 _PLAIN_KERNEL = re.compile(
     r'(\s*#include <torch/csrc/inductor/cpp_prefix\.h>\s*extern "C"\s+void\s+kernel)(\(.*)', re.S
 )
@@ -110,10 +112,10 @@ def _header_pays() -> bool:
 
 def _source(batch: Sequence[_Kernel]) -> str:
     """An extension module whose `kernel(index)` gives the function called `kernel_INDEX`."""
-    definitions, bindings, table = [], [], []
+    definitions, bindings, table = [FAILURE_CLASS], [], []
     for index, kernel in enumerate(batch):
         arguments = (f"parse_arg<{kind.replace('const ', '')}>(args, {at})" for at, kind in enumerate(kernel.types))
-        definitions.append(f"{kernel.head}_{index}{kernel.rest}")
+        definitions.append(f"{kernel.head}_{index}{with_errors_carried(kernel.rest)}")
         bindings.append(_BINDING.format(index=index, count=len(kernel.types), arguments=", ".join(arguments)))
         table.append(f'{{"kernel_{index}", call_kernel_{index}, METH_VARARGS, ""}}')
     return "".join(definitions) + CppPythonBindingsCodeCache.suffix_template.format(

@@ -11,6 +11,7 @@ from tracer.backends.passes.alpha import multiply_by_alpha
 from tracer.backends.passes.floats import floats_to_tensors
 from tracer.backends.passes.folding import drop_unread_addends, keep_products_with_zero, keep_running_sums
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
+from tracer.backends.passes.indices import refuse_negative_indices
 from tracer.backends.passes.launches import join_numbers_in_one_launch
 from tracer.backends.passes.lost_copies import fence_results, keep_results_apart, read_before_writing
 from tracer.backends.passes.pieces import separate_written_pieces
@@ -36,6 +37,7 @@ PASSES: dict[Pass, Stage] = {
     # Against wrong results:
     keep_products_with_zero: Stage.TRACED,
     drop_unread_addends: Stage.TRACED,
+    refuse_negative_indices: Stage.TRACED,
     multiply_by_alpha: Stage.BEFORE_FOLDING,
     fence_results: Stage.BEFORE_FOLDING,
     keep_results_apart: Stage.AFTER_FOLDING,
