@@ -1,5 +1,7 @@
 """Activation checkpointing."""
 
+import functools
+import types
 import warnings
 
 import pytest
@@ -112,3 +114,23 @@ def test_warnings_are_torchs(jit):
         first = jit(lambda x: checkpoint(model, probe(x)))(torch.ones(2, 4, requires_grad=True))
         second = jit(lambda x: checkpoint(model, probe(x), use_reentrant=True))(torch.ones(2, 4))
     return first, second, [str(each.message) for each in caught]
+
+
+@whole
+def test_effects_that_leave_no_trace_are_no_break(jit):
+    state = types.SimpleNamespace(scale=None, busy=False)
+
+    @functools.cache
+    def power(size):
+        return size // 2
+
+    def part(x):
+        outer, state.scale, state.busy = state.scale, {"value": 2}, True
+        try:
+            return x.sin() * state.scale["value"] ** power(len(x))
+        finally:
+            state.scale, state.busy = outer, False
+
+    x = torch.randn(4, requires_grad=True)
+    f = jit(lambda x: checkpoint(part, checkpoint(part, x, use_reentrant=False), use_reentrant=False))
+    return trained(f(x), x), state

@@ -31,6 +31,7 @@ def test_a_device_scope_that_changes_nothing(jit):
     return f(torch.ones(1))
 
 
+@pytest.mark.cuda
 @on_a_gpu
 @case(whole=True)
 def test_questions_about_the_gpu(jit):
@@ -44,6 +45,7 @@ def test_questions_about_the_gpu(jit):
     return f(torch.ones(2, 2, device="cuda"))
 
 
+@pytest.mark.cuda
 @on_a_gpu
 @case()
 def test_streams_and_events_keep_their_order(jit):

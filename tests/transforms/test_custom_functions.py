@@ -234,7 +234,7 @@ def test_autocast_decorators(jit):
 
     @jit
     def f(a, b):
-        with torch.autocast("cpu"):
+        with torch.autocast("cpu", torch.float16):
             return Product.apply(a, b), Exact.apply(a @ b, b)
 
     a, b = leaf(2, 2), leaf(2, 2)

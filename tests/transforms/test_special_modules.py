@@ -161,6 +161,8 @@ def test_fx_graph_modules(jit):
 
 @whole
 def test_distributions(jit):
+    distributions.Distribution.set_default_validate_args(True)  # Dynamo turns it off when it runs.
+
     @jit
     def f(logits, mean):
         policy, normal = distributions.Categorical(logits=logits), distributions.Normal(mean, mean.exp())
@@ -179,7 +181,7 @@ def test_distributions(jit):
 
 @case(breaks=["tensor-branch"])
 def test_a_distribution_rejects_its_arguments_as_in_eager_mode(jit):
-    f = jit(lambda scale: distributions.Normal(torch.rand(2), scale).rsample())
+    f = jit(lambda scale: distributions.Normal(torch.rand(2), scale, validate_args=True).rsample())
     return f(torch.ones(2)), outcome(f, -torch.ones(2)), torch.rand(1)
 
 

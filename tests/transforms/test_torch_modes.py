@@ -115,6 +115,17 @@ def test_settings_that_kernels_depend_on(jit):
 
 
 @whole
+def test_setting_what_is_set_already(jit):
+    @jit
+    def f(x):
+        torch.set_default_dtype(torch.float32)
+        torch.backends.cudnn.benchmark = False
+        return x + 1
+
+    return f(torch.ones(1))
+
+
+@whole
 def test_settings_can_be_read(jit):
     @jit
     def f(x):

@@ -35,9 +35,15 @@ CUDA_DEVICE = Switch(torch.cuda.current_device, torch.cuda.set_device, in_graph=
 
 Setting = dict[Switch, Any]
 
-
-def autocast_switch(device: str) -> Switch:
-    return Switch(torch.is_autocast_enabled, torch.set_autocast_enabled, (device,))
+OUTSIDE_AUTOCAST: Setting = {
+    Switch(read, write, (device,)): value
+    for device, dtype in (("cpu", torch.bfloat16), ("cuda", torch.float16))
+    for read, write, value in (
+        (torch.is_autocast_enabled, torch.set_autocast_enabled, False),
+        (torch.get_autocast_dtype, torch.set_autocast_dtype, dtype),
+    )
+}
+"""As a thread starts, and so as a backward pass finds it."""
 
 
 class ModeTracker:

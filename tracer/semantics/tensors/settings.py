@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import types
@@ -14,9 +15,10 @@ from tracer.reasons import GraphBreak
 from tracer.recording.lifting import is_constant
 from tracer.semantics.calls import title_of
 from tracer.semantics.registry import Constant, adapt, family, models_each
+from tracer.semantics.scalars import constant_of
 from tracer.semantics.space import Mismatch, Space
 from tracer.torch_compat.scopes import CudnnScope
-from tracer.variables import ConstantVariable, VariableTracker
+from tracer.variables import NONE, ConstantVariable, VariableTracker
 
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
 _ASKS_FOR_A_SETTING = re.compile(
@@ -57,6 +59,18 @@ def _touch_generator(space: Space, function: Any, /, *args: VariableTracker, **k
     _refuse(function, "or reads the state of a random number generator")
 
 
+def _set_flag(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+    """Programs set a flag on every call, to what it has been since the first."""
+    read = getattr(torch._C, function.__name__.replace("_set_", "_get_", 1), None)
+    read = torch.get_default_dtype if function is torch._C._set_default_dtype else read  # type: ignore[attr-defined]
+    with contextlib.suppress(Mismatch):
+        if read not in (None, function) and len(args) == 1:
+            if read_setting(space, read).value == constant_of(space, args[0]):
+                space.builder.effect(function, *args)
+                return NONE
+    _change_setting(space, function)
+
+
 @family
 def _settings(function: Any) -> Any:
     if not isinstance(function, types.BuiltinFunctionType) or str(function.__module__).split(".")[0] != "torch":
@@ -64,5 +78,5 @@ def _settings(function: Any) -> Any:
     if getattr(torch._C._VariableFunctions, function.__name__, None) is function:
         return None  # An operator, such as `is_complex`.
     if _CHANGES_A_SETTING.fullmatch(function.__name__):
-        return adapt(_change_setting, function)
+        return adapt(_set_flag, function)
     return adapt(read_setting, function) if _ASKS_FOR_A_SETTING.fullmatch(function.__name__) else None

@@ -12,7 +12,7 @@ from torch.autograd.function import Function, once_differentiable
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.recording.modes import GRAD, autocast_switch
+from tracer.recording.modes import GRAD, OUTSIDE_AUTOCAST
 from tracer.semantics.fields import namespace_of
 from tracer.semantics.frames import code_of
 from tracer.semantics.operators import is_true
@@ -25,7 +25,6 @@ from tracer.semantics.transforms.regions import reachable
 from tracer.semantics.transforms.steadiness import changing_state
 from tracer.torch_compat.custom_backward import BackwardCase, CustomBackward, Marks, TransformedBackward
 from tracer.torch_compat.metadata import TensorMeta
-from tracer.torch_compat.modes import AUTOCAST_DEVICES
 from tracer.variables import (
     FALSE,
     NONE,
@@ -188,8 +187,7 @@ def _trace_case(
     call: Application, backward: VariableTracker, results: list[Any], differentiable: list[bool], case: BackwardCase
 ) -> Body:
     space = call.space
-    setting = {GRAD: case.creates_graph, **{autocast_switch(device): False for device in AUTOCAST_DEVICES}}
-    with switched(space, setting):
+    with switched(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}):
         body = Body(space, [call.context], lambda cause: call.refusal(f"its backward pass {cause}"))
         kinds = iter(zip(case.given, differentiable, strict=True))
         gradients = []

@@ -9,13 +9,18 @@ from typing import Any
 from torch.fx import Node
 
 from tracer import reasons
+from tracer.guards.sources import MISSING, Entry, Literal
 from tracer.reasons import GraphBreak
+from tracer.semantics.operators import is_identical
 from tracer.semantics.space import Mismatch, Raised, Space
-from tracer.variables import Frame, GraphScalar, ObjectVariable, TensorVariable, VariableTracker
+from tracer.semantics.stdlib.caches import call_cached
+from tracer.variables import Frame, GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]
 """Makes the graph break for what a function does, as in "has effects"."""
 
+_IN_GRAPH = (TensorVariable, GraphScalar)
+_DICT_CHANGES = (dict.__setitem__, dict.__delitem__)
 _CONTENT = ("fields", "items", "entries", "members", "keys", "sequence", "mapping", "index", "frame")
 
 
@@ -29,6 +34,7 @@ class Region:
         self.tensors = {each: each.node for each in self._content if isinstance(each, TensorVariable)}
         """Those from before, apart from inputs, and the node that each had."""
         self._lines, self._writes = len(space.epilogue.lines), len(space.graph.writes)
+        self._effects, self._steps = len(space.builder.effects), len(space.undo.steps)
         self._modes, self._start = space.modes.state, space.graph.last_node()
 
     def is_older(self, variable: VariableTracker) -> bool:
@@ -55,12 +61,35 @@ class Region:
 
     def require_no_effects(self) -> None:
         self.require_same_modes()
-        if len(self._space.epilogue.lines) > self._lines:
+        if self._has_lasting_effects():
             raise self.refusal("has effects, such as printing or storing an attribute")
         if any(_content_of(variable) != content for variable, content in self._content.items()):
             raise self.refusal("changes an object that it didn't make")
         if any(map(self.has_older_memory, self.written)):
             raise self.refusal("changes a tensor in place that it didn't make")
+
+    def _has_lasting_effects(self) -> bool:
+        """To fill a function's cache is none, and nor is to set an entry or attribute and then put it back."""
+        space = self._space
+        lines = set(range(self._lines, len(space.epilogue.lines)))
+        for function, arguments, its_lines in space.builder.effects[self._effects :]:
+            if function is call_cached or (function in _DICT_CHANGES and self._is_as_before(*arguments[:2])):
+                lines.difference_update(its_lines)
+        return bool(lines)
+
+    def _is_as_before(self, mapping: Any, key_variable: VariableTracker) -> bool:
+        space = self._space
+        key = space.key_of(key_variable)
+        stores = (step for step in space.undo.steps[self._steps :] if _is_store(step, mapping.entries, key))
+        step, now = next(stores, None), mapping.entries.get(key)
+        if step is None or now is None or type(key) is not str:
+            return False
+        if step[2] is not None:
+            return is_identical(space, step[2][1], now[1])
+        if mapping.source is None:
+            return False
+        original = LazyVariable(Entry(mapping.source, Literal(key)), dict.get(mapping.value, key, MISSING))
+        return original.value is not MISSING and is_identical(space, original, now[1])
 
     def require_no_escapes(self, lost: set[Node]) -> None:
         """`lost` holds the nodes that have moved to a subgraph."""
@@ -74,7 +103,9 @@ class Region:
             raise self.refusal("stores or prints a tensor, rather than returning it")
 
 
-_IN_GRAPH = (TensorVariable, GraphScalar)
+def _is_store(step: tuple[Any, ...], table: dict[Any, Any], key: Any) -> bool:
+    """Whether this step of the undo log takes back a store to the entry. Its last part is what was there."""
+    return getattr(step[0], "__self__", None) is table and step[1] == key
 
 
 @contextlib.contextmanager
