@@ -1,6 +1,7 @@
 """`trace` on each kind of callable, and on what isn't one."""
 
 import asyncio
+import copy
 import functools
 import inspect
 import pickle
@@ -173,6 +174,40 @@ def test_a_modules_forward_can_be_wrapped_and_put_back(jit):
     wrapped = net(X)
     del net.forward
     return wrapped, net(X), list(inspect.signature(type(net).forward).parameters)
+
+
+@case(whole=True)
+def test_a_bound_method_stays_one(jit):
+    net = Net()
+    net.forward = jit(net.forward)
+    twin = copy.deepcopy(net)
+    nn.init.zeros_(twin.linear.weight)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    optimizer.step = jit(optimizer.step)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    net(X).sum().backward()
+    optimizer.step()
+    scheduler.step()
+    return net(X), twin(X)
+
+
+@case(whole=True)
+def test_a_module_with_slots_or_a_new_class(jit):
+    class Slotted(Net):
+        __slots__ = ("gain",)
+
+    slotted, linear = Slotted(), nn.Linear(4, 4)
+    slotted.gain = 2
+    first, second = jit(slotted), jit(linear)
+    nn.utils.parametrizations.weight_norm(linear)
+    return first(X, first.gain), second(X), second.weight
+
+
+def test_another_modules_first_call_is_no_recompilation():
+    narrow, wide = (tracer.trace(nn.Linear(4, width), backend="eager") for width in (2, 3))
+    with tracer.record() as report:
+        narrow(X), wide(X), wide(X[None])
+    assert [each.cause for each in report.recompiles if "weight" in each.cause] == [] and len(report.recompiles) == 1
 
 
 def test_a_slice_of_a_traced_sequential_is_a_plain_one():

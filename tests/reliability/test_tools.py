@@ -7,9 +7,10 @@ import sys
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import tracer
-from differential import Capture, assert_same
+from differential import Capture, assert_same, compare_scenario
 from tracer.cpython import tools
 
 X = torch.arange(4.0)
@@ -161,3 +162,20 @@ def test_torchs_own_tracers_see_through_traced_code():
         torch.export.export(module, (X,), strict=False).module()(X + 1), X.add(1) @ module.weight.T + module.bias
     )
     assert ours.runs == 0
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_around_traced_code(backend, reentrant):
+    def block(x):
+        with torch.autocast("cpu", enabled=False):
+            y = x.sin().view(-1) / x.shape[0]
+            tracer.graph_break()
+            return y.view(x.shape).exp() * x
+
+    def scenario(jit):
+        traced, inputs = jit(block), [torch.ones(size, 2, requires_grad=True) for size in (2, 3, 4)]
+        sum(checkpoint(traced, x, use_reentrant=reentrant).sum() for x in inputs).backward()
+        return inputs
+
+    assert not compare_scenario(scenario, backend=backend).fallbacks

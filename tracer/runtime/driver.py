@@ -28,7 +28,7 @@ from tracer.runtime.misses import Misses
 from tracer.runtime.recovery import Backup, recover
 from tracer.runtime.segment import Match, Point, Segment
 from tracer.torch_compat.libraries import is_dynamo, runs_as_a_whole
-from tracer.torch_compat.neighbours import hidden_from_dynamo, hides_from_dynamo
+from tracer.torch_compat.neighbours import ends_recomputation, hidden_from_dynamo, hides_from_dynamo
 from tracer.torch_compat.probes import call_plainly
 
 
@@ -101,7 +101,7 @@ class Driver(Loop):
         assert recovery is not None and info is not None
         try:
             left_no_trace = call_plainly(recover, recovery, error, given[segment.first_input :], backup)
-            if not isinstance(error, Exception) or isinstance(error, VerificationError):
+            if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):
                 return self.interrupted(point, values, error)
             if not left_no_trace:
                 if recovery.early_effects is not None:
@@ -119,6 +119,7 @@ class Driver(Loop):
     # These two are called only while something listens.
 
     def note_call(self) -> None:
+        self._misses.calls_heard += 1
         code = self._cache.code
         events.emit(events.Called(self._name, events.Place(code.co_filename, self._name, code.co_firstlineno)))
 

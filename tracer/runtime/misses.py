@@ -25,7 +25,7 @@ from tracer.runtime.exclusion import compiling_alone
 from tracer.runtime.persistence import Shelf
 from tracer.runtime.recompiles import stack_of, why_none_fits
 from tracer.runtime.segment import Blueprint, Match, Point, Request, Segment
-from tracer.torch_compat.modes import current_modes
+from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
 from tracer.torch_compat.overridable import without_users_modes
 
 _MOST_CANDIDATES = 256
@@ -45,6 +45,8 @@ class Misses:
     def __init__(self, cache: Cache, name: str, is_module: bool) -> None:
         self._cache, self._name, self._is_module = cache, name, is_module
         self._accounts: weakref.WeakKeyDictionary[Point, _Account] = weakref.WeakKeyDictionary()
+        self.calls_heard = 0
+        """Calls are counted only while something listens."""
 
     def resolve(self, point: Point, values: list[Any]) -> Match:
         if (tool := tools.line_watcher()) is not None:
@@ -81,7 +83,9 @@ class Misses:
             cause = GiveUp(reasons.RECOMPILE_LIMIT, count=account.compilations, cause=change)
             account.over_limit = Segment(fallback=self._fallback(cause, stack or start))
             return account.over_limit, ()
-        if events.listeners and (why := why_none_fits(point, values)) is not None:
+        # The segments that a module finds on its first call are those of others with the same code.
+        is_new = self._is_module and self.calls_heard == 1 and not account.compilations
+        if events.listeners and not is_new and (why := why_none_fits(point, values)) is not None:
             events.emit(events.Recompiled(self._name, why[0], why[1] or start))
         match = self._new_match(request)
         account.compilations += 1
@@ -162,5 +166,7 @@ class Misses:
 
 
 def _keep(point: Point, segment: Segment) -> Segment:
-    point.candidates = [segment, *point.candidates[:_MOST_CANDIDATES]]
+    """The newest is tried first. But a checkpoint makes its calls twice, and each must get the same graph again."""
+    others = point.candidates[:_MOST_CANDIDATES]
+    point.candidates = [*others, segment] if has_saved_tensor_hooks() else [segment, *others]
     return segment

@@ -96,7 +96,7 @@ class Point:
     """That of the outermost frame."""
     history: History = field(default_factory=History)
     candidates: list[Segment] = field(default_factory=list, repr=False)
-    """Newest first. The list is replaced, never changed, since other threads may be walking it."""
+    """In the order of trial. The list is replaced, never changed, since other threads may be walking it."""
     stored: set[str] = field(default_factory=set)
     """The entries of the disk cache that are among the candidates."""
 

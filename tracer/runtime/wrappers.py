@@ -26,6 +26,13 @@ def traced_function(target: Callable[..., Any], settings: Settings) -> Callable[
     driver = Driver(cache, _name_of(target))
     if type(target) is FunctionType:
         driver = cache.drivers.setdefault(target, driver)
+    if type(target) is MethodType:
+        # Still a method, so that a copy of its object gets it bound anew, and schedulers can take `step` apart.
+        return MethodType(_wrapper(target.__func__, driver), target.__self__)
+    return _wrapper(target, driver)
+
+
+def _wrapper(target: Any, driver: Driver) -> Callable[..., Any]:
     run = driver.enter if _has_plain_frame(target) else functools.partial(_enter_with_frame, driver)
     wrapper = marks.traced(target, run)
     return functools.update_wrapper(wrapper, target, updated=("__dict__",) if inspect.isroutine(target) else ())
@@ -33,10 +40,9 @@ def traced_function(target: Callable[..., Any], settings: Settings) -> Callable[
 
 def _has_plain_frame(target: Any) -> bool:
     """Whether a trace can start at the target's own frame. Many of torch's functions and ours are modelled as calls."""
-    function = target.__func__ if type(target) is MethodType else target
-    if type(function) is not FunctionType:
+    if type(target) is not FunctionType:
         return False
-    code = function.__code__
+    code = target.__code__
     return not (code.co_flags & _NOT_PLAIN or is_own_file(code.co_filename) or is_torch_file(code.co_filename))
 
 
@@ -79,7 +85,8 @@ class _TracedForward:
         if traced is None:
             return cls.__bases__[-1].forward
         forward = traced._tracer_original.forward
-        return traced._tracer_forward if forward == traced._tracer_forward.__wrapped__ else forward
+        plain, compiled = traced._tracer_forward
+        return compiled if forward == plain else forward
 
     def __set__(self, traced: TracedModule, forward: Any) -> None:
         traced._tracer_original.forward = forward
@@ -98,9 +105,9 @@ class TracedModule(torch.nn.Module):
     def __init_subclass__(cls, **options: Any) -> None:
         """The original's bases may keep a register of their subclasses, which this one must stay out of."""
 
-    __slots__ = ("_tracer_call", "_tracer_forward", "_tracer_original", "_tracer_settings")
+    # These are slots of the final class, since the original's class may have slots too.
     _tracer_call: Callable[..., Any]
-    _tracer_forward: Any
+    _tracer_forward: tuple[Any, Any]
     _tracer_original: torch.nn.Module
     _tracer_settings: Settings
 
@@ -112,6 +119,10 @@ class TracedModule(torch.nn.Module):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._tracer_call(self._tracer_original, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """The original may have slots, or have changed its class since, as a parametrization makes it do."""
+        return getattr(object.__getattribute__(self, "_tracer_original"), name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return traced_module, (self._tracer_original, self._tracer_settings)
@@ -135,7 +146,7 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
         "_tracer_original": original,
         "_tracer_settings": settings,
         "_tracer_call": marks.traced(_call, driver.enter),
-        "_tracer_forward": traced_function(original.forward, settings),
+        "_tracer_forward": (original.forward, traced_function(original.forward, settings)),
     }
     for name, value in state.items():
         object.__setattr__(traced, name, value)
@@ -145,7 +156,8 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
 def _traced_class(cls: type[torch.nn.Module]) -> type[TracedModule]:
     bases = TracedModule, cls
     known = (each for each in type.__subclasses__(cls) if each.__bases__ == bases)
-    namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
+    namespace = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+    namespace["__slots__"] = tuple(TracedModule.__annotations__)
     return next(known, None) or type(cls)(cls.__name__, bases, namespace)  # type: ignore[misc]
 
 

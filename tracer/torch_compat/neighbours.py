@@ -1,4 +1,4 @@
-"""Tells torch's own code from that of others, and lets the tracer run inside a call of `torch.compile`."""
+"""Tells torch's own code from that of others, and lets the tracer run inside `torch.compile` or a checkpoint."""
 
 from __future__ import annotations
 
@@ -33,6 +33,11 @@ def is_torchs_operator(operator: Any) -> bool:
 
 def has_python_dispatch(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """A checkpoint around the traced code raises this from inside an operator, once it has all that it needs."""
+    return (type(error).__module__, type(error).__name__) == ("torch.utils.checkpoint", "_StopRecomputationError")
 
 
 def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
