@@ -40,7 +40,7 @@ def _parts(module: torch.nn.Module) -> Iterator[Any]:
             fx.node.map_aggregate([(node.target, node.args, node.kwargs) for node in nodes], found.append)
         elif type(inner).__module__.startswith("tracer."):
             fx.node.map_aggregate(list(vars(inner).values()), found.append)
-        else:
+        elif type(inner) is not torch.nn.ModuleList:
             raise Unstorable(f"its graph calls {title_of(inner)}")
         yield from found
 
