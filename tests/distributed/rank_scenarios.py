@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.checkpoint import checkpoint
 
 import tracer
 from differential import assert_same, compare_scenario, probe
@@ -159,6 +160,34 @@ def parameters_that_one_rank_or_none_uses(jit):
     return states
 
 
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 1), nn.Linear(4, 1)
+
+    def forward(self, x):
+        return self.first(x), self.second(x)
+
+
+@on_two_ranks(backend="aot_eager")
+def an_output_that_the_loss_ignores(jit):
+    model = jit(DDP(TwoHeads(), find_unused_parameters=True))
+    with model.no_sync():
+        model(batch())[0].sum().backward()
+    model(batch(1))[0].sum().backward()
+    return state_of(model), list(model.state_dict())
+
+
+@on_two_ranks()
+def a_zero_redundancy_optimizer(jit):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = DDP(Net(depth=1))
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.1)
+    step = jit(lambda x: (model(x).sum().backward(), optimizer.step(), optimizer.zero_grad()))
+    return [step(batch(index)) for index in range(2)], state_of(model)
+
+
 @on_two_ranks(breaks={"data-parallel", "real-backward"})
 def a_step_traced_before_wrapping_then_sees_the_hooks(jit):
     net, calls = Net(), []
@@ -226,6 +255,36 @@ def a_traced_fsdp_model(jit):
 @on_two_ranks(breaks={"data-parallel"}, compiles=3)
 def sharded_layers_share_their_graphs(jit):
     return jit(sharded(Net(depth=40)))(batch())
+
+
+class Checkpointed(Net):
+    def forward(self, x):
+        for block in self.blocks:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x
+
+
+@on_two_ranks(backend="aot_eager")
+def fsdp_with_checkpoints_and_mixed_precision(jit):
+    from torch.distributed.fsdp import MixedPrecisionPolicy
+
+    model = Checkpointed()
+    traced = jit(model)
+    sharded(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+    traced(batch()).sum().backward()
+    return state_of(model)
+
+
+@on_two_ranks(backend="eager")
+def a_collective_is_repeated_by_a_checkpoint(jit):
+    def scaled(x):
+        scale = x.detach().abs().sum()
+        dist.all_reduce(scale)
+        return (x / scale).sin()
+
+    x = batch().requires_grad_()
+    jit(lambda x: checkpoint(scaled, x, use_reentrant=False) * 2)(x).sum().backward()
+    return x
 
 
 @on_two_ranks(backend="aot_eager")
@@ -354,6 +413,36 @@ def functional_collectives(jit):
         return probe(functional.all_reduce(x, "sum", mesh()) + 1), gathered
 
     return f(batch(), dist.group.WORLD)
+
+
+class SumForward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        dist.all_reduce(total := x.clone())
+        return total
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+
+class SumBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        dist.all_reduce(total := grad.clone())
+        return total
+
+
+@on_two_ranks(backend="aot_eager", verify=True)
+def collectives_inside_autograd_functions(jit):
+    x = batch().requires_grad_()
+    loss = jit(lambda x: SumForward.apply(SumBackward.apply(x * 2).sin()).square().sum())(x)
+    loss.backward()
+    return loss, x
 
 
 @on_two_ranks()
