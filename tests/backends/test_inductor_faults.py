@@ -4,6 +4,7 @@ import pytest
 import torch
 from jobs import assert_runs_like, call, compiled
 
+from differential import compare_scenario
 from tracer.backends.copies import memory_of
 
 
@@ -73,6 +74,29 @@ def test_a_running_sum_of_a_constant_keeps_its_dtype_and_memory():
         return call(torch.full, (3,), 7).cumsum(0, dtype=torch.int32), torch.ones_like(x).cumsum(0)
 
     assert through_inductor(program, torch.ones(3, 3))[1].is_contiguous()
+
+
+def test_floor_division_of_floats_is_exact():
+    x, y = torch.tensor([[1.0, 0.5, torch.inf], [0.1, -torch.inf, 2]], dtype=torch.float64).unbind()
+    through_inductor(lambda x, y: (x // y, x // 0.1, torch.div(x, y, rounding_mode="floor")), x, y, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_a_write_through_data_keeps_the_version(backend):
+    @torch.no_grad()
+    def clip(weight, other):
+        weight.data.clamp_(-0.5, 0.5)
+        other.data.mul_(2)
+        other.add_(weight)
+
+    def scenario(jit):
+        weight, other = (torch.randn(3, requires_grad=True) for _ in range(2))
+        loss = weight.square().sum()
+        jit(clip)(weight, other)
+        loss.backward()
+        return weight, other, weight._version, other._version > 0
+
+    assert not compare_scenario(scenario, backend=backend).fallbacks
 
 
 def test_rounding_on_purpose_is_kept():

@@ -29,6 +29,8 @@ class Convention:
     """Where each input of the compiled code comes from."""
     floats: tuple[int, ...] = ()
     """The results that the compiled code gives as 0-d tensors. Read any earlier, they would make a GPU wait."""
+    unversioned: tuple[int, ...] = ()
+    """The inputs that are written through `.data` alone, and so keep their version."""
     bare: bool = False
     """Whether the code is Inductor's innermost function. That takes a list, and leaves the rest of these to us."""
     written: tuple[int, ...] = ()
@@ -45,6 +47,7 @@ def adapt(call: Callable[..., Any], convention: Convention) -> Run:
         "pack": _pack,
         "sources": convention.arguments,
         "increment_version": torch._C._increment_version,
+        "versions_kept": torch.autograd._unsafe_preserve_version_counter,
         "set_grad_enabled": torch._C._set_grad_enabled,
         "DisableAutocast": torch._C._DisableAutocast,
     }
@@ -73,6 +76,8 @@ def _source(convention: Convention) -> str:
         body = ["with DisableAutocast():", *indented(body)]
     if convention.grad_off:
         body = ["set_grad_enabled(False)", "try:", *indented(body), "finally:", "    set_grad_enabled(True)"]
+    if convention.unversioned:
+        body = [f"with versions_kept(({names(convention.unversioned)},)):", *indented(body)]
     if convention.written:
         body = [f"increment_version([{names(convention.written)}])", *body]
     return "\n".join([f"def run({names(range(convention.count))}):", *indented(body)])

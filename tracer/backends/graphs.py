@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,6 +42,10 @@ def value_of(argument: Any) -> Any:
 
 def is_tensor(argument: Any) -> bool:
     return isinstance(value_of(argument), TensorMeta)
+
+
+def requiring_grad(nodes: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(index for index, node in enumerate(nodes) if is_tensor(node) and value_of(node).requires_grad)
 
 
 def tensors_in(value: Any) -> Iterator[TensorMeta]:

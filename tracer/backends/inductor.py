@@ -93,10 +93,13 @@ def _bare_convention(lowered: Lowered, bare: inductor.Bare) -> Convention:
     """Takes over what AOTAutograd's wrappers would do around this graph."""
     sources = lowered.convention.arguments
     differentiable = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
+    written = (sources[index] for index in bare.written)
+    unversioned = lowered.convention.unversioned
     return dataclasses.replace(
         lowered.convention,
         bare=True,
-        written=tuple(source for index in bare.written if isinstance(source := sources[index], int)),
+        written=tuple(source for source in written if isinstance(source, int) and source not in unversioned),
+        unversioned=(),
         grad_off=differentiable and torch.is_grad_enabled(),
         autocast_off=torch._C._is_any_autocast_enabled(),
     )

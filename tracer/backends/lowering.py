@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
 from tracer.backends.calling import Convention
-from tracer.backends.graphs import copy_module, placeholders, value_of, with_subgraphs
+from tracer.backends.graphs import copy_module, placeholders, requiring_grad, value_of, with_subgraphs
 from tracer.backends.job import Job
-from tracer.torch_compat.fakes import fake_of
+from tracer.torch_compat.backward_nodes import version_of
+from tracer.torch_compat.fakes import fake_of, faked
+from tracer.torch_compat.isolation import modes_restored
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.torch_compat.modes import set_inference_mode
 
@@ -53,8 +56,22 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
     inputs = placeholders(module.graph)
     # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
     fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
-    convention = Convention(len(job.inputs), tuple(node.meta["source"] for node in inputs), tuple(floats))
-    return Lowered(module, fakes, mode, convention)
+    sources = tuple(node.meta["source"] for node in inputs)
+    return Lowered(module, fakes, mode, Convention(len(job.inputs), sources, tuple(floats), _written_through_data(job)))
+
+
+def _written_through_data(job: Job) -> tuple[int, ...]:
+    """AOTAutograd takes `.data` for a plain view. A backward graph may have saved the new version, which then stays."""
+    graph = job.module.graph
+    uses_data = graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
+    if not uses_data or not job.written or requiring_grad(graph.output_node().all_input_nodes):
+        return ()
+    with contextlib.suppress(Exception), modes_restored(), faked(job.inputs) as fakes:
+        before = list(map(version_of, fakes))
+        job.module(*fakes)
+        kept = (position for position in sorted(job.written) if version_of(fakes[position]) == before[position])
+        return tuple(position for position in kept if before[position] is not None)
+    return ()
 
 
 def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: ShapeEnv) -> None:

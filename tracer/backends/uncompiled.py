@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from tracer.backends.graphs import is_tensor, placeholders, value_of
+from tracer.backends.graphs import placeholders, requiring_grad
 from tracer.backends.job import Job
 from tracer.backends.passes.editing import operation
 from tracer.backends.script import forward_source
@@ -49,8 +49,8 @@ class Uncompiled:
         is_local = not any(is_exchange(node.target) for node in job.module.graph.nodes)
         return cls(
             job.module,
-            _requiring_grad(job.module.graph.output_node().args[0]),  # type: ignore[arg-type]
-            frozenset(_requiring_grad(inputs)),
+            requiring_grad(job.module.graph.output_node().args[0]),  # type: ignore[arg-type]
+            frozenset(requiring_grad(inputs)),
             job.written,
             is_local and all(_only_keeps_statistics(inputs[position]) for position in job.written),
             modes.grad,
@@ -124,10 +124,6 @@ class _Source:
         namespace: dict[str, Any] = {}
         exec(compile(self.text, "<stored graph>", "exec"), namespace)
         return namespace["forward"]
-
-
-def _requiring_grad(nodes: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(index for index, node in enumerate(nodes) if is_tensor(node) and value_of(node).requires_grad)
 
 
 def _only_keeps_statistics(tensor: Node) -> bool:

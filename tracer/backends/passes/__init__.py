@@ -9,7 +9,12 @@ from torch.fx import Graph
 
 from tracer.backends.passes.alpha import multiply_by_alpha
 from tracer.backends.passes.floats import floats_to_tensors
-from tracer.backends.passes.folding import drop_unread_addends, keep_products_with_zero, keep_running_sums
+from tracer.backends.passes.folding import (
+    drop_unread_addends,
+    keep_floor_division,
+    keep_products_with_zero,
+    keep_running_sums,
+)
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
 from tracer.backends.passes.indices import refuse_negative_indices
 from tracer.backends.passes.launches import join_numbers_in_one_launch
@@ -42,6 +47,7 @@ PASSES: dict[Pass, Stage] = {
     fence_results: Stage.BEFORE_FOLDING,
     keep_results_apart: Stage.AFTER_FOLDING,
     keep_running_sums: Stage.AFTER_FOLDING,
+    keep_floor_division: Stage.BEFORE_LOWERING,
     read_before_writing: Stage.BEFORE_LOWERING,
 }
 """In the order in which they run."""

@@ -36,3 +36,10 @@ def keep_running_sums(graph: Graph) -> None:
         source = node.args[0]
         if source.target is aten.full.default and not source.kwargs.get("pin_memory"):
             source.update_kwarg("pin_memory", None)  # It means the same, but the rule asks for False.
+
+
+def keep_floor_division(graph: Graph) -> None:
+    """Inductor rounds the quotient before it takes the floor, so `1.0 // 0.1` would be 10. Torch's kernel gives 9."""
+    for node in graph.find_nodes(op="call_function", target=aten.div.Tensor_mode):
+        if node.kwargs.get("rounding_mode") == "floor" and node.meta["val"].is_floating_point():
+            node.meta["should_fallback"] = True
