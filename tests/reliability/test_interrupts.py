@@ -68,27 +68,29 @@ def test_interrupts_all_through_a_compilation():
         assert capture.runs == runs + 1
 
 
-@pytest.mark.parametrize("place", ["backend", "graph"])
-def test_an_interrupt_after_a_break_ends_the_programs_blocks(place):
+@pytest.mark.parametrize(
+    ("place", "kind"), [("backend", KeyboardInterrupt), ("graph", KeyboardInterrupt), ("graph", torch.OutOfMemoryError)]
+)
+def test_an_interrupt_after_a_break_ends_the_programs_blocks(place, kind):
     def program(x, log):
         try:
             with torch.no_grad():
                 tracer.graph_break()
-                return x + 1
+                return x.add_(1)
         finally:
             log.append(sys.exception())
 
     def trip(here):
         if here in armed:
             armed.clear()
-            raise KeyboardInterrupt
+            raise kind
 
     def backend(module, inputs):
         trip("backend")
         return lambda *args: trip("graph") or module(*args)
 
     traced, armed, log = tracer.trace(program, backend=backend), [place], []
-    with pytest.raises(KeyboardInterrupt) as caught:
+    with pytest.raises(kind) as caught:
         traced(torch.ones(2), log)
     assert log == [caught.value] and torch.is_grad_enabled()
     assert_same(traced(torch.ones(2), log), torch.full((2,), 2.0))

@@ -114,3 +114,10 @@ def test_an_exception_holds_nothing_once_it_is_dropped(no_collector):
             traced(x, {"weight": 1}, None, torch.tensor([index]), fails)
         del x
         assert argument() is None
+
+
+def test_a_callback_that_is_made_on_each_call_is_compiled_once():
+    capture = Capture()
+    traced = tracer.trace(lambda callback, x: sys.call_tracing(callback, (x,)), backend=capture)
+    assert [traced(eval("lambda y: y * 2"), torch.ones(())).item() for _ in range(5)] == [2] * 5
+    assert (capture.compilations, capture.runs) == (1, 5)

@@ -22,6 +22,7 @@ class Cache:
         self.code, self.settings = code, settings
         self.starts: dict[int, Point] = {}
         """By the address of the code."""
+        self._by_content: dict[tuple[str, CodeType], Point] = {}
         self.continuations: dict[Entry, Point] = {}
         self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
@@ -31,13 +32,15 @@ class Cache:
         """The reasons that the user has been warned of."""
 
     def start_of(self, code: CodeType) -> Point:
-        return self.starts.setdefault(id(code), Point(Entry(), code))
+        """Code that is made anew on each call, by `exec`, shares the point of its first copy."""
+        point = self._by_content.setdefault((code.co_filename, code), Point(Entry(), code))
+        return self.starts.setdefault(id(point.code), point)
 
     def continuation(self, entry: Entry) -> Point:
         return self.continuations.setdefault(entry, Point(entry, entry.positions[0].routine.code))
 
     def clear(self) -> None:
-        for table in (self.starts, self.continuations, self.restless, self.warnings):
+        for table in (self.starts, self._by_content, self.continuations, self.restless, self.warnings):
             table.clear()
 
 

@@ -37,6 +37,11 @@ def _call_hooked_without_dynamo(*call: Any) -> Any:
     return call_hooked(*call)
 
 
+def _may_catch(point: Point) -> bool:
+    handlers = (routine.instructions[pc].handler for routine, pc, _ in point.entry.positions)
+    return any(handler is not None and handler.catches for handler in handlers)
+
+
 class Driver(Loop):
     """There is one for each function or module that is traced."""
 
@@ -77,7 +82,7 @@ class Driver(Loop):
         return natively.finish(point.entry, values) if point.entry.positions else RUN_UNHOOKED
 
     def interrupted(self, point: Point, values: list[Any], error: BaseException) -> Any:
-        """The exception isn't the program's, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
+        """No line of the program has raised this, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
         try:
             if isinstance(error, TracerError):  # Its message says where in the program to look.
                 error.__traceback__ = None
@@ -106,7 +111,8 @@ class Driver(Loop):
             if not left_no_trace:
                 if recovery.early_effects is not None:
                     recovery.early_effects(given, (), self.call)
-                reraise(error)
+                # The graph may have left a `try` before it failed, so no `except` gets the error.
+                return reraise(error) if _may_catch(point) else self.interrupted(point, values, error)
             what = reasons.GRAPH_FAILED.what.format(error=f"{type(error).__name__}: {error}"[:300])
         finally:
             del error
