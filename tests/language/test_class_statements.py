@@ -4,6 +4,7 @@ import abc
 import collections
 import dataclasses
 import enum
+import functools
 import typing
 
 import torch
@@ -73,7 +74,7 @@ def test_inheritance_descriptors_and_slots(jit):
                 return super().double + 1
 
         child = Child.of(x)
-        kinds = isinstance(child, Base), isinstance(child, collections.abc.Iterable), Child.__hash__
+        kinds = isinstance(child, Base), Child.__hash__
         return child.double, Base.named.label, kinds, child
 
     *results, child = f(torch.ones(2))
@@ -154,3 +155,18 @@ def test_classes_with_hooks_are_made_natively_and_once(jit):
         return probe(Record(Pair(probe(x)).first).value)
 
     return f(torch.ones(2)), f(torch.ones(2)), log
+
+
+@case()
+def test_questions_see_what_the_same_call_has_changed(jit):
+    @jit
+    def f(x, describe):
+        class Bag:
+            def __iter__(self): ...
+
+        Bag.__len__ = lambda self: 0
+        describe.register(Bag, lambda value: "bag")
+        kinds = [isinstance(Bag(), kind) for kind in (collections.abc.Sized, collections.abc.Iterable)]
+        return probe(x), kinds, describe(Bag())
+
+    return f(torch.ones(2), functools.singledispatch(lambda value: "other"))

@@ -67,6 +67,9 @@ class Option(enum.Flag):
 class Level(enum.IntEnum):
     HIGH = 2
 
+    def __str__(self):
+        return self.name
+
 
 class Options(typing.TypedDict):
     width: int
@@ -202,6 +205,7 @@ USES = {
     "sentinel": lambda: list(iter(iter("ab").__next__, "z")),
     "named tuple": lambda: repr(collections.namedtuple("Pair", ["a", "b"], defaults=[2])(1)),
     "proxy": lambda: (isinstance(Proxy(), list), isinstance(Proxy(), Sequence), isinstance(Proxy(), dict)),
+    "own str": lambda: (f"{Level.HIGH} {Level.HIGH:d}", hasattr(Box, "__abstractmethods__"), Shape.__abstractmethods__),
     "slices": lambda: (slice(1, None).indices(4), range(9)[2::3], range(5).index(3), slice(1) == slice(1)),
 }
 

@@ -13,7 +13,7 @@ from tracer.recording.building import built_by
 from tracer.semantics import tables
 from tracer.semantics.classes import ancestors, is_subclass, lookup_in, name_of
 from tracer.semantics.descriptors import bind, bound_method, stored_fields, write_through
-from tracer.semantics.fields import field, looked_field, store_field
+from tracer.semantics.fields import field, looked_field, namespace_of, store_field
 from tracer.semantics.frames import code_of
 from tracer.semantics.iteration import all_items
 from tracer.semantics.models.instances import allocated
@@ -182,7 +182,7 @@ def _call_method_from_outside(
     for cls in ancestors(space, owner.cls):
         descriptor = vars(cls.value).get(name)
         if isinstance(descriptor, (types.MethodDescriptorType, types.WrapperDescriptorType)):
-            if descriptor.__get__(method.value.__self__) == method.value:
+            if descriptor.__get__(method.value.__self__, cls.value) == method.value:
                 return space.begin(lookup_in(space, [cls], name) or NONE, (owner, *args), kwargs)
     raise Mismatch
 
@@ -203,8 +203,11 @@ def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
     return space.hand_over(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
 
 
+_COPIED_NAMES = tuple(vars(staticmethod(_get_explicitly)))
+
+
 def _named_like(wrapper: Any, function: Any) -> Any:
-    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+    for name in _COPIED_NAMES:
         if hasattr(function, name):
             setattr(wrapper, name, getattr(function, name))
     return wrapper
@@ -259,21 +262,34 @@ def _init_derived_property(
     space: Space, descriptor: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
     parts: Any = space.apply(property, *args, **kwargs).fields  # type: ignore[attr-defined]
+    namespace = namespace_of(space, descriptor)
+    if namespace is None or is_identical(space, parts["fget"], NONE):
+        raise Mismatch
     # Its fields can't be assigned, so it is made at once.
     space.builder.effect(property.__init__, descriptor, *parts.values())
     for name in _ACCESSORS.values():
         space.undo.store(descriptor.fields, name, parts[name])
+    if is_identical(space, parts["doc"], NONE):
+        tables.store(space, namespace, "__doc__", _DOC, space.apply(getattr, parts["fget"], _DOC, NONE))
     return NONE
 
 
+_DOC = ConstantVariable("__doc__")
 _ACCESSORS = {property.getter: "fget", property.setter: "fset", property.deleter: "fdel"}
 
 
 @models_each(*_ACCESSORS)
 def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
+    if not descriptor.cls.fixed:
+        raise Mismatch
     accessors = {name: looked_field(space, descriptor, name) for name in _ACCESSORS.values()}
-    doc = descriptor.fields.get("doc") or space.apply(getattr, descriptor, ConstantVariable("__doc__"))
+    has_own_doc = descriptor.source is not None and space.guards.fact(_has_own_doc, descriptor)
+    doc = space.apply(getattr, descriptor, _DOC) if has_own_doc else descriptor.fields.get("doc") or NONE
     return space.begin(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
+
+
+def _has_own_doc(descriptor: property) -> bool:
+    return descriptor.__doc__ is not getattr(descriptor.fget, "__doc__", None)
 
 
 @models(property.__set_name__)  # type: ignore[attr-defined]

@@ -100,8 +100,12 @@ def _new_class(
     space: Space, metaclass: ClassVariable, name: str, bases: TupleVariable, namespace: DictVariable
 ) -> VariableTracker:
     _require_no_hooks(space, metaclass, bases)
+    if not all(type(key) is str for key in tables.entries_of(space, namespace)):
+        raise Mismatch
     members = keywords_of(space, namespace)
     cells = {key: members.pop(key) for key in ("__classcell__", "__classdictcell__") if key in members}
+    if any(space.look(cell).cls.value is not types.CellType for cell in cells.values()):
+        raise Mismatch
     members.setdefault("__module__", _module_name(space))
     content = tuple((key, _placeholder(space, key, value)) for key, value in members.items())
     cls: Any = made_in_prologue(space, blank_class, metaclass, ConstantVariable(name), bases, ConstantVariable(content))
@@ -144,7 +148,7 @@ def _placeholder(space: Space, name: str, member: VariableTracker) -> Any:
 
 def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker) -> None:
     special = lookup(space, cls.cls, name)
-    if special is not None and is_data_descriptor(space, special) and name not in ("__annotations__", "__doc__"):
+    if special is not None and is_data_descriptor(space, special) and name != "__annotations__":
         raise Mismatch
     if name in _IMPLICIT_WRAPPERS and isinstance(space.look(member), FunctionVariable):
         member = space.apply(_IMPLICIT_WRAPPERS[name], member)

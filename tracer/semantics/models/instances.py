@@ -9,7 +9,7 @@ from typing import Any
 
 from tracer.semantics import polyfills
 from tracer.semantics.attributes import find, find_or_none, get_attribute
-from tracer.semantics.classes import ancestors, inherits, is_subclass, lookup
+from tracer.semantics.classes import ancestors, inherits, is_subclass, lookup, lookup_in
 from tracer.semantics.descriptors import bind, call_special, chain, stored_fields
 from tracer.semantics.fields import namespace_of
 from tracer.semantics.operators import is_identical, is_true, logical_not
@@ -75,8 +75,10 @@ def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kw
 
 @models(object.__init__)
 def init_object(space: Space, instance: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    if (args or kwargs) and not inherits(space, instance.cls, "__init__", object.__init__):
-        raise Mismatch
+    if args or kwargs:
+        cls = instance.cls
+        if not inherits(space, cls, "__init__", object.__init__) or inherits(space, cls, "__new__", object.__new__):
+            raise Mismatch
     return NONE
 
 
@@ -220,9 +222,38 @@ def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Looked) ->
 @models(_abc._abc_subclasscheck)
 def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
     key = _abc._abc_subclasscheck, cls, candidate
+    if space.changed_class_attributes and any(_has_new_methods(space, each) for each in (cls, candidate)):
+        raise Mismatch  # The real check would look at the classes as they were.
     if key not in space.notes:
-        space.notes[key] = boolean(space.guards.fact(*key))
+        try:
+            space.notes[key] = boolean(space.guards.fact(*key))
+        except Exception:
+            raise Mismatch from None
     return space.notes[key]
+
+
+def _has_new_methods(space: Space, cls: ClassVariable) -> bool:
+    """Whether traced code has given it, or taken from it, anything but a number or a string."""
+    tables = [base.namespace for base in ancestors(space, cls) if base.namespace is not None]
+    entries = (table.entries.get(name) for table in tables for name, _ in table.journal)
+    return any(entry is None or space.look(entry[1]).cls.value not in (int, float, str, bool) for entry in entries)
+
+
+@reads(vars(type)["__abstractmethods__"])
+def _abstract_methods(space: Space, cls: ClassVariable) -> VariableTracker:
+    if cls.fixed or (found := lookup_in(space, [cls], "__abstractmethods__")) is None:
+        raise space.error(AttributeError, "__abstractmethods__")
+    return found
+
+
+@reads(vars(type)["__flags__"])
+def _flags(space: Space, cls: ClassVariable) -> VariableTracker:
+    return ConstantVariable(lasting_flags(cls.value) if cls.fixed else space.guards.fact(lasting_flags, cls))
+
+
+def lasting_flags(cls: type) -> int:
+    """Without the bit that says whether CPython has cached a lookup on it."""
+    return cls.__flags__ & ~(1 << 19)
 
 
 @models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)

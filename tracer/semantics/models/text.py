@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from tracer.cpython import intrinsics
 from tracer.reasons import GraphBreak
 from tracer.recording.epilogue import Shown
 from tracer.semantics import tables
+from tracer.semantics.descriptors import chain
 from tracer.semantics.iteration import drain_then, plain_items
 from tracer.semantics.models.describing import describe
 from tracer.semantics.operators import special
@@ -25,6 +27,7 @@ from tracer.variables import (
     ConstantVariable,
     DeferredVariable,
     DictVariable,
+    Frame,
     LazyVariable,
     ListVariable,
     TensorVariable,
@@ -135,14 +138,27 @@ def to_string(space: Space, /, *args: Looked, **kwargs: VariableTracker) -> Outc
         return args[0]
     if len(args) != 1 or kwargs or isinstance(args[0], SCALAR_VARIABLES):
         return apply_pure(space, str, args, kwargs)
-    return special(space, str, "__str__", args[0])
+    return _checked(space, special(space, str, "__str__", args[0]), "__str__")
 
 
 @models(repr, object.__str__)
 def represent(space: Space, value: Looked) -> Outcome:
-    return (
-        compute(space, repr, value) if isinstance(value, SCALAR_VARIABLES) else special(space, repr, "__repr__", value)
-    )
+    if isinstance(value, SCALAR_VARIABLES):
+        return compute(space, repr, value)
+    return _checked(space, special(space, repr, "__repr__", value), "__repr__")
+
+
+def _checked(space: Space, outcome: Outcome, method: str) -> Outcome:
+    return chain(space, outcome, _require_string, ConstantVariable(method)) if type(outcome) is Frame else outcome
+
+
+def _require_string(attempt: Callable[[], Any], method: str) -> str:
+    result = attempt()
+    if isinstance(result, str):
+        return result
+    if method == "__format__":
+        raise TypeError(f"__format__ must return a str, not {type(result).__name__}")
+    raise TypeError(f"{method} returned non-string (type {type(result).__name__})")
 
 
 @models(ascii)
@@ -160,7 +176,15 @@ def _format(space: Space, value: Looked, spec: Looked = _EMPTY) -> Outcome:
         return value
     if isinstance(value, SCALAR_VARIABLES):
         return compute(space, format, value, spec)
-    return special(space, format, "__format__", value, spec)
+    return _checked(space, special(space, format, "__format__", value, spec), "__format__")
+
+
+@models_each(int.__format__, float.__format__, str.__format__)
+def _format_content(space: Space, method: Any, value: Looked, spec: str) -> Outcome:
+    """With no spec they defer to the `__str__` of a subclass."""
+    if not spec and isinstance(value, BoxedVariable):
+        return to_string(space, value)
+    return apply_pure(space, method, (value, ConstantVariable(spec)), {})
 
 
 @models(object.__format__)

@@ -127,7 +127,15 @@ for _test, _rule in COMPARISONS.items():
 
 @models(functools.singledispatch(print).dispatch)
 def _dispatch(space: Space, cls: Looked) -> VariableTracker:
-    return apply_outside(space, operator.call, space.callee, cls)
+    dispatch = space.callee
+    if _closed_over(space, dispatch, "registry").changed:
+        raise Mismatch
+    return apply_outside(space, operator.call, dispatch, cls)
+
+
+def _closed_over(space: Space, function: Any, name: str) -> Any:
+    cells = all_items(space, looked_field(space, function, "__closure__"))
+    return looked_field(space, space.look(cells[code_of(space, function).co_freevars.index(name)]), "cell_contents")
 
 
 @models(functools.cached_property.__get__)
@@ -153,11 +161,7 @@ _REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_
 
 @models(*(guard(repr) for guard in _REPR_GUARDS))
 def _guarded_repr(space: Space, instance: VariableTracker) -> Outcome:
-    names, cells = code_of(space, space.callee).co_freevars, looked_field(space, space.callee, "__closure__")  # type: ignore[arg-type]
-    running, function = (
-        looked_field(space, space.look(all_items(space, cells)[names.index(name)]), "cell_contents")
-        for name in ("repr_running", "user_function")
-    )
-    if is_true(space, running):
+    wrapper = space.callee
+    if is_true(space, _closed_over(space, wrapper, "repr_running")):
         raise Mismatch
-    return space.begin(function, (instance,))
+    return space.begin(_closed_over(space, wrapper, "user_function"), (instance,))

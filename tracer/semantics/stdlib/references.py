@@ -58,6 +58,7 @@ def _hash(space: Space, reference: ObjectVariable) -> Outcome:
     referent = space.look(_follow(space, reference))
     if referent is NONE:
         raise Mismatch
+    space.builder.effect(hash, reference)  # It remembers its hash, for when the object is gone.
     return space.hand_over(hash, referent)
 
 
