@@ -30,7 +30,19 @@ class Site(NamedTuple):
 class Frame:
     """`pc` is the instruction that is running, or the call or `yield` that the frame is waiting on."""
 
-    __slots__ = ("caller", "generator", "globals", "handled", "owner", "pc", "routine", "slots", "stack", "thrown")
+    __slots__ = (
+        "caller",
+        "generator",
+        "globals",
+        "handled",
+        "owner",
+        "pc",
+        "routine",
+        "slots",
+        "stack",
+        "thrown",
+        "_site",
+    )
 
     def __init__(self, routine: Routine, globals_: VariableTracker, slots: list[VariableTracker]) -> None:
         self.routine = routine
@@ -44,6 +56,13 @@ class Frame:
         """An exception that the frame is to raise as soon as it runs."""
         self.caller: Site | None = None
         self.owner = ""
+        self._site: Site | None = None
+
+    def site(self) -> Site:
+        site = self._site
+        if site is None or site.pc != self.pc or site.caller is not self.caller:
+            site = self._site = Site(self.caller, self.routine, self.pc, self.owner)
+        return site
 
     def copy(self) -> Frame:
         twin = Frame(self.routine, self.globals, self.slots.copy())

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import opcode as cpython_opcodes
+import bisect
+import dis
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import ConcreteBytecode
-
 Position = tuple[int, int | None, int | None, int | None]
 
-_JUMPS = frozenset(cpython_opcodes.hasjrel)
+_JUMPS = frozenset(dis.opname[number] for number in dis.hasjrel)
+_CACHE = dis.opmap["CACHE"]
 _WORD = 2
 
 
@@ -36,31 +38,33 @@ class Opcode:
 
 def read_opcodes(code: CodeType) -> list[Opcode]:
     """The opcodes without their caches and prefixes. One that has no line takes that of the one before it."""
-    concrete: Any = ConcreteBytecode.from_code(code)
+    data = code.co_code
     opcodes: list[Opcode] = []
-    index_at: list[int] = []
-    jumps = []
+    index_at: list[int] = []  # By word. A prefix counts to the opcode after it, and a cache to the one before.
     position: Position = (code.co_firstlineno, None, None, None)
-    for item in concrete:
-        if item.name == "CACHE":
-            index_at.append(len(opcodes) - 1)
-            continue
-        start = len(index_at)
-        index_at += [len(opcodes)] * (item.size // _WORD)
-        where = item.location
-        if where is not None and where.lineno is not None:
-            position = (where.lineno, where.end_lineno, where.col_offset, where.end_col_offset)
-        arg = item.arg if isinstance(item.arg, int) else 0
-        opcodes.append(Opcode(item.name, arg, (len(index_at) - 1) * _WORD, position))
-        if item.opcode in _JUMPS:
-            jumps.append((opcodes[-1], item.get_jump_target(start)))
-    for jump, word in jumps:
-        jump.target = index_at[word]
-    for entry in concrete.exception_table:
-        protection = Protection(index_at[entry.target], entry.stack_depth, entry.push_lasti)
-        for covered in opcodes[index_at[entry.start_offset] : index_at[entry.stop_offset] + 1]:
+    prefix = 0
+    for word, (number, byte, where) in enumerate(zip(data[::_WORD], data[1::_WORD], _positions(code), strict=False)):
+        index_at.append(len(opcodes) - (number == _CACHE))
+        if number == dis.EXTENDED_ARG:
+            prefix = (prefix | byte) << 8
+        elif number != _CACHE:
+            position = position if where[0] is None else where
+            opcodes.append(Opcode(dis.opname[number], prefix | byte, word * _WORD, position))
+            prefix = 0
+    for index, opcode in enumerate(opcodes):
+        if opcode.name in _JUMPS:
+            following = bisect.bisect_right(index_at, index)
+            opcode.target = index_at[following + (-opcode.arg if "BACKWARD" in opcode.name else opcode.arg)]
+    for entry in dis.Bytecode(code).exception_entries if code.co_exceptiontable else ():  # type: ignore[attr-defined]
+        protection = Protection(index_at[entry.target // _WORD], entry.depth, entry.lasti)
+        for covered in opcodes[index_at[entry.start // _WORD] : index_at[entry.end // _WORD - 1] + 1]:
             covered.protection = protection
     return opcodes
+
+
+def _positions(code: CodeType) -> Iterator[Any]:
+    """Generated code may have fewer than it has words."""
+    return itertools.chain(code.co_positions(), itertools.repeat((None, None, None, None)))
 
 
 def slot_names(code: CodeType) -> tuple[str, ...]:

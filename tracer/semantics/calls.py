@@ -86,7 +86,9 @@ def _call_function(
     space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
     code = code_of(space, function)
-    if (model := model_of_code(code) or model_of_marked(function.value)) is not None:
+    if (key := (function, id(code))) not in space.notes:
+        space.notes[key] = model_of_code(code) or model_of_marked(function.value)
+    if (model := space.notes[key]) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
     if not runs_as_a_whole(code.co_filename) or forwards_for_dynamo(code):

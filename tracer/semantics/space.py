@@ -34,6 +34,7 @@ Outcome = VariableTracker | Frame
 own stack, where a graph break inside it costs one split. `Space.settle` runs it on the spot instead."""
 
 NO_KEYWORDS: Mapping[str, VariableTracker] = {}
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
 class Raised(Exception):  # noqa: N818
@@ -109,8 +110,7 @@ class Space(Recording, abc.ABC):
     def site(self) -> Site | None:
         if not self.frames:
             return None
-        frame = self.frames[-1]
-        return Site(frame.caller, frame.routine, frame.pc, frame.owner)
+        return self.frames[-1].site()
 
     def places(self, count: int) -> VariableTracker:
         """The innermost of the user's frames, as `tracer.recording.streams.call_from` takes them."""
@@ -154,13 +154,8 @@ class Space(Recording, abc.ABC):
         return self.ambient_exception
 
     def is_catching(self) -> bool:
-        """Whether an `except` clause may receive an exception that is raised here.
-
-        Polyfills catch only the likes of StopIteration, apart from the one that stands for parked frames.
-        """
-        frames = (
-            each for each in self.frames if not each.routine.is_own or each.routine.code is return_through.__code__
-        )
+        """Whether an `except` clause may receive an exception that is raised here."""
+        frames = filter(_may_end_an_exception, self.frames)
         handlers = (frame.routine.instructions[frame.pc].handler for frame in frames)
         return any(handler is not None and handler.catches for handler in handlers)
 
@@ -173,3 +168,9 @@ class Space(Recording, abc.ABC):
         if kind is StopIteration and items:
             exception.fields["value"] = items[0]
         return Raised(exception)
+
+
+def _may_end_an_exception(frame: Frame) -> bool:
+    """Polyfills catch only the likes of StopIteration, and the `except` around a module with hooks raises again."""
+    code = frame.routine.code
+    return code is return_through.__code__ if frame.routine.is_own else code is not _MODULE_CALL
