@@ -163,7 +163,7 @@ def test_weak_containers(jit):
     @jit
     def f(x, layer):
         names["last"] = layer
-        return probe(x) * scales.setdefault(layer, len(scales) + 1), names["last"] is layer
+        return probe(x) * scales.setdefault(layer, len(scales) + 1), names["last"] is layer, weakref.WeakSet() != 1
 
     first, second = Layer(), Layer()
     results = [f(torch.ones(2), layer) for layer in (first, second, first)]

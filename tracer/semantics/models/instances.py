@@ -151,7 +151,8 @@ def unequal_objects(space: Space, left: Looked, right: VariableTracker) -> Outco
     outcome = call_special(space, lookup(space, left.cls, "__eq__") or NONE, left, right)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.inverted)
-    return outcome if outcome is NOT_IMPLEMENTED else logical_not(space, space.look(outcome))  # type: ignore[arg-type]
+    result = space.look(space.settle(outcome))
+    return result if result is NOT_IMPLEMENTED else logical_not(space, result)
 
 
 @models(object.__lt__, object.__le__, object.__gt__, object.__ge__)
