@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from jobs import assert_runs_like, call, make_job, targets
+from jobs import assert_runs_like, call, compiled, make_job, targets
 
 from tracer.backends.calling import adapt
 from tracer.backends.lowering import lower
@@ -31,6 +31,13 @@ def test_more_counters_take_no_more_arithmetic():
     assert few.count("pow") == many.count("pow") == many.count("_assert_scalar.default") == 1
     assert "item" not in many
     assert_runs_like(corrected, run, *inputs(0.0, 7.0, 2.0**24, 3.0), rtol=1e-14, atol=0)
+
+
+def test_inductor_works_out_no_power_inside_the_loops_over_parameters():
+    graph = compiled(corrected, *inputs(1.0, 2.0))
+    assert_runs_like(corrected, graph.run, *inputs(3.0, 5.0), rtol=1e-14, atol=0)
+    (update,) = (loop for loop in graph.code().split("for(") if "sin" in loop.partition("'''")[0])
+    assert "pow(" not in update
 
 
 def test_arithmetic_that_fails_for_one_counter_fails():

@@ -38,7 +38,7 @@ def compare(gpu, scenario, **options):
 
 def launches(code):
     """Triton kernels, torch's operators and transfers."""
-    return len(re.findall(r"\.run\(|= torch\.ops\.|extern_kernels\.|\.copy_\(", code))
+    return len(re.findall(r"\.run\(|= torch\.ops\.\S+\(|extern_kernels\.|\.copy_\(", code))
 
 
 def stepping(make_optimizer, shapes, schedule):
@@ -59,7 +59,7 @@ def test_the_clippy_step_takes_a_few_launches_for_79_tensors(gpu):
     # The interpreter takes a block at a time, so the tensors are made smaller.
     shapes = [[-(-size // 64) for size in parameter.shape] for parameter in recommender_parameters("meta")]
     code = compare(gpu, stepping(lambda parameters: Clippy(parameters, lr=0.01), shapes, schedule=0.9))
-    assert len(shapes) == 79 and launches(code) <= 20
+    assert len(shapes) == 79 and launches(code) <= 12
     assert ".item()" not in code and ".copy_(" not in code
 
 

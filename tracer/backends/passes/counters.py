@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 
 from tracer.backends.graphs import is_tensor, placeholders, value_of
 from tracer.backends.passes.editing import operation
-from tracer.backends.passes.float_twins import ARITHMETIC, CPU, Twins, failure_of
+from tracer.backends.passes.float_twins import ARITHMETIC, CPU, Twins, failure_of, in_memory
 
 
 class _Count(NamedTuple):
@@ -116,4 +116,4 @@ def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], twins: Twins)
         vectors[formula] = ARITHMETIC[formula.name](*operands)
         failures.append(failure_of(formula.name, vectors[formula], operands))
     twins.assert_none([failure for failure in failures if failure is not None])
-    return vectors
+    return {formula: in_memory(vector, (len(counters),)) for formula, vector in vectors.items()}

@@ -19,6 +19,7 @@ from tracer.torch_compat.metadata import TensorMeta
 aten = torch.ops.aten
 CPU = torch.device("cpu")
 _WITH_FLOAT64 = ("cpu", "cuda")
+_SLOW = ("div", "pow", "sqrt")
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -49,6 +50,11 @@ _FAILURES: dict[str, Callable[..., Any]] = {
     "pow": _is_not_finite,
     "sqrt": lambda result, x: x < 0,
 }
+
+
+def in_memory(tensor: Any, shape: tuple[int, ...]) -> Any:
+    """Makes Inductor store a number or a vector. It would work it out again for each element of what it scales."""
+    return torch.as_strided(tensor, shape, [1] * len(shape))
 
 
 def failure_of(name: str, result: Any, operands: Sequence[Any]) -> Any:
@@ -133,7 +139,9 @@ class Twins:
         if node is None:
             return self._pack(device)
         if node in self and not self.is_read(node):
-            return ARITHMETIC[operation(node)[0]](*(self.tensor(number, dtype, device) for number in node.args))
+            name = operation(node)[0]
+            result = ARITHMETIC[name](*(self.tensor(number, dtype, device) for number in node.args))
+            return in_memory(result, ()) if name in _SLOW and device == CPU else result
         if device != (home := self.homes.get(node, CPU)):
             return _moved(self._twin(node, dtype, home), device)
         return self._snapshot(node) if node in self else self.proxy(node)
