@@ -17,6 +17,10 @@ DTYPE_CODES = {
 _METHODS: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
+def call(script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return script(*args, **kwargs)
+
+
 def refuse() -> Any:
     """Stands for what has no translation. If it is reached, TorchScript itself runs the call."""
     raise NotImplementedError

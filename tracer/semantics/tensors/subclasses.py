@@ -5,16 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._tensor import _convert
 
 from tracer.semantics.classes import inherits, is_subclass, lookup
 from tracer.semantics.iteration import all_items
 from tracer.semantics.registry import models
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.overrides import without_overrides
+from tracer.torch_compat.modes import MODES_ONLY
+from tracer.torch_compat.scopes import FunctionStateScope
 from tracer.variables import ClassVariable, TensorVariable, TupleVariable, VariableTracker
 
+_KEEP_THEIR_RESULT = tuple(
+    sorted(torch.overrides.get_default_nowrap_functions(), key=lambda read: read.__self__.__name__)
+)
 _ALIAS = function_operator(torch.ops.aten.alias.default)
 _DETACH = function_operator(torch.detach)
 
@@ -41,6 +47,21 @@ def _make_subclass(
     tensor = with_class(space, record(space, _DETACH, [data]), cls)
     with without_overrides(space):
         return space.apply(TensorBase.requires_grad_, tensor) if require_grad else tensor
+
+
+@models(torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
+def _default_handler(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Torch's own keeps its table in a cache, whose guards would fail in a new process."""
+    return space.hand_over(_keep_class, *args, **kwargs)
+
+
+def _keep_class(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    for other in types:
+        if not issubclass(cls, other):
+            return NotImplemented
+    with FunctionStateScope(MODES_ONLY):
+        result = func(*args, **(kwargs or {}))
+        return result if func in _KEEP_THEIR_RESULT else _convert(result, cls)
 
 
 @models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]

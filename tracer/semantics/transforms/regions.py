@@ -14,6 +14,7 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.operators import is_identical
 from tracer.semantics.space import Mismatch, Raised, Space
 from tracer.semantics.stdlib.caches import call_cached
+from tracer.torch_compat.distributed import is_exchange
 from tracer.variables import Frame, GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]
@@ -67,6 +68,8 @@ class Region:
             raise self.refusal("changes an object that it didn't make")
         if any(map(self.has_older_memory, self.written)):
             raise self.refusal("changes a tensor in place that it didn't make")
+        if any(is_exchange(node.target) for node in self.nodes):
+            raise self.refusal("talks to other processes, which count on it running as often as in eager mode")
 
     def _has_lasting_effects(self) -> bool:
         """To fill a function's cache is none, and nor is to set an entry or attribute and then put it back."""
