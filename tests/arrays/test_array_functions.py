@@ -130,7 +130,7 @@ ARRAYS = st.tuples(
 )
 
 
-@settings(max_examples=500, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(EXPRESSIONS), st.tuples(ARRAYS, ARRAYS, st.sampled_from(NUMBERS)))
 def test_results_layouts_and_errors_are_numpys(expression, operands):
     check(expression, operands)

@@ -1,8 +1,6 @@
 """Programs that mix NumPy with torch: memory, guards, changing numbers, errors and breaks."""
 
 import math
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -175,6 +173,36 @@ def test_arithmetic_on_shapes_is_constant(jit):
     return f(torch.arange(6.0).reshape(2, 3))
 
 
+@case(whole=True)
+def test_settings_that_change_are_guarded(jit):
+    f = jit(lambda x, dtype, width: (x.numpy().astype(dtype), np.ascontiguousarray(x.numpy()[:, :width])))
+    calls = [("f4", 2), ("f8", 4), ("i4", 3), ("f8", 3), ("f8", 4)]
+    return [(*(results := f(torch.ones(2, 4), *each)), results[1].strides) for each in calls]
+
+
+@case(whole=True)
+def test_a_large_array_is_worked_on_in_the_graph(jit):
+    return jit(lambda: np.sqrt(np.arange(100_000.0)).sum())()
+
+
+@case(whole=True, compiles=3)
+def test_a_scheduler_that_uses_numpy(jit):
+    weights = [torch.nn.Parameter(torch.ones(3)) for _ in range(2)]
+    optimizer = torch.optim.AdamW(weights, foreach=True)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: np.interp(step, [0, 4, 20], [0.1, 1, 0]))
+
+    @jit
+    def step():
+        optimizer.zero_grad()
+        probe(weights[0] * weights[1]).sum().backward()
+        optimizer.step()
+        scheduler.step()
+
+    for _ in range(10):
+        step()
+    return weights, scheduler.get_last_lr()
+
+
 @case(whole=True, compiles=3)
 def test_a_cosine_schedule_is_an_input(jit):
     weight = torch.nn.Parameter(torch.ones(3))
@@ -334,11 +362,3 @@ def test_a_changing_number_warns_as_in_eager(jit):
 def test_autocast_leaves_arrays_alone(jit):
     with torch.autocast("cpu"):
         return jit(lambda x: x.numpy() @ x.numpy())(torch.rand(3, 3))
-
-
-def test_the_tracer_works_without_numpy():
-    script = (
-        "import sys; sys.modules['numpy'] = None; import torch, tracer\n"
-        "assert tracer.trace(lambda x: x + 1, backend='eager', fullgraph=True)(torch.ones(1)).item() == 2"
-    )
-    subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True)

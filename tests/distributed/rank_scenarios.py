@@ -275,6 +275,16 @@ def fsdp_with_checkpoints_and_mixed_precision(jit):
     return state_of(model)
 
 
+@on_two_ranks(breaks={"data-parallel"})
+def checkpoints_inside_fsdp_are_captured(jit):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    model = Net(depth=1)
+    model.blocks[0] = checkpoint_wrapper(model.blocks[0])
+    jit(sharded(model))(batch()).sum().backward()
+    return state_of(model)
+
+
 @on_two_ranks(backend="eager")
 def a_collective_is_repeated_by_a_checkpoint(jit):
     def scaled(x):

@@ -33,6 +33,7 @@ from tracer.variables import (
 
 _PLAIN = (bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented))
 _MOST_ITEMS_TO_FOLD = 1024
+_MOST_ELEMENTS = 1 << 14
 
 
 def setting_of(space: Space, variable: VariableTracker) -> Any:
@@ -42,7 +43,7 @@ def setting_of(space: Space, variable: VariableTracker) -> Any:
         return value
     if isinstance(variable, ClassVariable) and variable.fixed and (value in _PLAIN or issubclass(value, np.generic)):
         return value
-    if isinstance(value, np.dtype) and value.names is None:
+    if issubclass(type(value), np.dtype) and value.names is None:
         if type(variable.source) is not Literal:
             space.guards.add(Equal(source_of(variable), value))
         return value
@@ -82,7 +83,8 @@ class Recipe:
 
     @property
     def has_data(self) -> bool:
-        return any(array.is_data for array in self.arrays)
+        """Large arrays count too: the prologue keeps all that it computes until the call ends."""
+        return any(array.is_data or array.value.size > _MOST_ELEMENTS for array in self.arrays)
 
     def _operand(self, variable: VariableTracker) -> tuple[Source, Any]:
         space = self._space

@@ -18,6 +18,7 @@ from tracer.semantics.arrays.ahead import Recipe, parts_of, setting_of, strictly
 from tracer.semantics.arrays.equivalents import Equivalent, Works
 from tracer.semantics.arrays.memory import Differs, is_writeable, new_array, tensor_of
 from tracer.semantics.registry import Constant, models
+from tracer.semantics.scalars import constant_of
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Raised, Space
 from tracer.torch_compat.metadata import Size, TensorMeta
@@ -72,8 +73,10 @@ class GraphCall:
             if variable not in self._stand_ins:
                 self._stand_ins[variable] = self._stand_in(variable)
             return self._stand_ins[variable], tensor_of(space, variable)
-        if isinstance(variable, (InputScalar, GraphScalar)):
-            return variable.value if isinstance(variable, InputScalar) else variable.kind(1), variable
+        if isinstance(variable, InputScalar):
+            return variable.value if variable.kind in (int, float, bool) else constant_of(space, variable), variable
+        if isinstance(variable, GraphScalar):
+            return variable.kind(1), variable
         if (group := parts_of(space, variable)) is None:
             return setting_of(space, variable), variable
         kind, parts = group[0], [self._operand(part) for part in group[1]]

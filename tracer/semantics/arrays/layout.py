@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tracer.semantics.arrays.equivalents import cast, stands_for
+from tracer.semantics.arrays.equivalents import cast, fixed, stands_for
 
 DType = torch.dtype
 
@@ -90,14 +90,28 @@ def nonzero(dtype: DType, a: Tensor, /) -> Any:
     return a.nonzero().clone(memory_format=torch.contiguous_format).unbind(1)
 
 
-@moves("array asarray asanyarray asfortranarray", "astype __copy__ __pos__", "copy")
+@moves("array asarray asanyarray", "astype __copy__ __pos__", "copy")
 def _same_values(dtype: DType, data: Any, /, *settings: Any, **more_settings: Any) -> Tensor:
+    """Only NumPy reads the settings, and its answer must hold for every call."""
+    for setting in (*settings, *more_settings.values()):
+        if isinstance(setting, int):
+            fixed(setting)
     return cast(data, dtype)
 
 
-@moves("ascontiguousarray atleast_1d")
-def _at_least_1d(result: DType, data: Any, /, dtype: Any = None) -> Tensor:
-    return torch.atleast_1d(cast(data, result))
+@moves("ascontiguousarray")
+def _contiguous(result: DType, data: Any, /, dtype: Any = None) -> Tensor:
+    return _at_least_1d(result, data).contiguous()
+
+
+@moves("asfortranarray")
+def _contiguous_by_columns(result: DType, data: Any, /, dtype: Any = None) -> Tensor:
+    return _transpose(result, _transpose(result, _at_least_1d(result, data)).contiguous())
+
+
+@moves("atleast_1d")
+def _at_least_1d(dtype: DType, data: Any, /) -> Tensor:
+    return torch.atleast_1d(cast(data, dtype))
 
 
 @moves("atleast_2d")
@@ -145,7 +159,7 @@ def _reshape_method(dtype: DType, a: Tensor, /, *shape: Any) -> Tensor:
 
 @moves(methods="flatten", both="ravel")
 def _flatten(dtype: DType, a: Tensor, /) -> Tensor:
-    return a.reshape(-1)
+    return a.contiguous().view(-1)
 
 
 @moves("transpose", "T")
