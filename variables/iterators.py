@@ -45,6 +45,14 @@ class DictIterator(ObjectVariable):
         self.index = 0
 
     @property
+    def is_rekeyed(self) -> bool:
+        """Whether a plain dict has other keys but as many. What its iterator does then depends on its hash table."""
+        entries, keys = self.mapping.entries, self.keys
+        if not self.mapping.changed or self.mapping.base is not dict or self.index > len(keys):
+            return False
+        return 0 < len(keys) == len(entries) and next(reversed(entries)) is not keys[0 if self.backwards else -1]
+
+    @property
     def complaint(self) -> str | None:
         """The message of the RuntimeError that the next step raises, if it does."""
         mapping = self.mapping

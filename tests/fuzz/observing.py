@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import inspect
 import io
 import pathlib
 import sys
@@ -51,8 +52,14 @@ class Snapshot:
 
 
 def _lines(error):
-    places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
-    return [(pathlib.Path(file).name, line) for file, line in places if file in (PROGRAM_FILE, str(_WORLD_FILE))]
+    """A generator's first line is left out: it shows only when one that never ran is thrown into, and not natively."""
+    lines = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        is_start = code.co_flags & inspect.CO_GENERATOR and line == code.co_firstlineno
+        if code.co_filename in (PROGRAM_FILE, str(_WORLD_FILE)) and not is_start:
+            lines.append((code.co_name, line))
+    return lines
 
 
 def _outcome(function, *args):

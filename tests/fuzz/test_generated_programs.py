@@ -14,8 +14,8 @@ from differential import compare_scenario
 def check(program):
     tracer.reset()
     capture = compare_scenario(functools.partial(observe, program))
-    # A graph whose index is out of range is run again as plain Python.
-    assert set(capture.fallbacks) <= {"graph-failed"}
+    # Plain Python takes over where an index is out of range, or a dict is given other keys under its iterator.
+    assert set(capture.fallbacks) <= {"graph-failed", "unsupported-arguments"}
     assert capture.fallbacks or not capture.probes_outside_graphs
     assert program.may_break or set(capture.breaks) <= {"pending-output", "finaliser"}
 

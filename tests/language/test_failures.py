@@ -3,6 +3,9 @@
 PYTEST_DONT_REWRITE, since the traced code has `assert` statements of its own.
 """
 
+import contextlib
+import math
+
 import torch
 from pieces import outcome, vec
 
@@ -80,3 +83,29 @@ def test_failed_assert_on_a_tensor(jit):
         return x.log()
 
     return outcome(f, vec().abs()), outcome(f, vec())
+
+
+@case()
+def test_arithmetic_on_a_tensors_value_fails_inside_a_block(jit):
+    @jit
+    def f(x, log):
+        with contextlib.suppress(ValueError):
+            log.append(math.log(probe(x).sum().item()))
+        try:
+            log.append(math.acos(probe(x).sum().item() / 4))
+        finally:
+            log.append("finally")
+
+    log = []
+    return [outcome(f, vec() * scale, log) for scale in (1, -1, 9)], log
+
+
+@case(whole=True)
+def test_arithmetic_on_a_tensors_value_fails_under_a_mode(jit):
+    @jit
+    @torch.no_grad()
+    def f(x):
+        with torch.autocast("cpu"):
+            return math.log(probe(x).sum().item())
+
+    return f(vec()), outcome(f, -vec())

@@ -383,3 +383,34 @@ def test_dict_changed_under_its_iterator_ahead_of_a_break(jit):
 
     grow, reorder = (lambda table: table.update(new=1)), (lambda table: table.move_to_end("a"))
     return outcome(f, vec(), {"a": 1}, grow), outcome(f, vec(), collections.OrderedDict(a=1, b=2), reorder)
+
+
+def test_keys_are_renamed_under_an_iterator():
+    def rename(x, table):
+        for key in table:
+            if key == "a":
+                table["z"] = table.pop("b")
+        return x + 1
+
+    assert compare_with_eager(rename, vec(), {"a": 1, "b": 2, "c": 3}).fallbacks == ["unsupported-arguments"]
+
+
+@case(whole=True)
+def test_nan_is_found_by_identity(jit):
+    nan = float("nan")
+    f = jit(lambda x, wanted, items: (probe(x), wanted in items, items.count(wanted)))
+    return f(vec(), nan, [nan]), f(vec(), nan, [float("nan")]), f(vec(), 1.0, [1.0])
+
+
+@case(whole=True)
+def test_special_methods_that_are_not_functions(jit):
+    class Left:
+        def __sub__(self, other):
+            return NotImplemented
+
+    class Right:
+        __rsub__ = staticmethod(lambda other: "reflected")
+        __call__ = classmethod(lambda cls: cls.__name__)
+        __getitem__ = {"key": 1}.__getitem__
+
+    return jit(lambda x: (probe(x), Left() - Right(), Right()(), Right()["key"]))(vec())

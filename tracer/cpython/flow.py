@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tracer.cpython.instructions import Instruction, Marker, Op, Routine
+from tracer.cpython.versions import EXIT_METHOD_PLACES
 
 JUMPS = frozenset({Op.JUMP, Op.JUMP_IF_TRUE, Op.JUMP_IF_FALSE, Op.JUMP_IF_EXHAUSTED})
 ENDS_FLOW = frozenset({Op.JUMP, Op.RETURN, Op.RAISE, Op.RERAISE})
@@ -73,6 +74,16 @@ def yields_inside_a_block(routine: Routine) -> bool:
             if not is_delegating(routine, pc) or instructions[handler.target].handler is not None:
                 return True
     return False
+
+
+def enclosing_blocks(routine: Routine, pc: int) -> Iterator[int | None]:
+    """For each `with` around an instruction, the place of its `__exit__` on the stack. For each `try`, None."""
+    handler = routine.instructions[pc].handler
+    while handler is not None:
+        first = routine.instructions[handler.target]
+        if first.op is Op.ENTER_HANDLER:
+            yield handler.depth - EXIT_METHOD_PLACES if handler.lasti else None
+        handler = first.handler
 
 
 def class_slot(routine: Routine) -> int | None:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tracer import _native
+from tracer import _native, reasons
 from tracer.cpython.intrinsics import make_function
 from tracer.guards.sources import Literal
+from tracer.reasons import GiveUp
 from tracer.recording.epilogue import Epilogue
 from tracer.recording.readers import Spoilt, advanced, positioned
 from tracer.recording.shells import new_shell, store_frame
@@ -141,6 +142,11 @@ def set_field(owner: Any, name: str, value: Any) -> None:
     raise AttributeError(name)
 
 
+def check_keys(iterator: DictIterator) -> None:
+    if iterator.is_rekeyed:
+        raise GiveUp(reasons.UNSUPPORTED_ARGUMENTS, function="next", arguments="a dict whose keys have just changed")
+
+
 Start = tuple[str, tuple[str, ...]]
 
 
@@ -230,6 +236,7 @@ def _(variable: SequenceIterator, builder: Builder) -> Start:
 
 @_start.register
 def _(variable: DictIterator, builder: Builder) -> Start:
+    check_keys(variable)
     if variable.complaint is not None:
         return builder.call(Spoilt, ConstantVariable(variable.complaint)), ()
     if variable.index >= len(variable.keys) + (variable.mapping.base is dict):

@@ -13,6 +13,7 @@ from tracer.cpython.iterators import SEQUENCE_ITERATORS, container_of, peek
 from tracer.guards.predicates import Length
 from tracer.guards.sources import Computed, Element, Literal
 from tracer.reasons import GraphBreak
+from tracer.recording.building import check_keys
 from tracer.recording.readers import keys_of, values_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import is_error, lookup
@@ -276,6 +277,7 @@ def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
     entries, index = iterator.mapping.entries, iterator.index
     if index > len(iterator.keys):
         return EXHAUSTED
+    check_keys(iterator)
     if iterator.complaint is not None:
         raise space.error(RuntimeError, iterator.complaint)
     space.undo.assign(iterator, "index", index + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -17,7 +18,7 @@ from tracer.recording.lifting import VALUES
 from tracer.semantics import polyfills
 from tracer.semantics.attributes import find_or_none
 from tracer.semantics.classes import is_subclass, lookup, name_of
-from tracer.semantics.descriptors import call_special, chain
+from tracer.semantics.descriptors import bind, call_special, chain
 from tracer.semantics.registry import Constant, Looked, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, decide, negate
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -91,13 +92,19 @@ def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
         method = lookup(space, owner.cls, name)
         outcome = NOT_IMPLEMENTED if method is None else call_special(space, method, owner, other)
         if type(outcome) is Frame:
-            later = ((lookup(space, owner.cls, name), owner, other) for owner, name, other in attempts[index + 1 :])
-            others = TupleVariable(TupleVariable(each) for each in later if each[0] is not None)  # type: ignore[arg-type]
+            others = TupleVariable(filter(None, (_later_attempt(space, *each) for each in attempts[index + 1 :])))
             return chain(space, outcome, polyfills.or_next_operand, others, *_last_resort(space, function, left, right))
         if not is_identical(space, outcome, NOT_IMPLEMENTED):  # type: ignore[arg-type]
             return outcome
     last_resort, *operands = _last_resort(space, function, left, right)
     return space.begin(last_resort, operands)
+
+
+def _later_attempt(space: Space, owner: VariableTracker, name: str, other: VariableTracker) -> VariableTracker | None:
+    """A function and its two arguments."""
+    if (method := lookup(space, owner.cls, name)) is None:
+        return None
+    return TupleVariable([space.literal(operator.call), space.settle(bind(space, method, owner, owner.cls)), other])
 
 
 def _joins_or_repeats(method: VariableTracker | None) -> bool:
@@ -258,12 +265,19 @@ def logical_not(space: Space, value: Looked) -> VariableTracker:
 
 def is_equal(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
     """As containers compare their items: identity first."""
+    if type(left) is LazyVariable and type(right) is LazyVariable and _is_nan(left.value) and _is_nan(right.value):
+        space.look(left)  # NaN equals nothing, so identity alone decides.
+        return is_identical(space, left, right)
     left, right = space.look(left), space.look(right)
     if not isinstance(left, SCALAR_VARIABLES) and is_identical(space, left, right):
         return True
     if type(left) is ConstantVariable and type(right) is ConstantVariable and left.value is right.value:
         return True
     return is_true(space, space.settle(binary(space, operator.eq, left, right)))
+
+
+def _is_nan(value: object) -> bool:
+    return type(value) is float and math.isnan(value)
 
 
 @models(len)
@@ -301,6 +315,8 @@ def contains(space: Space, container: Looked, item: VariableTracker) -> Outcome:
         if not (lookup(space, container.cls, "__iter__") or lookup(space, container.cls, "__getitem__")):
             raise refusal(space, lambda stand_in: 0 in stand_in, container)
         return space.hand_over(polyfills.search, container, item)
+    if method is NONE:
+        raise Mismatch
     outcome = call_special(space, method, container, item)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.then, fixed_class(bool))

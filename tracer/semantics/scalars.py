@@ -18,6 +18,7 @@ from tracer.guards.sources import Computed, Literal, Source, TypeOf
 from tracer.reasons import GraphBreak
 from tracer.recording.lifting import RESULTS, SCALARS, is_constant
 from tracer.recording.streams import call_from
+from tracer.semantics.cleanup import reacts_to_errors
 from tracer.semantics.fields import looked_field
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
@@ -235,7 +236,7 @@ def graph_operand(space: Space, operand: VariableTracker) -> tuple[Any, Any]:
 def _in_epilogue(space: Space, function: Callable[..., Any], operands: Sequence[VariableTracker]) -> VariableTracker:
     kind = _result_kind(function, operands)
     can_fail = function not in _PREDICTABLE and function.__name__.strip("_") not in _TOTAL
-    if kind is None or (can_fail and space.is_catching()):
+    if kind is None or (can_fail and reacts_to_errors(space)):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"an argument of `{function.__name__}`")
     if can_fail:  # Then the traceback must show the user's line.
         return defer(space, kind, call_from, space.places(1), space.literal(function), TupleVariable(operands))

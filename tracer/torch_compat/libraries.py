@@ -48,5 +48,10 @@ def forwards_for_dynamo(code: CodeType) -> bool:
     return is_dynamo(code.co_filename) and code.co_qualname.startswith(_FORWARDERS)
 
 
+def only_switches_modes(file: str) -> bool:
+    """Whether the context managers in this file do nothing but set grad mode or autocast, which a graph restores."""
+    return file in (os.path.join(_TORCH, "autograd", "grad_mode.py"), os.path.join(_TORCH, "amp", "autocast_mode.py"))
+
+
 def is_torch_optim(file: str) -> bool:
     return file.startswith(_TORCH + "optim")
