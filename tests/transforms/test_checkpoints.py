@@ -134,3 +134,13 @@ def test_effects_that_leave_no_trace_are_no_break(jit):
     x = torch.randn(4, requires_grad=True)
     f = jit(lambda x: checkpoint(part, checkpoint(part, x, use_reentrant=False), use_reentrant=False))
     return trained(f(x), x), state
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_traced_function_inside_a_checkpoint(backend):
+    def scenario(jit):
+        model, x = block(), torch.randn(8, 4, requires_grad=True)
+        layer = jit(lambda x: model(x).tanh() + 1)
+        return trained(checkpoint(layer, checkpoint(layer, x, use_reentrant=False), use_reentrant=False), x, model)
+
+    assert not compare_scenario(scenario, backend=backend).fallbacks

@@ -230,7 +230,7 @@ def test_a_custom_function_inside_transforms(jit):
     @jit
     def f(x):
         curvature = torch.vmap(func.grad(func.grad(lambda number: Exp.apply(number, 2))))(x.detach())
-        return curvature, torch.vmap(Exp.apply, (0, None))(x, 0.5)
+        return curvature, torch.vmap(lambda number: Exp.apply(number, 0.5))(x)
 
     x = torch.randn(3, requires_grad=True)
     results = f(x)

@@ -16,6 +16,7 @@ from tracer.semantics.registry import Looked, models
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.transforms.backward import is_default
+from tracer.semantics.transforms.bodies import switched
 from tracer.semantics.transforms.regions import Region, all_or_nothing
 from tracer.torch_compat.functions import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
@@ -60,7 +61,9 @@ def _recomputed(
         if use_reentrant is NONE:
             space.builder.effect(_warn_of_default)
         if is_reentrant and not any(_requires_grad(space.look(arg)) for arg in args):
-            raise refusal("gets no argument that requires grad")
+            space.apply(torchs.check_backward_validity, TupleVariable(args))
+            with switched(space, {GRAD: False}):
+                return space.call(function, *args)
         if not space.modes.read(GRAD):
             return space.begin(function, args, kwargs)
         region = Region(space, [function, *args, *kwargs.values()], refusal)
