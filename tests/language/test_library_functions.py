@@ -249,3 +249,14 @@ def test_formatting_errors_and_cycles_are_the_real_ones(jit):
             return probe(x), error, repr(cycle)
 
     return f(torch.ones(2))
+
+
+@case(whole=True, compiles=2)
+def test_strings_of_changing_numbers_need_no_new_segments(jit):
+    @jit
+    def f(x, step, history):
+        x = probe(x)
+        texts = f"{x.shape} {[step, (1, step)]}", "%d of %s" % (step, history), "{n:03}".format(n=step)
+        return x, texts, "%d: %.1f" % (step, x.sum().item()), math.isclose(step, 0, abs_tol=99)
+
+    return [f(torch.ones(step), step, [0.5] * step) for step in range(2, 8)]

@@ -10,6 +10,7 @@ import torch
 from tracer.cpython.versions import HASH_ERROR_NAMES_USE
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import Computed, Element, Literal
+from tracer.recording.guardlog import source_of
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import members_of
 from tracer.semantics import tables
@@ -178,7 +179,7 @@ def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
     layout = _table_size(members.value, base), members_of(members.value, base)
     for twin in (set(layout[1]), set(base.copy(members.value))):
         if (_table_size(twin, set), tuple(twin)) == layout:
-            size = Computed(_table_size, (members.source, Literal(base)))  # type: ignore[arg-type]
+            size = Computed(_table_size, (source_of(members), Literal(base)))
             space.notes.setdefault(guard_order, []).append(Equal(size, layout[0]))
             members.keys = twin
             return True

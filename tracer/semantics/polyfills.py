@@ -206,7 +206,8 @@ def all_of(iterable: Iterable[Any]) -> bool:
 
 def sum_of(iterable: Iterable[Any], total: Any) -> Any:
     """A leading run of numbers goes to the real `sum`, which rounds less than adding one by one does."""
-    iterator, numbers = iter(iterable), []
+    iterator = iter(iterable)
+    numbers: list[float] = []
     if type(total) is int or type(total) is float:
         for item in iterator:
             if type(item) is not int and type(item) is not float:

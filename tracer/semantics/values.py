@@ -56,8 +56,17 @@ def apply_pure(
     ]
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
         return compute(space, function, *operands)
+    everything = [*operands, *map(space.look, kwargs.values())]
+    if all(isinstance(operand, SCALAR_VARIABLES) for operand in everything):
+        return compute(space, call_by_names, ConstantVariable(function), ConstantVariable(tuple(kwargs)), *everything)
     named = {name: plain_value(space, value) for name, value in kwargs.items()}
     return fold(space, function, [plain_value(space, operand) for operand in operands], named)
+
+
+def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    """The last values are those of the keywords in `names`."""
+    positional = len(values) - len(names)
+    return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
 
 
 def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:

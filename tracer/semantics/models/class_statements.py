@@ -35,6 +35,7 @@ from tracer.variables import (
     VariableTracker,
 )
 
+_CELLS = ("__classcell__", "__classdictcell__")
 _IMPLICIT_WRAPPERS = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
 
 
@@ -103,8 +104,8 @@ def _new_class(
     if not all(type(key) is str for key in tables.entries_of(space, namespace)):
         raise Mismatch
     members = keywords_of(space, namespace)
-    cells = {key: members.pop(key) for key in ("__classcell__", "__classdictcell__") if key in members}
-    if any(space.look(cell).cls.value is not types.CellType for cell in cells.values()):
+    cells: dict[str, Any] = {key: space.look(members.pop(key)) for key in _CELLS if key in members}
+    if any(cell.cls.value is not types.CellType for cell in cells.values()):
         raise Mismatch
     members.setdefault("__module__", _module_name(space))
     content = tuple((key, _placeholder(space, key, value)) for key, value in members.items())
@@ -113,9 +114,7 @@ def _new_class(
         if placeholder is NotImplemented:
             _assign(space, cls, key, members[key])
     for key, cell in cells.items():
-        store_field(
-            space, space.look(cell), "cell_contents", cls if key == "__classcell__" else class_namespace(space, cls)
-        )  # type: ignore[arg-type]
+        store_field(space, cell, "cell_contents", cls if key == "__classcell__" else class_namespace(space, cls))
     for key, member in members.items():
         if (set_name := lookup(space, space.look(member).cls, "__set_name__")) is not None:
             space.settle(call_special(space, set_name, space.look(member), cls, ConstantVariable(key)))

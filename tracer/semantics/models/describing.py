@@ -5,7 +5,7 @@ That code may raise or change things, and the string may be needed at once, so i
 
 from __future__ import annotations
 
-import _string
+import _string  # type: ignore[import-not-found]
 import re
 import string
 from collections.abc import Mapping, Sequence
@@ -127,4 +127,8 @@ def _represent_dict(mapping: dict[Any, Any]) -> str:
     return "{" + ", ".join(f"{key!r}: {value!r}" for key, value in dict.items(mapping)) + "}"
 
 
-_REPRESENTATIONS = {list.__repr__: _represent_list, tuple.__repr__: _represent_tuple, dict.__repr__: _represent_dict}
+_REPRESENTATIONS: dict[Any, Any] = {
+    list.__repr__: _represent_list,
+    tuple.__repr__: _represent_tuple,
+    dict.__repr__: _represent_dict,
+}

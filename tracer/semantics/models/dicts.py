@@ -8,6 +8,7 @@ from collections import OrderedDict, defaultdict
 from typing import Any
 
 from tracer.guards.sources import MISSING, Computed, Entry
+from tracer.recording.guardlog import source_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.classes import inherits, lookup
 from tracer.semantics.descriptors import call_special, stored_fields
@@ -154,7 +155,7 @@ def _contains(space: Space, mapping: DictVariable, key: VariableTracker) -> Vari
 def _length(space: Space, mapping: DictVariable) -> VariableTracker:
     if mapping.loaded or mapping.changed:
         return ConstantVariable(len(tables.entries_of(space, mapping)))
-    return space.lifter.lift(Computed(dict.__len__, (mapping.source,)), dict.__len__(mapping.value))  # type: ignore[arg-type]
+    return space.lifter.lift(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
 
 
 def _is_empty(space: Space, mapping: DictVariable) -> bool:
@@ -162,7 +163,7 @@ def _is_empty(space: Space, mapping: DictVariable) -> bool:
         return False
     if mapping.loaded or mapping.changed or not dict.__len__(mapping.value):
         return not tables.entries_of(space, mapping)
-    return space.guards.identity(Computed(dict.__len__, (mapping.source,)), dict.__len__(mapping.value), 0)  # type: ignore[arg-type]
+    return space.guards.identity(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value), 0)
 
 
 EMPTINESS[dict.__len__] = _is_empty

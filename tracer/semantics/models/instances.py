@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _abc
+import _abc  # type: ignore[import-not-found]
 import inspect
 import types
 from typing import Any
@@ -127,7 +127,8 @@ def _names_of_instance(instance: Any, /) -> list[str]:
 
 def names_of(instance: Any) -> list[str]:
     """`dir(instance)`."""
-    return sorted(type(instance).__dir__(instance))
+    cls: Any = type(instance)
+    return sorted(cls.__dir__(instance))
 
 
 def variables_of(space: Space, instance: Looked) -> Outcome:
@@ -155,7 +156,7 @@ def unequal_objects(space: Space, left: Looked, right: VariableTracker) -> Outco
     return result if result is NOT_IMPLEMENTED else logical_not(space, result)
 
 
-@models(object.__lt__, object.__le__, object.__gt__, object.__ge__)
+@models(*(vars(object)[name] for name in ("__lt__", "__le__", "__gt__", "__ge__")))
 def unordered_objects(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
     return NOT_IMPLEMENTED
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracer.guards.sources import Computed
+from tracer.recording.guardlog import source_of
 from tracer.semantics import polyfills, tables
 from tracer.semantics.addresses import Address, may_be_address
 from tracer.semantics.classes import lookup
@@ -99,7 +100,7 @@ def _contains(space: Space, method: Any, members: SetVariable, item: VariableTra
     if members.loaded or key in members.keys or (outside := tables.outside_key(key)) is None:
         return boolean(key in members.keys)
     found = method(members.value, outside[1])
-    return boolean(space.guards.identity(Computed(method, (members.source, outside[0])), found, True))  # type: ignore[arg-type]
+    return boolean(space.guards.identity(Computed(method, (source_of(members), outside[0])), found, True))
 
 
 @models(*_methods("__len__"))

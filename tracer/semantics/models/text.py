@@ -12,6 +12,7 @@ from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.reasons import GraphBreak
 from tracer.recording.epilogue import Shown
+from tracer.recording.guardlog import source_of
 from tracer.semantics import tables
 from tracer.semantics.descriptors import chain
 from tracer.semantics.iteration import drain_then, plain_items
@@ -20,7 +21,7 @@ from tracer.semantics.operators import special
 from tracer.semantics.registry import Looked, adapt, family, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, defer, fold
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_pure, plain_value
+from tracer.semantics.values import apply_outside, apply_pure, call_by_names, plain_value
 from tracer.variables import (
     BoxedVariable,
     ClassVariable,
@@ -28,6 +29,8 @@ from tracer.variables import (
     DeferredVariable,
     DictVariable,
     Frame,
+    GraphScalar,
+    InputScalar,
     LazyVariable,
     ListVariable,
     TensorVariable,
@@ -37,6 +40,7 @@ from tracer.variables import (
 from tracer.variables.ndarray import NumpyNdarrayVariable
 
 _EMPTY = ConstantVariable("")
+_DEEPEST = 3
 
 
 def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
@@ -58,9 +62,8 @@ def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None
         return variable
     if kind in (list, tuple, torch.Size, dict) and getattr(variable, "loaded", False):
         return _shown_container(space, variable, {} if copies is None else copies)
-    if kind in (list, tuple, dict) and variable.source is not None and not getattr(variable, "changed", False):
-        if space.guards.fact(_holds_only_scalars, variable):
-            return variable
+    if kind in (list, tuple, dict) and _is_plain(space, variable):
+        return variable
     if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
         space.undo.assign(space.epilogue, "shows_objects", True)
     return variable
@@ -104,8 +107,11 @@ def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> V
         return compute(space, function, *args)
     if (described := describe(space, function, args, kwargs)) is not None:
         return described
+    if (text := _rendered_in_prologue(space, function, args, kwargs)) is not None:
+        return text
     try:
-        if any(isinstance(operand, BoxedVariable) for operand in operands):
+        leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+        if any(isinstance(leaf, (BoxedVariable, TensorVariable, GraphScalar, DeferredVariable)) for leaf in leaves):
             raise Mismatch
         values = (
             [plain_value(space, arg) for arg in args],
@@ -117,6 +123,34 @@ def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> V
         frozen = TupleVariable([shown(space, arg) for arg in args]), shown(space, space.apply(dict, **kwargs))
         return defer(space, str, _call_with_keywords, space.literal(function), *frozen)
     return fold(space, function, *values)
+
+
+def _rendered_in_prologue(
+    space: Space, function: Any, args: tuple[VariableTracker, ...], kwargs: dict[str, VariableTracker]
+) -> VariableTracker | None:
+    """A string of plain data that may change, such as a shape. None if the data is constant, or isn't plain."""
+    operands = (*args, *kwargs.values())
+    leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+    if all(type(leaf) is ConstantVariable for leaf in leaves) or not all(_is_plain(space, leaf) for leaf in leaves):
+        return None
+    call = map(ConstantVariable, (function, tuple(kwargs)))
+    text = apply_outside(space, call_by_names, *call, *operands)
+    space.guards.presence(source_of(text), text.value)  # With other data it may raise.
+    return InputScalar(source_of(text), text.value)
+
+
+def _leaves(space: Space, variable: VariableTracker, depth: int) -> list[VariableTracker]:
+    variable = space.look(variable)
+    if depth and variable.source is None and variable.cls.value in (list, tuple, torch.Size):
+        return [leaf for item in variable.items for leaf in _leaves(space, item, depth - 1)]  # type: ignore[attr-defined]
+    return [variable]
+
+
+def _is_plain(space: Space, leaf: VariableTracker) -> bool:
+    if isinstance(leaf, (ConstantVariable, InputScalar)):
+        return True
+    is_unchanged = leaf.source is not None and not getattr(leaf, "changed", False)
+    return is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.fact(_holds_only_scalars, leaf)
 
 
 @family

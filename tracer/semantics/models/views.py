@@ -10,7 +10,9 @@ from typing import Any
 
 from tracer.guards.sources import Computed
 from tracer.recording.building import built_by
+from tracer.recording.guardlog import source_of
 from tracer.recording.readers import mapping_of
+from tracer.semantics.fields import looked_field
 from tracer.semantics.iteration import CONTAINER_ITERATORS, start_on_dict
 from tracer.semantics.models.dicts import methods_named
 from tracer.semantics.registry import Looked, adapt, add_model, models, models_each, reads
@@ -34,13 +36,14 @@ _SET_OPERATORS = ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 @models(mapping_of)
 def _behind(space: Space, view: ObjectVariable) -> Any:
     if "mapping" not in view.fields:
-        view.fields["mapping"] = LazyVariable(Computed(mapping_of, (view.source,)), mapping_of(view.value))
-    return space.look(view.fields["mapping"])
+        view.fields["mapping"] = LazyVariable(Computed(mapping_of, (source_of(view),)), mapping_of(view.value))
+    return looked_field(space, view, "mapping")
 
 
 @models_each(*methods_named("keys"), *methods_named("values"), *methods_named("items"))
 def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
-    return ObjectVariable(fixed_class(type(method(method.__objclass__()))), mapping=mapping)
+    kind: type = type(method(method.__objclass__()))
+    return ObjectVariable(fixed_class(kind), mapping=mapping)
 
 
 @models_each(*methods_named("__iter__"), *methods_named("__reversed__"))

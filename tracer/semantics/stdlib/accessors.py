@@ -9,6 +9,7 @@ from typing import Any
 
 from tracer.guards.sources import Computed
 from tracer.recording.building import built_by
+from tracer.recording.guardlog import source_of
 from tracer.semantics.registry import models_each
 from tracer.semantics.replacing import replaces
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -68,7 +69,7 @@ def _access(polyfill: Callable[..., Any], owner: Any, arguments: tuple[Any, Any]
 def _call(space: Space, method: Any, accessor: ObjectVariable, owner: VariableTracker) -> Outcome:
     arguments = accessor.fields.get("arguments")
     if arguments is None:
-        source = Computed(arguments_of, (accessor.source,))  # type: ignore[arg-type]
+        source = Computed(arguments_of, (source_of(accessor),))
         arguments = accessor.fields["arguments"] = LazyVariable(source, arguments_of(accessor.value))
     return space.hand_over(_access, space.literal(_POLYFILLS[method.__objclass__]), owner, arguments)
 

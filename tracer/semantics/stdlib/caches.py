@@ -18,6 +18,7 @@ from tracer.cpython.lru_caches import cached_result, function_of, parts_of
 from tracer.guards.predicates import Equal, Guard, Same
 from tracer.guards.sources import MISSING, Computed, Literal, Source
 from tracer.recording.building import built_by
+from tracer.recording.guardlog import source_of
 from tracer.recording.lifting import is_constant
 from tracer.semantics.descriptors import bound_method
 from tracer.semantics.fields import looked_field
@@ -184,7 +185,7 @@ def _fill(
 ) -> VariableTracker:
     usage, function = _usage_of(space, wrapper), _function_of(space, wrapper)
     work_before = len(space.epilogue.lines), space.graph.operators
-    guard: Guard | None = entry and Same(entry, Literal(MISSING))
+    guard: Guard | None = None if entry is None else Same(entry, Literal(MISSING))
     space.undo.assign(usage, "misses", usage.misses + 1)
     try:
         result = space.call(function, *args, **kwargs)
@@ -206,7 +207,7 @@ def _fill(
 
 def _function_of(space: Space, wrapper: ObjectVariable) -> VariableTracker:
     if "function" not in wrapper.fields:
-        source = Computed(function_of, (wrapper.source,))  # type: ignore[arg-type]
+        source = Computed(function_of, (source_of(wrapper),))
         wrapper.fields["function"] = LazyVariable(source, function_of(wrapper.value))
     function = looked_field(space, wrapper, "function")
     plain = looked_field(space, function, "__func__") if function.cls.value is types.MethodType else function

@@ -10,6 +10,7 @@ from contextvars import Context, ContextVar, Token
 from typing import Any
 
 from tracer.guards.sources import MISSING, Computed, Literal
+from tracer.recording.guardlog import source_of
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.scalars import defer
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -20,7 +21,7 @@ from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariabl
 def _use_local(space: Space, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
     """It is an ordinary object, but for having one `__dict__` in each thread."""
     if (threading.local, local) not in space.notes:
-        source = Computed(threading.local.__getattribute__, (local.source, Literal("__dict__")))  # type: ignore[arg-type]
+        source = Computed(threading.local.__getattribute__, (source_of(local), Literal("__dict__")))
         local.namespace = space.lifter.lift(source, threading.local.__getattribute__(local.value, "__dict__"))
         space.notes[threading.local, local] = True
     if name == "__dict__":

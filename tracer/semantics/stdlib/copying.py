@@ -64,7 +64,7 @@ def _default_state(instance: Any, namespace: dict[str, Any] | None, slots: tuple
     return (namespace or None, filled) if filled else namespace or None
 
 
-@replaces(tuple.__getnewargs__)
+@replaces(vars(tuple)["__getnewargs__"])
 def _arguments_of_tuple(items: tuple[Any, ...], /) -> tuple[Any, ...]:
     return (tuple.__getitem__(items, slice(None)),)
 

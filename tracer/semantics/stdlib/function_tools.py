@@ -12,6 +12,7 @@ from typing import Any
 
 from tracer.guards.sources import Computed
 from tracer.recording.building import built_by
+from tracer.recording.guardlog import source_of
 from tracer.semantics.fields import field, looked_field
 from tracer.semantics.frames import code_of, inline
 from tracer.semantics.iteration import all_items
@@ -89,7 +90,7 @@ built_by(_Key, functools.cmp_to_key, "compare")
 
 def _comparer_of(space: Space, key: ObjectVariable) -> VariableTracker:
     if "compare" not in key.fields:
-        key.fields["compare"] = LazyVariable(Computed(comparer_of, (key.source,)), comparer_of(key.value))  # type: ignore[arg-type]
+        key.fields["compare"] = LazyVariable(Computed(comparer_of, (source_of(key),)), comparer_of(key.value))
     return looked_field(space, key, "compare")
 
 

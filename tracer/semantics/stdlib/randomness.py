@@ -13,7 +13,7 @@ from tracer.guards.sources import Computed, Element, Literal
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.scalars import scalar_source
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import made_in_prologue
+from tracer.semantics.values import call_by_names, made_in_prologue
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
 _MOST_TRACES = 8
@@ -21,15 +21,14 @@ _MOST_TRACES = 8
 
 
 def draw(state: Any, method: Any, names: tuple[str, ...], *values: Any) -> tuple[Any, Any]:
-    """The result and the next state. The last values are those of the keywords in `names`."""
+    """The result and the next state."""
     stream = Random.__new__(Random)
     stream.setstate(state)
     return really_draw(stream, method, names, *values), stream.getstate()
 
 
 def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: Any) -> Any:
-    positional = len(values) - len(names)
-    return method(stream, *values[:positional], **dict(zip(names, values[positional:], strict=True)))
+    return call_by_names(method, names, stream, *values)
 
 
 @models_each(

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from tracer.guards.sources import Computed
+from tracer.recording.guardlog import source_of
 from tracer.semantics.operators import COMPARISONS
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -46,7 +47,7 @@ def _init(space: Space, reference: VariableTracker, *args: VariableTracker) -> V
 def _follow(space: Space, reference: ObjectVariable) -> VariableTracker:
     referent = reference.fields.get("referent")
     if referent is None:
-        source = Computed(weakref.ref.__call__, (reference.source,))  # type: ignore[arg-type]
+        source = Computed(weakref.ref.__call__, (source_of(reference),))
         referent = reference.fields["referent"] = LazyVariable(source, weakref.ref.__call__(reference.value))
     if referent.source is None and not any(referent in (*frame.slots, *frame.stack) for frame in space.frames):
         raise Mismatch  # It may be gone.
