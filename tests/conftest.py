@@ -1,6 +1,10 @@
+import logging
 import sys
 
 import pytest
+
+# pytest gives this logger a handler, and torch would then write out every graph and symbol for it, which is slow.
+logging.getLogger("torch.__trace").addHandler = lambda handler: None
 
 pytest.register_assert_rewrite("differential")
 

@@ -26,8 +26,12 @@ _CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
 
 
 class QuietShapeEnv(ShapeEnv):
-    def _get_user_frame(self) -> None:
-        """Torch's search for the user's line imports much of Inductor, and would only find the tracer's own."""
+    """Torch's logs search for the user's line. That imports much of Inductor, and would only find the tracer's own."""
+
+    def _skip(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    _get_user_frame = _log_guard = _log_create_unbacked_symbol = _skip
 
 
 class WatchingMode(FakeTensorMode):

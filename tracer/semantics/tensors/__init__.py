@@ -1,6 +1,7 @@
 """Models of torch. Importing a module registers its models."""
 
 from tracer.semantics.tensors import (  # noqa: F401
+    attention,
     autograd,
     backward,
     checks,
@@ -15,6 +16,7 @@ from tracer.semantics.tensors import (  # noqa: F401
     numbers,
     operators,
     overrides,
+    packing,
     ranges,
     settings,
     storage,
