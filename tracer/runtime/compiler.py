@@ -93,13 +93,13 @@ class Compilation:
         grounds = Grounds(self.guards, _origin_of(space.guards.sites))
         return Blueprint(
             program=program,
-            graph=compiled and compiled.run,
+            graph=None if compiled is None else compiled.run,
             runs_plainly=plainly,
             first_input=first_input,
             epilogue=compile_epilogue(text, space.epilogue.namespace),
             ending=ending,
             stop=stop,
-            recovery=compiled and self._recovery(inputs),
+            recovery=None if compiled is None else self._recovery(inputs),
             info=info,
             grounds=lambda: grounds,
         )

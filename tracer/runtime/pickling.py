@@ -109,7 +109,8 @@ def _is_own_definition(value: Any) -> bool:
 def _is_value(value: Any) -> bool:
     if type(value) is types.BuiltinFunctionType:  # A method of a value, such as `", ".join`.
         return isinstance(value.__self__, (str, bytes, int, float, tuple, frozenset))
-    return not isinstance(value, (type, types.ModuleType)) and _is_value_class(type(value))
+    cls: Any = type(value)
+    return not isinstance(value, (type, types.ModuleType)) and _is_value_class(cls)
 
 
 @functools.lru_cache(maxsize=256)

@@ -139,7 +139,7 @@ class TracedModule(torch.nn.Module):
 
 def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Module:
     original = module._tracer_original if isinstance(module, TracedModule) else module
-    traced = object.__new__(_traced_class(type(original)))
+    traced: TracedModule = object.__new__(_traced_class(type(original)))
     driver = Driver(cache_for(_main_code(original), settings), type(original).__qualname__, is_module=True)
     state = {
         "__dict__": original.__dict__,
@@ -153,7 +153,7 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
     return traced
 
 
-def _traced_class(cls: type[torch.nn.Module]) -> type[TracedModule]:
+def _traced_class(cls: type[torch.nn.Module]) -> Any:
     bases = TracedModule, cls
     known = (each for each in type.__subclasses__(cls) if each.__bases__ == bases)
     namespace = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
