@@ -1,6 +1,7 @@
 import random
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -109,3 +110,29 @@ def test_a_traced_call_on_a_small_stack():
         assert_same(in_thread(lambda: traced(X, 3)), X + 3)
     finally:
         threading.stack_size(size)
+
+
+def test_plain_and_traced_training_go_on_while_aot_autograd_traces(restless):
+    """AOTAutograd patches `nn.Module` for all threads, and saves and restores the random state."""
+
+    def new_net():
+        return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+
+    def train(net):
+        noise = torch.rand(4)
+        (gradient,) = torch.autograd.grad(net(noise).sum(), net[0].bias)
+        return noise, gradient, torch.compiler.is_compiling()
+
+    plain, compiled = new_net(), tracer.trace(new_net(), backend="aot_eager")
+    nets = [plain, tracer.trace(plain, backend="eager")]
+    nets[1](X)
+    torch.manual_seed(0)
+    seen = []
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(lambda: [compiled(torch.ones(shape)) for shape in [(4,), (2, 4), (2, 2, 4)]])
+        while not compiling.done():
+            seen.append(train(nets[len(seen) % 50 == 49]))
+            time.sleep(0.001)
+        compiling.result()
+    torch.manual_seed(0)
+    assert_same(seen, [train(plain) for _ in seen])
