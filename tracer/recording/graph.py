@@ -153,7 +153,7 @@ class GraphBuilder:
             del self.inputs[node]
         module = _LazyGraphModule(self.submodules, self.graph)
         # FX's own wrapper prints a graph's error, which the user's code may be about to handle.
-        type(module)._wrapped_call = _call_forward  # type: ignore[assignment]
+        type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]
         return module
 
 

@@ -77,7 +77,7 @@ class _Attach(torch.autograd.Function):
 
 
 class _AttachOnce(_Attach):
-    backward = staticmethod(once_differentiable(_Attach.backward))
+    backward = staticmethod(once_differentiable(_Attach.backward))  # type: ignore[assignment]
 
 
 class TransformedBackward(CustomBackward):

@@ -54,7 +54,7 @@ class WhileLoop(HigherOrder):
 class Vmap(HigherOrder):
     def __init__(self, body: GraphModule, in_dims: Sequence[int], out_dims: Sequence[int | None], randomness: str):
         super().__init__(body)
-        self.options = tuple(in_dims), tuple(out_dims), randomness
+        self.options: Any = tuple(in_dims), tuple(out_dims), randomness
 
     def forward(self, batches: Tensors, captured: Sequence[Any]) -> Any:
         return torch.vmap(self.function(0, captured), *self.options)(*batches)

@@ -108,7 +108,7 @@ NUMERICS: dict[str, Callable[[], object]] = {
     "low-precision math attention": _C._get_math_sdp_allow_fp16_bf16_reduction,
 }
 
-ATTENTION_SETTINGS = [
+ATTENTION_SETTINGS: list[tuple[Any, Any]] = [
     (getattr(_C, f"_get_{kernel}_sdp_enabled"), getattr(_C, f"_set_sdp_use_{kernel}"))
     for kernel in ("flash", "mem_efficient", "cudnn", "overrideable", "math")
 ]

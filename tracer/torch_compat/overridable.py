@@ -82,6 +82,8 @@ def run_plainly(graph: Callable[..., Any], *inputs: Any) -> Any:
         return graph(*(TensorBase.as_subclass(each, torch.Tensor) if _is_subclassed(each) else each for each in inputs))
 
 
-def _is_subclassed(value: object) -> bool:
+def _is_subclassed(value: Any) -> bool:
     """The graph fills in a lazy parameter itself, so it needs the very one."""
-    return type(value) not in PLAIN_TENSORS and isinstance(value, TensorBase) and not torch.nn.parameter.is_lazy(value)
+    return (
+        type(value) not in PLAIN_TENSORS and isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+    )

@@ -46,7 +46,7 @@ def _with_default_device(
     kwargs: Looked = NONE,
 ) -> Outcome:
     """It is asked about every operator of a program that has set a default device, so it is worth a model."""
-    named = {} if kwargs is NONE else keywords_of(space, kwargs)
+    named = {} if kwargs is NONE else keywords_of(space, kwargs)  # type: ignore[arg-type]
     if isinstance(function, (ConstantVariable, FunctionVariable)) and function.value in _device_constructors():
         if space.look(named.get("device", NONE)) is NONE:
             named["device"] = space.apply(getattr, mode, ConstantVariable("device"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedParameter
 
 from tracer.recording.lifting import is_fixed
 from tracer.semantics.registry import Looked, models, writes
@@ -22,7 +22,7 @@ from tracer.variables import (
 )
 
 
-@models(UninitializedTensorMixin.materialize)
+@models(UninitializedParameter.materialize)
 def _materialize(
     space: Space, tensor: TensorVariable, /, shape: VariableTracker, device: Looked = NONE, dtype: Looked = NONE
 ) -> VariableTracker:

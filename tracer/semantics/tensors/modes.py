@@ -18,7 +18,10 @@ from tracer.torch_compat.modes import ATTENTION_SETTINGS, attention_order
 from tracer.torch_compat.scopes import InferenceScope
 from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
 
-_WRITERS = {torch.is_autocast_enabled: torch.set_autocast_enabled, torch.get_autocast_dtype: torch.set_autocast_dtype}
+_WRITERS: dict[Any, Any] = {
+    torch.is_autocast_enabled: torch.set_autocast_enabled,
+    torch.get_autocast_dtype: torch.set_autocast_dtype,
+}
 _READERS = {write: read for read, write in _WRITERS.items()}
 _SWITCHES = [
     *(GRAD, AUTOCAST_CACHE, INFERENCE, FUNCTION_STATE),

@@ -48,7 +48,7 @@ def _pad(space: Space, data: TensorVariable, batch_sizes: TensorVariable, *optio
 def _padded(
     data: torch.Tensor, batch_sizes: torch.Tensor, batch_first: bool, padding: float, total_length: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    steps, count = batch_sizes.size(0), batch_sizes[0].item()
+    steps, count = batch_sizes.size(0), int(batch_sizes[0])
     torch._check(count > 0)
     torch._check(total_length >= steps)
     is_present = torch.arange(count, device="cpu") < batch_sizes[:, None]

@@ -52,7 +52,7 @@ def _change_setting(space: Space, function: Any, /, *args: VariableTracker, **kw
 
 
 @models_each(
-    *map(inspect.unwrap, (torch.manual_seed, torch.seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all)),
+    *(inspect.unwrap(torch.manual_seed), torch.seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all),
     *(torch.Generator.manual_seed, torch.Generator.seed, torch.Generator.set_state, torch.Generator.get_state),
 )
 def _touch_generator(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:

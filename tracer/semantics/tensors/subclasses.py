@@ -18,9 +18,7 @@ from tracer.torch_compat.modes import MODES_ONLY
 from tracer.torch_compat.scopes import FunctionStateScope
 from tracer.variables import ClassVariable, TensorVariable, TupleVariable, VariableTracker
 
-_KEEP_THEIR_RESULT = tuple(
-    sorted(torch.overrides.get_default_nowrap_functions(), key=lambda read: read.__self__.__name__)
-)
+_KEEP_THEIR_RESULT = tuple(vars(TensorBase)[name].__get__ for name in ("_base", "grad", "_grad"))
 _ALIAS = function_operator(torch.ops.aten.alias.default)
 _DETACH = function_operator(torch.detach)
 

@@ -36,7 +36,7 @@ class Body(Region):
 
     def end(self, results: Sequence[TensorVariable | None]) -> None:
         self.require_same_modes()
-        nodes = [tensor and self._space.graph.node_of(tensor) for tensor in results]
+        nodes = [None if tensor is None else self._space.graph.node_of(tensor) for tensor in results]
         lost = self.subgraph.cut(nodes)
         self._space.gradients.forget(lost)
         self.require_no_escapes(lost)
