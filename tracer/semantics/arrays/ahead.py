@@ -136,7 +136,8 @@ class Recipe:
         return self._result(Computed(evaluate, (*leading, *(source for source, _ in self._operands))), value)
 
     def _result(self, source: Source, value: Any) -> VariableTracker:
-        space, kind = self._space, type(value)
+        space = self._space
+        kind: Any = type(value)
         if self._is_constant and _is_plain(value):
             return wrap(space, value)
         if self._is_constant and isinstance(value, (np.generic, np.dtype)):

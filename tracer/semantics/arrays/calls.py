@@ -162,7 +162,7 @@ for _cls in SCALAR_TYPES:
 @models(np.ufunc.__call__, type(np.sum).__call__)
 def _call_object(space: Space, callee: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     """Ufuncs, and the functions that take part in `__array_function__`, are instances of two classes."""
-    function = callee.value
+    function: Any = callee.value
     if callee.source is None or (name := _public_name(function)) is None:
         raise Mismatch
     space.guards.identity(callee.source, function, function)
@@ -170,11 +170,12 @@ def _call_object(space: Space, callee: Looked, /, *args: VariableTracker, **kwar
 
 
 def _public_name(function: Any) -> str | None:
+    name: str = function.__name__
     for prefix, module in (("", np), ("linalg.", np.linalg)):
-        if getattr(module, function.__name__, None) is function:
-            return prefix + function.__name__
+        if vars(module).get(name) is function:
+            return prefix + name
     module_name = getattr(function, "__module__", None)
-    return f"fft.{function.__name__}" if module_name == "numpy.fft" else None
+    return f"fft.{name}" if module_name == "numpy.fft" else None
 
 
 @family

@@ -49,7 +49,9 @@ def _to_array(space: Space, tensor: TensorVariable, *, force: bool = False) -> V
     if not is_plain or (needs_force and not force) or meta.device.type == "meta":
         raise Mismatch
     alias = _alias(space, tensor)
-    return new_array(alias if meta.device.type == "cpu" else space.apply(TensorBase.cpu, alias))
+    if meta.device.type != "cpu":
+        alias = space.apply(TensorBase.cpu, alias)
+    return new_array(alias)
 
 
 @models(torch.from_numpy)

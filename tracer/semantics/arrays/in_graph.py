@@ -33,6 +33,7 @@ from tracer.variables import (
     TensorVariable,
     TupleVariable,
     VariableTracker,
+    fixed_class,
 )
 
 _UNKNOWN_SIZE = 2
@@ -144,7 +145,7 @@ class GraphCall:
             return self._conform_array(result, expected)
         if expected is None:
             return NONE
-        if result.cls.value is not type(expected):
+        if result.cls is not fixed_class(type(expected)):
             raise Differs("torch gives another kind of result")
         if isinstance(result, SequenceVariable) and any(type(each) is np.ndarray for each in expected):
             pairs = zip(items_of(self._space, result), expected, strict=True)

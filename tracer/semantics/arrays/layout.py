@@ -259,7 +259,7 @@ moves("tril", leading=(torch.tril,))(_triangle)
 def _pad(dtype: DType, /, array: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
     if mode != "constant" or not isinstance(constant_values, (int, float)):
         raise NotImplementedError("only padding with one constant is put into graphs")
-    widths = (pad_width, pad_width) if isinstance(pad_width, int) else pad_width
+    widths: Any = (pad_width, pad_width) if isinstance(pad_width, int) else pad_width
     for dim in range(array.dim()):
         before, after = widths if isinstance(widths[0], int) else widths[dim]
         fill = [

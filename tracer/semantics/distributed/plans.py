@@ -79,9 +79,11 @@ def _is_random(target: Any) -> bool:
 
 
 def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx.Graph, Any, tuple[int, ...]]:
-    notes: list[Any] = []
+    described: Any = None
+    written: tuple[int, ...] = ()
 
     def on_locals(parts: list[torch.Tensor]) -> list[torch.Tensor]:
+        nonlocal described, written
         tensors = [
             dtensor_of(part, each.spec, each.requires_grad) if as_dtensors and each.spec else part
             for part, each in zip(parts, call.operands, strict=True)
@@ -92,13 +94,13 @@ def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx
         result = call.function(*values[:split], **dict(zip(call.keywords, values[split:], strict=True)))
         if as_dtensors:
             _check_operands(tensors, call.operands)
-            notes.append(tree_map_only(torch.Tensor, lambda tensor: _describe(tensor, tensors), result))
-            notes.append(tuple(number for number, tensor in enumerate(tensors) if _version(tensor) != versions[number]))
+            described = tree_map_only(torch.Tensor, lambda tensor: _describe(tensor, tensors), result)
+            written = tuple(number for number, tensor in enumerate(tensors) if _version(tensor) != versions[number])
         return [getattr(leaf, LOCAL, leaf) for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
 
     with inference.faking():
         graph = make_fx(on_locals)([fake_of(each.local, inference.mode) for each in call.operands]).graph
-    return graph, *(notes or (None, ()))
+    return graph, described, written
 
 
 def _version(tensor: torch.Tensor) -> int:
