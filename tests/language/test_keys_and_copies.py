@@ -272,3 +272,15 @@ def test_a_changing_string_is_stored_without_being_fixed(jit):
 
     record = types.SimpleNamespace(step5=None)
     return [f(torch.ones(2), step, record) for step in range(9)], vars(record)
+
+
+@case(whole=True, compiles=4)
+def test_the_length_of_a_growing_dict_needs_no_guard_on_its_keys(jit):
+    @jit
+    def f(x, table):
+        table[len(table)] = table["last"] = probe(x)
+        table.pop("first", None)
+        return x * len(table)
+
+    table = {"first": None}
+    return [f(torch.ones(2), table) for _ in range(12)], list(table)

@@ -43,4 +43,5 @@ def cached_result(parts: Parts, typed: bool, absent: Any, names: tuple[str, ...]
     if type(found) is not parts.link_class:
         return found
     # A bounded cache keeps links of a list, whose last field is the result.
-    return ctypes.py_object.from_address(id(found) + parts.link_class.__basicsize__ - _POINTER).value
+    result = ctypes.py_object.from_address(id(found) + parts.link_class.__basicsize__ - _POINTER).value
+    return result if parts.table.get(key) is found else absent  # Another thread may have reused the link.

@@ -87,6 +87,12 @@ def remove(space: Space, mapping: DictVariable, key: Key) -> None:
         space.undo.append(mapping.journal, (key, False))
 
 
+def growth_of(space: Space, mapping: DictVariable) -> int:
+    """How many more keys a dict that isn't loaded has than it had before the segment."""
+    touched = dict.fromkeys(key for key, _ in mapping.journal)
+    return sum((mapping.entries[key] is not None) - (_read(space, mapping, key) is not None) for key in touched)
+
+
 def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
     """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
     if not mapping.loaded:

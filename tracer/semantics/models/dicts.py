@@ -18,6 +18,7 @@ from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import EMPTINESS, is_equal, is_identical, is_true
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.replacing import replaces
+from tracer.semantics.scalars import compute
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     NONE,
@@ -153,9 +154,11 @@ def _contains(space: Space, mapping: DictVariable, key: VariableTracker) -> Vari
 
 @models(dict.__len__)
 def _length(space: Space, mapping: DictVariable) -> VariableTracker:
-    if mapping.loaded or mapping.changed:
-        return ConstantVariable(len(tables.entries_of(space, mapping)))
-    return space.lifter.lift(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
+    if mapping.loaded:
+        return ConstantVariable(len(mapping.entries))
+    before = space.lifter.lift(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
+    growth = tables.growth_of(space, mapping)
+    return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
 
 def _is_empty(space: Space, mapping: DictVariable) -> bool:
