@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 from tracer.cpython.instructions import Marker
@@ -82,9 +82,13 @@ class DeferredVariable(VariableTracker):
         return fixed_class(self.kind)
 
 
-@functools.cache
-def fixed_class(kind: type) -> ClassVariable:
-    return ClassVariable(Literal(kind), kind, fixed=True)
+class _FixedClasses(dict[type, ClassVariable]):
+    def __missing__(self, kind: type) -> ClassVariable:
+        return self.setdefault(kind, ClassVariable(Literal(kind), kind, fixed=True))
+
+
+fixed_class: Callable[[type], ClassVariable] = _FixedClasses().__getitem__
+"""The variable of a class that can't change. All traces share it."""
 
 
 NONE = ConstantVariable(None)

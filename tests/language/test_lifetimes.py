@@ -212,6 +212,21 @@ def test_generator_that_escapes_keeps_its_own_generators_open(jit):
     return f(vec(), log, kept), list(log), len(kept)
 
 
+@case()
+def test_local_outlives_the_effects_of_its_last_segment(jit):
+    class Entry:
+        pass
+
+    @jit
+    def f(x, table):
+        entry = table["key"] = Entry()
+        x = fold(x)
+        del table["key"]
+        return x
+
+    return f(vec(), weakref.WeakValueDictionary())
+
+
 def test_generator_that_holds_itself_can_be_collected():
     class Loader:
         def rows(self):

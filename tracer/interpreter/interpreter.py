@@ -105,7 +105,7 @@ class Interpreter(Space):
             if transfer is None:
                 frame.pc += 1
             elif type(transfer) is tuple:
-                outcome = self._start(transfer)
+                outcome = self._start(transfer)  # type: ignore[arg-type]
                 if type(outcome) is Frame:
                     return outcome
                 stack.append(outcome)  # type: ignore[arg-type]

@@ -33,8 +33,11 @@ from tracer.variables import (
 
 def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[Ending, Stop | None]:
     """Fills in the recording, up to the epilogue's `return`. Raises GraphBreak if the call can't even be entered."""
-    raised = _resume(space, entry, values) if entry.positions else _enter(space, values)
-    stop = None
+    raised = stop = None
+    if entry.positions:
+        raised = _resume(space, entry, values)
+    else:
+        _enter(space, values)
     try:
         result = space.run(0, raised)
         ending = Ending.RETURN

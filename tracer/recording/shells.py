@@ -103,7 +103,8 @@ def new_shell(call: Callable[..., Any], name: str, qualname: str) -> Any:
 
 
 def _shell(state: SuspendedGenerator, call: Callable[..., Any]) -> Generator[Any, Any, Any]:
-    step, given = _send, None
+    step: Callable[[SuspendedGenerator, Any], Any] = _send
+    given = None
     while True:
         try:
             # A list, so that this frame doesn't keep the item alive while it waits.

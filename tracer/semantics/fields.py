@@ -66,10 +66,11 @@ def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
         if owner.source is not None:
             owner.namespace = space.lifter.lift(Namespace(owner.source), _native.instance_dict(owner.value))
         else:
-            space.undo.assign(owner, "namespace", DictVariable())
-            owner.namespace.owner = weakref.ref(owner)
+            namespace = DictVariable()
+            namespace.owner = weakref.ref(owner)
+            space.undo.assign(owner, "namespace", namespace)
             if space.epilogue.is_real(owner):
-                space.epilogue.alias(owner.namespace, space.builder.call(_native.instance_dict, owner))
+                space.epilogue.alias(namespace, space.builder.call(_native.instance_dict, owner))
     return owner.namespace
 
 

@@ -34,6 +34,7 @@ from tracer.variables import (
     Frame,
     GeneratorVariable,
     LazyVariable,
+    ListVariable,
     ObjectVariable,
     RealIterator,
     SequenceIterator,
@@ -148,7 +149,7 @@ def plain_items(space: Space, iterable: VariableTracker) -> list[VariableTracker
     return list(iter(lambda: take(space, iterator), None))
 
 
-_ITEM_VIEWS = (type({}.items()), type(OrderedDict().items()))
+_ITEM_VIEWS: tuple[type, ...] = (type({}.items()), type(OrderedDict().items()))
 
 
 def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]:
@@ -190,12 +191,13 @@ def drain_then(
 
 CONTAINER_ITERATORS: set[Any] = set()
 """The `__iter__` methods that run none of the program's code."""
-_SEQUENCE_STARTS = {
-    **{kind.__iter__: type(iter(kind())) for kind in (list, tuple, deque, bytes)},
-    **{kind.__reversed__: type(reversed(kind())) for kind in (list, deque)},
-    **{range.__iter__: type(iter(range(0))), str.__iter__: type(iter(""))},
+_SEQUENCE_STARTS: dict[Any, type] = {
+    start: type(start(sequence))
+    for sequence in ([], (), deque(), b"", "", range(0))  # type: ignore[var-annotated]
+    for start in map(vars(type(sequence)).get, ("__iter__", "__reversed__"))
+    if start is not None and start is not range.__reversed__
 }
-_SET_ITERATOR = type(iter(set()))
+_SET_ITERATOR: type = type(iter(set()))
 CONTAINER_ITERATORS |= {*_SEQUENCE_STARTS, set.__iter__, frozenset.__iter__, dict.__iter__, OrderedDict.__iter__}
 
 
@@ -205,9 +207,9 @@ def _start_on_sequence(space: Space, start: Any, sequence: Looked) -> VariableTr
         sequence = ConstantVariable(constant_of(space, sequence))
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
     iterator = SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
-    if start.__objclass__ is deque:
-        items_of(space, sequence)  # type: ignore[arg-type]
-        iterator.steady = sequence, sequence.moves  # type: ignore[attr-defined]
+    if start.__objclass__ is deque and isinstance(sequence, ListVariable):
+        items_of(space, sequence)
+        iterator.steady = sequence, sequence.moves
     return iterator
 
 

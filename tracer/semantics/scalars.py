@@ -46,7 +46,7 @@ COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 
 # On ints and floats these can't fail, and the type of the result follows from those of the operands.
 _PREDICTABLE = frozenset({operator.add, operator.sub, operator.mul, operator.neg, *COMPARISONS})
-_IN_GRAPH: dict[Any, Callable[..., Any]] = {
+_IN_GRAPH: dict[Any, Any] = {
     **{function: function for function in (*_PREDICTABLE, operator.truediv, operator.floordiv, operator.mod)},
     **{operator.pow: operator.pow, math.sqrt: torch._sym_sqrt, abs: operator.abs, operator.abs: operator.abs},  # type: ignore[attr-defined]
     **{float: torch.sym_float, min: torch.sym_min, max: torch.sym_max, operator.not_: torch.sym_not},
