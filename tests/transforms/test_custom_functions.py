@@ -96,7 +96,7 @@ def test_several_outputs_and_attributes(jit):
 
 @whole
 def test_setup_context_with_defaults_and_needs_input_grad(jit):
-    f = jit(lambda x, weight, bias: (Affine.apply(x, weight), Affine.apply(x, weight, scale=3, bias=bias)))
+    f = jit(lambda x, weight, bias: (Affine.apply(x, weight), Affine.apply(x, weight, bias, 3)))
     weight, bias, x = leaf(2, 3), leaf(2), leaf(4, 3)
     return with_gradients(f(x.detach(), weight, bias), weight, bias), with_gradients(f(x, weight.detach(), bias), x)
 

@@ -56,18 +56,21 @@ def test_bad_lengths_raise_torchs_errors(jit):
     return [outcome(f, lengths) for lengths in ([1, 2], [2, 0], [2])]
 
 
-@case(breaks=["data-dependent-shape"])
-def test_a_recurrent_layer_on_a_packed_sequence_is_one_break(jit):
-    lstm = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
+def test_a_recurrent_layer_on_a_packed_sequence_is_one_break_a_call():
+    def scenario(jit):
+        lstm = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
 
-    @jit
-    def f(x, lengths):
-        packed = rnn.pack_padded_sequence(probe(x), lengths, batch_first=True, enforce_sorted=False)
-        output, (hidden, _) = lstm(packed)
-        padded, lengths = rnn.pad_packed_sequence(output, batch_first=True)
-        return probe(padded).sum(1) * lengths[:, None] + hidden.sum()
+        @jit
+        def f(x, lengths):
+            packed = rnn.pack_padded_sequence(probe(x), lengths, batch_first=True, enforce_sorted=False)
+            output, (hidden, _) = lstm(packed)
+            padded, lengths = rnn.pad_packed_sequence(output, batch_first=True)
+            return probe(padded).sum(1) * lengths[:, None] + hidden.sum()
 
-    return [trained(f(torch.randn(3, 5, 3), torch.tensor(lengths)), lstm) for lengths in ([2, 5, 3], [4, 1, 4])]
+        return [trained(f(torch.randn(3, 5, 3), torch.tensor(lengths)), lstm) for lengths in ([2, 5, 3], [4, 1, 4])]
+
+    capture = compare_scenario(scenario)
+    assert len(capture.breaks) == 2 and not capture.probes_outside_graphs, capture
 
 
 class Symmetric(nn.Module):

@@ -1,5 +1,4 @@
 """Models of the parts of torch that take a function. Importing a module registers its models."""
 
-from tracer.semantics.tensors import attention, checks, lazy, packing, ranges  # noqa: F401
 from tracer.semantics.transforms import checkpoint, control, derivatives, func, functions, scripts, vmap  # noqa: F401
 from tracer.torch_compat import samplers  # noqa: F401
