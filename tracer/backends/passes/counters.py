@@ -7,6 +7,8 @@ of its own. So the counters are stacked, and each formula is applied once, to th
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -97,7 +99,8 @@ def _formula_of(node: Node, floats: dict[Node, tuple[Node, Formula]], twins: Twi
     if not sources or not all(source in floats for source in sources):
         return None
     counter, *others = {floats[source][0] for source in sources}
-    operands = tuple(floats[operand][1] if operand in sources else operand for operand in node.args)
+    formulas: dict[Any, Formula] = {source: floats[source][1] for source in sources}
+    operands = tuple(formulas.get(operand, operand) for operand in node.args)
     return None if others else (counter, _Formula(operation(node)[0], operands))
 
 
@@ -108,7 +111,7 @@ def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], twins: Twins)
     failures = []
     for formula in formulas:
         if isinstance(formula, _Count):
-            vectors[formula] = sum(formula.increments, stacked).double()
+            vectors[formula] = functools.reduce(operator.add, formula.increments, stacked).double()
             continue
         operands = [
             vectors[each] if each in vectors else twins.tensor(each, torch.float64, CPU) for each in formula.operands

@@ -37,7 +37,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def _is_not_finite(result: Any, *operands: Any) -> Any:
+def _is_not_finite(result: Any, operands: Sequence[Any]) -> Any:
     """Where Python raises, or gives a complex number, torch gives NaN or infinity from finite operands."""
     failed = ~torch.isfinite(result)
     for operand in operands:
@@ -45,10 +45,10 @@ def _is_not_finite(result: Any, *operands: Any) -> Any:
     return failed
 
 
-_FAILURES: dict[str, Callable[..., Any]] = {
-    "div": lambda result, x, y: y == 0,
+_FAILURES: dict[str, Callable[[Any, Sequence[Any]], Any]] = {
+    "div": lambda result, operands: operands[1] == 0,
     "pow": _is_not_finite,
-    "sqrt": lambda result, x: x < 0,
+    "sqrt": lambda result, operands: operands[0] < 0,
 }
 
 
@@ -59,7 +59,7 @@ def in_memory(tensor: Any, shape: tuple[int, ...]) -> Any:
 
 def failure_of(name: str, result: Any, operands: Sequence[Any]) -> Any:
     """A tensor that is true where Python's arithmetic would fail. None if it never does."""
-    return _FAILURES[name](result, *operands) if name in _FAILURES else None
+    return _FAILURES[name](result, operands) if name in _FAILURES else None
 
 
 class Twins:

@@ -94,7 +94,7 @@ def floats_to_tensors(graph: Graph) -> None:
 
 
 def _return_twins(output: Node, twins: Twins) -> None:
-    results = list(output.args[0])  # type: ignore[arg-type]
+    results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for position, result in enumerate(results):
         if result in twins:
             with output.graph.inserting_before(output):
