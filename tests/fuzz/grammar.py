@@ -168,7 +168,14 @@ CHANGES = [
     *("Base.__bool__ = lambda self: False", "Child.__iter__ = lambda self: iter((6, 7))", "abs = lambda k: 7"),
     *("note = lambda value: value", "combine.__defaults__ = (5,)", "combine.__kwdefaults__['scale'] = 3"),
     *("remember.__code__ = (lambda value, memory: 1).__code__", "counter = make_counter()"),
-    *("Scope.__exit__ = lambda *_: False", "where[0] = 2", "where[0] = 2", "queue.append(3)", "state.d = ordered"),
+    *(
+        "Scope.__exit__ = lambda *_: False",
+        "where[0] = 2",
+        "where[0] = 2",
+        "queue.append(3)",
+        "queue = collections.deque(queue)",
+        "state.d = ordered",
+    ),
     *("ordered['p'] = 3; ordered.move_to_end('p')", "state.o.__dict__ = {'value': 1, 'items': []}"),
 ]
 """What may happen between two calls."""

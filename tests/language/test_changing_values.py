@@ -63,6 +63,35 @@ def test_work_list_grows_and_shrinks(jit):
     return f(vec())
 
 
+@case(compiles=8, breaks={"tensor-branch"})
+def test_queue_grows_at_one_end_and_shrinks_at_the_other(jit):
+    @jit
+    def f(x):
+        queue, count = collections.deque([x]), 0
+        while queue and count < 40:
+            y = queue.popleft()
+            count += 1
+            if probe(y).abs().sum() > 0:
+                queue.extend([y * 0.9, y * 1.1, y])
+                queue.pop()
+        return count, len(queue)
+
+    return f(vec())
+
+
+@case(compiles=24)
+def test_tuple_grows_in_a_loop(jit):
+    @jit
+    def f(x):
+        outputs = ()
+        for _ in range(40):
+            x = fold(x)
+            outputs += (x,)
+        return outputs
+
+    return f(vec())
+
+
 @case(whole=True, compiles=5)
 def test_tail_of_a_growing_history(jit):
     history = []

@@ -12,6 +12,9 @@ from tracer.recording.readers import members_of
 from tracer.semantics.space import Space
 from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
 
+_LONG = 5
+"""Shorter tuples are too many to keep a history of, and can't have many lengths."""
+
 
 def base_of(sequence: SequenceVariable) -> Any:
     """The builtin that its class derives from."""
@@ -24,7 +27,7 @@ def items_of(space: Space, sequence: SequenceVariable) -> Any:
         source: Any = sequence.source
         base = base_of(sequence)
         values = members_of(sequence.value, base)
-        if base is not tuple:
+        if base is not tuple or len(values) >= _LONG:
             space.before_fixing("the length of {}", source, len(values))
         for index, _ in sequence.stores:
             space.before_fixing("the value of {}", index.source, index.value, has_changed=True)

@@ -108,7 +108,7 @@ def _pop(space: Space, method: Any, target: ListVariable, *keys: Looked) -> Vari
     indexes = [subscript(space, key) for key in keys]
     index = 0 if method is deque.popleft else indexes[0] if indexes else -1
     is_at_an_end = type(index) is int and index in (0, -1) and len(keys) <= (method is list.pop)
-    if is_at_an_end and index == -1 and target.items and method is list.pop:
+    if is_at_an_end and index == -1 and target.items and (method is list.pop or not target.loaded):
         item = target.items.pop()
         space.undo.later(target.items.append, item)
     elif is_at_an_end and (item := at_an_end(space, target, index)) is not None:

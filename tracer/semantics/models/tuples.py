@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tracer.guards.sources import Computed
+from tracer.guards.sources import Attribute, Computed
 from tracer.recording.building import built_by
 from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items, drain_then, plain_items
@@ -109,15 +109,20 @@ def _is_unread(sequence: SequenceVariable) -> bool:
     return not sequence.loaded and not sequence.changed
 
 
-def _has_known_ends(sequence: SequenceVariable) -> bool:
+def _has_known_ends(space: Space, sequence: SequenceVariable) -> bool:
     """Whether it is what is left of the real one, and then what was appended. A deque may have pushed items out."""
     base = base_of(sequence)
-    return not sequence.loaded and (base is list or (base is deque and not sequence.items))
+    if sequence.loaded or base is tuple:
+        return False
+    if base is list or not sequence.items:
+        return True
+    limit = Attribute(sequence.source, "maxlen")  # type: ignore[arg-type]
+    return space.guards.identity(limit, sequence.value.maxlen, None)
 
 
 def at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
     """An item that is found with no guard on the exact length."""
-    if not _has_known_ends(sequence) or sequence.stores:
+    if not _has_known_ends(space, sequence) or sequence.stores:
         return None
     if -len(sequence.items) <= index < 0:
         return sequence.items[index]
@@ -126,7 +131,7 @@ def at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableT
 
 @models_each(*_methods("__len__"))
 def _length(space: Space, method: Any, sequence: SequenceVariable) -> VariableTracker:
-    if not _has_known_ends(sequence):
+    if not _has_known_ends(space, sequence):
         return ConstantVariable(len(items_of(space, sequence)))
     before = space.lifter.lift(Computed(method, (sequence.source,)), method(sequence.value))  # type: ignore[arg-type]
     growth = len(sequence.items) - sum(sequence.popped)
