@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -31,7 +33,10 @@ class QuietShapeEnv(ShapeEnv):
     def _skip(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    _get_user_frame = _log_guard = _log_create_unbacked_symbol = _skip
+    def _get_user_frame(self) -> FrameType:
+        return sys._getframe(1)
+
+    _log_guard = _log_create_unbacked_symbol = _skip
 
 
 class WatchingMode(FakeTensorMode):

@@ -30,6 +30,10 @@ def item(space: Space, tensor: TensorVariable) -> VariableTracker:
         or tensor.meta.device.type == "meta"
     ):
         raise Mismatch
+    if tensor.meta.dtype is torch.bool:
+        # In torch 2.11, AOTAutograd can't trace a check of a bool that an operator gave.
+        number = item(space, space.apply(TensorBase.to, tensor, ConstantVariable(torch.int64)))  # type: ignore[arg-type]
+        return space.apply(operator.ne, number, ConstantVariable(0))
     return record(space, _ITEM, [tensor])
 
 
