@@ -216,11 +216,13 @@ run_segment(Run *run)
         return outputs;
     }
 
-    /* From here on only the epilogue keeps values alive, so that each is freed when plain Python would free it. */
     Py_CLEAR(run->point);
     PyObject *args[] = {run->given, outputs, run->loop->call};
-    bool cleared = PyList_SetSlice(run->values, 0, PY_SSIZE_T_MAX, NULL) == 0;
-    result = cleared ? PyObject_Vectorcall(field(run, EPILOGUE), args, Py_ARRAY_LENGTH(args), NULL) : NULL;
+    result = PyObject_Vectorcall(field(run, EPILOGUE), args, Py_ARRAY_LENGTH(args), NULL);
+    /* What the segment has dropped dies now: after the effects that came before, and ahead of the next native call. */
+    if (result != NULL && PyList_SetSlice(run->values, 0, PY_SSIZE_T_MAX, NULL) < 0) {
+        Py_CLEAR(result);
+    }
     Py_CLEAR(run->given);
     Py_DECREF(outputs);
     run->ran = clock_of(run);
