@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from every_backend import outcome
 from test_custom_functions import Exp, Reverse
 from test_torch_function import Image
 from torch import func, nn
@@ -52,6 +53,20 @@ def test_a_whole_step_with_transforms_and_control_flow():
         return first, layer
 
     compare(scenario)
+
+
+def test_a_write_after_a_failed_check_does_not_happen():
+    def scenario(jit):
+        @jit
+        def f(x, total):
+            if x < 0:
+                raise ValueError("negative")
+            total.add_(x)
+
+        total = torch.zeros(())
+        return [outcome(f, torch.tensor(value), total) for value in (1.0, -3.0, 2.0)], total
+
+    assert compare_scenario(scenario, backend="inductor", fullgraph=True).fallbacks == ["graph-failed"]
 
 
 class Keyed(BaseException):

@@ -20,8 +20,8 @@ def is_torchs_own(file: str) -> bool:
     return file.startswith(_TORCH) and not file.startswith(_ASK_FOR_THEIR_CALLERS)
 
 
-def is_dynamos_module_init(function: Callable[..., Any]) -> bool:
-    return function.__name__ == "patched_init" and function.__module__ == "torch._dynamo.mutation_guard"
+def is_dynamos_patch(function: Callable[..., Any]) -> bool:
+    return function.__name__.startswith("patched_") and function.__module__ == "torch._dynamo.mutation_guard"
 
 
 def is_allowed_in_graph(function: Callable[..., Any]) -> bool:

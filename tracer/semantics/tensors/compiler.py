@@ -21,7 +21,7 @@ from tracer.torch_compat.dynamo_marks import (
     constant_result,
     is_allowed_in_graph,
     is_assumed_constant,
-    is_dynamos_module_init,
+    is_dynamos_patch,
     is_torchs_own,
 )
 from tracer.variables import NONE, TensorVariable, VariableTracker, boolean
@@ -61,10 +61,10 @@ def _is_compiling(space: Space) -> VariableTracker:
     return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
 
 
-@models_marked(is_dynamos_module_init)
-def _initialise_module(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Dynamo wraps `Module.__init__` once it has run, for its own bookkeeping."""
-    return space.begin(wrapped_function(space, "init"), args, kwargs)
+@models_marked(is_dynamos_patch)
+def _past_dynamos_patch(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Dynamo wraps `Module.__init__` and `__setstate__` once it has run, for its own bookkeeping."""
+    return space.begin(wrapped_function(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
 
 
 @models_marked(is_assumed_constant)
