@@ -84,6 +84,19 @@ def test_groups_are_split_and_raised_again(jit):
     return describe(outcome(f, vec(), log)), log
 
 
+@case(whole=True)
+def test_lone_exception_is_wrapped_in_a_group(jit):
+    @jit
+    def f(x):
+        try:
+            raise KeyError(1)
+        except* KeyError as group:
+            caught = group
+        return probe(x), caught
+
+    return describe(f(vec())[1])
+
+
 @case()
 def test_handled_exception_is_forgotten_after_a_native_call_raises(jit):
     @tracer.disable
@@ -174,7 +187,16 @@ class BadIterable:
 MISTAKES = [
     *("Opaque() + 1", "1 - Opaque()", "[1] + Opaque()", "'a' * Opaque()", "Opaque() < Opaque()", "-Opaque()"),
     *("Opaque()[0]", "len(Opaque())", "Opaque()()", "1 in Opaque()", "iter(BadIterable())", "next([])", "[*1]"),
-    *("Opaque(1)", "Opaque().absent", "Opaque.absent", "torch.absent", "absent", "(1,)[True]", "[1]['a']", "{[]: 1}"),
+    *(
+        "Opaque(1)",
+        "Opaque().absent",
+        "Opaque.absent",
+        "torch.absent",
+        "absent",
+        "(1,)[True]",
+        "[1][str(n)]",
+        "{[]: 1}",
+    ),
     *("n += 'a'", "n @= Opaque()", "a, b = 1", "a, b = range(3)", "a, *b, c = [1]", "del n; n", "raise 1", "raise"),
     *("raise KeyError from 1", "with n: pass", "int(**1)", "(lambda a: a)(1, a=2)", "f'{Opaque():>3}'"),
     *("for k in (s := {1, 2}): s.add(k + 5)", "for k in (d := {1: 2}): d[k + 5] = 0", "(k for k in 'a').throw(1)"),

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from types import TracebackType
 from typing import Any
 
 from tracer.cpython.intrinsics import exception_matches
+from tracer.cpython.versions import WRAPPER_HAS_TRACEBACK
 
 
 def split_group(exception: BaseException | None, classes: Any) -> tuple[Any, Any]:
@@ -16,8 +19,17 @@ def split_group(exception: BaseException | None, classes: Any) -> tuple[Any, Any
     if isinstance(exception, BaseExceptionGroup):
         return (exception, None) if matches_whole else exception.split(classes)
     if exception is not None and matches_whole:
-        return BaseExceptionGroup("", (exception,)), None
+        wrapper = BaseExceptionGroup("", (exception,))
+        if WRAPPER_HAS_TRACEBACK:
+            start_traceback(wrapper)
+        return wrapper, None
     return None, exception
+
+
+def start_traceback(wrapper: BaseException) -> None:
+    """Gives it an entry for the frame that has called `split_group`."""
+    frame = sys._getframe(2)
+    wrapper.__traceback__ = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
 
 
 def combine_raised(original: BaseException, outcomes: list[BaseException | None]) -> BaseException | None:

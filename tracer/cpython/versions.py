@@ -31,3 +31,15 @@ CONVERTS_STOP_BEFORE_START = _MINOR == 11
 """Whether a StopIteration that is thrown into a generator that hasn't started becomes a RuntimeError."""
 UNSET_SLOT_ERROR_NAMES_MODULE = _MINOR >= 13
 HASH_ERROR_NAMES_USE = _MINOR >= 14
+
+
+def _wrapper_has_traceback() -> bool:
+    try:
+        raise KeyError
+    except* KeyError as group:
+        entry = group.__traceback__
+    return entry is not None
+
+
+WRAPPER_HAS_TRACEBACK = _wrapper_has_traceback()
+"""Whether the group that `except*` puts around a lone exception has one. That changed in patch releases."""

@@ -11,7 +11,9 @@ from tracer.semantics.models.instances import allocated
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.tracebacks import extend_traceback
 from tracer.variables import (
+    NONE,
     ClassVariable,
     ExceptionVariable,
     FunctionVariable,
@@ -41,6 +43,13 @@ def _new(space: Space, cls: ClassVariable, message: Looked, sequence: SequenceVa
 @models(BaseExceptionGroup.__init__)
 def _init(space: Space, group: ExceptionVariable, *args: VariableTracker) -> Outcome:
     return space.hand_over(BaseException.__init__, group, *args)
+
+
+@models(exception_groups.start_traceback)
+def _start_traceback(space: Space, wrapper: ExceptionVariable) -> VariableTracker:
+    frame = space.frames[-2]
+    extend_traceback(space, wrapper, frame, frame.pc)
+    return NONE
 
 
 @models(BaseExceptionGroup.derive)
