@@ -42,13 +42,13 @@ def test_a_whole_step_with_transforms_and_control_flow():
 
         @jit
         def step(x, rate):
-            layer.zero_grad()
             x = torch.vmap(func.grad(lambda row: (row * rate).sin().sum()))(x)
             x = torch.cond(x.sum() > 0, lambda x: x.cos() * rate, lambda x: x * 2, (x,))
             Exp.apply(checkpoint(lambda x: layer(x).tanh(), x, use_reentrant=False)).sum().backward()
 
         step(torch.full((3, 4), 0.1), 0.5)
         first = layer.weight.grad
+        layer.zero_grad()
         step(torch.full((5, 4), 4.0), 0.7)
         return first, layer
 

@@ -87,7 +87,8 @@ def _trace(space: Space, call: _Call, refusal: Refusal, is_reverse: bool) -> _Tr
         body = Body(space, [call.function, call.args, call.kwargs], refusal)
         (*args, kwargs), others = _stand_ins(space, body, call, is_reverse)
         result = space.look(space.call(call.function, *args, **keywords_of(space, kwargs)))
-        extras, aux_structure = [], None
+        extras: list[VariableTracker] = []
+        aux_structure = None
         if is_true(space, call.has_aux):
             if not isinstance(result, TupleVariable) or len(all_items(space, result)) != 2:
                 raise Mismatch

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch.autograd.function import BackwardCFunction, FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import Function, FunctionCtx, _SingleLevelFunction
 from torch.utils.hooks import BackwardHook
 
 from tracer import reasons
@@ -64,7 +64,7 @@ class Context(FunctionCtx):
 
 @models(Context.__getattr__)
 def _missing_from_context(space: Space, context: Looked, name: str) -> NoReturn:
-    if hasattr(BackwardCFunction, name):
+    if hasattr(Function._backward_cls, name):  # type: ignore[attr-defined]
         raise Mismatch
     raise missing(space, context, name)
 

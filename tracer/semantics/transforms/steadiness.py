@@ -65,6 +65,7 @@ def _reads_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, content
     if not is_library:
         yield from ((name, function.__globals__[name]) for name in _globals_in(code) if name in function.__globals__)
+        yield from ((name, sys.modules[name]) for name in code.co_names if name in sys.modules)  # It may import them.
         yield from _attributes(function, frozenset(_names_in(code)))
 
 
