@@ -255,3 +255,21 @@ def test_a_wrapper_subclass_is_a_break(jit):
             return func(*(arg.inner * 2 if isinstance(arg, cls) else arg for arg in args), **kwargs)
 
     return jit(lambda x, wrapper: probe(probe(x) + wrapper))(torch.ones(2), Doubled(torch.ones(2)))
+
+
+@whole
+def test_a_mode_does_not_reach_into_a_custom_backward_pass(jit):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return torch.sin(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return torch.sin(grad)
+
+    x = torch.randn(2, requires_grad=True)
+    with Shifted(1):
+        result = jit(lambda x: Sine.apply(x))(x)
+        result.sum().backward()
+    return result, x

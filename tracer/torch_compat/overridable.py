@@ -76,6 +76,12 @@ def without_users_modes() -> Iterator[None]:
         set_function_state(state)
 
 
+def with_class(tensor: torch.Tensor, cls: type[torch.Tensor]) -> torch.Tensor:
+    """A graph's result as an instance of a subclass. It keeps its history, whatever the grad mode is by now."""
+    with torch._C.DisableTorchFunction(), torch.enable_grad():
+        return TensorBase.as_subclass(tensor, cls)
+
+
 def run_plainly(graph: Callable[..., Any], *inputs: Any) -> Any:
     """Runs a graph with no handler, on plain aliases of its inputs: AOTAutograd's wrappers refuse other classes."""
     with torch._C.DisableTorchFunction():

@@ -86,6 +86,16 @@ def without_overrides(space: Space) -> Iterator[None]:
         space.modes.write(FUNCTION_STATE, outer)
 
 
+@contextlib.contextmanager
+def without_function_modes(space: Space) -> Iterator[None]:
+    outer = function_modes(space)
+    space.undo.assign(space.modes, "function_modes", ())
+    try:
+        yield
+    finally:
+        space.undo.assign(space.modes, "function_modes", outer)
+
+
 @intercepts
 def _offer_to_overriders(function: Any, model: Model) -> Model:
     if not overridable.is_offered(function, operator_of(function) is not None):

@@ -20,6 +20,7 @@ from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Raised, Space
 from tracer.semantics.tables import entries_of
 from tracer.semantics.tensors.checks import RUNS_IN_BACKWARD
+from tracer.semantics.tensors.overrides import without_function_modes
 from tracer.semantics.transforms.bodies import Body, close, switched
 from tracer.semantics.transforms.regions import reachable
 from tracer.semantics.transforms.steadiness import changing_state
@@ -187,7 +188,8 @@ def _trace_case(
     call: Application, backward: VariableTracker, results: list[Any], differentiable: list[bool], case: BackwardCase
 ) -> Body:
     space = call.space
-    with switched(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}):
+    # A mode that is active at `backward()` is off the stack while it handles that call.
+    with switched(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}), without_function_modes(space):
         body = Body(space, [call.context], lambda cause: call.refusal(f"its backward pass {cause}"))
         kinds = iter(zip(case.given, differentiable, strict=True))
         gradients = []
