@@ -227,6 +227,21 @@ def test_local_outlives_the_effects_of_its_last_segment(jit):
     return f(vec(), weakref.WeakValueDictionary())
 
 
+@case()
+def test_generator_of_a_parked_frame_is_closed_at_once(jit):
+    def descend(x, depth):
+        return descend(x, depth - 1) if depth else fold(x)
+
+    @jit
+    def f(x, log):
+        for row in rows(x, log):
+            x = descend(row, 4)
+            break
+        return x, list(log)
+
+    return f(vec(), [])
+
+
 def test_generator_that_holds_itself_can_be_collected():
     class Loader:
         def rows(self):

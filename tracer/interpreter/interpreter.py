@@ -177,7 +177,8 @@ class Interpreter(Space):
         if is_users and type(raised) is not Reraised:
             extend_traceback(self, exception, frame, frame.pc)
         handler = frame.routine.instructions[frame.pc].handler
-        self.lifetimes.unwound = frame.stack[handler.depth if handler else 0 :]
+        if self.mortals:
+            self.lifetimes.unwound[:0] = frame.stack[handler.depth :] if handler else frame.values()
         if handler is not None:
             frame.stack[handler.depth :] = [NONE, exception] if handler.lasti else [exception]
             frame.pc = handler.target

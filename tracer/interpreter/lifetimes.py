@@ -35,7 +35,7 @@ class Lifetimes:
         self._space = space
         self._lifelines: dict[VariableTracker, Lifeline] = {}
         self.unwound: list[VariableTracker] = []
-        """What the last exception has cut from a stack. That is dropped from the top down."""
+        """What an exception has just cut from the stacks, outermost first. That is dropped from the top down."""
 
     def holds_a_mortal(self, value: VariableTracker) -> bool:
         return any(find_path(self._space, value, mortal) is not None for mortal in self._space.mortals)
@@ -49,6 +49,7 @@ class Lifetimes:
                 if dropped is not None or space.epilogue.is_real(mortal) or not self._finalise(mortal, results):
                     space.builder.name(mortal)
                     dropped = dropped or mortal
+        self.unwound.clear()
         return dropped
 
     def _first_dropped(self, results: tuple[VariableTracker, ...]) -> VariableTracker | None:

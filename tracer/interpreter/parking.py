@@ -104,6 +104,7 @@ def _go_on(space: Space, parked: Looked, outcome: VariableTracker, throws: bool)
     code, pc, *values = items_of(space, parked)
     routine = decode(constant_of(space, code))
     frame = resumed_frame(routine, constant_of(space, pc), waiting.saved_of(routine, values))
+    space.frames[-1].slots[_BASE.slot_names.index("frame")] = NONE  # Or it would keep alive what the frame drops.
     if throws:
         frame.thrown = space.look(outcome)
     else:
