@@ -18,6 +18,7 @@ from tracer.recording.epilogue import Epilogue
 from tracer.recording.readers import Spoilt, advanced, positioned
 from tracer.recording.shells import new_shell, store_frame
 from tracer.recording.undo import UndoLog
+from tracer.torch_compat.overridable import with_class
 from tracer.variables import (
     NONE,
     BoxedVariable,
@@ -212,7 +213,7 @@ def _(variable: TensorVariable, builder: Builder) -> Start:
     output = builder.epilogue.output(variable.node)
     if variable.cls.value is torch.Tensor:
         return output, ()
-    return builder.epilogue.call(torch.Tensor.as_subclass, output, builder.name(variable.cls)), ()
+    return builder.epilogue.call(with_class, output, builder.name(variable.cls)), ()
 
 
 @_start.register
