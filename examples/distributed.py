@@ -73,6 +73,9 @@ def main() -> None:
     model = GPT(vocabulary=256, width=64, depth=2).to(device)
     wrapped = shard(model, device) if options.fsdp else DistributedDataParallel(model)
     train(wrapped, device, options.steps, options.backend)
+    # Gloo can deadlock if DDP is the last to let go of the group while a collective is being cleaned up.
+    dist.barrier()
+    del wrapped
     dist.destroy_process_group()
 
 

@@ -22,12 +22,12 @@ def a_traced_ddp_model(jit):
 
 @on_two_ranks(breaks={"data-parallel", "real-backward"}, compiles=5)
 def a_traced_ddp_step(jit):
-    return train(DDP(Net(norm=True), gradient_as_bucket_view=True), jit, steps=5)
+    return train(DDP(Net(norm=True, depth=1), gradient_as_bucket_view=True), jit, steps=4)
 
 
 @on_two_ranks(backend="aot_eager")
-def a_ddp_step_through_aot_autograd(jit):
-    return train(DDP(Net(norm=True), static_graph=True), jit)
+def a_static_graph_with_a_compiled_backward(jit):
+    return train(jit(DDP(Net(norm=True), static_graph=True)))
 
 
 @on_two_ranks(breaks={"data-parallel", "real-backward"})

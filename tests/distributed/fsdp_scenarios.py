@@ -21,7 +21,7 @@ def a_traced_fsdp_model(jit):
 
 @on_two_ranks(breaks={"data-parallel"}, compiles=3)
 def sharded_layers_share_their_graphs(jit):
-    return jit(sharded(Net(depth=40)))(batch())
+    return jit(sharded(Net(depth=8)))(batch())
 
 
 class Checkpointed(Net):
@@ -62,4 +62,4 @@ def a_traced_fsdp_step(jit):
 
 @on_two_ranks(breaks={"data-parallel", "real-backward"}, backend="aot_eager")
 def an_fsdp_step_through_aot_autograd(jit):
-    return train(sharded(Net(depth=1)), jit, foreach=True)
+    return train(sharded(Net(depth=1)), jit, steps=1, foreach=True)

@@ -28,6 +28,7 @@ def main(rank, folder, *names):
         Path(folder, f"rank{rank}.json").write_text(json.dumps(results))
         if results[name] is not None:
             sys.exit(1)  # The ranks may be out of step. The other one fails at once when this one is gone.
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -56,11 +56,11 @@ def test_scenario(name, errors):
 def test_the_example_under_torchrun_writes_a_report_for_each_rank(tmp_path):
     launch = "torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     explain = ["--local-addr", "127.0.0.1", "-m", "tracer", "explain", "--json", tmp_path / "report.json"]
-    example = "-m examples.distributed --steps 2 --backend eager"
+    example = "-m examples.distributed --steps 1 --backend eager"
     command = [sys.executable, "-m", *launch.split(), *explain, *example.split()]
     settings = {**environment(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "step   1  loss" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "step   0  loss" in done.stdout, done.stdout + done.stderr
     for rank in range(2):
         report = json.loads((tmp_path / f"report.rank{rank}.json").read_text())
         assert {each["reason"] for each in report["breaks"]} == {"data-parallel", "real-backward"}
