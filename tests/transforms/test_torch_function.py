@@ -273,3 +273,12 @@ def test_a_mode_does_not_reach_into_a_custom_backward_pass(jit):
         result = jit(lambda x: Sine.apply(x))(x)
         result.sum().backward()
     return result, x
+
+
+@whole
+def test_a_subclass_keeps_its_history_where_the_caller_has_grad_mode_off(jit):
+    x = torch.randn(2, requires_grad=True)
+    with torch.no_grad():
+        result = jit(torch.enable_grad()(lambda x: x.as_subclass(Image) * 2))(x)
+    result.sum().backward()
+    return x
