@@ -2,6 +2,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import sys
 import termios
 import time
@@ -56,6 +57,7 @@ def test_a_terminal_shows_the_stage_and_is_wiped():
         return shown
 
     during, after = read_until(b"with slow"), read_until(b"end")
+    os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
     for descriptor in (screen, terminal, seen, told):
         os.close(descriptor)

@@ -33,7 +33,7 @@ def test_threads_compile_and_call_at_once(restless):
         tracer.graph_break()
         return y * 2
 
-    capture, barrier = Capture(), threading.Barrier(6)
+    capture, barrier = Capture(), threading.Barrier(6, timeout=120)
     traced = tracer.trace(program, backend=capture)
 
     def work(number):
