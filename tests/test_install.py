@@ -38,7 +38,9 @@ reveal_type(trace(fullgraph=True)(step))
 
 def run(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -105,5 +107,5 @@ def test_a_type_checker_sees_the_signature_of_a_traced_function(prefix, tmp_path
 
 def test_an_unknown_python_is_refused_with_the_reason():
     program = "import runpy, setuptools, sys; sys.version_info = (3, 15, 0); runpy.run_path('setup.py')"
-    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert done.returncode == 1 and "3.11 to 3.14" in done.stderr

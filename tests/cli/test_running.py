@@ -96,7 +96,7 @@ def test_a_reader_that_stops_early_causes_no_error(shell):
     with subprocess.Popen(command, cwd=shell.folder, env=shell.environment, **pipes) as process:
         process.stdout.close()
         process.stdin.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 0)
+        assert (process.wait(timeout=120), process.stderr.read()) == (0, b"")
     assert (shell.folder / "out.json").exists()
 
 

@@ -261,7 +261,8 @@ def test_an_exported_graph_runs_without_the_tracer(tmp_path):
     script = tracer.explain(Net(), X).graphs[0].listing().script
     assert 'tokens: "f32[4, 3][3, 1]cpu"' in script and "in Net.forward: tokens = layer(tokens)" in script
     (tmp_path / "graph.py").write_text(f"import sys; sys.modules['tracer'] = None\n{script}")
-    assert subprocess.check_output([sys.executable, "graph.py"], cwd=tmp_path, text=True) == "The graph ran.\n"
+    printed = subprocess.check_output([sys.executable, "graph.py"], cwd=tmp_path, text=True, timeout=300)
+    assert printed == "The graph ran.\n"
 
 
 def test_verify_names_the_operator_and_the_line_and_has_no_effect(tmp_path, monkeypatch):

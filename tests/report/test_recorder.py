@@ -98,4 +98,4 @@ def test_events_with_no_stack_or_an_unknown_reason_still_show():
 
 def test_importing_the_report_and_the_log_is_light():
     program = "import sys, tracer.report.log; print(sorted({'rich', 'torch'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120) == "[]\n"
