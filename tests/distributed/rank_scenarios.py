@@ -17,7 +17,7 @@ from rank_checks import SCENARIOS
 def main(rank, folder, *names):
     """Writes each scenario's error, or null, as soon as it is known."""
     store = Path(folder, "store").as_uri()
-    dist.init_process_group("gloo", store, datetime.timedelta(seconds=240), world_size=2, rank=int(rank))
+    dist.init_process_group("gloo", store, datetime.timedelta(seconds=120), world_size=2, rank=int(rank))
     results = {}
     for name in names:
         try:

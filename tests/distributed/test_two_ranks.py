@@ -26,7 +26,7 @@ def run_pair(folder, names):
         for rank in "01"
     ]
     try:
-        statuses = [rank.wait(timeout=900) for rank in ranks]
+        statuses = [rank.wait(timeout=600) for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
@@ -59,8 +59,14 @@ def test_the_example_under_torchrun_writes_a_report_for_each_rank(tmp_path):
     example = "-m examples.distributed --steps 1 --backend eager"
     command = [sys.executable, "-m", *launch.split(), *explain, *example.split()]
     settings = {**environment(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "step   0  loss" in done.stdout, done.stdout + done.stderr
+    output = tmp_path / "output.txt"
+    with output.open("w") as file:
+        launcher = subprocess.Popen(command, env=settings, stdout=file, stderr=subprocess.STDOUT)
+    try:
+        status = launcher.wait(timeout=240)
+    finally:
+        launcher.terminate()  # It ends its ranks, which a kill would leave running.
+    assert status == 0 and "step   0  loss" in output.read_text(), output.read_text()
     for rank in range(2):
         report = json.loads((tmp_path / f"report.rank{rank}.json").read_text())
         assert {each["reason"] for each in report["breaks"]} == {"data-parallel", "real-backward"}
