@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, Proxy
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, compute_unbacked_bindings
+from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
 from tracer.backends import Job, compile_graph
@@ -45,8 +46,8 @@ class Recorder(GraphAppendingTracer):
     def create_node(self, kind, target, args, kwargs, name=None, type_expr=None):
         node = self.graph.create_node(kind, target, args, kwargs, name)
         args, kwargs = torch.fx.map_arg((args, kwargs), self.fakes.__getitem__)
-        if isinstance(kwargs.get("alpha"), torch.SymFloat):  # The fake kernel of `sub` branches on it.
-            kwargs = {**kwargs, "alpha": 0.5}
+        if any(map(torch.is_tensor, args)):  # Some fake kernels, such as those of `sub` and `pow`, branch on a float.
+            args, kwargs = map_aggregate((args, kwargs), lambda x: 0.5 if isinstance(x, torch.SymFloat) else x)
         if target is max:  # Python's own would branch.
             target = torch.sym_max
         with self.mode:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from jobs import assert_runs_like, call, compiled, make_job, targets
+from torch._functorch._aot_autograd.autograd_cache import check_node_safe
 
 from tracer.backends.calling import adapt
 from tracer.backends.lowering import lower
@@ -38,6 +39,12 @@ def test_inductor_works_out_no_power_inside_the_loops_over_parameters():
     assert_runs_like(corrected, graph.run, *inputs(3.0, 5.0), rtol=1e-14, atol=0)
     (update,) = (loop for loop in graph.code().split("for(") if "sin" in loop.partition("'''")[0])
     assert "pow(" not in update
+
+
+def test_aot_autograd_can_cache_the_graph():
+    """Otherwise a graph for a GPU has no stored form."""
+    for node in lower(make_job(corrected, *inputs(1.0, 2.0)), [floats_to_tensors]).module.graph.nodes:
+        check_node_safe(node)
 
 
 def test_arithmetic_that_fails_for_one_counter_fails():

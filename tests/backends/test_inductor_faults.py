@@ -99,6 +99,7 @@ def test_a_write_through_data_keeps_the_version(backend):
     assert not compare_scenario(scenario, backend=backend).fallbacks
 
 
+@pytest.mark.xfail(torch.__version__ < "2.12", reason="Inductor folds the two casts whatever it is told")
 def test_rounding_on_purpose_is_kept():
     through_inductor(lambda x: x - x.bfloat16().float(), torch.randn(8), rtol=0, atol=0)
 

@@ -22,6 +22,11 @@ from tracer.torch_compat.backward_nodes import version_of
 
 Gradients = tuple[Tensor | None, ...]
 
+_NO_DOUBLE_BACKWARD = (
+    "A double backward through a compiled graph runs that graph again, and this one would give other results: it draws "
+    'random numbers, involves other processes, or reads a tensor that has changed. Trace it with backend="eager".'
+)
+
 
 class _Root(NamedTuple):
     """Where an output of the node is found: it is a result of the graph, or the tensor that a result is a view of."""
@@ -85,14 +90,16 @@ class _Call:
             if self._unspent:
                 backward_nodes.keep_saved_tensors(node)
 
-    def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients | None:
+    def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients:
         seeded, better = _defined(seeds), {}
         if self._inputs and seeded <= self._roots.keys():
             if seeded != self._roots.keys():
                 better = dict.fromkeys(self._uncompiled.requiring_grad - self._behind(seeded))
             if torch.is_grad_enabled() and seeded:
-                better.update(self._differentiable_gradients({number: seeds[number] for number in seeded}))
-        replaced = self._replace(gradients, better) if better else None
+                again = self._differentiable_gradients({number: seeds[number] for number in seeded})
+                gradients = gradients if again else tuple(map(_refusing_derivatives, gradients))
+                better.update(again)
+        replaced = self._replace(gradients, better) if better else gradients
         if not self._unspent:
             self._inputs = ()
             backward_nodes.drop_kept_tensors(self._node())
@@ -107,7 +114,7 @@ class _Call:
         return version_of(self._inputs[position]) != self._versions[position]
 
     def _differentiable_gradients(self, seeds: dict[int, Any]) -> dict[int, Tensor | None]:
-        """For `create_graph=True`. Empty if the call can't be repeated: a further backward pass then raises."""
+        """For `create_graph=True`. Empty if the call can't be repeated."""
         uncompiled = self._uncompiled
         if any(map(self._has_changed, set(range(len(self._inputs))) - uncompiled.written)):
             return {}
@@ -127,6 +134,11 @@ class _Call:
             by_edge = {(history_of(self._inputs[at]), self._inputs[at].output_nr): better[at] for at in better}
         edges = self._node().next_functions  # type: ignore[union-attr]
         return tuple(old if old is None else by_edge.get(edge, old) for edge, old in zip(edges, gradients, strict=True))
+
+
+def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:
+    """Otherwise it could pass for a constant."""
+    return None if gradient is None else backward_nodes.with_failing_history(gradient, _NO_DOUBLE_BACKWARD)
 
 
 def _defined(gradients: Gradients) -> set[int]:

@@ -41,5 +41,10 @@ def _saved_tensors(node: Any) -> Any:
     return super(type(node), node).saved_tensors if kept is None else kept
 
 
+def with_failing_history(tensor: torch.Tensor, message: str) -> torch.Tensor:
+    """The same values, as a tensor that raises a RuntimeError when a gradient reaches it."""
+    return torch._C._functions.DelayedError(message, 1)(tensor.detach().requires_grad_())  # type: ignore[attr-defined]
+
+
 def version_of(value: Any) -> int | None:
     return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else None

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
+import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -78,7 +80,10 @@ def building_in_batches() -> Iterator[None]:
 
 
 def _torch_uses_widest_vectors() -> bool:
-    """If so, torch has the vector routines that Inductor's test programs would look for."""
+    """If so, a wheel of torch has the vector routines that Inductor's test programs would look for."""
+    # The linker looks beside Python first. A torch there, such as conda's, may keep them in another library.
+    if sys.platform != "linux" or Path(sysconfig.get_config_var("LIBDIR") or "", "libtorch_cpu.so").exists():
+        return False
     capability = torch.backends.cpu.get_cpu_capability()
     return capability == ("AVX512" if torch.cpu._is_avx512_supported() else "AVX2")
 

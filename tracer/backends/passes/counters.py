@@ -111,7 +111,8 @@ def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], twins: Twins)
     failures = []
     for formula in formulas:
         if isinstance(formula, _Count):
-            vectors[formula] = functools.reduce(operator.add, formula.increments, stacked).double()
+            counts = functools.reduce(operator.add, formula.increments, stacked)
+            vectors[formula] = torch.ops.aten.to.dtype(counts, torch.float64)
             continue
         operands = [
             vectors[each] if each in vectors else twins.tensor(each, torch.float64, CPU) for each in formula.operands
