@@ -63,8 +63,8 @@ def operator_of(function: Any) -> Operator | None:
     if isinstance(function, types.BuiltinFunctionType):
         if function.__self__ in _NAMESPACES:
             return Operator(name, function, function, name in QUERIES)
-        if getattr(torch._C._VariableFunctions, name, None) is function:
-            is_public = vars(torch).get(name) is function
+        if function is getattr(torch._C._VariableFunctions, name, ...):
+            is_public = function is vars(torch).get(name, ...)
             return Operator(name, function, function, name in QUERIES) if is_public else _through_aten(name)
     return None
 
@@ -73,9 +73,9 @@ def operator_of(function: Any) -> Operator | None:
 def _through_aten(name: str) -> Operator | None:
     """FX would call the function as `torch.<name>`, which is a Python wrapper that takes other arguments."""
     packet = getattr(torch.ops.aten, name, None)
-    return (
-        None if packet is None else Operator(name, functools.partial(_call_for_tuple, packet), packet, name in QUERIES)
-    )
+    if packet is None:
+        return None
+    return Operator(name, functools.partial(_call_for_tuple, packet), packet, name in QUERIES)
 
 
 def _call_for_tuple(packet: Any, /, *args: Any, **kwargs: Any) -> Any:
