@@ -61,11 +61,11 @@ def operator_of(function: Any) -> Operator | None:
             return None
         return Operator(name, function, _SYNTAX.get(name, name), name in QUERIES)
     if isinstance(function, types.BuiltinFunctionType):
+        op = Operator(name, function, function, name in QUERIES)
         if function.__self__ in _NAMESPACES:
-            return Operator(name, function, function, name in QUERIES)
-        if function is getattr(torch._C._VariableFunctions, name, ...):
-            is_public = function is vars(torch).get(name, ...)
-            return Operator(name, function, function, name in QUERIES) if is_public else _through_aten(name)
+            return op
+        if getattr(torch._C._VariableFunctions, name, None) is op.function:
+            return op if vars(torch).get(name) is op.function else _through_aten(name)
     return None
 
 
