@@ -191,9 +191,10 @@ def drain_then(
 
 CONTAINER_ITERATORS: set[Any] = set()
 """The `__iter__` methods that run none of the program's code."""
+_EMPTY_SEQUENCES: tuple[Any, ...] = ([], (), deque(), b"", "", range(0))
 _SEQUENCE_STARTS: dict[Any, type] = {
     start: type(start(sequence))
-    for sequence in ([], (), deque(), b"", "", range(0))  # type: ignore[var-annotated]
+    for sequence in _EMPTY_SEQUENCES
     for start in map(vars(type(sequence)).get, ("__iter__", "__reversed__"))
     if start is not None and start is not range.__reversed__
 }
