@@ -79,17 +79,11 @@ DATA_DEPENDENT_SHAPE = Reason(
     why="The shape of the result differs from case to case, and which case holds is known only once the graph runs.",
     hint="State what you know with `torch._check(size > 0)`, or keep the shape fixed by masking with `torch.where`.",
 )
-CHANGING_ARGUMENT = Reason(
-    slug="changing-argument",
-    what="`{operator}` takes a number that keeps changing, and that a graph must hold as a constant",
-    why="Each new value would compile the whole graph again, so this one operator runs outside it.",
-    hint="Write it as arithmetic, such as `x * (torch.rand_like(x) > p) / (1 - p)`, or change the number in few steps.",
-)
 CHANGING_VALUE = Reason(
     slug="changing-value",
     what="Python needs {value}, which keeps changing",
     why="Each new value would compile the whole graph again, so this one step runs outside it.",
-    hint="Keep what grows in a tensor, or do this step after the traced function.",
+    hint="Keep what changes in a tensor and work on it with arithmetic, or do this step after the traced function.",
 )
 EXPLICIT = Reason(
     slug="explicit",

@@ -123,7 +123,7 @@ def test_equality_is_never_asked_about_a_key_with_another_hash(jit):
     return f(torch.ones(2))
 
 
-@pytest.mark.parametrize("members", [{1, 8, 16}, {16, 8, 1}, {"a", "bb", "c", "d"}, set(range(0, 200, 7))], ids=repr)
+@pytest.mark.parametrize("members", [{1, 8, 16}, {16, 8, 1}, {"a", "bb", "c", "d"}, set(range(0, 200, 7))])
 def test_sets_derived_from_outside_keep_their_order(members):
     def program(x):
         grown = members | {24, 3}

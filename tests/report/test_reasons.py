@@ -87,14 +87,6 @@ def _(jit, fixed):
     return jit(f)(X, torch.arange(3) if fixed else {0: 0, 1: 1, 2: 2})
 
 
-@meets("changing-argument")
-def _(jit, fixed):
-    def f(x, slope):
-        return torch.where(x > 0, x, x * slope) if fixed else torch.nn.functional.leaky_relu(x, slope)  # here
-
-    return [jit(f)(X, step / 16) for step in range(12)]
-
-
 @meets("changing-value")
 def _(jit, fixed):
     def f(x, window, total):

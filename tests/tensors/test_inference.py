@@ -108,7 +108,7 @@ def test_a_float_that_an_operator_must_fix_stops_recompiling():
         return [f(torch.ones(50), step / 64) for step in range(60)]
 
     capture = compare_scenario(scenario)
-    assert set(capture.breaks) == {"changing-argument"} and not capture.fallbacks and capture.compilations < 12
+    assert set(capture.breaks) == {"changing-value"} and not capture.fallbacks and capture.compilations < 20
 
 
 def test_the_largest_of_python_floats_treats_nan_as_python_does():

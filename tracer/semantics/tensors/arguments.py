@@ -20,7 +20,6 @@ from tracer.variables import (
     ClassVariable,
     ConstantVariable,
     GraphScalar,
-    InputScalar,
     SequenceVariable,
     SymNodeVariable,
     TensorVariable,
@@ -34,8 +33,6 @@ _TAKES_FLOATS = re.compile(
     r"|eq|ne|lt|le|gt|ge|where|full|full_like|new_full|fill|masked_fill|maximum|minimum"
     r"|remainder|fmod|floor_divide|scalar_tensor|setitem)_*"
 )
-_MOST_VALUES = 6
-"""How many graphs are compiled for the values of one float, before its operator is left out of them."""
 _DTYPES = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
 _LITERALS = (int, float, bool, complex, str, type(None), type(...))
 _LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
@@ -83,7 +80,7 @@ class Arguments:
     def _number(self, number: SymNodeVariable) -> tuple[Any, Hashable]:
         is_allowed = number.kind is int or (number.kind is float and takes_floats(self._name))
         if not is_allowed or not (self._symbolic_numbers or isinstance(number, GraphScalar)):
-            return _literal(self._fixed(number))
+            return _literal(constant_of(self._space, number))
         node, symbol = graph_operand(self._space, number)
         if isinstance(symbol, torch.SymFloat):
             return node, (float, 1.0)  # No shape depends on it.
@@ -91,14 +88,6 @@ class Arguments:
             return _literal(symbol)
         self.is_symbolic = self.has_symbolic_numbers = True
         return node, SizeKey(size_of(symbol))
-
-    def _fixed(self, number: SymNodeVariable) -> Any:
-        space = self._space
-        if isinstance(number, InputScalar) and number.kind is float and not number.pinned:
-            place = "fixed", self._name, space.graph.operators
-            if space.history.count((place, number.value)) == 1 and space.history.count(place) > _MOST_VALUES:
-                raise GraphBreak(reasons.CHANGING_ARGUMENT, operator=self._name)
-        return constant_of(space, number)
 
 
 def _literal(value: Any) -> tuple[Any, Hashable]:
