@@ -95,6 +95,20 @@ def test_an_optimizer_step(device, mode):
 
 
 @on_each_device
+def test_a_fused_optimizer_skips_a_first_step_that_overflows(device):
+    def scenario(jit):
+        parameters = [nn.Parameter(torch.randn(size, device=device)) for size in (3, 4)]
+        optimizer, scaler = torch.optim.AdamW(parameters, fused=True), torch.amp.GradScaler(device)
+        scaler.scale(torch.ones((), device=device))
+        for parameter in parameters:
+            parameter.grad = torch.full_like(parameter, torch.inf)
+        jit(lambda: (scaler.unscale_(optimizer), scaler.step(optimizer), scaler.update()))()
+        return parameters, optimizer, scaler.get_scale()
+
+    compare(scenario, graphs=1)
+
+
+@on_each_device
 def test_changing_numbers_and_cpu_scalars_reach_the_device_without_a_wait(device):
     def program(x, scale, rate, count):
         return x * scale * rate + count

@@ -18,7 +18,7 @@ GPU = torch.device("cuda", 0)
 def on_gpu(job):
     """All inputs move but the step counters, which `torch.optim` keeps on the CPU. Results follow their operands."""
     module = copy_module(job.module)
-    for node in module.graph.find_nodes(op="call_function", target=torch.autograd.grad):
+    for node in module.graph.find_nodes(op="call_function", target=torch.autograd.grad)[-1:]:
         _spell_out_backward(node)
     for node in module.graph.nodes:
         node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _moved_device)

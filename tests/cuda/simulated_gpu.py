@@ -18,8 +18,10 @@ from torch._dynamo.device_interface import CudaInterface
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache
+from torch._inductor.fx_passes.joint_graph import UniformValueConstantFolder
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import triton_helpers
+from torch.utils._pytree import tree_map_only
 from triton.backends.compiler import GPUTarget
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 
@@ -42,8 +44,7 @@ _H100 = SimpleNamespace(
 )
 _DRIVER = SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
 _OPTIONS = {
-    # These allocate on the device, or time kernels on it.
-    "joint_graph_constant_folding": False,
+    # This times kernels on the device.
     "shape_padding": False,
     # A cache entry would hold the code as it is edited here.
     "fx_graph_cache": False,
@@ -80,6 +81,10 @@ class SimulatedGpu:
                 code.value = re.sub(pattern, replacement, code.value, flags=re.MULTILINE)
             return load(graph, code)
 
+        def fold_on_cpu(folder, fold=UniformValueConstantFolder.run):
+            with _OnCpu():
+                return fold(folder)
+
         triton.runtime.driver.set_active(_DRIVER)
         patches = [
             config.patch(_OPTIONS),
@@ -88,6 +93,7 @@ class SimulatedGpu:
             mock.patch.object(calling, "_pack", lambda floats, device: pack(floats, torch.device("cpu"))),
             mock.patch.object(GraphLowering, "_compile_to_module_lines", load_edited),
             mock.patch.object(AsyncCompile, "triton", lambda _, name, source, **options: _Kernel(self, name, source)),
+            mock.patch.object(UniformValueConstantFolder, "run", fold_on_cpu),
             mock.patch.object(triton_helpers, "set_driver_to_gpu"),
             mock.patch.multiple(
                 torch.cuda,
@@ -104,6 +110,12 @@ class SimulatedGpu:
             for patch in patches:
                 stack.enter_context(patch)
             yield self
+
+
+class _OnCpu(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(torch.device, lambda device: torch.device("cpu"), (args, kwargs or {}))
+        return function(*args, **kwargs)
 
 
 class _Kernel:

@@ -70,6 +70,16 @@ def test_adamw_sends_its_changing_numbers_in_two_transfers(gpu):
     assert not waits_for_gpu(code)
 
 
+def test_no_item_of_a_foreach_kernel_reads_what_another_writes(gpu):
+    def program(x, skipped):
+        counts = [x[0].clone(), x[1].clone()]
+        shared = skipped + 1
+        torch._foreach_sub_(counts, [shared, shared])
+        return counts, shared
+
+    compare(gpu, lambda jit: jit(program)(torch.randn(2), torch.randn(())))
+
+
 def waits_for_gpu(code):
     return any(f"{name} = empty_strided_cpu" not in code for name in re.findall(r"(\w+)\.item\(\)", code))
 
