@@ -109,6 +109,16 @@ def test_a_fused_optimizer_skips_a_first_step_that_overflows(device):
 
 
 @on_each_device
+def test_a_selection_may_be_empty(device):
+    def scenario(jit):
+        x = torch.rand(40, 32, device=device)
+        traced = jit(lambda x: x[x[:, 0] > 0].t().contiguous() + 1)
+        return traced(x), traced(-x)
+
+    compare(scenario, graphs=1)
+
+
+@on_each_device
 def test_changing_numbers_and_cpu_scalars_reach_the_device_without_a_wait(device):
     def program(x, scale, rate, count):
         return x * scale * rate + count

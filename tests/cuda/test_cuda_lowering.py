@@ -81,7 +81,10 @@ def test_no_item_of_a_foreach_kernel_reads_what_another_writes(gpu):
 
 
 def waits_for_gpu(code):
-    return any(f"{name} = empty_strided_cpu" not in code for name in re.findall(r"(\w+)\.item\(\)", code))
+    copies_back = re.search(r"\.copy_\(.*, False\)", code)
+    return copies_back or any(
+        f"{name} = empty_strided_cpu" not in code for name in re.findall(r"(\w+)\.item\(\)", code)
+    )
 
 
 def test_a_transformer_forward_with_symbolic_sizes(gpu):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from tracer.backends.artifacts import dump_graph
 from tracer.backends.backward import with_eager_backward
@@ -22,7 +22,7 @@ from tracer.backends.passes import Stage, passes_at
 from tracer.backends.passes.editing import operation
 from tracer.backends.uncompiled import Uncompiled
 from tracer.settings import Settings
-from tracer.torch_compat import inductor, wrappers
+from tracer.torch_compat import gpu_faults, inductor, wrappers
 from tracer.torch_compat.inductor_settings import inductor_options
 from tracer.torch_compat.inputs import mark_static_inputs
 from tracer.torch_compat.isolation import compiling
@@ -40,6 +40,8 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
         options.setdefault("emulate_precision_casts", True)
     devices = devices_of(job.module.graph)
     gpus = [device.index for device in devices if device.type == "cuda"]
+    if gpus and any(map(_makes_a_size, job.module.graph.nodes)):
+        options = {**gpu_faults.OPTIONS_FOR_EMPTY_TENSORS, **options}
     cuda_graphs = bool(gpus and inductor.option(options, "triton.cudagraphs"))
     if not cuda_graphs:  # Or Inductor would log that it skips them, and wrap the code all the same.
         options["triton.cudagraphs"] = False
@@ -72,6 +74,11 @@ def _check_inputs(job: Job) -> None:
     for node in placeholders(job.module.graph):
         if is_tensor(node) and value_of(node).is_neg:
             raise NotImplementedError(f"Inductor would lose the sign of `{node.name}`: call `.resolve_neg()` on it")
+
+
+def _makes_a_size(node: Node) -> bool:
+    """As `nonzero` does, from the values inside a tensor."""
+    return any(symbol.is_integer for symbol in node.meta.get("unbacked_bindings") or ())
 
 
 def _rounds_on_purpose(graph: Graph) -> bool:
