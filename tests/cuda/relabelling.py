@@ -54,10 +54,7 @@ def _spell_out_backward(gradients):
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output([copies[node] for node in results])
     with FakeTensorMode() as mode:
-        traced = make_fx(GraphModule({}, part))(*(fake_of(value_of(node), mode) for node in inputs))
-    for node in traced.graph.find_nodes(op="get_attr"):
-        setattr(graph.owning_module, node.target, getattr(traced, node.target))
-    traced = traced.graph
+        traced = make_fx(GraphModule({}, part))(*(fake_of(value_of(node), mode) for node in inputs)).graph
     for node in traced.nodes:
         fake = node.meta.get("val")
         node.meta = {"value": torch.utils._pytree.tree_map_only(torch.Tensor, meta_of, fake)}
