@@ -16,6 +16,11 @@ def fresh_tracer(monkeypatch, tmp_path_factory):
     if sys.gettrace() is not None or "coverage" in sys.modules:
         # Under such a tool traced code runs as plain Python, but here the tracer is what is being watched.
         monkeypatch.setattr("tracer.cpython.tools.line_watcher", lambda: None)
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.distributions.Distribution.set_default_validate_args(True)  # `torch.compile` turns it off for good.
     yield
+    if torch is not None and not torch.is_grad_enabled():
+        torch.set_grad_enabled(True)
+        pytest.fail("the test has left grad mode off")
     if "tracer.api" in sys.modules:
         sys.modules["tracer.api"].reset()

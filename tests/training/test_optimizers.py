@@ -199,3 +199,14 @@ def test_helpers_under_torch_compile_join_the_graph():
         return jit(lambda x: compiled(normalise(x + 1)) * 2)(torch.ones(2))
 
     assert compare_scenario(scenario).is_whole
+
+
+@pytest.mark.parametrize("form", [{}, {"fused": True}])
+def test_an_optimizer_is_whole_after_torch_compile_has_patched_it(form):
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+
+    def scenario(jit):
+        optimizer = optim.Adam(parameters(), **form)
+        return descend(jit(optimizer.step), optimizer, 3)
+
+    assert compare_scenario(scenario).is_whole

@@ -24,6 +24,13 @@ def is_dynamos_patch(function: Callable[..., Any]) -> bool:
     return function.__name__.startswith("patched_") and function.__module__ == "torch._dynamo.mutation_guard"
 
 
+def is_disabled_for_dynamos_sake(function: Callable[..., Any]) -> bool:
+    """Once it has run, Dynamo disables the parts of `torch.optim` that it can't trace."""
+    message = vars(function).get("_torchdynamo_disable_msg")
+    is_wrapper = function.__code__.co_filename.startswith(_TORCH + "_dynamo")
+    return is_wrapper and isinstance(message, str) and "optimizer" in message and _is_torchs(function)
+
+
 def is_allowed_in_graph(function: Callable[..., Any]) -> bool:
     """Only what the program has added to Dynamo's table counts, so the table is never made to load."""
     table = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", None)

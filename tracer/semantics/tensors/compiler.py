@@ -21,6 +21,7 @@ from tracer.torch_compat.dynamo_marks import (
     constant_result,
     is_allowed_in_graph,
     is_assumed_constant,
+    is_disabled_for_dynamos_sake,
     is_dynamos_patch,
     is_torchs_own,
 )
@@ -50,6 +51,7 @@ def _already_traced(space: Space, /, *args: VariableTracker, **kwargs: VariableT
 
 
 @models(torch._compile._disable_dynamo(print))
+@models_marked(is_disabled_for_dynamos_sake)
 def _hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Torch puts this on its own functions that Dynamo can't trace."""
     return space.begin(wrapped_function(space, "fn"), args, kwargs)
