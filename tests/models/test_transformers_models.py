@@ -1,11 +1,13 @@
 """Models from `transformers`, as users call them. `python -m benchmarks.architectures` runs many more."""
 
 import pytest
+import torch
 
 from benchmarks.architectures import CATALOGUE
 from benchmarks.architectures.measuring import Measurement, measure_tracer, observe
 
 
+@torch.enable_grad()  # A workload sets grad mode, and this puts it back.
 def measure(name, sizes):
     workload = CATALOGUE[name].workload
     measurement = measure_tracer(workload, sizes, observe(workload, sizes, lambda target: target, Measurement()))

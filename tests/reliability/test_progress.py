@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def impatient(monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.0)
     monkeypatch.setattr(progress, "_SECONDS_PER_FRAME", 0.01)
+    monkeypatch.setattr(progress, "_tasks", [])
     monkeypatch.setenv("TERM", "xterm")
 
 

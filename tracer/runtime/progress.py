@@ -21,15 +21,15 @@ _tasks: list[list[str]] = []
 @contextlib.contextmanager
 def shown(name: str) -> Iterator[None]:
     terminal = None if _tasks else _terminal()
-    _tasks.append([name, "starting"])
-    done = threading.Event()
-    painter = threading.Thread(target=_paint, args=(terminal, _tasks[-1], done), name="tracer progress", daemon=True)
+    task, depth, done = [name, "starting"], len(_tasks), threading.Event()
+    painter = threading.Thread(target=_paint, args=(terminal, task, done), name="tracer progress", daemon=True)
     try:
+        _tasks.append(task)
         if terminal is not None:
             painter.start()
         yield
     finally:
-        _tasks.pop()
+        del _tasks[depth:]
         done.set()
         if painter.is_alive():
             painter.join()
