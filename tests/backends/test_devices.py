@@ -105,7 +105,8 @@ def test_a_fused_optimizer_skips_a_first_step_that_overflows(device):
         jit(lambda: (scaler.unscale_(optimizer), scaler.step(optimizer), scaler.update()))()
         return parameters, optimizer, scaler.get_scale()
 
-    compare(scenario, graphs=2)  # It is traced with two optimizers, which the scaler tells apart by `id`.
+    # The scaler tells optimizers apart by `id`, so the number of compilations depends on addresses.
+    assert not compare_scenario(scenario, 1e-4, backend="inductor", fullgraph=True).fallbacks
 
 
 @on_each_device
