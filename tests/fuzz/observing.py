@@ -84,6 +84,8 @@ def _use_what_was_kept(kept):
 def _watch(world, action, *args):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         seen = {"result": action(*args)}
+    # An error is in a cycle with this frame. Were it dropped, the next compilation would collect what it holds.
+    world.setdefault("results", []).append(seen["result"])
     seen |= {name: world[name] for name in ("log", "state", "kept", "queue", "ordered", "SCALE")}
     seen["shared"] = world["Base"].shared, world["Child"].shared, world["counter"](0)
     seen["modes"] = torch.is_grad_enabled(), world["state"].stream.__length_hint__()

@@ -5,7 +5,7 @@ import functools
 import hypothesis
 import pytest
 from observing import observe
-from programs import programs
+from programs import programs, write_program
 
 import tracer
 from differential import compare_scenario
@@ -32,6 +32,7 @@ def test_generated_programs(request):
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(programs)
+    @hypothesis.example(write_program([2532325246], ["pass", "pass"], False))  # Its traceback holds a generator.
     def run(program):
         check(program)
 
