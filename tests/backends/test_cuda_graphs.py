@@ -3,8 +3,8 @@
 import torch
 from jobs import compiled
 
-from tracer.backends.copies import memory_of
 from tracer.backends.cuda_graphs import in_steps
+from tracer.torch_compat.kinds import memory_of
 
 
 def test_results_outlive_the_next_step_and_share_memory_as_they_did():

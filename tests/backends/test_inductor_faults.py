@@ -5,7 +5,7 @@ import torch
 from jobs import assert_runs_like, call, compiled
 
 from differential import compare_scenario
-from tracer.backends.copies import memory_of
+from tracer.torch_compat.kinds import memory_of
 
 
 @pytest.fixture(autouse=True)

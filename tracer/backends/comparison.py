@@ -11,10 +11,11 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
 from tracer.backends.calling import Run
-from tracer.backends.copies import copy_tensors, memory_of
+from tracer.backends.copies import copy_tensors
 from tracer.backends.graphs import devices_of, placeholders, tensors_in, value_of
 from tracer.torch_compat.backward_nodes import version_of
 from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
+from tracer.torch_compat.kinds import memory_of
 
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """As a share of a tensor's largest value. The coarsest dtype in the graph counts."""

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tracer.torch_compat.kinds import memory_of
+
 
 def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]:
     """`values`, with copies of the same layout for its tensors.
@@ -25,11 +27,6 @@ def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]
             storages[memory] = value.untyped_storage().clone()
         copies[id(value)] = _laid_out_like(value, storages[memory])
     return [copies.get(id(value), value) for value in values]
-
-
-def memory_of(tensor: torch.Tensor) -> int:
-    """Equal for live tensors that share a storage."""
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
 
 def _laid_out_like(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from tracer.backends.calling import Run
-from tracer.backends.copies import copy_tensors, memory_of
+from tracer.backends.copies import copy_tensors
 from tracer.torch_compat import backward_nodes, inductor
+from tracer.torch_compat.kinds import memory_of
 
 
 def in_steps(run: Run, gpus: Sequence[int]) -> Run:

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from tracer.cpython.flags import HEAP_TYPE, IMMUTABLE_TYPE
 from tracer.cpython.instructions import Marker
 from tracer.cpython.versions import ANNOTATIONS_ARE_LAZY, UNPACK_ERROR_TELLS_LENGTH, WITH_ERROR_NAMES_METHOD
 
 NULL = Marker.NULL
 EXHAUSTED = Marker.EXHAUSTED
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 # Types
@@ -46,7 +46,7 @@ def _lookup(cls: type, name: str) -> Any:
 
 def type_name(cls: type) -> str:
     """The name that CPython's messages use: types that are written in C have their module in it."""
-    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE or cls.__module__ == "builtins":
+    if cls.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE or cls.__module__ == "builtins":
         return cls.__name__
     return cls.__module__ + "." + cls.__name__
 

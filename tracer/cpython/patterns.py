@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracer.cpython.flags import MATCHES_SELF
 from tracer.cpython.intrinsics import NULL, type_name
 from tracer.cpython.versions import NOT_A_CLASS_PATTERN
-
-_MATCHES_SELF = 1 << 22
 
 
 def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -53,7 +52,7 @@ def match_class(subject: object, cls: Any, keywords: tuple[str, ...], positional
 def _positional_names(cls: type, count: int) -> tuple[Any, ...] | None:
     """None for a class like `int`, whose one sub-pattern is matched against the subject itself."""
     names: Any = getattr(cls, "__match_args__", NULL)
-    matches_self = names is NULL and cls.__flags__ & _MATCHES_SELF != 0
+    matches_self = names is NULL and cls.__flags__ & MATCHES_SELF != 0
     if names is NULL:
         names = ()
     if type(names) is not tuple:

@@ -1,4 +1,4 @@
-"""The ways in which opcodes of the same name differ between Pythons."""
+"""The ways in which opcodes and builtins of the same name differ between Pythons."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ CONVERTS_STOP_BEFORE_START = _MINOR == 11
 """Whether a StopIteration that is thrown into a generator that hasn't started becomes a RuntimeError."""
 UNSET_SLOT_ERROR_NAMES_MODULE = _MINOR >= 13
 HASH_ERROR_NAMES_USE = _MINOR >= 14
+FRAMES_KEEP_THEIR_LOCALS = _MINOR < 13
+"""Whether `locals()` gives the same dict each time."""
 
 
 def _wrapper_has_traceback() -> bool:

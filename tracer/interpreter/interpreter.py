@@ -14,7 +14,7 @@ from tracer.interpreter.plans import plan_of
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.recording.history import History
-from tracer.semantics import arrays, calls, counting, distributed, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
+from tracer.semantics import arrays, calls, distributed, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
 from tracer.semantics.models.exceptions import set_context
 from tracer.semantics.models.generators import leaving_generator, set_state
 from tracer.semantics.operators import is_identical

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from tracer.recording.readers import call_by_names
+
 _SHARED = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64")
 TORCH_DTYPES: dict[Any, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in (*_SHARED, "complex128")}
 NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
@@ -23,14 +25,7 @@ def evaluate(serial: int, function: Callable[..., Any], keywords: str, *operands
     What NumPy would warn of fails the guards, so that it is said at the user's line. Equal recipes are evaluated
     once, and `serial` keeps two arrays apart that are made alike.
     """
-    if not keywords:
-        return function(*operands)
-    names = keywords.split()
-    return function(*operands[: -len(names)], **dict(zip(names, operands[-len(names) :], strict=True)))
-
-
-def pack(kind: type, *items: Any) -> Any:
-    return slice(*items) if kind is slice else kind(items)
+    return call_by_names(function, tuple(keywords.split()), *operands)
 
 
 def holds_numbers(items: Any) -> bool:

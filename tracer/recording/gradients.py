@@ -14,6 +14,7 @@ from tracer.recording.modes import ModeTracker, apply
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat.autograd import history_of
 from tracer.torch_compat.fakes import fake_of, meta_of
+from tracer.torch_compat.kinds import memory_of
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import TensorVariable
 
@@ -61,11 +62,11 @@ class Gradients:
         self._undo.append(self._passes, node)
         self._run_on_fakes()
         earlier = (leaf for other, value in self._fakes.items() if other is not node for leaf in _tensors(value))
-        taken = {_memory(tensor) for tensor in earlier}
+        taken = {memory_of(tensor) for tensor in earlier}
         gradients: list[Gradient | None] = []
         for fake in self._fakes[node]:
-            gradients.append(None if fake is None else Gradient(meta_of(fake), _memory(fake) not in taken))
-            taken.update(map(_memory, _tensors(fake)))
+            gradients.append(None if fake is None else Gradient(meta_of(fake), memory_of(fake) not in taken))
+            taken.update(map(memory_of, _tensors(fake)))
         node.meta["value"] = tuple(gradient and gradient.meta for gradient in gradients)
         return node, gradients
 
@@ -172,7 +173,3 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, (list, tuple)):
         return [tensor for item in value for tensor in _tensors(item)]
     return [value] if isinstance(value, torch.Tensor) else []
-
-
-def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.guards.predicates import Different, Distinct, Equal, Guard, Same
 from tracer.guards.sources import MISSING, Computed, Literal, Source
+from tracer.recording.readers import pack
 from tracer.variables import Site, VariableTracker
 
 _MISSING = Literal(MISSING)
@@ -54,6 +55,11 @@ class GuardLog:
         group = self._told_apart | {variable: None for variable in seen if type(variable) in self._changed_kinds}
         if len(group) > 1:
             self.add(Distinct(tuple(map(source_of, group))))
+
+
+def packed(kind: type, parts: Sequence[tuple[Source, Any]]) -> tuple[Source, Any]:
+    """The source and the value of a new container, from those of its items."""
+    return Computed(pack, (Literal(kind), *(source for source, _ in parts))), pack(kind, *(value for _, value in parts))
 
 
 def source_of(variable: VariableTracker) -> Source:

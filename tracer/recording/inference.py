@@ -12,13 +12,17 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch.autograd.graph import saved_tensors_hooks
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
 
 from tracer.recording.modes import ModeTracker
+from tracer.recording.readers import call_by_names
 from tracer.recording.sizes import Sizes
 from tracer.torch_compat.fake_mode import WatchingMode
 from tracer.torch_compat.fakes import fake_of, meta_of, size_of, symint_of
+from tracer.torch_compat.kinds import memory_of
 from tracer.torch_compat.metadata import Size, TensorMeta
+from tracer.torch_compat.modes import has_saved_tensor_hooks
 
 # An argument's key is one of the following three, or `(type, value)` for a constant.
 
@@ -135,9 +139,7 @@ class ShapeInference:
         kernels = enable_python_dispatcher() if symbolic else contextlib.nullcontext()
         outer, cached = _trying.active, torch.is_autocast_cache_enabled()
         # Hooks on saved tensors are the user's code, and autocast's cache would keep fake weights.
-        hooks = (
-            torch.autograd.graph.saved_tensors_hooks(_same, _same) if _has_saved_hooks() else contextlib.nullcontext()
-        )
+        hooks = saved_tensors_hooks(_same, _same) if has_saved_tensor_hooks() else contextlib.nullcontext()
         try:
             _trying.active = True
             with self._modes.applied(), torch._C.DisableTorchFunction(), hooks, kernels, self.mode:
@@ -164,19 +166,18 @@ class ShapeInference:
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
         versions = {position: _version(fake) for position, fake in fakes.items()}
-        split = len(values) - len(keywords)
         mode = self.mode
         mode.is_random, mode.may_fail, mode.written = False, False, []
         symbols, replacements = len(self.env.var_to_range), len(self.env.replacements)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
         with self.faking(symbolic):
-            result = function(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
+            result = call_by_names(function, keywords, *values)
         bindings = _bindings(self.env, result) if len(self.env.var_to_range) > symbols else None
-        written = {_storage(tensor) for tensor in mode.written}
+        written = {memory_of(tensor) for tensor in mode.written}
         after = {position: meta_of(fake) for position, fake in fakes.items()}
         return Inference(
             _describe(result, fakes),
-            {at: _version(fake) - versions[at] for at, fake in fakes.items() if _storage(fake) in written},
+            {at: _version(fake) - versions[at] for at, fake in fakes.items() if memory_of(fake) in written},
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
             mode.is_random,
             mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
@@ -206,10 +207,6 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _has_saved_hooks() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-
-
 def _is_lasting(function: Any) -> bool:
     """Whether its answers hold for good. A custom operator's fake kernel is the user's code, and may be replaced."""
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
@@ -226,10 +223,6 @@ def _bindings(env: ShapeEnv, result: Any) -> Any:
         return {}
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
-
-
 def _version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
@@ -244,8 +237,8 @@ def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
     for position, fake in fakes.items():
         if fake is result:
             return TensorResult(meta_of(result), same_as=position)
-    storage = _storage(result)
-    shared = next((position for position, fake in fakes.items() if _storage(fake) == storage), None)
+    storage = memory_of(result)
+    shared = next((position for position, fake in fakes.items() if memory_of(fake) == storage), None)
     return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view(), version=_version(result))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tracer.cpython.decode import decode
+from tracer.cpython.flags import BUILTIN_BASES, IMMUTABLE_TYPE, is_immutable
 from tracer.cpython.instructions import Marker
 from tracer.cpython.iterators import SEQUENCE_ITERATORS
 from tracer.events import is_own_file
@@ -72,13 +73,11 @@ CONSTANTS = VALUES | UNIQUE | RESULTS
 
 _SINGLETONS = {id(each.value): each for each in (NONE, TRUE, FALSE, NOT_IMPLEMENTED, NULL, UNBOUND, EXHAUSTED)}
 _BOXES = {int: int.__int__, float: float.__float__, str: str.__str__}
-_IMMUTABLE_TYPE = 1 << 8
-_LAYOUT_FLAGS = _IMMUTABLE_TYPE | 0xFF << 24
-"""The high ones tell subclasses of int, list, tuple, bytes, str, dict, BaseException and type."""
+_LAYOUT_FLAGS = IMMUTABLE_TYPE | BUILTIN_BASES
 
 
 def is_fixed(cls: type) -> bool:
-    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or cls in CONSTANTS
+    return is_immutable(cls) or cls in CONSTANTS
 
 
 def is_constant(value: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import OrderedDict
+from collections.abc import Callable
 from types import CodeType, TracebackType
 from typing import Any
 
@@ -79,3 +80,13 @@ def traceback_entry(inner: TracebackType | None, code: CodeType, pc: int, global
 
 def keep_alive(entry: TracebackType, values: tuple[Any, ...]) -> None:
     entry.tb_frame.f_locals.setdefault(".kept", []).append(values)
+
+
+def pack(kind: type, *items: Any) -> Any:
+    return slice(*items) if kind is slice else kind(items)
+
+
+def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    """The last values are those of the keywords in `names`."""
+    positional = len(values) - len(names)
+    return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))

@@ -16,7 +16,7 @@ from tracer.errors import BackendError, TracerError
 from tracer.events import FellBack, SegmentInfo, Stack
 from tracer.guards.predicates import Equal, Guard, Unshared
 from tracer.guards.program import flatten
-from tracer.guards.sources import Computed
+from tracer.guards.sources import Computed, Literal
 from tracer.interpreter.interpreter import Interpreter
 from tracer.interpreter.segments import trace_segment
 from tracer.reasons import GiveUp, GraphBreak, explain, refusal
@@ -24,11 +24,11 @@ from tracer.recording.gradients import NeedsRealBackward
 from tracer.recording.guardlog import source_of
 from tracer.recording.history import is_passed_in
 from tracer.recording.places import Origins
+from tracer.recording.readers import pack
 from tracer.runtime import progress
 from tracer.runtime.epilogues import compile_epilogue, epilogue_source
 from tracer.runtime.listing import lister
 from tracer.runtime.segment import Blueprint, Grounds, Recovery, Request, new_segment_id
-from tracer.semantics.tables import pack_tuple
 from tracer.settings import Settings
 from tracer.torch_compat.autograd import with_spent_history
 from tracer.torch_compat.kinds import PLAIN_TENSORS, share_memory
@@ -167,7 +167,7 @@ class Compilation:
         groups = [[tensor for tensor in tensors if (tensor in changed) is wanted] for wanted in (True, False)]
         sources = [tuple(map(source_of, group)) for group in groups]
         shares = share_memory(*(tuple(tensor.value for tensor in group) for group in groups))
-        packed = tuple(Computed(pack_tuple, group) for group in sources)
+        packed = tuple(Computed(pack, (Literal(tuple), *group)) for group in sources)
         self._space.guards.add(Equal(Computed(share_memory, packed), True) if shares else Unshared(*sources))
         return shares
 

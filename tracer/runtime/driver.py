@@ -27,8 +27,9 @@ from tracer.runtime.cache import Cache
 from tracer.runtime.misses import Misses
 from tracer.runtime.recovery import Backup, recover
 from tracer.runtime.segment import Match, Point, Segment
-from tracer.torch_compat.libraries import is_dynamo, runs_as_a_whole
-from tracer.torch_compat.neighbours import ends_recomputation, hidden_from_dynamo, hides_from_dynamo
+from tracer.torch_compat.autograd import ends_recomputation
+from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo
+from tracer.torch_compat.libraries import runs_as_a_whole
 from tracer.torch_compat.probes import call_plainly
 
 

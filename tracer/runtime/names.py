@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tracer.cpython.flags import is_immutable
+
 _DESCRIPTORS = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
     *(types.GetSetDescriptorType, types.MemberDescriptorType),
 )
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _SAFE_TO_IMPORT = frozenset({"tracer", "torch", *sys.stdlib_module_names})
-_IMMUTABLE_TYPE = 1 << 8
 _CODE_FIELDS = (
     *("co_filename", "co_qualname", "co_firstlineno", "co_flags", "co_code", "co_linetable", "co_exceptiontable"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount"),
@@ -99,7 +100,7 @@ def _mark(value: Any) -> str:
     if kind is types.FunctionType:
         parts += [value.__qualname__, code_digest(value.__code__)]
     elif isinstance(value, type):
-        parts += [value.__module__, value.__qualname__, bool(value.__flags__ & _IMMUTABLE_TYPE)]
+        parts += [value.__module__, value.__qualname__, is_immutable(value)]
     elif kind is types.BuiltinFunctionType or kind in _DESCRIPTORS:
         parts += [getattr(value, "__module__", None), value.__qualname__]
     elif kind is staticmethod:
@@ -161,7 +162,7 @@ def _builtin_class(module: str, qualname: str) -> type:
     found, pending = set(), [object]
     while pending:
         cls = pending.pop()
-        pending += [each for each in type.__subclasses__(cls) if each.__flags__ & _IMMUTABLE_TYPE]
+        pending += filter(is_immutable, type.__subclasses__(cls))
         if (cls.__qualname__, cls.__module__) == (qualname, module):
             found.add(cls)
     if len(found) != 1:

@@ -16,7 +16,9 @@ from torch import fx
 
 from tracer.events import is_own_file
 from tracer.runtime.names import Unstorable, name_for, title_of
-from tracer.torch_compat.neighbours import has_python_dispatch, is_torch_file, is_torchs_operator
+from tracer.torch_compat.kinds import has_python_dispatch
+from tracer.torch_compat.libraries import is_torch_file
+from tracer.torch_compat.operators import is_torchs_operator
 
 _NATIVE_PACKAGES = ("torch", "builtins", "math", "_operator", "None")
 

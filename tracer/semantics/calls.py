@@ -16,10 +16,8 @@ from tracer.semantics.frames import Keywords, code_of, inline
 from tracer.semantics.marked import model_of_marked
 from tracer.semantics.registry import Model, model_of, model_of_code
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.torch_compat.libraries import forwards_for_dynamo, is_dynamo, is_torch_optim, runs_as_a_whole
+from tracer.torch_compat.libraries import runs_as_a_whole
 from tracer.variables import (
-    NONE,
-    TRUE,
     ClassVariable,
     ConstantVariable,
     FunctionVariable,
@@ -91,22 +89,5 @@ def _call_function(
     if (model := space.notes[key]) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
-    if not runs_as_a_whole(code.co_filename) or forwards_for_dynamo(code):
-        return inline(space, function, args, kwargs)
-    if is_dynamo(code.co_filename):
-        if code.co_name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
-            return begin(space, space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
-        return _call_into_dynamo(space, function, code)
-    return space.settle(inline(space, function, args, kwargs))
-
-
-def _call_into_dynamo(space: Space, function: FunctionVariable, code: types.CodeType) -> VariableTracker:
-    """Dynamo's marks are recognised without importing it."""
-    if code.co_name == "is_compiling":
-        return TRUE
-    if code.co_name != "graph_break":
-        reason = reasons.DISABLED if "_torchdynamo_disable" in vars(function.value) else reasons.NATIVE_CALL
-        raise GraphBreak(reason, function=function.value.__qualname__)
-    if is_torch_optim(space.frames[-1].routine.code.co_filename):
-        return NONE  # It works around a fault of Dynamo's.
-    raise GraphBreak(reasons.EXPLICIT)
+    outcome = inline(space, function, args, kwargs)
+    return space.settle(outcome) if runs_as_a_whole(code.co_filename) else outcome

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracer import _native
+from tracer.cpython.flags import HEAP_TYPE
 from tracer.guards.predicates import Equal
 from tracer.guards.sources import MISSING, Attribute, Inherited
 from tracer.recording.lifting import is_constant
@@ -80,12 +81,9 @@ def name_of(space: Space, cls: ClassVariable) -> str:
     """The name as CPython's error messages give it."""
     kind = cls.value
     if cls.fixed:
-        is_static = not kind.__flags__ & _HEAP_TYPE
+        is_static = not kind.__flags__ & HEAP_TYPE
         return f"{kind.__module__}.{kind.__name__}" if is_static and kind.__module__ != "builtins" else kind.__name__
     if (name_of, cls) not in space.notes:
         space.notes[name_of, cls] = True
         space.guards.add(Equal(Attribute(cls.source, "__name__"), kind.__name__))
     return kind.__name__
-
-
-_HEAP_TYPE = 1 << 9

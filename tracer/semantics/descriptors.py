@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer import reasons
+from tracer.cpython.flags import is_immutable
 from tracer.cpython.intrinsics import qualified_type_name
 from tracer.cpython.versions import UNSET_SLOT_ERROR_NAMES_MODULE
 from tracer.reasons import GraphBreak
@@ -110,7 +111,7 @@ def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracke
     found = field(space, owner, name, descriptor) or _STORED_FIELDS.get(real)
     if found is not None:
         return found
-    if owner.source is None and real.__objclass__.__flags__ & _IMMUTABLE_TYPE:
+    if owner.source is None and is_immutable(real.__objclass__):
         raise GraphBreak(reasons.NATIVE_CALL, function=real.__qualname__)
     title = (
         space.guards.fact(qualified_type_name, owner.cls)
@@ -118,9 +119,6 @@ def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracke
         else name_of(space, owner.cls)
     )
     raise space.error(AttributeError, f"{title!r} object has no attribute {name!r}")
-
-
-_IMMUTABLE_TYPE = 1 << 8
 
 
 def _is_stored(descriptor: Any) -> bool:
@@ -139,7 +137,7 @@ def write_through(
     real = descriptor.value
     if value is not None and real in SETTERS:
         return setter_of(real)(space, (owner, value), NO_KEYWORDS)
-    is_slot = type(real) is types.MemberDescriptorType and not real.__objclass__.__flags__ & _IMMUTABLE_TYPE
+    is_slot = type(real) is types.MemberDescriptorType and not is_immutable(real.__objclass__)
     if not isinstance(owner, ObjectVariable):
         raise Mismatch
     if value is None:

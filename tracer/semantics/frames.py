@@ -17,7 +17,7 @@ from tracer.semantics import tables
 from tracer.semantics.fields import field, looked_field
 from tracer.semantics.scalars import as_traced, constant_of
 from tracer.semantics.sequences import items_of
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import NO_KEYWORDS, Outcome, Space
 from tracer.variables import (
     NONE,
     UNBOUND,
@@ -53,6 +53,18 @@ def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTrac
             space.watch(generator)
         return generator
     return frame
+
+
+def unmodelled(space: Space, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
+    """Traces the code of the function whose model is starting, after all."""
+    return inline(space, space.callee, args, kwargs)
+
+
+def closed_over(space: Space, name: str) -> Any:
+    """A free variable of the function whose model is starting, looked at."""
+    function = space.callee
+    cells = items_of(space, looked_field(space, function, "__closure__"))
+    return looked_field(space, space.look(cells[code_of(space, function).co_freevars.index(name)]), "cell_contents")
 
 
 def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:

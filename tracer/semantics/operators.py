@@ -12,7 +12,7 @@ import torch
 from tracer import reasons
 from tracer.cpython.intrinsics import type_name
 from tracer.guards.predicates import Different, Same
-from tracer.guards.sources import Literal
+from tracer.guards.sources import Argument, Literal
 from tracer.reasons import GraphBreak
 from tracer.recording.lifting import VALUES
 from tracer.semantics import polyfills
@@ -75,7 +75,7 @@ _SEQUENCE_OPERATORS = (list.__add__, list.__iadd__, list.__mul__, list.__imul__,
 _SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bool, type(None))
 
 
-@models_each(*BINARY)
+@models_each(*BINARY.keys() - {operator.iadd, operator.isub})
 def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
@@ -98,6 +98,17 @@ def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
             return outcome
     last_resort, *operands = _last_resort(space, function, left, right)
     return space.begin(last_resort, operands)
+
+
+@models_each(operator.iadd, operator.isub)
+def _count(space: Space, function: Any, total: VariableTracker, step: Looked) -> Outcome:
+    """A number from outside that is added to, as in `self.steps += 1`, will differ on the next call.
+
+    So it is symbolic from the first trace on, which saves the compilation that would find that out.
+    """
+    if type(total) is LazyVariable and type(total.source) is not Argument:
+        total.volatile |= type(total.value) in (int, float)
+    return binary(space, function, space.look(total), step)
 
 
 def _later_attempt(space: Space, owner: VariableTracker, name: str, other: VariableTracker) -> VariableTracker | None:

@@ -40,6 +40,11 @@ GETTERS: dict[Any, Model] = {}
 SETTERS: dict[Any, Model] = {}
 
 
+def methods_of(classes: Sequence[type], *names: str) -> list[Any]:
+    """Those that each class defines itself, to be modelled together."""
+    return [vars(cls)[name] for cls in classes for name in names if name in vars(cls)]
+
+
 def models(*targets: Any) -> Callable[[F], F]:
     """Registers the model of these functions, methods of builtins, or builtin classes."""
 

@@ -21,6 +21,7 @@ from tracer.variables import (
     ConstantVariable,
     ExceptionVariable,
     Frame,
+    FunctionVariable,
     LazyVariable,
     ObjectVariable,
     Site,
@@ -63,7 +64,7 @@ class Space(Recording, abc.ABC):
         """The objects that have changed since the mortals were last looked for."""
         self.may_break = True
         """False under `fullgraph=True`, where to compile again is the lesser evil."""
-        self.callee: VariableTracker = NONE
+        self.callee = FunctionVariable()
         """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
         self._constants: dict[int, tuple[VariableTracker, Any]] = {}
         self.notes: dict[Any, Any] = {}

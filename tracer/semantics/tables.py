@@ -6,6 +6,7 @@ from typing import Any
 
 from tracer.guards.predicates import Keys, Length
 from tracer.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
+from tracer.recording.guardlog import packed
 from tracer.recording.lifting import VALUES
 from tracer.recording.readers import keys_of, values_of
 from tracer.semantics.changing_keys import equal_key, has_changing_keys
@@ -48,19 +49,8 @@ def outside_key(key: Key) -> tuple[Source, Any] | None:
         return None if key.source is None else (key.source, key.value)
     if type(key) in (tuple, frozenset) and not is_plain(key):
         parts: Any = [outside_key(part) for part in key]  # type: ignore[attr-defined]
-        if None in parts:
-            return None
-        pack = pack_tuple if type(key) is tuple else pack_frozenset
-        return Computed(pack, tuple(source for source, _ in parts)), pack(*(value for _, value in parts))
+        return None if None in parts else packed(type(key), parts)
     return Literal(key), key
-
-
-def pack_tuple(*items: Any) -> tuple[Any, ...]:
-    return items
-
-
-def pack_frozenset(*items: Any) -> frozenset[Any]:
-    return frozenset(items)
 
 
 def is_plain(key: Any) -> bool:

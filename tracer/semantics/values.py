@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from tracer.guards.sources import Computed, Literal, Source
+from tracer.recording.guardlog import packed
+from tracer.recording.readers import call_by_names
 from tracer.semantics import tables
 from tracer.semantics.keys import members_in_order
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, constant_of, fold
@@ -63,12 +65,6 @@ def apply_pure(
     return fold(space, function, [plain_value(space, operand) for operand in operands], named)
 
 
-def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
-    """The last values are those of the keywords in `names`."""
-    positional = len(values) - len(names)
-    return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
-
-
 def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:
     """The source and real value of a constant, an unchanged object from outside, or a new tuple or list of these."""
     if type(variable) is LazyVariable:
@@ -77,21 +73,10 @@ def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]
         return variable.source, variable.value
     if type(variable) is ConstantVariable:
         return Literal(variable.value), variable.value
-    if variable.source is None and (pack := _PACKERS.get(variable.cls.value)) is not None:
+    if variable.source is None and variable.cls.value in (tuple, list, torch.Size):
         parts = [outside_value(space, item) for item in items_of(space, variable)]  # type: ignore[arg-type]
-        return Computed(pack, tuple(source for source, _ in parts)), pack(*(value for _, value in parts))
+        return packed(variable.cls.value, parts)
     raise Mismatch
-
-
-def pack_list(*items: Any) -> list[Any]:
-    return list(items)
-
-
-def pack_size(*items: int) -> torch.Size:
-    return torch.Size(items)
-
-
-_PACKERS: dict[type, Callable[..., Any]] = {tuple: tables.pack_tuple, list: pack_list, torch.Size: pack_size}
 
 
 def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:

@@ -7,12 +7,6 @@ from typing import Any
 import torch
 
 
-def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """`tensor.grad`, without the warning for one that is no leaf."""
-    with torch._C.DisableTorchFunction():
-        return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
-
-
 def attribute_of(tensor: torch.Tensor, name: str) -> Any:
     """Past any `__torch_function__`."""
     with torch._C.DisableTorchFunction():
@@ -63,3 +57,8 @@ def with_spent_history(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor as eager mode leaves it after `backward()`: it requires grad, but its history has been freed."""
     with torch.enable_grad():
         return torch._C._functions.DelayedError(_SPENT, 1)(tensor.requires_grad_())  # type: ignore[attr-defined]
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """A checkpoint around the traced code raises this from inside an operator, once it has all that it needs."""
+    return (type(error).__module__, type(error).__name__) == ("torch.utils.checkpoint", "_StopRecomputationError")

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-_TORCH = os.path.dirname(torch.__file__)
-_DISTRIBUTED = os.path.join(_TORCH, "distributed", "")
+from tracer.torch_compat.libraries import TORCH
+
+_DISTRIBUTED = os.path.join(TORCH, "distributed", "")
 C10D = _DISTRIBUTED + "distributed_c10d.py"
 C10D_LOGGER = _DISTRIBUTED + "c10d_logger.py"
 FUNCTIONAL_COLLECTIVES = _DISTRIBUTED + "_functional_collectives.py"
 DEVICE_MESH = _DISTRIBUTED + "device_mesh.py"
 DTENSOR = _DISTRIBUTED + os.path.join("tensor", "_api.py")
 FSDP2 = _DISTRIBUTED + os.path.join("fsdp", "_fully_shard", "")
-DDP = os.path.join(_TORCH, "nn", "parallel", "distributed.py")
+DDP = os.path.join(TORCH, "nn", "parallel", "distributed.py")
 
 _EXCHANGES = ("_c10d_functional.", "_c10d_functional_autograd.", "c10d_functional.", "_dtensor.")
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")

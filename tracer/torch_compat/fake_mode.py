@@ -13,6 +13,8 @@ from torch._decomp import meta_table
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
+from tracer.torch_compat import samplers  # noqa: F401 (importing it registers its kernels)
+
 # Operators that check the values of their arguments: indices, probabilities, divisors, matrices.
 _CHECKS_VALUES = re.compile(
     r"index|gather|scatter|take|^put|embedding|nll_loss|cross_entropy|margin_loss|ctc_loss|one_hot|unpool|bincount"

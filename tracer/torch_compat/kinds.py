@@ -27,6 +27,10 @@ def unusual_kind(tensor: torch.Tensor) -> str:
     return ""
 
 
+def has_python_dispatch(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def marked_dimensions(tensor: torch.Tensor) -> dict[int, bool]:
     """True for each dimension marked as dynamic and False for each marked as static, by us or by torch's functions."""
     state = tensor.__dict__
@@ -55,6 +59,11 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
 def address_of(tensor: torch.Tensor) -> int:
     with torch._C.DisableTorchFunction():
         return tensor.data_ptr()
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for live tensors that share a storage."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
 
 def share_memory(written: tuple[torch.Tensor, ...], read: tuple[torch.Tensor, ...]) -> bool:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import sysconfig
-from types import CodeType
 
 import torch
 
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_FORWARDERS = ("OptimizedModule.", "_set_in_optimized_module", "wrap_inline.")
+TORCH = os.path.dirname(torch.__file__) + os.sep
 
 # These mostly pass control on to the user's code.
 _CONTROL_FLOW = ("contextlib", "functools", "_collections_abc", "collections", "dataclasses", "enum")
@@ -20,6 +18,10 @@ _TORCH_CONTROL_FLOW = (
     *(os.path.join("utils", name) for name in ("_contextlib.py", "_pytree.py")),
     os.path.join("distributed", "algorithms"),
 )
+
+
+def is_torch_file(file: str) -> bool:
+    return file.startswith(TORCH)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -31,27 +33,13 @@ def runs_as_a_whole(file: str) -> bool:
     """
     if file.startswith("<frozen "):
         return not file.removeprefix("<frozen ").startswith(_CONTROL_FLOW)
-    if file.startswith(_TORCH):
-        return not file.removeprefix(_TORCH).startswith(_TORCH_CONTROL_FLOW)
+    if is_torch_file(file):
+        return not file.removeprefix(TORCH).startswith(_TORCH_CONTROL_FLOW)
     if file.startswith(_STDLIB) and "site-packages" not in file:
         return not file.removeprefix(_STDLIB).startswith(_CONTROL_FLOW)
     return f"-packages{os.sep}numpy{os.sep}" in file
 
 
-def is_dynamo(file: str) -> bool:
-    """The wrappers that `torch.compile` and `torch.compiler.disable` return are defined there."""
-    return file.startswith(_TORCH + "_dynamo")
-
-
-def forwards_for_dynamo(code: CodeType) -> bool:
-    """Whether this is Dynamo's code, but only passes calls and attributes on to a module that it has wrapped."""
-    return is_dynamo(code.co_filename) and code.co_qualname.startswith(_FORWARDERS)
-
-
 def only_switches_modes(file: str) -> bool:
     """Whether the context managers in this file do nothing but set grad mode or autocast, which a graph restores."""
-    return file in (os.path.join(_TORCH, "autograd", "grad_mode.py"), os.path.join(_TORCH, "amp", "autocast_mode.py"))
-
-
-def is_torch_optim(file: str) -> bool:
-    return file.startswith(_TORCH + "optim")
+    return file in (os.path.join(TORCH, "autograd", "grad_mode.py"), os.path.join(TORCH, "amp", "autocast_mode.py"))

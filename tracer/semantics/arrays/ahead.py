@@ -12,8 +12,8 @@ import torch
 
 from tracer.guards.predicates import Equal, Same
 from tracer.guards.sources import Attribute, Computed, Literal, Source, TypeOf
-from tracer.recording.array_readers import evaluate, holds_numbers, pack
-from tracer.recording.guardlog import source_of
+from tracer.recording.array_readers import evaluate, holds_numbers
+from tracer.recording.guardlog import packed, source_of
 from tracer.semantics.arrays.memory import Differs, is_untouched
 from tracer.semantics.scalars import parts_of_slice, scalar_source, wrap
 from tracer.semantics.sequences import items_of
@@ -104,9 +104,7 @@ class Recipe:
                 return source_of(variable), variable.value
         if (group := parts_of(space, variable)) is None:
             return Literal(value := setting_of(space, variable)), value
-        kind, parts = group[0], [self._operand(part) for part in group[1]]
-        sources, values = [source for source, _ in parts], [value for _, value in parts]
-        return Computed(pack, (Literal(kind), *sources)), pack(kind, *values)
+        return packed(group[0], [self._operand(part) for part in group[1]])
 
     def _array(self, array: NumpyNdarrayVariable) -> tuple[Source, Any]:
         if array.source is None or not is_untouched(self._space, array):

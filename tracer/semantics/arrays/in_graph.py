@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from tracer.reasons import GraphBreak
-from tracer.recording.array_readers import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild, pack
+from tracer.recording.array_readers import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild
+from tracer.recording.readers import pack
 from tracer.semantics.arrays import equivalents
 from tracer.semantics.arrays.ahead import Recipe, parts_of, setting_of, strictly
 from tracer.semantics.arrays.equivalents import Equivalent, Works

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
+from tracer.semantics.frames import closed_over
 from tracer.semantics.registry import Looked, Model, code_family, intercepts, models_each
 from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
-from tracer.semantics.tensors.compiler import wrapped_function
 from tracer.torch_compat.distributed import (
     C10D,
     C10D_LOGGER,
@@ -152,7 +152,7 @@ def _refuse(name: str, cause: object) -> NoReturn:
 
 def _logged_call(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
     """The wrapper around all that communicates. It only logs errors, and those come from the real call."""
-    function = space.look(wrapped_function(space, "func"))
+    function = space.look(closed_over(space, "func"))
     if (name := function.value.__name__) not in _EQUIVALENTS:
         _refuse(name, "has no functional form")
     return space.call(function, *args, **kwargs)

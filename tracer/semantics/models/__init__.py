@@ -1,6 +1,6 @@
 """Models of the builtins. Importing a module registers its models."""
 
-from tracer.semantics.models import (
+from tracer.semantics.models import (  # noqa: F401
     callables,
     class_statements,
     dicts,
@@ -19,23 +19,3 @@ from tracer.semantics.models import (
     text,
     views,
 )
-
-__all__ = [
-    "callables",
-    "class_statements",
-    "dicts",
-    "exception_groups",
-    "exceptions",
-    "generators",
-    "hashes",
-    "instances",
-    "iterators",
-    "language",
-    "lists",
-    "numbers",
-    "output",
-    "properties",
-    "sets",
-    "text",
-    "views",
-]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections import OrderedDict, defaultdict
 from typing import Any
@@ -16,7 +17,7 @@ from tracer.semantics.fields import field, store_field
 from tracer.semantics.keys import key_in
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import EMPTINESS, is_equal, is_identical, is_true
-from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.registry import Looked, methods_of, models, models_each
 from tracer.semantics.replacing import replaces
 from tracer.semantics.scalars import compute
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -35,11 +36,8 @@ from tracer.variables import (
     fixed_class,
 )
 
+dict_methods = functools.partial(methods_of, (dict, OrderedDict, defaultdict))
 stored_fields(defaultdict, "default_factory", default=NONE)
-
-
-def methods_named(name: str) -> list[Any]:
-    return [vars(base)[name] for base in (dict, OrderedDict, defaultdict) if name in vars(base)]
 
 
 # Making
@@ -60,7 +58,7 @@ def _init_with_factory(
     return update(space, dict.update, mapping, *args, **kwargs)
 
 
-@models_each(dict.__init__, OrderedDict.__init__, *methods_named("update"))
+@models_each(dict.__init__, OrderedDict.__init__, *dict_methods("update"))
 def update(
     space: Space, method: Any, mapping: DictVariable, other: Looked | None = None, /, **kwargs: VariableTracker
 ) -> Outcome:
@@ -85,19 +83,19 @@ def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
     )
 
 
-@models(*methods_named("fromkeys"))
+@models(*dict_methods("fromkeys"))
 def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
     return space.hand_over(polyfills.from_keys, cls, keys, value)
 
 
-@models_each(*methods_named("copy"), *methods_named("__copy__"))
+@models_each(*dict_methods("copy", "__copy__"))
 def _copy(space: Space, method: Any, mapping: DictVariable) -> Outcome:
     if method.__objclass__ is defaultdict:
         return space.begin(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
     return space.begin(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
 
 
-@models_each(*methods_named("__or__"), *methods_named("__ror__"))
+@models_each(*dict_methods("__or__", "__ror__"))
 def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> VariableTracker:
     if not isinstance(other, DictVariable):
         return NOT_IMPLEMENTED
@@ -109,7 +107,7 @@ def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> 
     return merged
 
 
-@models(*methods_named("__ior__"))
+@models(*dict_methods("__ior__"))
 def _merge(space: Space, mapping: DictVariable, other: Looked) -> VariableTracker:
     space.settle(update(space, mapping.base.update, mapping, other))
     return mapping
@@ -172,7 +170,7 @@ def _is_empty(space: Space, mapping: DictVariable) -> bool:
 EMPTINESS[dict.__len__] = _is_empty
 
 
-@models_each(*methods_named("__eq__"), *methods_named("__ne__"))
+@models_each(*dict_methods("__eq__", "__ne__"))
 def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> VariableTracker:
     if not isinstance(right, DictVariable):
         return NOT_IMPLEMENTED
@@ -188,14 +186,14 @@ def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> Va
 # Changing
 
 
-@models(*methods_named("__setitem__"))
+@models(*dict_methods("__setitem__"))
 def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: VariableTracker) -> VariableTracker:
     tables.store(space, mapping, key_in(space, mapping, key), key, value)
     space.change(mapping, mapping.base.__setitem__, key, value)
     return NONE
 
 
-@models(*methods_named("setdefault"))
+@models(*dict_methods("setdefault"))
 def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
     if mapping.base is OrderedDict and not mapping.cls.fixed:
         return space.hand_over(_set_default_by_methods, mapping, key, default)
@@ -212,7 +210,7 @@ def _set_default_by_methods(mapping: Any, key: Any, default: Any) -> Any:
     return default
 
 
-@models(*methods_named("pop"))
+@models(*dict_methods("pop"))
 def _pop(
     space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker | None = None
 ) -> VariableTracker:
@@ -225,7 +223,7 @@ def _pop(
     return found or default  # type: ignore[return-value]
 
 
-@models(*methods_named("__delitem__"))
+@models(*dict_methods("__delitem__"))
 def _delete_item(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
     _pop(space, mapping, key)
     return NONE
@@ -247,7 +245,7 @@ def _pop_item(space: Space, mapping: DictVariable, /, last: VariableTracker = TR
     return TupleVariable([key, _pop(space, mapping, key)])
 
 
-@models(*methods_named("clear"))
+@models(*dict_methods("clear"))
 def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
     space.undo.snapshot(mapping, "entries")
     space.undo.assign(mapping, "loaded", True)

@@ -12,7 +12,7 @@ from tracer.semantics.attributes import find_or_none
 from tracer.semantics.classes import is_subclass, name_of
 from tracer.semantics.descriptors import stored_fields
 from tracer.semantics.fields import field, looked_field, store_field
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import unmodelled
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import is_identical
 from tracer.semantics.registry import Looked, models, models_each, writes
@@ -152,7 +152,7 @@ def _matches(space: Space, error: Looked, classes: Looked) -> Outcome:
     )
     root = fixed_class(BaseException)
     if not all(isinstance(each, ClassVariable) and is_subclass(space, each, root) for each in candidates):
-        return inline(space, space.callee, (error, classes), {})  # type: ignore[arg-type]
+        return unmodelled(space, (error, classes))
     return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
 
 

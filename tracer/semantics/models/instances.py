@@ -7,13 +7,15 @@ import inspect
 import types
 from typing import Any
 
+from tracer.cpython.flags import HAS_CACHED_LOOKUPS
+from tracer.recording.lifting import is_fixed
 from tracer.semantics import polyfills
 from tracer.semantics.attributes import find, find_or_none, get_attribute
 from tracer.semantics.classes import ancestors, inherits, is_subclass, lookup, lookup_in
 from tracer.semantics.descriptors import bind, call_special, chain, stored_fields
 from tracer.semantics.fields import namespace_of
 from tracer.semantics.operators import is_identical, is_true, logical_not
-from tracer.semantics.registry import Looked, models, models_each, reads
+from tracer.semantics.registry import Looked, models, models_each, reads, writes
 from tracer.semantics.replacing import replaces
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -103,6 +105,21 @@ def _compare_namespaces(space: Space, method: Any, left: Looked, right: Looked) 
 @reads(vars(object)["__class__"])
 def type_of(space: Space, instance: Looked) -> VariableTracker:
     return instance.cls
+
+
+@writes(vars(object)["__class__"])
+def become(space: Space, instance: ObjectVariable, cls: Looked) -> VariableTracker:
+    """Only between Python classes that are laid out alike, which can't fail."""
+    if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
+        raise Mismatch
+    space.change(instance, object.__setattr__, ConstantVariable("__class__"), cls)
+    space.undo.assign(instance, "_cls", cls)
+    return NONE
+
+
+def _layout(cls: type) -> tuple[Any, ...]:
+    bases = [base for base in cls.__mro__ if is_fixed(base) or vars(base).get("__slots__")]
+    return bases, cls.__basicsize__, cls.__dictoffset__, cls.__weakrefoffset__
 
 
 @models(type.mro)
@@ -254,8 +271,7 @@ def _flags(space: Space, cls: ClassVariable) -> VariableTracker:
 
 
 def lasting_flags(cls: type) -> int:
-    """Without the bit that says whether CPython has cached a lookup on it."""
-    return cls.__flags__ & ~(1 << 19)
+    return cls.__flags__ & ~HAS_CACHED_LOOKUPS
 
 
 @models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)

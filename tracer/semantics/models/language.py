@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.cpython import intrinsics
+from tracer.cpython.versions import FRAMES_KEEP_THEIR_LOCALS
 from tracer.reasons import GiveUp, GraphBreak
 from tracer.semantics import tables
 from tracer.semantics.attributes import find_or_none
@@ -35,8 +36,6 @@ from tracer.variables import (
     TupleVariable,
     VariableTracker,
 )
-
-_FRAMES_KEEP_THEIR_LOCALS = (lambda: locals() is locals())()
 
 
 def _the_long_way(space: Space, intrinsic: Any, *args: VariableTracker) -> Outcome:
@@ -140,7 +139,7 @@ def _globals(space: Space) -> VariableTracker:
 @models(locals)
 def _locals(space: Space) -> VariableTracker:
     frame, variables = space.frames[-1], DictVariable()
-    if _FRAMES_KEEP_THEIR_LOCALS:
+    if FRAMES_KEEP_THEIR_LOCALS:
         variables = space.notes.setdefault((locals, frame), variables)
     for slot, (name, value) in enumerate(zip(frame.routine.slot_names, frame.slots, strict=True)):
         if slot in frame.routine.cell_slots:
@@ -165,6 +164,6 @@ def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
 @models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
 def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
-    if function is exec and len(args) == 1 and reads_them_back and _FRAMES_KEEP_THEIR_LOCALS:
+    if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
         raise GiveUp(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)

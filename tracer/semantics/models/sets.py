@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tracer.guards.sources import Computed
@@ -12,7 +13,7 @@ from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items, plain_items
 from tracer.semantics.keys import guard_order, has_own_equality, key_in, keys_of_set
 from tracer.semantics.models.instances import allocated
-from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.registry import Looked, methods_of, models, models_each
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (
     NONE,
@@ -29,9 +30,7 @@ from tracer.variables import (
 )
 from tracer.variables.containers import Key
 
-
-def _methods(*names: str) -> list[Any]:
-    return [vars(base)[name] for base in (set, frozenset) for name in names if name in vars(base)]
+_methods = functools.partial(methods_of, (set, frozenset))
 
 
 @models(set.__new__)

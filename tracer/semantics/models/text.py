@@ -13,6 +13,7 @@ from tracer.cpython import intrinsics
 from tracer.reasons import GraphBreak
 from tracer.recording.epilogue import Shown
 from tracer.recording.guardlog import source_of
+from tracer.recording.readers import call_by_names
 from tracer.semantics import tables
 from tracer.semantics.descriptors import chain
 from tracer.semantics.iteration import drain_then, plain_items
@@ -21,7 +22,7 @@ from tracer.semantics.operators import special
 from tracer.semantics.registry import Looked, adapt, family, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, compute, defer, fold
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_outside, apply_pure, call_by_names, plain_value
+from tracer.semantics.values import apply_outside, apply_pure, plain_value
 from tracer.variables import (
     BoxedVariable,
     ClassVariable,
@@ -95,10 +96,6 @@ def _is_immutable(value: object) -> bool:
     return type(value) in (str, int, float, bool)
 
 
-def _call_with_keywords(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
-
-
 @models_each(str.format, str.__mod__, str.format_map)
 def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
     """A function in C that makes a string from any objects."""
@@ -120,8 +117,8 @@ def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> V
     except (Mismatch, GraphBreak):
         if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
             raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
-        frozen = TupleVariable([shown(space, arg) for arg in args]), shown(space, space.apply(dict, **kwargs))
-        return defer(space, str, _call_with_keywords, space.literal(function), *frozen)
+        frozen = [shown(space, operand) for operand in operands]
+        return defer(space, str, call_by_names, space.literal(function), ConstantVariable(tuple(kwargs)), *frozen)
     return fold(space, function, *values)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections import deque
 from typing import Any
@@ -15,7 +16,7 @@ from tracer.semantics.classes import lookup
 from tracer.semantics.iteration import all_items, drain_then, plain_items
 from tracer.semantics.models.instances import allocated
 from tracer.semantics.operators import COMPARISONS, EMPTINESS, index_of, is_equal
-from tracer.semantics.registry import Looked, adapt, add_model, models, models_each
+from tracer.semantics.registry import Looked, adapt, add_model, methods_of, models, models_each
 from tracer.semantics.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, parts_of_slice, scalar_source
 from tracer.semantics.sequences import base_of, item_at_an_end, item_from_outside, items_of
 from tracer.semantics.space import Mismatch, Outcome, Space
@@ -34,12 +35,9 @@ from tracer.variables import (
     fixed_class,
 )
 
-_BASES = (list, tuple, deque)
+_CAN_BE_JOINED = (list, tuple, torch.Size)
+_methods = functools.partial(methods_of, (*_CAN_BE_JOINED, deque))
 built_by(slice, slice, "start", "stop", "step")
-
-
-def _methods(name: str, *bases: type) -> list[Any]:
-    return [vars(base)[name] for base in bases or (*_BASES, torch.Size) if name in vars(base)]
 
 
 @models(slice)
@@ -216,14 +214,14 @@ for _function, _rule in COMPARISONS.items():
         add_model(_method, adapt(_compare, _function))
 
 
-@models(*_methods("__add__", list, tuple, torch.Size))
+@models(*methods_of(_CAN_BE_JOINED, "__add__"))
 def _concatenate(space: Space, left: SequenceVariable, right: Looked) -> VariableTracker:
     if not isinstance(right, SequenceVariable) or base_of(right) is not base_of(left):
         return NOT_IMPLEMENTED
     return _sized_like(space, left, [*items_of(space, left), *items_of(space, right)])
 
 
-@models(*_methods("__radd__", torch.Size))
+@models(*methods_of([torch.Size], "__radd__"))
 def _prepend_to_size(space: Space, right: TupleVariable, left: Looked) -> VariableTracker:
     if not isinstance(left, TupleVariable):
         return NOT_IMPLEMENTED
@@ -236,7 +234,7 @@ def _sized_like(space: Space, sequence: SequenceVariable, items: list[VariableTr
     return _like(sequence, items)
 
 
-@models(*_methods("__mul__", list, tuple, torch.Size), *_methods("__rmul__", list, tuple, torch.Size))
+@models(*methods_of(_CAN_BE_JOINED, "__mul__", "__rmul__"))
 def _repeat(space: Space, sequence: SequenceVariable, times: Looked) -> VariableTracker:
     if not isinstance(times, SCALAR_VARIABLES) or times.cls.value not in (int, bool):
         if lookup(space, times.cls, "__index__") is None:

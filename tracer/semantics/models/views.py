@@ -14,7 +14,7 @@ from tracer.recording.guardlog import source_of
 from tracer.recording.readers import mapping_of
 from tracer.semantics.fields import looked_field
 from tracer.semantics.iteration import CONTAINER_ITERATORS, start_on_dict
-from tracer.semantics.models.dicts import methods_named
+from tracer.semantics.models.dicts import dict_methods
 from tracer.semantics.registry import Looked, adapt, add_model, models, models_each, reads
 from tracer.semantics.replacing import replaces
 from tracer.semantics.space import Outcome, Space
@@ -40,13 +40,13 @@ def _behind(space: Space, view: ObjectVariable) -> Any:
     return looked_field(space, view, "mapping")
 
 
-@models_each(*methods_named("keys"), *methods_named("values"), *methods_named("items"))
+@models_each(*dict_methods("keys", "values", "items"))
 def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
     kind: type = type(method(method.__objclass__()))
     return ObjectVariable(fixed_class(kind), mapping=mapping)
 
 
-@models_each(*methods_named("__iter__"), *methods_named("__reversed__"))
+@models_each(*dict_methods("__iter__", "__reversed__"))
 def _iterate(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
     return start_on_dict(space, mapping, "keys", method.__name__ == "__reversed__")
 

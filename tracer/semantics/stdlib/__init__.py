@@ -1,6 +1,6 @@
 """Models of the standard library's native parts. Its Python parts are traced like any other code."""
 
-from tracer.semantics.stdlib import (
+from tracer.semantics.stdlib import (  # noqa: F401
     accessors,
     caches,
     contexts,
@@ -14,18 +14,3 @@ from tracer.semantics.stdlib import (
     system,
     type_hints,
 )
-
-__all__ = [
-    "accessors",
-    "type_hints",
-    "caches",
-    "contexts",
-    "copying",
-    "function_tools",
-    "heaps",
-    "iterator_tools",
-    "pure",
-    "randomness",
-    "references",
-    "system",
-]

@@ -14,7 +14,7 @@ from tracer.guards.sources import Computed
 from tracer.recording.building import built_by
 from tracer.recording.guardlog import source_of
 from tracer.semantics.fields import field, looked_field
-from tracer.semantics.frames import code_of, inline
+from tracer.semantics.frames import closed_over, unmodelled
 from tracer.semantics.iteration import all_items
 from tracer.semantics.models.callables import keywords_of
 from tracer.semantics.operators import COMPARISONS, is_true
@@ -129,20 +129,15 @@ for _test, _rule in COMPARISONS.items():
 @models(functools.singledispatch(print).dispatch)
 def _dispatch(space: Space, cls: Looked) -> VariableTracker:
     dispatch = space.callee
-    if _closed_over(space, dispatch, "registry").changed:
+    if closed_over(space, "registry").changed:
         raise Mismatch
     return apply_outside(space, operator.call, dispatch, cls)
-
-
-def _closed_over(space: Space, function: Any, name: str) -> Any:
-    cells = all_items(space, looked_field(space, function, "__closure__"))
-    return looked_field(space, space.look(cells[code_of(space, function).co_freevars.index(name)]), "cell_contents")
 
 
 @models(functools.cached_property.__get__)
 def _get_cached(space: Space, descriptor: Looked, instance: Looked, cls: VariableTracker = NONE) -> Outcome:
     if instance is NONE or not instance.cls.value.__dictoffset__ or issubclass(instance.cls.value, type):
-        return inline(space, space.callee, (descriptor, instance, cls), {})  # type: ignore[arg-type]
+        return unmodelled(space, (descriptor, instance, cls))
     return space.hand_over(_cached_value, descriptor, instance)
 
 
@@ -162,7 +157,7 @@ _REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_
 
 @models(*(guard(repr) for guard in _REPR_GUARDS))
 def _guarded_repr(space: Space, instance: VariableTracker) -> Outcome:
-    wrapper = space.callee
-    if is_true(space, _closed_over(space, wrapper, "repr_running")):
+    running, function = closed_over(space, "repr_running"), closed_over(space, "user_function")
+    if is_true(space, running):
         raise Mismatch
-    return space.begin(_closed_over(space, wrapper, "user_function"), (instance,))
+    return space.begin(function, (instance,))

@@ -16,7 +16,8 @@ from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.torch_compat.autograd import attribute_of, grad_of, set_data
+from tracer.torch_compat.autograd import attribute_of, set_data
+from tracer.torch_compat.probes import grad_of
 from tracer.variables import (
     NONE,
     TRUE,

@@ -14,7 +14,7 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.recording.gradients import Gradient
 from tracer.recording.modes import GRAD
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import unmodelled
 from tracer.semantics.iteration import all_items
 from tracer.semantics.operators import is_identical, is_true
 from tracer.semantics.registry import Looked, models
@@ -128,7 +128,7 @@ def _grad(
 @models(torch.Tensor.backward)
 def _backward_method(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Its frame stays on the stack, so that a break is at the engine's call, and none of its callbacks is traced."""
-    return inline(space, space.callee, args, kwargs)  # type: ignore[arg-type]
+    return unmodelled(space, args, kwargs)
 
 
 @models(torch.autograd.backward)

@@ -13,7 +13,7 @@ from torch.fx.experimental import symbolic_shapes
 from tracer import reasons
 from tracer.cpython.instructions import Instruction, Op
 from tracer.reasons import GraphBreak
-from tracer.semantics.frames import Keywords, inline
+from tracer.semantics.frames import Keywords, unmodelled
 from tracer.semantics.registry import Looked, Model, intercepts, models
 from tracer.semantics.scalars import negate
 from tracer.semantics.space import Outcome, Space
@@ -31,7 +31,7 @@ _ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RE
 def _check(space: Space, /, error_type: VariableTracker, cond: Looked, message: VariableTracker) -> Outcome:
     """Under `torch._check` and its kin. Shape inference may rely on the claim."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
-        return inline(space, space.callee, (error_type, cond, message), {})  # type: ignore[arg-type]
+        return unmodelled(space, (error_type, cond, message))
     _record_check(space, cond)
     return NONE
 

@@ -13,11 +13,10 @@ from typing import Any
 import torch
 
 from tracer.guards.sources import Computed, Element, Literal, Source
-from tracer.recording.guardlog import source_of
+from tracer.recording.guardlog import packed, source_of
 from tracer.recording.history import is_passed_in
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Space
-from tracer.semantics.tables import pack_tuple
 from tracer.torch_compat.counters import has_its_own_memory, on_copies
 from tracer.variables import (
     ConstantVariable,
@@ -75,8 +74,7 @@ def _find_number(ahead: Callable[[], VariableTracker | None]) -> Found:
 
 
 def _find_all(finders: Sequence[Finder]) -> Found:
-    found = [find() for find in finders]
-    return Computed(pack_tuple, tuple(source for source, _ in found)), tuple(value for _, value in found)
+    return packed(tuple, [find() for find in finders])
 
 
 def replay_of(

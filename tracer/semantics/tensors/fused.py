@@ -29,12 +29,15 @@ def _store(targets: Tensors, values: Tensors, found_inf: Tensor | None) -> None:
     torch._foreach_copy_(targets, values)
 
 
-def _direction(grads: Tensors, maximize: bool, grad_scale: Tensor | None, found_inf: Tensor | None) -> Tensors:
+def _direction(
+    grads: Tensors, weights: Tensors, decay: float, maximize: bool, grad_scale: Tensor | None, found_inf: Tensor | None
+) -> Tensors:
     values = _wide(grads)
     if grad_scale is not None:
         values = torch._foreach_div(values, grad_scale.reshape(()))
         _store(grads, values, found_inf)
-    return torch._foreach_neg(values) if maximize else values
+    values = torch._foreach_neg(values) if maximize else values
+    return torch._foreach_add(values, weights, alpha=decay) if decay != 0 else values
 
 
 def _adam(
@@ -56,11 +59,10 @@ def _adam(
     found_inf: Tensor | None = None,
     decoupled: bool = False,
 ) -> None:
-    weights, direction = _wide(params), _direction(grads, maximize, grad_scale, found_inf)
+    weights = _wide(params)
+    direction = _direction(grads, weights, 0 if decoupled else weight_decay, maximize, grad_scale, found_inf)
     if weight_decay != 0 and decoupled:
         weights = torch._foreach_mul(weights, 1 - lr * weight_decay)
-    elif weight_decay != 0:
-        direction = torch._foreach_add(direction, weights, alpha=weight_decay)
     mean = torch._foreach_lerp(_wide(means), direction, 1 - beta1)
     square = torch._foreach_addcmul(torch._foreach_mul(_wide(squares), beta2), direction, direction, 1 - beta2)
     _store(means, mean, found_inf)
@@ -93,9 +95,8 @@ def _sgd(
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
 ) -> None:
-    weights, direction = _wide(params), _direction(grads, maximize, grad_scale, found_inf)
-    if weight_decay != 0:
-        direction = torch._foreach_add(direction, weights, alpha=weight_decay)
+    weights = _wide(params)
+    direction = _direction(grads, weights, weight_decay, maximize, grad_scale, found_inf)
     if momentum != 0:
         trend = direction
         if not is_first_step:
@@ -119,9 +120,8 @@ def _adagrad(
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
 ) -> None:
-    weights, direction = _wide(params), _direction(grads, maximize, grad_scale, found_inf)
-    if weight_decay != 0:
-        direction = torch._foreach_add(direction, weights, alpha=weight_decay)
+    weights = _wide(params)
+    direction = _direction(grads, weights, weight_decay, maximize, grad_scale, found_inf)
     total = torch._foreach_addcmul(_wide(sums), direction, direction)
     _store(sums, total, found_inf)
     moves = torch._foreach_mul(direction, [lr / (1 + (step.double() - 1) * lr_decay) for step in steps])

@@ -11,8 +11,7 @@ from tracer.semantics.registry import Looked, models_each
 from tracer.semantics.scalars import parts_of_slice
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Space
-from tracer.semantics.tensors.calls import Operator, record
-from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import (
     ConstantVariable,
     GraphScalar,
@@ -40,7 +39,7 @@ def _index(space: Space, method: Any, tensor: Looked, index: Looked, *value: Loo
         index = TupleVariable(items or [ConstantVariable(...)])
     else:
         index = TupleVariable(items) if isinstance(index, TupleVariable) else items[0]
-    return record(space, Operator(method.__name__, method, getattr(operator, method.__name__)), [tensor, index, *value])
+    return record_operator(space, method, [tensor, index, *value])
 
 
 def _with_numbers(space: Space, item: VariableTracker) -> VariableTracker:

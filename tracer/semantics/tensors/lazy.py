@@ -7,16 +7,14 @@ from typing import Any
 import torch
 from torch.nn.parameter import UninitializedParameter
 
-from tracer.recording.lifting import is_fixed
-from tracer.semantics.registry import Looked, models, writes
+from tracer.semantics.models.instances import become
+from tracer.semantics.registry import Looked, models
 from tracer.semantics.space import Mismatch, Space
 from tracer.torch_compat.lazy import give_memory
 from tracer.variables import (
     NONE,
-    ClassVariable,
     ConstantVariable,
     Memory,
-    ObjectVariable,
     TensorVariable,
     VariableTracker,
 )
@@ -40,19 +38,4 @@ def _materialize(
         space.undo.assign(tensor, name, value)
     # On fake tensors, the parameter's history would begin at its old shape.
     space.undo.assign(space.gradients, "must_be_real", True)
-    return _become(space, tensor, space.look(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))
-
-
-@writes(vars(object)["__class__"])
-def _become(space: Space, instance: ObjectVariable, cls: Looked) -> VariableTracker:
-    """Only between Python classes that are laid out alike, which can't fail."""
-    if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
-        raise Mismatch
-    space.change(instance, object.__setattr__, ConstantVariable("__class__"), cls)
-    space.undo.assign(instance, "_cls", cls)
-    return NONE
-
-
-def _layout(cls: type) -> tuple[Any, ...]:
-    bases = [base for base in cls.__mro__ if is_fixed(base) or vars(base).get("__slots__")]
-    return bases, cls.__basicsize__, cls.__dictoffset__, cls.__weakrefoffset__
+    return become(space, tensor, space.look(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))

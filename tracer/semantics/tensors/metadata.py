@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import types
 from typing import Any
 
 import torch
@@ -139,13 +138,3 @@ def _has_legacy_type(space: Space, cls: ClassVariable, tensor: Looked) -> Variab
         return boolean(False)
     name = constant_of(space, space.apply(TensorBase.type, tensor))
     return boolean(name == f"{cls.value.__module__}.{cls.value.__name__}")
-
-
-def _named_result(space: Space, name: str, result: TupleVariable) -> VariableTracker:
-    return all_items(space, result)[result.cls.value.__match_args__.index(name)]  # type: ignore[attr-defined]
-
-
-for _cls in torch.return_types.all_return_types:  # type: ignore[attr-defined]
-    for _name, _member in vars(_cls).items():
-        if isinstance(_member, types.MemberDescriptorType):
-            GETTERS[_member] = adapt(_named_result, _name)

@@ -15,7 +15,7 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.operators import BINARY
 from tracer.semantics.registry import Model, family
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.variables import (
     NOT_IMPLEMENTED,
@@ -87,6 +87,15 @@ def _call_for_tuple(packet: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _operators(function: Any) -> Model | None:
     op = operator_of(function)
     return None if op is None else operator_model(op)
+
+
+def record_operator(
+    space: Space, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
+) -> VariableTracker:
+    """For the model of an operator: goes on as for any other."""
+    model = _operators(function)
+    assert model is not None
+    return space.settle(model(space, args, kwargs))
 
 
 def operator_model(op: Operator) -> Model:

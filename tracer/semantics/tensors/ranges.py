@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import unmodelled
 from tracer.semantics.registry import models, models_each
 from tracer.semantics.space import Outcome, Space
 from tracer.torch_compat.scopes import CudnnScope
@@ -43,7 +43,7 @@ def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: Variable
 def _cudnn_flags(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """With no GPU, no operator depends on them."""
     if space.guards.fact(torch.cuda.is_available):
-        return inline(space, space.callee, args, kwargs)  # type: ignore[arg-type]
+        return unmodelled(space, args, kwargs)
     return space.hand_over(_with_late_flags, *args, **kwargs)
 
 

@@ -8,7 +8,6 @@ import torch
 from torch._tensor import _convert
 
 from tracer.semantics.classes import inherits, is_subclass, lookup
-from tracer.semantics.iteration import all_items
 from tracer.semantics.registry import models
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
@@ -16,7 +15,7 @@ from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.overrides import without_overrides
 from tracer.torch_compat.modes import MODES_ONLY
 from tracer.torch_compat.scopes import FunctionStateScope
-from tracer.variables import ClassVariable, TensorVariable, TupleVariable, VariableTracker
+from tracer.variables import ClassVariable, TensorVariable, VariableTracker
 
 _KEEP_THEIR_RESULT = tuple(vars(TensorBase)[name].__get__ for name in ("_base", "grad", "_grad"))
 _ALIAS = function_operator(torch.ops.aten.alias.default)
@@ -60,12 +59,3 @@ def _keep_class(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any = N
     with FunctionStateScope(MODES_ONLY):
         result = func(*args, **(kwargs or {}))
         return result if func in _KEEP_THEIR_RESULT else _convert(result, cls)
-
-
-@models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]
-def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
-    """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
-    items = all_items(space, parts)
-    if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
-        raise Mismatch
-    return TupleVariable(items, cls)

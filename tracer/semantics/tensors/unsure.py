@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,16 +13,9 @@ from tracer.semantics.registry import Looked, models_each
 from tracer.semantics.scalars import constant_of
 from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Space
-from tracer.semantics.tensors.calls import record
-from tracer.semantics.tensors.operators import TensorBase, operator_of
+from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.torch_compat.fakes import symint_of
 from tracer.variables import FALSE, ConstantVariable, SequenceVariable, TensorVariable, VariableTracker
-
-
-def _record(space: Space, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> VariableTracker:
-    op = operator_of(function)
-    assert op is not None
-    return record(space, op, args, kwargs)
 
 
 @models_each(torch.squeeze, TensorBase.squeeze, TensorBase.squeeze_)
@@ -38,7 +30,7 @@ def _squeeze(space: Space, function: Any, /, input: Looked, *dims: Looked, **nam
         chosen = {constant_of(space, dim) for group in groups for dim in group}
         if not groups or any({dim, dim - len(shape)} & chosen for dim in unsure):
             raise GraphBreak(reasons.DATA_DEPENDENT_SHAPE, operator="squeeze")
-    return _record(space, function, [input, *dims], named)
+    return record_operator(space, function, [input, *dims], named)
 
 
 def _may_be_one(space: Space, size: Any) -> bool:
@@ -52,4 +44,4 @@ def _dropout(space: Space, function: Any, /, input: Looked, p: Looked, train: Lo
     is_valid = type(p) is ConstantVariable and type(p.value) in (int, float) and 0 <= p.value <= 1
     if isinstance(input, TensorVariable) and is_valid and (train is FALSE or p.value == 0):
         return input
-    return _record(space, function, [input, p, train], {})
+    return record_operator(space, function, [input, p, train])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._higher_order_ops.associative_scan import associative_scan
 
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import unmodelled
 from tracer.semantics.iteration import all_items
 from tracer.semantics.operators import is_true
 from tracer.semantics.registry import Looked, models
@@ -84,7 +84,7 @@ def _while_loop(
 @models(associative_scan)
 def _associative_scan(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     """Its generic form is Python code over `vmap`, and gives what the form for GPUs gives."""
-    frame: Any = inline(space, space.callee, args, kwargs)  # type: ignore[arg-type]
+    frame: Any = unmodelled(space, args, kwargs)
     parameters = frame.routine.slot_names
     with all_or_nothing("associative_scan"):
         tensors = plain_tensors(space, flatten(space, frame.slots[parameters.index("xs")])[0])

@@ -13,13 +13,10 @@ from typing import Any
 import torch
 
 from tracer.semantics import tables
-from tracer.semantics.frames import inline
+from tracer.semantics.frames import closed_over, inline
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.space import Outcome, Space
-from tracer.semantics.tensors.compiler import wrapped_function
-from tracer.semantics.transforms.bodies import (
-    plain_tensors,
-)
+from tracer.semantics.transforms.bodies import plain_tensors
 from tracer.semantics.transforms.regions import Refusal, all_or_nothing
 from tracer.torch_compat import functorch
 from tracer.variables import (
@@ -62,7 +59,7 @@ def _load_decompositions(space: Space) -> VariableTracker:
 @models(functorch.WITHOUT_HOOKS)
 def _without_hooks(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """The real transform in the graph makes this check."""
-    return space.begin(wrapped_function(space, "f"), args, kwargs)
+    return space.begin(closed_over(space, "f"), args, kwargs)
 
 
 @models(functorch.SWAP_TENSOR)

@@ -18,7 +18,7 @@ from tracer.semantics import tables
 from tracer.semantics.attributes import missing
 from tracer.semantics.descriptors import stored_fields
 from tracer.semantics.fields import namespace_of
-from tracer.semantics.frames import code_of, inline
+from tracer.semantics.frames import code_of, inline, unmodelled
 from tracer.semantics.registry import Looked, Model, family, models
 from tracer.semantics.scalars import graph_operand
 from tracer.semantics.sequences import items_of
@@ -205,7 +205,7 @@ def _finish(
 def _apply_backward_hooks(space: Space, hook: VariableTracker, register: VariableTracker, args: Looked) -> Outcome:
     """A module's backward hooks sit on real nodes of the autograd graph, which lie between two graphs of ours."""
     try:
-        return space.settle(inline(space, space.callee, (hook, register, args), {}))  # type: ignore[arg-type]
+        return space.settle(unmodelled(space, (hook, register, args)))
     except GraphBreak:
         stop = GraphBreak(reasons.TENSOR_STATE, action="a module has backward hooks, which torch's own engine calls")
         stop.is_absolute = True

@@ -1,0 +1,31 @@
+"""The named tuples that `max`, `sort` and the like give."""
+
+from __future__ import annotations
+
+import types
+
+import torch
+
+from tracer.semantics.iteration import all_items
+from tracer.semantics.registry import GETTERS, adapt, models
+from tracer.semantics.space import Mismatch, Space
+from tracer.variables import ClassVariable, TupleVariable, VariableTracker
+
+
+@models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]
+def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
+    """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
+    items = all_items(space, parts)
+    if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
+        raise Mismatch
+    return TupleVariable(items, cls)
+
+
+def _named_result(space: Space, name: str, result: TupleVariable) -> VariableTracker:
+    return all_items(space, result)[result.cls.value.__match_args__.index(name)]  # type: ignore[attr-defined]
+
+
+for _cls in torch.return_types.all_return_types:  # type: ignore[attr-defined]
+    for _name, _member in vars(_cls).items():
+        if isinstance(_member, types.MemberDescriptorType):
+            GETTERS[_member] = adapt(_named_result, _name)

@@ -1,0 +1,86 @@
+"""Recognises Dynamo's functions, and the marks that `torch.compiler` puts on others, without importing it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import torch._compile
+
+from tracer.torch_compat.libraries import TORCH
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_DYNAMO = TORCH + "_dynamo"
+_FORWARDERS = ("OptimizedModule.", "_set_in_optimized_module", "wrap_inline.")
+_ASK_FOR_THEIR_CALLERS = (TORCH + "_utils.py", _DYNAMO, TORCH + "compiler")
+_RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def is_dynamo(file: str) -> bool:
+    """The wrappers that `torch.compile` and `torch.compiler.disable` return are defined there."""
+    return file.startswith(_DYNAMO)
+
+
+def is_dynamos(function: Callable[..., Any]) -> bool:
+    return is_dynamo(function.__code__.co_filename)
+
+
+def only_forwards(function: Callable[..., Any]) -> bool:
+    """For one of Dynamo's: whether it only passes calls and attributes on to a module that it has wrapped."""
+    return function.__code__.co_qualname.startswith(_FORWARDERS)
+
+
+def is_torch_optim(file: str) -> bool:
+    return file.startswith(TORCH + "optim")
+
+
+def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
+    """As `torch.compiler.disable`, but torch loads Dynamo only when the result is called."""
+    return torch._compile._disable_dynamo(function)
+
+
+def hides_from_dynamo(file: str) -> bool:
+    """Whether `hidden_from_dynamo` makes its wrappers there. Torch puts them on many of its own functions."""
+    return file == torch._compile.__file__
+
+
+def is_torchs_own(file: str) -> bool:
+    """Whether code in this file that calls `is_compiling` wants to know for torch's own sake."""
+    return file.startswith(TORCH) and not file.startswith(_ASK_FOR_THEIR_CALLERS)
+
+
+def is_dynamos_patch(function: Callable[..., Any]) -> bool:
+    return function.__name__.startswith("patched_") and function.__module__ == "torch._dynamo.mutation_guard"
+
+
+def is_disabled_for_dynamos_sake(function: Callable[..., Any]) -> bool:
+    """Once it has run, Dynamo disables the parts of `torch.optim` that it can't trace."""
+    message = vars(function).get("_torchdynamo_disable_msg")
+    return is_dynamos(function) and isinstance(message, str) and "optimizer" in message and _is_torchs(function)
+
+
+def is_allowed_in_graph(function: Callable[..., Any]) -> bool:
+    """Only what the program has added to Dynamo's table counts, so the table is never made to load."""
+    table = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", None)
+    return id(function) in (getattr(table, "function_ids", None) or ()) and not _is_torchs(function)
+
+
+def _is_torchs(function: Callable[..., Any]) -> bool:
+    return str(function.__module__).partition(".")[0] == "torch"
+
+
+def is_assumed_constant(function: Callable[..., Any]) -> bool:
+    return "_dynamo_marked_constant" in vars(function) and not _is_torchs(function)
+
+
+def constant_result(function: Callable[..., Any], *args: Any) -> Any:
+    """The function is called once in each process for the same arguments."""
+    results = _RESULTS.setdefault(function, {})
+    if args not in results:
+        results[args] = function(*args)
+    return results[args]
