@@ -37,7 +37,7 @@ class GraphScalar(SymNodeVariable):
     """A number that the graph computes. A branch on it is a graph break."""
 
     ahead: Callable[[], VariableTracker | None] | None = None
-    """Gives the same number from the prologue, if it comes from counters alone. That costs guards."""
+    """Gives the same number from the prologue, if it doesn't depend on data. That costs guards."""
 
     def __init__(self, kind: type, node: Node, symbol: Any) -> None:
         self.kind = kind

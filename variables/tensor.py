@@ -22,7 +22,7 @@ class Memory:
         """What the traced code has added to `_version`. None once its tensors have different counters."""
         self.storage: ObjectVariable | None = None
         self.known: dict[TensorVariable, Any] = {}
-        """How the prologue could work out the present value of a counter. See `semantics.tensors.counters`."""
+        """How to work out its tensors' values ahead of the graph. See `semantics.tensors.known_values`."""
 
 
 class TensorVariable(ObjectVariable):

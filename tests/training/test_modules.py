@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
-from differential import case, probe
+from differential import case, compare_with_eager, probe
 
 
 def batch():
@@ -292,3 +292,10 @@ def test_hand_written_optimizer_with_a_changing_rate(jit):
         optimizer.update()
         optimizer.param_groups[0]["lr"] *= 0.9
     return weight, optimizer.state[weight]
+
+
+def test_moving_a_module_to_where_it_is_needs_no_break():
+    def f(layer, x):
+        return layer.to(x.device).float()(x)
+
+    assert compare_with_eager(f, nn.Linear(3, 2), torch.ones(3), calls=2).is_whole

@@ -48,12 +48,19 @@ def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker]
     method = lookup(space, callee.cls, "__call__")
     if method is None:
         raise space.error(TypeError, f"{name_of(space, callee.cls)!r} object is not callable")
+    if type(method) is ConstantVariable and model_of(method.value) is None and _is_named(callee):
+        raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(method) in (FunctionVariable, ConstantVariable):
         return begin(space, method, (callee, *args), kwargs)
     return begin(space, space.settle(bind(space, method, callee, callee.cls)), args, kwargs)
 
 
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+
+
+def _is_named(callee: VariableTracker) -> bool:
+    """Whether it is a native function of a class of its own, as Cython's are. Its name says more than `__call__`."""
+    return callee.source is not None and callee.cls.fixed and hasattr(callee.value, "__qualname__")
 
 
 def run_model(space: Space, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:

@@ -254,7 +254,7 @@ def is_true(space: Space, value: VariableTracker) -> bool:
     if type(value) is ConstantVariable:
         return bool(value.value)
     if isinstance(value, TensorVariable) and value.cls.value in (torch.Tensor, torch.nn.Parameter):
-        if not value.memory.known and value.memory.owner is None:  # Otherwise it may be a counter.
+        if not value.memory.known and value.memory.owner is None:  # Otherwise its value may be known.
             raise GraphBreak(reasons.TENSOR_BRANCH)
     return decide(space, as_bool(space, value))
 

@@ -1,4 +1,4 @@
-"""Works on one-element CPU tensors ahead of the graph. Guards call these functions, so they change nothing."""
+"""Works on small CPU tensors ahead of the graph. Guards call these functions, so they change nothing."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def on_copies(function: Callable[..., Any], keywords: tuple[str, ...], *operands
     def copied(operand: Any) -> Any:
         if isinstance(operand, torch.Tensor):
             return copies[id(operand)] if id(operand) in copies else copies.setdefault(id(operand), operand.clone())
-        return tuple(map(copied, operand)) if type(operand) is tuple else operand
+        return type(operand)(map(copied, operand)) if type(operand) in (tuple, list) else operand
 
     with torch._C.DisableTorchFunction():
         values, split = copied(operands), len(operands) - len(keywords)

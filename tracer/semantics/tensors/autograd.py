@@ -155,6 +155,7 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
     if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
         raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
     _start_anew(space, tensor, values, old.requires_grad)
+    space.undo.assign(tensor.memory, "known", {})
     for memory in (tensor.memory, values.memory):
         space.undo.assign(memory, "version", None)
     for name, value in (("memory", values.memory), ("views", []), ("frozen_node", None), ("has_new_data", True)):
@@ -163,8 +164,9 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
 
 @writes(ATTRIBUTES["data"])
 def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
-    _adopt_memory(space, tensor, values)
-    space.change(tensor, set_data, values)
+    if values is not tensor:  # As it is under `module.to(...)`, if that has nothing to convert.
+        _adopt_memory(space, tensor, values)
+        space.change(tensor, set_data, values)
     return NONE
 
 

@@ -17,7 +17,7 @@ from tracer.recording.modes import GRAD
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
-from tracer.semantics.tensors.counters import note_replay, replay_of
+from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
 from tracer.torch_compat.fakes import size_of, symint_of
 from tracer.variables import (
@@ -53,8 +53,7 @@ def record(
     values, tensors, inference = _infer(space, op, operands, keywords, symbolic_numbers=True)
     if not _needs_node(space, op, inference):
         return _variable(space, inference.result, None, tensors)
-    is_repeatable = not (inference.is_random or inference.after or "empty" in op.name)
-    is_repeatable &= op.name == "item" or not inference.may_fail
+    is_repeatable = _does_the_same_on_copies(op.name, inference, tensors)
     replay = replay_of(space, op.function, operands, keywords, tensors) if is_repeatable else None
     if inference.equates:
         _check_equated_sizes(space, tensors)
@@ -71,6 +70,13 @@ def record(
     if replay is not None:
         note_replay(space, replay, result, {position: tensors[position] for position in inference.written})
     return result
+
+
+def _does_the_same_on_copies(name: str, inference: Inference, tensors: list[TensorVariable]) -> bool:
+    if inference.is_random or inference.after or (inference.may_fail and name != "item"):
+        return False
+    writes_to_an_alias = inference.written and len({tensor.memory for tensor in tensors}) < len(tensors)
+    return not (writes_to_an_alias or "empty" in name or "as_strided" in name)
 
 
 def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:

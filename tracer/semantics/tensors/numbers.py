@@ -10,9 +10,10 @@ import torch
 
 from tracer.semantics.models.text import shown
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.scalars import defer
+from tracer.semantics.scalars import defer, wrap
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import Operator, record
+from tracer.semantics.tensors.known_values import constant_values
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.variables import FALSE, ConstantVariable, ListVariable, TensorVariable, VariableTracker
 
@@ -30,6 +31,8 @@ def item(space: Space, tensor: TensorVariable) -> VariableTracker:
         or tensor.meta.device.type == "meta"
     ):
         raise Mismatch
+    if (values := constant_values(tensor)) is not None:
+        return space.literal(values.item())
     if tensor.meta.dtype is torch.bool:
         # In torch 2.11, AOTAutograd can't trace a check of a bool that an operator gave.
         number = item(space, space.apply(TensorBase.to, tensor, ConstantVariable(torch.int64)))  # type: ignore[arg-type]
@@ -50,6 +53,11 @@ def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTrack
     return item(space, tensor)
 
 
+@models(torch.is_nonzero, TensorBase.is_nonzero)
+def _is_nonzero(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return _convert(space, TensorBase.__bool__, tensor)
+
+
 def _truncate(space: Space, tensor: TensorVariable) -> VariableTracker:
     """The graph fails on NaN and on what no int64 holds, and plain Python takes over."""
     fits = space.apply(torch.lt, space.apply(torch.abs, tensor), ConstantVariable(float(_LIMIT)))
@@ -65,6 +73,8 @@ def _kind(dtype: torch.dtype) -> type:
 
 @models(TensorBase.tolist)
 def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if (values := constant_values(tensor)) is not None:
+        return wrap(space, values.tolist())
     if not tensor.meta.shape:
         return item(space, tensor)
     if not tensor.meta.is_static or math.prod(tensor.meta.shape) > _MOST_ITEMS:

@@ -1,0 +1,171 @@
+"""Small CPU tensors whose values don't depend on data: counters, such as an optimizer's `step`, and constants.
+
+The graph computes them like any tensor. But where Python must look at one, the same operators are applied to real
+tensors ahead of the graph: now if it is a constant, and otherwise in the prologue. So it costs no graph break.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from tracer.guards.sources import Computed, Element, Literal, Source
+from tracer.recording.guardlog import packed, source_of
+from tracer.recording.history import is_passed_in
+from tracer.recording.modes import FUNCTION_STATE, GRAD
+from tracer.semantics.scalars import parts_of_slice
+from tracer.semantics.sequences import items_of
+from tracer.semantics.space import Space
+from tracer.torch_compat.counters import has_its_own_memory, on_copies
+from tracer.variables import (
+    ConstantVariable,
+    GraphScalar,
+    InputScalar,
+    LazyVariable,
+    SequenceVariable,
+    TensorVariable,
+    VariableTracker,
+)
+
+_MOST_ELEMENTS = 64
+_CPU = torch.device("cpu")
+
+Found = tuple[Source, Any]
+
+
+class Known(NamedTuple):
+    find: Callable[[], Found]
+    """Gives the value and its source, and adds the guards that they need. Nothing is guarded unless somebody asks."""
+    is_constant: bool
+
+    def part(self, index: int) -> Known:
+        def find() -> Found:
+            source, values = self.find()
+            return Element(source, Literal(index)), values[index]
+
+        return Known(find, self.is_constant)
+
+
+class _Unknown(Exception):  # noqa: N818
+    """The value can't be had before the graph runs."""
+
+
+def _is_small(tensor: TensorVariable) -> bool:
+    meta = tensor.meta
+    return not meta.requires_grad and meta.is_static and math.prod(meta.shape) <= _MOST_ELEMENTS and meta.device == _CPU
+
+
+def _known(space: Space, variable: VariableTracker) -> Known:
+    variable = space.look(variable)
+    if isinstance(variable, TensorVariable):
+        if variable in variable.memory.known:
+            return variable.memory.known[variable]
+        if _is_counter(space, variable):
+            return Known(functools.cache(functools.partial(_find_counter, space, variable)), False)
+    elif isinstance(variable, (ConstantVariable, InputScalar)):
+        return Known(lambda: (source_of(variable), variable.value), type(variable) is ConstantVariable)
+    elif isinstance(variable, GraphScalar) and variable.ahead is not None:
+        return Known(functools.partial(_find_number, variable.ahead), False)
+    elif isinstance(variable, SequenceVariable):
+        return _group(space, tuple if issubclass(variable.cls.value, tuple) else list, items_of(space, variable))
+    elif variable.cls.value is slice:
+        return _group(space, slice, parts_of_slice(space, variable))
+    raise _Unknown
+
+
+def _group(space: Space, kind: type, items: Sequence[VariableTracker]) -> Known:
+    parts = [_known(space, item) for item in items]
+    return Known(lambda: packed(kind, [part.find() for part in parts]), all(part.is_constant for part in parts))
+
+
+def _is_counter(space: Space, tensor: TensorVariable) -> bool:
+    """One element of some object's state, which the graph has not written to."""
+    if tensor.meta.shape not in ((), (1,)) or tensor.memory.owner is not tensor or tensor in space.hazards.written:
+        return False
+    return tensor.cls.value is torch.Tensor and not is_passed_in(source_of(tensor))
+
+
+def _find_counter(space: Space, tensor: TensorVariable) -> Found:
+    """Were its memory shared, the graph might have changed it through another tensor."""
+    if not space.guards.fact(has_its_own_memory, tensor):
+        raise _Unknown
+    return source_of(tensor), tensor.value
+
+
+def _find_number(ahead: Callable[[], VariableTracker | None]) -> Found:
+    number = ahead()
+    if number is None:
+        raise _Unknown
+    return source_of(number), number.value
+
+
+def replay_of(
+    space: Space,
+    function: Callable[..., Any],
+    operands: Sequence[VariableTracker],
+    keywords: tuple[str, ...],
+    tensors: Sequence[TensorVariable],
+) -> Known | None:
+    """What `on_copies` gives for the operator's call, if all of its operands are known."""
+    if not all(map(_is_small, tensors)) or isinstance(function, (types.FunctionType, torch.nn.Module)):
+        return None
+    if space.modes.changed.keys() - {GRAD, FUNCTION_STATE}:  # The prologue runs outside the program's `autocast`.
+        return None
+    try:
+        parts = [_known(space, operand) for operand in operands]
+    except _Unknown:
+        return None
+
+    @functools.cache
+    def find() -> Found:
+        found = [(Literal(function), function), (Literal(keywords), keywords), *(part.find() for part in parts)]
+        try:
+            outcome = on_copies(*(value for _, value in found))
+        except Exception:
+            raise _Unknown from None
+        return Computed(on_copies, tuple(source for source, _ in found)), outcome
+
+    return Known(find, all(part.is_constant for part in parts))
+
+
+def note_replay(space: Space, replay: Known, result: VariableTracker, written: dict[int, TensorVariable]) -> None:
+    """`written` holds the changed operands by their position among the distinct tensors."""
+    _note_result(space, replay.part(0), result)
+    for position, tensor in written.items():
+        space.undo.store(tensor.memory.known, tensor, replay.part(1 + position))
+
+
+def _note_result(space: Space, known: Known, result: VariableTracker) -> None:
+    if isinstance(result, GraphScalar):
+        result.ahead = functools.cache(functools.partial(_number_ahead, space, known))
+    elif isinstance(result, TensorVariable) and _is_small(result):
+        space.undo.store(result.memory.known, result, known)
+    elif isinstance(result, SequenceVariable):
+        for index, item in enumerate(result.items):
+            _note_result(space, known.part(index), item)
+
+
+def _try_to_find(known: Known) -> Found | None:
+    try:
+        return known.find()
+    except (_Unknown, RecursionError):
+        return None
+
+
+def _number_ahead(space: Space, known: Known) -> VariableTracker | None:
+    if (found := _try_to_find(known)) is None:
+        return None
+    vars(found[0])["label"] = "(the number in a small tensor)"
+    return space.look(LazyVariable(*found, volatile=True))
+
+
+def constant_values(tensor: TensorVariable) -> torch.Tensor | None:
+    """A real tensor with its values, if they are the same on every call."""
+    known = tensor.memory.known.get(tensor)
+    found = _try_to_find(known) if known is not None and known.is_constant else None
+    return None if found is None else found[1]
