@@ -99,6 +99,17 @@ def test_a_write_through_data_keeps_the_version(backend):
     assert not compare_scenario(scenario, backend=backend).fallbacks
 
 
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_a_tensor_that_is_listed_twice_is_written_twice(backend):
+    def program(x):
+        y = x + 1
+        torch._foreach_mul_([y, y], 3.0)
+        return y
+
+    capture = compare_scenario(lambda jit: jit(program)(torch.ones(3)), backend=backend)
+    assert not capture.breaks and not capture.fallbacks
+
+
 @pytest.mark.xfail(torch.__version__ < "2.12", reason="Inductor folds the two casts whatever it is told")
 def test_rounding_on_purpose_is_kept():
     through_inductor(lambda x: x - x.bfloat16().float(), torch.randn(8), rtol=0, atol=0)

@@ -46,3 +46,19 @@ def test_the_result_is_a_view_and_the_range_is_checked(kind, backend):
         return seen, x
 
     assert "tensor-value" not in compare_scenario(scenario, backend=backend).breaks
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
+def test_a_write_to_an_expanded_tensor_reaches_every_row(backend):
+    def scenario(jit):
+        @jit
+        def f(row, mask):
+            expanded = (row * 2).expand_as(mask)
+            expanded[mask] = 7.0
+            return expanded + 1
+
+        return f(torch.arange(3.0), torch.eye(2, 3, dtype=torch.bool))
+
+    capture = compare_scenario(scenario, backend=backend)
+    assert capture.breaks == ["tensor-state"] and not capture.fallbacks, capture

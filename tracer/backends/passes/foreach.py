@@ -1,7 +1,8 @@
 """Spells out `_foreach` operators a tensor at a time, on the CPU.
 
 A GPU runs one in a single launch. On the CPU there is no launch to save, and Inductor keeps each result of a foreach
-operator in memory, where it would fuse the plain operators into one sweep.
+operator in memory, where it would fuse the plain operators into one sweep. AOTAutograd also takes the items to be
+independent, and would lose a write to a tensor that is listed twice.
 """
 
 from __future__ import annotations

@@ -12,7 +12,10 @@ from tracer.variables import TensorVariable
 
 
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
-    owner = tensor.memory.owner
+    owner, meta = tensor.memory.owner, tensor.meta
+    if any(step == 0 and size not in (0, 1) for size, step in zip(meta.shape, meta.stride, strict=True)):
+        # Compilers take the elements to be separate, and would keep just one of the writes to each.
+        raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes to an expanded tensor")
     space.undo.append(space.graph.writes, tensor)
     if tensor.memory.known:
         space.undo.assign(tensor.memory, "known", {})
