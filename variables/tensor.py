@@ -32,6 +32,8 @@ class TensorVariable(ObjectVariable):
     """The tensor that this is a view of, where traced code took the view."""
     is_hidden_view = False
     """Whether it is a view of a temporary inside an operator."""
+    may_overlap = False
+    """Whether it is, or was taken from, a view that may show an element twice, as `expand` and `unfold` give."""
     frozen_node: Node | None = None
     """The leaf that it was before `requires_grad` was turned off."""
     has_new_data = False

@@ -63,6 +63,8 @@ class Writer:
         rule = self.random.choice(rules)
         if not _fits(rule, place):
             return self.expand(kind, depth, place)
+        if "top" not in place:  # What a local function gives is used as an int.
+            rule = rule.replace("return <any>", "return <int>")
         # The body of a lambda is a function too, and must not call itself through `f`.
         place = place - {"top"} if rule.startswith("f = ") else place
         return "\n".join(self.fill(line, depth - 1, place) for line in rule.split("\n"))

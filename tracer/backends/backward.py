@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tracer.backends.calling import Run
+from tracer.backends.saved_views import MODIFIED, SavedViews
 from tracer.backends.uncompiled import Uncompiled
 from tracer.torch_compat import backward_nodes
 from tracer.torch_compat.autograd import history_of
@@ -42,19 +43,21 @@ class _Root(NamedTuple):
 def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
     if not uncompiled.differentiable:
         return run
+    saved_views = SavedViews()
 
     def run_and_watch(*inputs: Any) -> Sequence[Any]:
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
-        # The history of such an input leads to the node. If the node held the input, neither would ever be freed.
-        if any(inputs[index].grad_fn is not None for index in uncompiled.written):
-            return results
         node, roots = None, {}
         for index in uncompiled.differentiable:
             for tensor, is_base in ((results[index], False), (results[index]._base, True)):
                 if tensor is not None and backward_nodes.is_compiled_node(tensor.grad_fn, first_number):
                     node, roots[tensor.output_nr] = tensor.grad_fn, _Root(index, is_base)
-        if node is not None:
+        if node is None:
+            return results
+        saved_views.watch(node, (*inputs, *results))
+        # The history of such an input leads to the node. If the node held the input, neither would ever be freed.
+        if all(inputs[index].grad_fn is None for index in uncompiled.written):
             call = _Call(uncompiled, inputs, node, roots)
             node.register_prehook(call.before_backward)
             node.register_hook(call.after_backward)
@@ -80,9 +83,7 @@ class _Call:
             return
         is_later_pass = self._unspent != self._roots.keys()
         if is_later_pass and any(map(self._has_changed, self._behind(seeded) & self._uncompiled.requiring_grad)):
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an inplace operation"
-            )
+            raise RuntimeError(MODIFIED)
         if not backward_nodes.backward_retains_graph():
             others = self._unspent - seeded
             steps = self._behind(seeded) - self._uncompiled.requiring_grad if others else set()

@@ -31,6 +31,8 @@ class Convention:
     """The results that the compiled code gives as 0-d tensors. Read any earlier, they would make a GPU wait."""
     unversioned: tuple[int, ...] = ()
     """The inputs that are written through `.data` alone, and so keep their version."""
+    grad_on: bool = False
+    """Whether the code was compiled with grad mode on, though the job is called with it off."""
     bare: bool = False
     """Whether the code is Inductor's innermost function. That takes a list, and leaves the rest of these to us."""
     written: tuple[int, ...] = ()
@@ -74,8 +76,9 @@ def _source(convention: Convention) -> str:
         body = [f"results = list({call})", *reads, "return results"]
     if convention.autocast_off:
         body = ["with DisableAutocast():", *indented(body)]
-    if convention.grad_off:
-        body = ["set_grad_enabled(False)", "try:", *indented(body), "finally:", "    set_grad_enabled(True)"]
+    if convention.grad_off or convention.grad_on:
+        switch, restore = (f"set_grad_enabled({mode})" for mode in (convention.grad_on, convention.grad_off))
+        body = [switch, "try:", *indented(body), "finally:", f"    {restore}"]
     if convention.unversioned:
         body = [f"with versions_kept(({names(convention.unversioned)},)):", *indented(body)]
     if convention.written:

@@ -22,7 +22,7 @@ from tracer.backends.passes import Stage, passes_at
 from tracer.backends.passes.editing import operation
 from tracer.backends.uncompiled import Uncompiled
 from tracer.settings import Settings
-from tracer.torch_compat import gpu_faults, inductor, wrappers
+from tracer.torch_compat import inductor, inductor_faults, wrappers
 from tracer.torch_compat.inductor_settings import inductor_options
 from tracer.torch_compat.inputs import mark_static_inputs
 from tracer.torch_compat.isolation import compiling
@@ -41,7 +41,7 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     devices = devices_of(job.module.graph)
     gpus = [device.index for device in devices if device.type == "cuda"]
     if gpus and any(map(_makes_a_size, job.module.graph.nodes)):
-        options = {**gpu_faults.OPTIONS_FOR_EMPTY_TENSORS, **options}
+        options = {**inductor_faults.OPTIONS_FOR_EMPTY_TENSORS, **options}
     cuda_graphs = bool(gpus and inductor.option(options, "triton.cudagraphs"))
     if not cuda_graphs:  # Or Inductor would log that it skips them, and wrap the code all the same.
         options["triton.cudagraphs"] = False
@@ -51,7 +51,8 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
             sources = lowered.convention.arguments
             mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
         passes = {stage.value: passes_at(stage) for stage in Stage if stage is not Stage.TRACED}
-        result = inductor.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, passes)
+        with lowered.grad_mode():
+            result = inductor.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, passes)
 
     def code() -> str:
         return "\n\n".join(result.sources())
@@ -107,6 +108,7 @@ def _bare_convention(lowered: Lowered, bare: inductor.Bare) -> Convention:
         bare=True,
         written=tuple(source for source in written if isinstance(source, int) and source not in unversioned),
         unversioned=(),
+        grad_on=False,
         grad_off=differentiable and torch.is_grad_enabled(),
         autocast_off=torch._C._is_any_autocast_enabled(),
     )

@@ -31,6 +31,10 @@ class Lowered:
     mode: FakeTensorMode
     convention: Convention
 
+    def grad_mode(self) -> torch.set_grad_enabled:
+        """The mode to compile under."""
+        return torch.set_grad_enabled(self.convention.grad_on or torch.is_grad_enabled())
+
 
 def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lowered:
     """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from.
@@ -47,6 +51,8 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
     if any("unbacked_bindings" in node.meta for node in module.graph.nodes):
         _assert_what_was_assumed(module, mode, env)
     _inline_fixed_sizes(module)
+    if grad_on := _makes_history_from_grad_off(module.graph):
+        _start_with_grad_on(module.graph)
     for each in with_subgraphs(module):
         _drop_inference_mode(each)
         for rewrite in passes:
@@ -57,7 +63,22 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
     # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
     fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
     sources = tuple(node.meta["source"] for node in inputs)
-    return Lowered(module, fakes, mode, Convention(len(job.inputs), sources, tuple(floats), _written_through_data(job)))
+    convention = Convention(len(job.inputs), sources, tuple(floats), _written_through_data(job), grad_on)
+    return Lowered(module, fakes, mode, convention)
+
+
+def _makes_history_from_grad_off(graph: torch.fx.Graph) -> bool:
+    """As a segment does that starts at a break inside `with torch.no_grad()`."""
+    switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    return not torch.is_grad_enabled() and bool(switches and requiring_grad(placeholders(graph)))
+
+
+def _start_with_grad_on(graph: torch.fx.Graph) -> None:
+    """AOTAutograd writes to inputs, and takes views of them, in its caller's grad mode, which would lose history."""
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        graph.call_function(torch._C._set_grad_enabled, (False,))
+    with graph.inserting_before(graph.output_node()):
+        graph.call_function(torch._C._set_grad_enabled, (True,))
 
 
 def _written_through_data(job: Job) -> tuple[int, ...]:

@@ -23,8 +23,10 @@ from tracer.reasons import GiveUp, GraphBreak, explain, refusal
 from tracer.recording.gradients import NeedsRealBackward
 from tracer.recording.guardlog import source_of
 from tracer.recording.history import is_passed_in
+from tracer.recording.modes import GRAD
 from tracer.recording.places import Origins
 from tracer.recording.readers import pack
+from tracer.recording.views import relating_lines, separating_lines
 from tracer.runtime import progress
 from tracer.runtime.epilogues import compile_epilogue, epilogue_source
 from tracer.runtime.listing import lister
@@ -130,9 +132,13 @@ class Compilation:
         if stop is not None and self._settings.fullgraph:
             raise refusal(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
         outputs = list(space.epilogue.outputs)
-        if spent := space.gradients.detach_outputs(outputs):
-            revive = space.epilogue.constant(with_spent_history)
-            space.epilogue.lines[:0] = ["out = list(out)", *(f"out[{i}] = {revive}(out[{i}])" for i in spent)]
+        spent = space.gradients.detach_outputs(outputs)
+        mending = [f"out[{i}] = {space.epilogue.call(with_spent_history, f'out[{i}]')}" for i in spent]
+        mending += separating_lines(space.epilogue)
+        if space.modes.at_entry.grad or space.modes.read(GRAD):
+            mending += relating_lines(space.epilogue)
+        if mending:
+            space.epilogue.lines[:0] = ["out = list(out)", *mending]
         return ending, stop, outputs
 
     def _compile(self, module: torch.fx.GraphModule, inputs: list[Any]) -> backends.CompiledGraph:

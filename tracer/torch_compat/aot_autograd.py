@@ -15,7 +15,7 @@ from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 from torch.utils._pytree import tree_leaves
 
 _SETTINGS = {
@@ -71,7 +71,7 @@ def donate_nothing() -> None:
 
 
 def trace_to_aten(
-    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode
+    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode, before_partition: Callable[[Graph], None]
 ) -> tuple[Callable[..., Any], list[GraphModule]]:
     """A function that does what `module` does, and the ATen graphs that it runs."""
     graphs = []
@@ -79,14 +79,24 @@ def trace_to_aten(
     def keep(graph: GraphModule, inputs: Sequence[Any]) -> Any:
         donate_nothing()
         graphs.append(graph)
-        return make_boxed_func(graph)
+
+        def run(*args: Any) -> Any:
+            # Otherwise a result could be a view that was made with grad mode off, which can't be written to later.
+            with torch._C._AutoDispatchBelowADInplaceOrView():
+                return graph(*args)
+
+        return make_boxed_func(run)
+
+    def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        before_partition(joint.graph)
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
     with aot_context(module, mode), config.patch(unlift_effect_tokens=True):
         call = aot_module_simplified(
             module,
             fakes,
             keep,  # type: ignore[arg-type]
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partition,
             keep_inference_input_mutations=True,
         )
     return call, graphs

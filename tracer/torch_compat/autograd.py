@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tracer.torch_compat.kinds import memory_of
+
 
 def attribute_of(tensor: torch.Tensor, name: str) -> Any:
     """Past any `__torch_function__`."""
@@ -57,6 +59,26 @@ def with_spent_history(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor as eager mode leaves it after `backward()`: it requires grad, but its history has been freed."""
     with torch.enable_grad():
         return torch._C._functions.DelayedError(_SPENT, 1)(tensor.requires_grad_())  # type: ignore[attr-defined]
+
+
+def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:
+    if results[position] is results[earlier]:
+        with torch._C.DisableTorchFunction():
+            results[position] = results[earlier].detach()
+
+
+def relate(results: list[torch.Tensor], base_position: int | None, positions: list[int]) -> None:
+    """Makes the results at `positions` views of one base, unless they are views already."""
+    base = None if base_position is None else results[base_position]
+    with torch._C.DisableTorchFunction(), torch.enable_grad():
+        for position in positions:
+            view = results[position]
+            if type(view) is not torch.Tensor or view._is_view() or view.is_conj() or view.is_neg():
+                continue
+            if base is None:  # All of the memory, under the version counter of this result.
+                base = view.as_strided((view.untyped_storage().nbytes() // view.itemsize,), (1,), 0).detach()
+            if memory_of(view) == memory_of(base):
+                results[position] = base.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
 def ends_recomputation(error: BaseException) -> bool:

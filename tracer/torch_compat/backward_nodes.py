@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
@@ -19,6 +20,14 @@ def is_compiled_node(node: Any, first_number: int) -> bool:
 
 def saves_tensors(node: Any) -> bool:
     return any(name.startswith("_raw_saved_") for name in dir(node))
+
+
+def saved_by(node: Any) -> tuple[Any, ...] | None:
+    """For a node that has just been made. None under hooks on saved tensors, which would notice being asked."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):
+            return tuple(node.saved_tensors)
+    return None
 
 
 def backward_retains_graph() -> bool:

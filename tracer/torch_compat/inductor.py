@@ -16,7 +16,7 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
 
-from tracer.torch_compat import aot_autograd, gpu_faults, higher_order
+from tracer.torch_compat import aot_autograd, aten_graphs, higher_order, inductor_faults
 from tracer.torch_compat.aot_autograd import aot_context, donate_nothing, needs_wrappers
 from tracer.torch_compat.inductor_settings import kernel_settings
 from tracer.torch_compat.kernel_batches import building_in_batches
@@ -61,7 +61,7 @@ def run_inductor(
         return graphs[-1]
 
     ours = {slot: _AtenPasses(its_passes, option(options, slot)) for slot, its_passes in passes.items()}
-    with aot_context(module, mode) as context, building_in_batches(), gpu_faults.avoided():
+    with aot_context(module, mode) as context, building_in_batches(), inductor_faults.avoided():
         call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours})
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)
@@ -122,7 +122,8 @@ class _AtenPasses(CustomGraphPass):
             (
                 __file__,
                 aot_autograd.__file__,
-                gpu_faults.__file__,
+                aten_graphs.__file__,
+                inductor_faults.__file__,
                 higher_order.__file__,
                 *map(inspect.getfile, self.passes),
             )

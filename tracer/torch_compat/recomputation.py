@@ -14,6 +14,10 @@ def tag_for_recomputation(nodes: list[fx.Node], region: int) -> None:
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=region)
 
 
+def forbid_recomputation(node: fx.Node) -> None:
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
 def tag_backward_pass(graph: fx.Graph) -> None:
     """Torch recomputes for a backward pass inside the graph too, if it is shown that pass and there is only one."""
     passes = graph.find_nodes(op="call_function", target=torch.autograd.grad)

@@ -18,8 +18,20 @@ from tracer.backends.passes.folding import (
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
 from tracer.backends.passes.indices import refuse_negative_indices
 from tracer.backends.passes.launches import join_numbers_in_one_launch
-from tracer.backends.passes.lost_copies import fence_results, keep_results_apart, read_before_writing
+from tracer.backends.passes.lost_copies import (
+    fence_results,
+    keep_results_apart,
+    read_before_writing,
+    scatter_from_copies,
+    scatter_into_copies,
+)
 from tracer.backends.passes.pieces import separate_written_pieces
+from tracer.backends.passes.writes import (
+    fill_diagonals_through_views,
+    keep_written_layouts,
+    reshape_out_of_place,
+    save_no_overwritten_input,
+)
 
 Pass = Callable[[Graph], None]
 
@@ -43,12 +55,18 @@ PASSES: dict[Pass, Stage] = {
     keep_products_with_zero: Stage.TRACED,
     drop_unread_addends: Stage.TRACED,
     refuse_negative_indices: Stage.TRACED,
+    keep_written_layouts: Stage.TRACED,
+    fill_diagonals_through_views: Stage.TRACED,
+    reshape_out_of_place: Stage.TRACED,
     multiply_by_alpha: Stage.BEFORE_FOLDING,
     fence_results: Stage.BEFORE_FOLDING,
     keep_results_apart: Stage.AFTER_FOLDING,
     keep_running_sums: Stage.AFTER_FOLDING,
+    save_no_overwritten_input: Stage.AFTER_FOLDING,
     keep_floor_division: Stage.BEFORE_LOWERING,
     read_before_writing: Stage.BEFORE_LOWERING,
+    scatter_from_copies: Stage.BEFORE_LOWERING,
+    scatter_into_copies: Stage.BEFORE_LOWERING,
 }
 """In the order in which they run."""
 

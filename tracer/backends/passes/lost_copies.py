@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
-from tracer.backends.passes.editing import replace_later_uses
+from tracer.backends.passes.editing import operation, replace_later_uses
+from tracer.torch_compat.aten_graphs import base_of, is_view
 
 aten = torch.ops.aten
 _FENCE = "tracer_fence"
@@ -19,7 +20,7 @@ def fence_results(graph: Graph) -> None:
 
     Each result with memory of its own gets a node behind it that changes nothing and that the folding leaves alone.
     """
-    for base in dict.fromkeys(map(_base, graph.output_node().all_input_nodes)):
+    for base in dict.fromkeys(map(base_of, graph.output_node().all_input_nodes)):
         value = base.meta.get("val")
         if base.op != "call_function" or base.is_impure(impure_random=False) or not isinstance(value, torch.Tensor):
             continue
@@ -33,10 +34,10 @@ def fence_results(graph: Graph) -> None:
 def keep_results_apart(graph: Graph) -> None:
     """Takes the fences down again, leaving a copy where the memory behind one now belongs to something else."""
     fences = [node for node in graph.find_nodes(op="call_function", target=aten.mul.Scalar) if _FENCE in node.meta]
-    taken = {_base(result) for result in graph.output_node().all_input_nodes}
+    taken = {base_of(result) for result in graph.output_node().all_input_nodes}
     for fence in fences:
         del fence.meta[_FENCE]
-        base = _base(source := fence.args[0])
+        base = base_of(source := fence.args[0])
         if base.op != "call_function" or base in taken:
             fence.target, fence.args = aten.clone.default, (source,)
         else:
@@ -50,10 +51,46 @@ def read_before_writing(graph: Graph) -> None:
     first_writes: dict[Node, Node] = {}
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, source = write.args[:2]
-        if isinstance(source, Node) and (overwritten := first_writes.get(_base(source))):
+        if isinstance(source, Node) and (overwritten := first_writes.get(base_of(source))):
             with graph.inserting_before(overwritten):
                 write.update_arg(1, _like(_views_again(source), aten.clone.default))
-        first_writes.setdefault(_base(target), write)
+        first_writes.setdefault(base_of(target), write)
+
+
+def scatter_from_copies(graph: Graph) -> None:
+    """In `x[order] = x.clone()` Inductor drops the clone, and then scatters in place."""
+    for node in filter(_is_scatter, graph.nodes):
+        target, *operands = node.args
+        with graph.inserting_before(node):
+            node.args = (target, *map_arg(operands, functools.partial(_apart_from, base_of(target))))
+
+
+def scatter_into_copies(graph: Graph) -> None:
+    """In `y = x.clone(); y[0] = 0; x += 1` Inductor drops the clone, and takes `x` for scratch space."""
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        target, source = write.args[:2]
+        on_the_way = set()
+        while isinstance(source, Node) and (is_view(source) or _is_scatter(source)):
+            on_the_way.add(source)
+            source = source.args[0]
+        for node in [user for user in target.users if _is_scatter(user) and user.args[0] is target]:
+            if node not in on_the_way or any(map(_is_result, on_the_way)):
+                with graph.inserting_before(node):
+                    node.update_arg(0, _like(target, aten.clone.default))
+
+
+def _is_scatter(node: Node) -> bool:
+    """Whether it gives its first operand with some elements replaced, which Inductor likes to do in place."""
+    name = operation(node)[0]
+    return "scatter" in name or "index_put" in name
+
+
+def _is_result(node: Node) -> bool:
+    return any(user.op == "output" for user in node.users)
+
+
+def _apart_from(base: Node, operand: Node) -> Node:
+    return _like(operand, aten.clone.default) if base_of(operand) is base else operand
 
 
 def _like(node: Node, target: Any, *args: Any) -> Node:
@@ -65,22 +102,8 @@ def _like(node: Node, target: Any, *args: Any) -> Node:
     return made
 
 
-def _is_view(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.all_input_nodes[0])
-    return isinstance(node.target, torch._ops.OpOverload) and (
-        node.target.is_view or node.target is aten._unsafe_view.default
-    )
-
-
-def _base(node: Any) -> Node:
-    while _is_view(node):
-        node = node.args[0]
-    return node
-
-
 def _views_again(node: Any) -> Node:
     """`node`, made from its base at the insertion point."""
-    if not _is_view(node):
+    if not is_view(node):
         return node
     return node.graph.node_copy(node, lambda source: _views_again(source) if source is node.args[0] else source)

@@ -18,7 +18,7 @@ from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.known_values import note_replay, replay_of
-from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
+from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
 from tracer.torch_compat.fakes import size_of, symint_of
 from tracer.variables import (
     GraphScalar,
@@ -52,7 +52,7 @@ def record(
     operands, keywords = (*args, *kwargs.values()), tuple(kwargs)
     values, tensors, inference = _infer(space, op, operands, keywords, symbolic_numbers=True)
     if not _needs_node(space, op, inference):
-        return _variable(space, inference.result, None, tensors)
+        return _variable(space, op.name, inference.result, None, tensors)
     is_repeatable = _does_the_same_on_copies(op.name, inference, tensors)
     replay = replay_of(space, op.function, operands, keywords, tensors) if is_repeatable else None
     if inference.equates:
@@ -66,7 +66,7 @@ def record(
         node.meta["is_random"] = True
     if inference.bindings:
         node.meta["unbacked_bindings"] = inference.bindings
-    result = _variable(space, inference.result, node, tensors)
+    result = _variable(space, op.name, inference.result, node, tensors)
     if replay is not None:
         note_replay(space, replay, result, {position: tensors[position] for position in inference.written})
     return result
@@ -162,13 +162,14 @@ def _value(result: Any) -> Any:
     return result.meta if type(result) is TensorResult else result
 
 
-def _variable(space: Space, result: Any, node: Any, tensors: list[TensorVariable]) -> VariableTracker:
+def _variable(space: Space, name: str, result: Any, node: Any, tensors: list[TensorVariable]) -> VariableTracker:
     kind = type(result)
     if kind is TensorResult:
-        return _tensor(space, result, node, tensors)
+        return _tensor(space, name, result, node, tensors)
     if kind is GroupResult:
         items = [
-            _variable(space, item, _part(space, node, index, item), tensors) for index, item in enumerate(result.items)
+            _variable(space, name, item, _part(space, node, index, item), tensors)
+            for index, item in enumerate(result.items)
         ]
         return ListVariable(items) if result.kind is list else TupleVariable(items, space.literal(result.kind))  # type: ignore[arg-type]
     if kind is torch.SymInt:
@@ -185,7 +186,7 @@ def _part(space: Space, node: Any, index: int, item: Any) -> Any:
     return space.graph.call(operator.getitem, (node, index), value=_value(item))
 
 
-def _tensor(space: Space, result: TensorResult, node: Any, tensors: list[TensorVariable]) -> TensorVariable:
+def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: list[TensorVariable]) -> TensorVariable:
     if result.same_as is not None:
         tensor = tensors[result.same_as]
         # Where a real kernel picks other strides than the fake one, `contiguous` copies after all.
@@ -198,7 +199,9 @@ def _tensor(space: Space, result: TensorResult, node: Any, tensors: list[TensorV
         tensor.is_hidden_view, tensor.memory.version = result.is_view, result.version
         if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:
             note_new_leaf(space, tensor)
-    elif result.is_view:
+        return tensor
+    note_view(name, tensor, other)
+    if result.is_view:
         tensor.base = other.base or other
         space.undo.append(tensor.base.views, tensor)
     return tensor

@@ -125,7 +125,7 @@ def replay_of(
     def find() -> Found:
         found = [(Literal(function), function), (Literal(keywords), keywords), *(part.find() for part in parts)]
         try:
-            outcome = on_copies(*(value for _, value in found))
+            outcome = on_copies(function, keywords, *(value for _, value in found[2:]))
         except Exception:
             raise _Unknown from None
         return Computed(on_copies, tuple(source for source, _ in found)), outcome

@@ -12,10 +12,10 @@ from tracer.variables import TensorVariable
 
 
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
-    owner, meta = tensor.memory.owner, tensor.meta
-    if any(step == 0 and size not in (0, 1) for size, step in zip(meta.shape, meta.stride, strict=True)):
-        # Compilers take the elements to be separate, and would keep just one of the writes to each.
-        raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes to an expanded tensor")
+    owner = tensor.memory.owner
+    if _may_overlap(tensor):
+        # Compilers take the elements to be separate, and get wrong what the write does to the base.
+        raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes through a view whose elements may overlap")
     space.undo.append(space.graph.writes, tensor)
     if tensor.memory.known:
         space.undo.assign(tensor.memory, "known", {})
@@ -25,6 +25,15 @@ def before_writing(space: Space, name: str, tensor: TensorVariable, versions: in
         _preserve_shown(space, name, tensor)
     if owner is not None:
         space.hazards.note_write(owner)
+
+
+def note_view(name: str, view: TensorVariable, parent: TensorVariable) -> None:
+    view.may_overlap = name in ("unfold", "as_strided") or _may_overlap(parent)
+
+
+def _may_overlap(tensor: TensorVariable) -> bool:
+    dimensions = zip(tensor.meta.shape, tensor.meta.stride, strict=True)
+    return tensor.may_overlap or any(step == 0 and size not in (0, 1) for size, step in dimensions)
 
 
 def _preserve_shown(space: Space, name: str, tensor: TensorVariable) -> None:

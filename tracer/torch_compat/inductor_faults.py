@@ -1,15 +1,21 @@
-"""Turns off some of Inductor's optimisations for GPUs, where they fail or give wrong code."""
+"""Turns off some of Inductor's optimisations where they fail or give wrong code, and no graph pass can prevent it."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._inductor import ir, lowering
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.scheduler import ForeachKernelSchedulerNode
+from torch._inductor.virtualized import V
+from torch.fx import Node
+
+from tracer.torch_compat.aten_graphs import base_of, is_written
 
 _UNTILED = {"triton.max_tiles": 1, "triton.coalesce_tiling_analysis": False}
 OPTIONS_FOR_EMPTY_TENSORS: dict[str, Any] = _UNTILED if torch.__version__ < "2.13" else {}
@@ -18,8 +24,53 @@ OPTIONS_FOR_EMPTY_TENSORS: dict[str, Any] = _UNTILED if torch.__version__ < "2.1
 
 @contextlib.contextmanager
 def avoided() -> Iterator[None]:
-    with _independent_foreach_items(), _foreach_loops_in_order(), _inputs_left_on_cpu():
+    with (
+        _writes_in_order(),
+        _written_pieces_kept_apart(),
+        _inputs_left_on_cpu(),
+        _foreach_loops_in_order(),
+        _independent_foreach_items(),
+    ):
         yield
+
+
+def _writes_in_order() -> Any:
+    """Mends two faults in how Inductor overwrites a buffer.
+
+    It points a temporary at new memory, which earlier operators then use too: `x.index_add_(...); x[mask] = 0`.
+    And it works out a view of new values while it overwrites the old ones: `x.t().copy_(x.roll(1, 1))`.
+    """
+    mutate_to = lowering.mutate_to
+
+    def mutate_in_order(changed: Any, value: Any, unsafe_alias: bool = False) -> Any:
+        box = changed.data if isinstance(changed, ir.TensorBox) else changed
+        stored = box.unwrap_view() if isinstance(box, ir.BaseView) else box
+        if isinstance(stored, ir.StorageBox) and isinstance(stored.data, ir.Buffer):
+            is_view = isinstance(value, ir.TensorBox) and isinstance(value.data, ir.BaseView)
+            if is_view and stored.get_name() in value.get_read_names():
+                value.realize()
+            if box is stored:
+                ir.MutationLayoutSHOULDREMOVE.realize_into(value, box, unsafe_alias=unsafe_alias)
+                return changed
+        return mutate_to(changed, value, unsafe_alias)
+
+    return mock.patch.object(lowering, "mutate_to", mutate_in_order)
+
+
+def _written_pieces_kept_apart() -> Any:
+    """Inductor computes the pieces of a `cat` straight into its result, so a later write to one changes the other."""
+    realize_into = ir.ConcatKernel.realize_into
+
+    @functools.cache
+    def meets_a_write(node: Node) -> bool:
+        return any(is_written(base_of(each)) for each in (node, *node.all_input_nodes))
+
+    def copy_into(piece: Any, target: Any) -> Any:
+        if isinstance(piece, ir.TensorBox) and meets_a_write(V.graph.current_node):
+            piece = lowering.clone(piece)
+        return realize_into(piece, target)
+
+    return mock.patch.object(ir.ConcatKernel, "realize_into", copy_into)
 
 
 def _inputs_left_on_cpu() -> Any:

@@ -1,0 +1,146 @@
+"""Writes and views that AOTAutograd or Inductor get wrong when they are left to themselves."""
+
+import pytest
+import torch
+
+import tracer
+from differential import compare_scenario
+from tracer.torch_compat.kinds import memory_of
+
+pytestmark = pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+ORDER = torch.tensor([2, 0, 3, 1])
+
+
+def mask_after_scatter(x, y, w):
+    z = x.index_add(1, ORDER, x)
+    z[torch.eye(4, dtype=torch.bool)] = 0
+    return z
+
+
+def mask_after_slices(x, y, w):
+    z = x + 1
+    torch.add(torch.cat([z[:1], z[1:]]), z @ z, out=y)
+    z[torch.eye(4, dtype=torch.bool)] = 0
+    return z
+
+
+def permute_in_place(x, y, w):
+    z = y + 1
+    x[ORDER] = x.clone()
+    z[ORDER] = z.clone()
+    y.t().copy_(y.roll(1, 1))
+    return z
+
+
+def write_to_a_piece_of_cat(x, y, w):
+    z = x + 1
+    z[ORDER] = torch.stack([y + 1, z]).sum(0)
+    return z
+
+
+def write_to_a_clone_of_a_written_input(x, y, w):
+    old, new = x.clone(), y.index_put((ORDER[:2],), x[0])
+    x.add_(1)
+    y.copy_(new)
+    old[ORDER[:2]] = 0.0
+    return old, new
+
+
+def keep_strides(x, y, w):
+    first, second, third = x + 1, x.t() * 2, y.t() * 2
+    first.t().tril_()
+    second.cumsum_(0)
+    torch.add(x, y, out=third)
+    return first, second, third
+
+
+def fill_a_diagonal_of_a_view(x, y, w):
+    z = x + 1
+    z[None][0].t().fill_diagonal_(7)
+    x[:2].fill_diagonal_(7)
+    return z
+
+
+def transpose_in_place(x, y, w):
+    z = (x * w).t_()
+    return z, z.mT
+
+
+def overwrite_what_was_cloned(x, y, w):
+    z = x.clone() * w + (y + 1) * w
+    x.mul_(2)
+    y.add_(w)
+    return z
+
+
+def detach(x, y, w):
+    z = x + 1
+    return z, z.detach()
+
+
+def write_after_a_break_without_grad(x, y, w):
+    z = x * w
+    with torch.no_grad():
+        tracer.graph_break()
+    z += w * w
+    return z, w[0]
+
+
+def write_to_a_view_after_a_break(x, y, w):
+    z, transposed = x + 1, (y + 1).t()
+    row, column = z[0], transposed[0]
+    tracer.graph_break()
+    row.add_(w[0])
+    tracer.graph_break()
+    column.mul_(w[1])
+    return z, transposed
+
+
+def write_through_windows(x, y, w):
+    z = x + 1
+    z.unfold(0, 3, 3).zero_()
+    return z * 2
+
+
+WHOLE = [
+    mask_after_scatter,
+    mask_after_slices,
+    permute_in_place,
+    write_to_a_piece_of_cat,
+    write_to_a_clone_of_a_written_input,
+    keep_strides,
+    fill_a_diagonal_of_a_view,
+    transpose_in_place,
+    overwrite_what_was_cloned,
+    detach,
+]
+
+
+@pytest.mark.parametrize(
+    "program", [*WHOLE, write_after_a_break_without_grad, write_to_a_view_after_a_break, write_through_windows]
+)
+def test_values_layouts_and_gradients(program, backend):
+    def scenario(jit):
+        inputs = torch.randn(4, 4), torch.randn(4, 4), torch.randn(4, 4, requires_grad=True)
+        results = jit(program)(*inputs)
+        tensors = [*inputs, *(results if type(results) is tuple else [results])]
+        sum(tensor.square().sum() for tensor in tensors).backward()
+        relations = [(one is other, memory_of(one) == memory_of(other)) for one in tensors for other in tensors]
+        return tensors, [tensor.stride() for tensor in tensors], relations
+
+    capture = compare_scenario(scenario, backend=backend)
+    assert not capture.fallbacks and bool(capture.breaks) == (program not in WHOLE)
+
+
+@pytest.mark.parametrize("written", ["input", "result"])
+def test_a_write_to_what_the_backward_needs_is_an_error(written, backend):
+    def program(x, w):
+        hidden = x.sin()
+        return hidden, x @ w + hidden @ w
+
+    x, w = torch.randn(2, 3, 4), torch.randn(4, 4, requires_grad=True)
+    for function in program, tracer.trace(program, backend=backend, fullgraph=True):
+        hidden, y = function(x, w)
+        (x if written == "input" else hidden).add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()

@@ -1,0 +1,73 @@
+"""Generates straight-line tensor programs, full of views and in-place operators, which are what compilers get wrong.
+
+All of `a` to `d` are square matrices of one size. `w` is a parameter, `f` a float, `i` an int and `k` a permutation.
+"""
+
+import random
+import re
+
+RULES = {
+    "name": ["a", "b", "c", "d"],
+    "view": [
+        *("<name>", "<name>", "<name>", "<view>.t()", "<view>[:]", "<view>.detach()", "<view>[None][0]", "<view>.mT"),
+        *("<view>.contiguous()", "<view>.reshape(-1).view(n, n)", "<view>.to(torch.float64)", "<view>.view_as(a)"),
+    ],
+    "part": [
+        *("<view>[0]", "<view>[i]", "<view>[:, i]", "<view>[1:]", "<view>[::2, :i]", "<view>.diagonal()"),
+        *("<view>.narrow(1, i, 1)", "<view>.chunk(2)[1]", "<view>.unbind(1)[1]", "<view>.unfold(0, 2, 2)", "<view>"),
+        *("<view>.expand(2, n, n)[1]", "<view>.as_strided((2, 2), (n, 1))", "<view>.split([1, n - 1], 1)[1]"),
+    ],
+    "any": ["<view>", "<view>", "<new>", "w"],
+    "number": ["f", "i", "2", "0", "1", "-0.5", "(f * i)", "n", "<view>.detach().amax().item()"],
+    "mask": ["(<any> > <number>)", "(<any> <= <any>)", "torch.eye(n, dtype=torch.bool)"],
+    "new": [
+        *("(<any> + <any>)", "(<any> * <any>)", "(<any> - <number>)", "(<any> * <number>)", "(<any> @ <any> / 4)"),
+        *("<any>.clone()", "<any>.neg()", "<any>.relu()", "<any>.flip(0)", "<any>.roll(i, 1)", "<any>.triu(i)"),
+        *("<any>.cumsum(1)", "<any>.softmax(0)", "<any>.sort(0).values", "<any>[k]", "<any>[:, k]"),
+        *("torch.where(<mask>, <any>, <any>)", "<any>.masked_fill(<mask>, <number>)", "<any>.index_add(0, k, <any>)"),
+        *("torch.zeros_like(<any>)", "torch.ones_like(<any>)", "torch.full_like(<any>, <number>)", "<mask>.double()"),
+        *("torch.cat([<any>[:1], <any>[1:]])", "torch.stack([<any>, <any>]).sum(0)", "<any>[i].repeat(n, 1)"),
+        *(
+            "(<any> - <any>.mean(1, keepdim=True))",
+            "torch.addmm(<any>, <any>, <any>, alpha=0.25)",
+            "<any>.clamp(-1, f)",
+        ),
+        *("F.pad(<any>, (1, -1))", "F.linear(<any>, w, <any>[0])", "<any>.gather(1, k.expand(n, n))"),
+        *("torch.diag(<any>[0])", "<any>.add(<any>, alpha=<number>)", "<any>.lerp(<any>, 0.5)"),
+        *("<view>.as_strided((n, n), (1, n)).clone()", "torch.cat([<name>, <new>], 1).softmax(1)[:, :n].clone()"),
+    ],
+    "statement": [
+        *("<name> = <new>", "<name> = <new>", "<name> = <view>", "<name>, <name> = <view>, <view>"),
+        *("<name> += <new>", "<name> *= <number>", "<view>.copy_(<new>)", "<view>.sub_(<new>, alpha=<number>)"),
+        *("<part>.zero_()", "<part>.add_(<number>)", "<part>.fill_(<number>)", "<part>.mul_(<new>.mean())"),
+        *("<part>.clamp_(-1, 1)", "<part>.neg_()", "<view>[i] = <new>[0]", "<view>[k] = <new>", "<view>.tril_()"),
+        *("<view>[<mask>] = <number>", "<view>[:, 1:] += <new>[:, :-1]", "<view>.masked_fill_(<mask>, 1)"),
+        *("<view>.index_add_(1, k, <new>)", "<view>.scatter_(0, k.expand(n, n), <new>)", "<view>.fill_diagonal_(f)"),
+        *("<view>.addcmul_(<new>, <new>, value=f)", "<view>.addmm_(<new>, <new>, beta=0.5)", "<view>.cumsum_(0)"),
+        *(
+            "torch.add(<new>, <new>, out=<name>)",
+            "with torch.no_grad(): torch._foreach_add_([<view>, <view>], [<new>, <new>])",
+        ),
+        *(
+            "with torch.no_grad(): torch._foreach_mul_([<name>, <name>], f)",
+            "<name> = <any>[0].expand(n, n) * 1",
+            "<name> = <new>.t_()",
+        ),
+        *("with torch.no_grad(): <name> = <new>", "with torch.no_grad(): <part>.add_(1)", "tracer.graph_break()"),
+        *("with torch.no_grad(): <name> = <view>", "with torch.no_grad(): tracer.graph_break()"),
+        *("if <any>.sum() > 0: <name> = <new>", "<name> = w.t() if i else w * 1"),
+    ],
+}
+_LEAVES = {"view": "<name>", "any": "<name>", "new": "(<name> + 1)", "number": "f"}
+_HOLE = re.compile(r"<(\w+)>")
+_DEPTH = 4
+
+
+def write_tensor_program(seeds):
+    lines = ["n, c, d = len(a), a + 1, b * 2", *(_expand("statement", _DEPTH, random.Random(seed)) for seed in seeds)]
+    return "\n    ".join(["def program(a, b, w, f, i, k):", *lines, "return a, b, c, d\n"])
+
+
+def _expand(kind, depth, choices):
+    rule = _LEAVES[kind] if depth <= 1 and kind in _LEAVES else choices.choice(RULES[kind])
+    return _HOLE.sub(lambda hole: _expand(hole[1], depth - 1, choices), rule)

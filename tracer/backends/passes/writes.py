@@ -1,0 +1,113 @@
+"""Keeps what AOTAutograd would lose when it turns writes into pure operators."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from tracer.backends.graphs import is_tensor, value_of
+from tracer.backends.passes.editing import operation, replace_later_uses
+from tracer.torch_compat.aten_graphs import inputs_written_by_forward
+from tracer.torch_compat.metadata import TensorMeta
+from tracer.torch_compat.recomputation import forbid_recomputation
+
+aten = torch.ops.aten
+_RESHAPES = ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
+
+
+def keep_written_layouts(graph: Graph) -> None:
+    """After `x.t().tril_()` or `add(a, b, out=x)`, `x` would have the strides of the pure operator's result.
+
+    Only `copy_` is sure to keep them, so the operator works on a clone that is then copied back.
+    """
+    for node in list(graph.nodes):
+        if (written := _written_with_new_layout(node)) is None:
+            continue
+        with graph.inserting_before(node):
+            clone = graph.call_function(torch.clone, (written,))
+        with graph.inserting_after(node):
+            copy = graph.call_method("copy_", (written, node))
+        clone.meta["value"] = copy.meta["value"] = value_of(node)
+        if "out" in node.kwargs:
+            node.update_kwarg("out", clone)
+        else:
+            node.update_arg(0, clone)
+        replace_later_uses(node, copy)
+
+
+def _written_with_new_layout(node: Node) -> Node | None:
+    name, in_place = operation(node)
+    written = node.kwargs.get("out") or (node.args[0] if in_place and node.args else None)
+    if not (name and isinstance(written, Node) and is_tensor(written) and is_tensor(node)):
+        return None
+    if "out" in node.kwargs:
+        return written if value_of(written).shape == value_of(node).shape else None
+    return written if _may_change_layout(name) and _is_permuted(value_of(node)) else None
+
+
+@functools.cache
+def _may_change_layout(name: str) -> bool:
+    """Pointwise operators follow their first operand."""
+    packet = getattr(aten, f"{name}_", None)
+    if packet is None or name in ("copy", "fill", "fill_diagonal", "zero", "requires_grad", "detach"):
+        return False
+    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    return name == "masked_fill" or tags.isdisjoint({torch.Tag.pointwise, torch.Tag.inplace_view})
+
+
+def _is_permuted(meta: TensorMeta) -> bool:
+    """Whether the innermost dimension isn't the last. A symbolic stride is taken to be larger than a fixed one."""
+    dimensions = zip(meta.shape, meta.stride, strict=True)
+    steps = [step if type(step) is int else torch.inf for size, step in dimensions if size != 1]
+    return steps != sorted(steps, reverse=True) or steps.count(torch.inf) > 1
+
+
+def fill_diagonals_through_views(graph: Graph) -> None:
+    """`fill_diagonal_` writes through `as_strided`, and Inductor loses such a write to a view."""
+    for node in list(graph.nodes):
+        if operation(node) != ("fill_diagonal", True) or len(node.args) != 2 or node.kwargs:
+            continue
+        whole, value = node.args
+        with graph.inserting_before(node):
+            diagonal: Any = whole
+            for _ in value_of(whole).shape[1:]:
+                diagonal = graph.call_method("diagonal", (diagonal,))
+            graph.call_method("fill_", (diagonal, value))
+        node.replace_all_uses_with(whole)  # type: ignore[arg-type]
+        graph.erase_node(node)
+
+
+def reshape_out_of_place(graph: Graph) -> None:
+    """AOTAutograd makes a result that is a view by repeating the steps from its base, and would repeat `t_` too."""
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    for node in order:
+        name, in_place = operation(node)
+        if in_place and name in _RESHAPES and node.op == "call_method":
+            tensor: Any = node.args[0]
+            if tensor.op != "placeholder":
+                node.target = name
+                for user in [user for user in tensor.users if order[user] > order[node]]:
+                    user.replace_input_with(tensor, node)
+
+
+def save_no_overwritten_input(graph: Graph) -> None:
+    """In `y = x.clone() * w; x += 1` the backward would take `x` for its clone, and get the new values.
+
+    It is given a clone that it can't see past. Inductor drops that if the backward has no use for it.
+    """
+    for node in inputs_written_by_forward(graph):
+        readers = [user for user in node.users if user.op != "output" and not _is_copy_into(user, node)]
+        with graph.inserting_before(next(each for each in graph.nodes if each.op != "placeholder")):
+            clone = graph.call_function(aten.clone.default, (node,))
+        with node.meta["val"].fake_mode:
+            clone.meta["val"] = node.meta["val"].clone()
+        forbid_recomputation(clone)
+        for reader in readers:
+            reader.replace_input_with(node, clone)
+
+
+def _is_copy_into(node: Node, target: Node) -> bool:
+    return node.target is aten.copy_.default and node.args[0] is target

@@ -1,0 +1,46 @@
+"""Reads views and writes off the graphs that AOTAutograd makes. Nothing here imports a compiler."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, TangentAOTInput
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, torch._ops.OpOverload) and (
+        node.target.is_view or node.target is torch.ops.aten._unsafe_view.default
+    )
+
+
+def base_of(node: Any) -> Node:
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
+def inputs_written_by_forward(joint: Graph) -> list[Node]:
+    """The graph copies their new values into them, or returns those for AOTAutograd's wrapper to. None in inference."""
+    inputs = joint.find_nodes(op="placeholder")
+    if not any(isinstance(node.meta.get("desc"), TangentAOTInput) for node in inputs):
+        return []
+    results = tree_leaves(joint.output_node().meta.get("desc"))
+    returned = {each.mutated_input for each in results if isinstance(each, InputMutationAOTOutput)}
+    copies = joint.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    copied = {node.args[0] for node in copies if node.meta.get("partitioner_tag") != "must_be_in_backward"}
+    return [node for node in inputs if node in copied or node.meta.get("desc") in returned]
+
+
+def is_written(node: Node) -> bool:
+    users = (user for user in node.users if user.args and user.args[0] is node)
+    return any(is_written(user) if is_view(user) else _is_mutable(user.target) for user in users)
+
+
+def _is_mutable(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
