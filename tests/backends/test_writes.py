@@ -32,6 +32,19 @@ def permute_in_place(x, y, w):
     return z
 
 
+def permute_between_writes(x, y, w):
+    x[torch.eye(4, dtype=torch.bool)] = 4
+    x[:, 1:] += x.gather(1, ORDER.flip(0).expand(4, 4))[:, :-1]
+    y[ORDER[:1]] = 0.0
+    y.copy_(y.flip(0))
+    return ()
+
+
+def return_a_view_of_a_piece_of_cat(x, y, w):
+    z = x + 1
+    return z[None][0], torch.cat([z, z.clone()], 1).softmax(1)
+
+
 def write_to_a_piece_of_cat(x, y, w):
     z = x + 1
     z[ORDER] = torch.stack([y + 1, z]).sum(0)
@@ -106,6 +119,8 @@ WHOLE = [
     mask_after_scatter,
     mask_after_slices,
     permute_in_place,
+    permute_between_writes,
+    return_a_view_of_a_piece_of_cat,
     write_to_a_piece_of_cat,
     write_to_a_clone_of_a_written_input,
     keep_strides,

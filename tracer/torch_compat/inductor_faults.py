@@ -10,8 +10,9 @@ from unittest import mock
 
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.dependencies import MemoryDep
 from torch._inductor.fx_passes import post_grad
-from torch._inductor.scheduler import ForeachKernelSchedulerNode
+from torch._inductor.scheduler import ForeachKernelSchedulerNode, Scheduler
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
@@ -26,7 +27,8 @@ OPTIONS_FOR_EMPTY_TENSORS: dict[str, Any] = _UNTILED if torch.__version__ < "2.1
 def avoided() -> Iterator[None]:
     with (
         _writes_in_order(),
-        _written_pieces_kept_apart(),
+        _reads_before_second_writes(),
+        _pieces_kept_apart(),
         _inputs_left_on_cpu(),
         _foreach_loops_in_order(),
         _independent_foreach_items(),
@@ -57,16 +59,38 @@ def _writes_in_order() -> Any:
     return mock.patch.object(lowering, "mutate_to", mutate_in_order)
 
 
-def _written_pieces_kept_apart() -> Any:
+def _reads_before_second_writes() -> Any:
+    """A write may join the loop of a reader only if that reads each element just where it is written.
+
+    Inductor looks for the reads under the buffer's first name, but each write gives it a new one.
+    """
+    is_fusable = Scheduler.fusable_weak_dep
+
+    def is_fusable_under_any_name(scheduler: Any, dependency: Any, reader: Any, writer: Any) -> bool:
+        if not is_fusable(scheduler, dependency, reader, writer):
+            return False
+        first_names, written = scheduler.mutation_real_name, dependency.mutating_buf
+        write = next(each for each in writer.read_writes.writes if each.name == written)
+        reads = (each for each in reader.read_writes.reads if first_names.get(each.name) == first_names[written])
+        return all(
+            isinstance(each, MemoryDep) and (each.index, each.size) == (write.index, write.size) for each in reads
+        )
+
+    return mock.patch.object(Scheduler, "fusable_weak_dep", is_fusable_under_any_name)
+
+
+def _pieces_kept_apart() -> Any:
     """Inductor computes the pieces of a `cat` straight into its result, so a later write to one changes the other."""
     realize_into = ir.ConcatKernel.realize_into
 
     @functools.cache
-    def meets_a_write(node: Node) -> bool:
-        return any(is_written(base_of(each)) for each in (node, *node.all_input_nodes))
+    def may_show(node: Node) -> bool:
+        results = set(map(base_of, V.graph.user_visible_output_strides))
+        pieces = set(map(base_of, node.all_input_nodes))
+        return not results.isdisjoint(pieces) or any(map(is_written, {node, *pieces}))
 
     def copy_into(piece: Any, target: Any) -> Any:
-        if isinstance(piece, ir.TensorBox) and meets_a_write(V.graph.current_node):
+        if isinstance(piece, ir.TensorBox) and may_show(V.graph.current_node):
             piece = lowering.clone(piece)
         return realize_into(piece, target)
 
