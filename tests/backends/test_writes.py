@@ -59,6 +59,12 @@ def write_to_a_clone_of_a_written_input(x, y, w):
     return old, new
 
 
+def return_a_clone_of_a_written_input(x, y, w):
+    x[torch.eye(4, dtype=torch.bool)] = 1
+    y.copy_(new := y.index_put((ORDER[:2],), x[0]))
+    return x.clone().t(), new.t(), x[1:]
+
+
 def keep_strides(x, y, w):
     first, second, third = x + 1, x.t() * 2, y.t() * 2
     first.t().tril_()
@@ -123,6 +129,7 @@ WHOLE = [
     return_a_view_of_a_piece_of_cat,
     write_to_a_piece_of_cat,
     write_to_a_clone_of_a_written_input,
+    return_a_clone_of_a_written_input,
     keep_strides,
     fill_a_diagonal_of_a_view,
     transpose_in_place,
@@ -145,6 +152,19 @@ def test_values_layouts_and_gradients(program, backend):
 
     capture = compare_scenario(scenario, backend=backend)
     assert not capture.fallbacks and bool(capture.breaks) == (program not in WHOLE)
+
+
+def test_a_backward_through_a_written_input_runs_between_compiled_graphs(backend):
+    def step(x, w):
+        x += w
+        x.square().sum().backward()
+        return x, w
+
+    def scenario(jit):
+        return jit(step)(torch.randn(3), torch.randn(3, requires_grad=True))
+
+    capture = compare_scenario(scenario, backend=backend)
+    assert capture.breaks == ["real-backward"] and not capture.fallbacks
 
 
 @pytest.mark.parametrize("written", ["input", "result"])

@@ -84,6 +84,9 @@ class Gradients:
         """Detaches the leaves that the graph made, and the tensors whose history it used up. Tells the latter."""
         if not (self._passes or self.made_leaves or self.retained):
             return []
+        owners = (tensor.memory.owner for tensor in self._graph.writes if tensor.memory.owner is not None)
+        if self._passes and any(owner.meta.requires_grad and not owner.meta.is_leaf for owner in owners):
+            raise NeedsRealBackward  # An input has been given a history, and takes it out of the graph.
         self._graph.set_modes({})
         later = [node for node in self._graph.graph.nodes if node not in self._fakes]
         # An optimizer's step, which is most of what follows a backward pass, adds to no history.

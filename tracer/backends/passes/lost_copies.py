@@ -20,9 +20,12 @@ def fence_results(graph: Graph) -> None:
 
     Each result with memory of its own gets a node behind it that changes nothing and that the folding leaves alone.
     """
+    inputs_to_be = _written_back(graph)
     for base in dict.fromkeys(map(base_of, graph.output_node().all_input_nodes)):
         value = base.meta.get("val")
-        if base.op != "call_function" or base.is_impure(impure_random=False) or not isinstance(value, torch.Tensor):
+        if base.op != "call_function" or base in inputs_to_be or base.is_impure(impure_random=False):
+            continue
+        if not isinstance(value, torch.Tensor):
             continue
         if value.layout == torch.strided and not (value.is_floating_point() and value.dtype.itemsize == 1):
             with graph.inserting_after(base):
@@ -35,15 +38,24 @@ def keep_results_apart(graph: Graph) -> None:
     """Takes the fences down again, leaving a copy where the memory behind one now belongs to something else."""
     fences = [node for node in graph.find_nodes(op="call_function", target=aten.mul.Scalar) if _FENCE in node.meta]
     taken = {base_of(result) for result in graph.output_node().all_input_nodes}
+    inputs_to_be = _written_back(graph)
     for fence in fences:
         del fence.meta[_FENCE]
         base = base_of(source := fence.args[0])
+        if base in inputs_to_be or fence in inputs_to_be:
+            continue  # Inductor would drop a clone too, and then work in the input's memory.
         if base.op != "call_function" or base in taken:
             fence.target, fence.args = aten.clone.default, (source,)
         else:
             fence.replace_all_uses_with(source)
             graph.erase_node(fence)
             taken.add(base)
+
+
+def _written_back(graph: Graph) -> set[Node]:
+    """The new values of inputs."""
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    return {base_of(write.args[1]) for write in writes if isinstance(write.args[1], Node)}
 
 
 def read_before_writing(graph: Graph) -> None:
@@ -74,7 +86,7 @@ def scatter_into_copies(graph: Graph) -> None:
             on_the_way.add(source)
             source = source.args[0]
         for node in [user for user in target.users if _is_scatter(user) and user.args[0] is target]:
-            if node not in on_the_way or any(map(_is_result, on_the_way)):
+            if node not in on_the_way:
                 with graph.inserting_before(node):
                     node.update_arg(0, _like(target, aten.clone.default))
 
@@ -83,10 +95,6 @@ def _is_scatter(node: Node) -> bool:
     """Whether it gives its first operand with some elements replaced, which Inductor likes to do in place."""
     name = operation(node)[0]
     return "scatter" in name or "index_put" in name
-
-
-def _is_result(node: Node) -> bool:
-    return any(user.op == "output" for user in node.users)
 
 
 def _apart_from(base: Node, operand: Node) -> Node:
