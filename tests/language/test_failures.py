@@ -109,3 +109,17 @@ def test_arithmetic_on_a_tensors_value_fails_under_a_mode(jit):
             return math.log(probe(x).sum().item())
 
     return f(vec()), outcome(f, -vec())
+
+
+@case()
+def test_effects_ahead_of_a_failure_that_cannot_be_repeated(jit):
+    @jit
+    def f(large, index, log):
+        log.append("started")
+        doubled = large.add_(1)[:4] * 2
+        return large[index], doubled, doubled[0]
+
+    log = []
+    with contextlib.suppress(IndexError):
+        f(torch.zeros(200_000), torch.tensor([200_000]), log)
+    return log

@@ -389,3 +389,8 @@ def test_the_reason_is_met_at_the_users_line(slug, request):
 def test_following_the_hint_leaves_no_break(slug, request):
     report = run(slug, request, fixed=True)
     assert report.graphs and not report.breaks and not report.fallbacks, str(report)
+
+
+def test_a_function_compiled_by_cython_is_named():
+    (stop,) = tracer.explain(lambda x, draw: x * draw(1, 1), X, np.random.beta).breaks
+    assert "RandomState.beta" in stop.what

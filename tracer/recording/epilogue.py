@@ -31,6 +31,8 @@ class Epilogue:
     def __init__(self, undo: UndoLog) -> None:
         self._undo = undo
         self.lines: list[str] = []
+        self.opening: list[str] = []
+        """Lines that mend the graph's outputs, ahead of the others."""
         self.names: dict[VariableTracker, str] = {}
         """The variables made by traced code that exist from some line on. Later changes to them are effects."""
         self.given: dict[Source, int] = {}

@@ -16,7 +16,7 @@ from tracer.variables import TensorVariable
 
 
 def separating_lines(epilogue: Epilogue) -> list[str]:
-    """Like those of `relating_lines`, these go at the start of the epilogue and change `out` in place."""
+    """Like those of `relating_lines`, these are for the epilogue's opening, and change `out` in place."""
     first: dict[Any, int] = {}
     lines = []
     for tensor, position in _results(epilogue):

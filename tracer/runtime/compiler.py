@@ -80,7 +80,8 @@ class Compilation:
         space.sizes.add_guards()
         space.guards.add_distinctness(list(space.lifter.seen.values()))
         gathered, first_input = [*space.epilogue.given, *map(source_of, inputs)], len(space.epilogue.given)
-        program, text = flatten(self.guards, gathered), epilogue_source(space.epilogue.lines)
+        program = flatten(self.guards, gathered)
+        text = epilogue_source([*space.epilogue.opening, *space.epilogue.lines])
         info = SegmentInfo(
             new_segment_id(),
             self._name,
@@ -137,8 +138,7 @@ class Compilation:
         mending += separating_lines(space.epilogue)
         if space.modes.at_entry.grad or space.modes.read(GRAD):
             mending += relating_lines(space.epilogue)
-        if mending:
-            space.epilogue.lines[:0] = ["out = list(out)", *mending]
+        space.epilogue.opening = ["out = list(out)", *mending] if mending else []
         return ending, stop, outputs
 
     def _compile(self, module: torch.fx.GraphModule, inputs: list[Any]) -> backends.CompiledGraph:

@@ -80,7 +80,7 @@ def _reads_before_second_writes() -> Any:
 
 
 def _pieces_kept_apart() -> Any:
-    """Inductor computes the pieces of a `cat` straight into its result, so a later write to one changes the other."""
+    """Inductor computes the pieces of a `cat` straight into its result, which a write or a caller would notice."""
     realize_into = ir.ConcatKernel.realize_into
 
     @functools.cache
