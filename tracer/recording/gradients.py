@@ -61,6 +61,8 @@ class Gradients:
         node = self._graph.operator(torch.autograd.grad, (roots, inputs, seeds), options, None)
         self._undo.append(self._passes, node)
         self._run_on_fakes()
+        if any(fake is not None and fake.layout != torch.strided for fake in self._fakes[node]):
+            raise NotImplementedError("a gradient is sparse")
         earlier = (leaf for other, value in self._fakes.items() if other is not node for leaf in _tensors(value))
         taken = {memory_of(tensor) for tensor in earlier}
         gradients: list[Gradient | None] = []

@@ -20,6 +20,7 @@ from tracer.semantics.arrays.in_graph import GraphCall
 from tracer.semantics.arrays.memory import Differs
 from tracer.semantics.registry import Looked, Model, add_model, family, models
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
+from tracer.semantics.values import apply_outside
 from tracer.torch_compat.kinds import PLAIN_TENSORS
 from tracer.variables import (
     NONE,
@@ -157,6 +158,13 @@ for _name in _CONSTRUCTORS.split():
     add_model(getattr(np, _name), _function_model(getattr(np, _name), _name))
 for _cls in SCALAR_TYPES:
     add_model(_cls, _function_model(_cls, _cls.__name__))
+
+
+@models(np.finfo.__new__)
+def _limits_of_floats(space: Space, cls: Looked, dtype: Looked) -> VariableTracker:
+    if cls.value is not np.finfo:
+        raise Mismatch
+    return apply_outside(space, np.finfo, dtype)
 
 
 @models(np.ufunc.__call__, type(np.sum).__call__)

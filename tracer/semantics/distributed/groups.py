@@ -29,7 +29,14 @@ _PYBIND: Any = type(dist.ProcessGroup.BackendType)
 _METHOD: Any = type(vars(dist.ProcessGroup)["size"])
 """The class of their methods."""
 _QUESTIONS = {
-    C10D: ("is_initialized", "get_rank", "get_world_size", "get_global_rank", "get_group_rank"),
+    C10D: (
+        "is_initialized",
+        "get_rank",
+        "get_world_size",
+        "get_global_rank",
+        "get_group_rank",
+        "_get_group_size_by_name",
+    ),
     DEVICE_MESH: ("size", "get_group", "get_rank", "get_local_rank"),
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tracer.semantics.operators import is_true
 from tracer.semantics.registry import Looked, models_each
 from tracer.semantics.scalars import parts_of_slice
 from tracer.semantics.sequences import items_of
@@ -72,15 +73,21 @@ def _select(space: Space, tensor: TensorVariable, items: list[VariableTracker]) 
             continue
         if isinstance(item, GraphScalar):
             _check_range(space, selected, dim, item)
+        elif not all(is_true(space, bound) for bound in _bounds(space, selected, dim, item)):
+            return tensor, items  # In torch 2.11, `select` doesn't check a symbolic index.
         selected = space.apply(TensorBase.select, selected, ConstantVariable(dim), item)  # type: ignore[assignment]
     return selected, others
 
 
 def _check_range(space: Space, tensor: TensorVariable, dim: int, index: GraphScalar) -> None:
     """Compiled code would read past the end."""
+    for bound in _bounds(space, tensor, dim, index):
+        space.apply(torch._check_index, bound)
+
+
+def _bounds(space: Space, tensor: TensorVariable, dim: int, index: VariableTracker) -> list[VariableTracker]:
     size = space.apply(TensorBase.size, tensor, ConstantVariable(dim))
-    space.apply(torch._check_index, space.apply(operator.lt, index, size))
-    space.apply(torch._check_index, space.apply(operator.ge, index, space.apply(operator.neg, size)))
+    return [space.apply(operator.lt, index, size), space.apply(operator.ge, index, space.apply(operator.neg, size))]
 
 
 def _dimensions_taken(space: Space, item: VariableTracker) -> int:
