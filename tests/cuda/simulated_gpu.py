@@ -23,7 +23,8 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import triton_helpers
 from torch.utils._pytree import tree_map_only
 from triton.backends.compiler import GPUTarget
-from triton.runtime.interpreter import InterpretedFunction, TensorHandle
+from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder, TensorHandle
 
 from tracer.backends import calling, inductor
 
@@ -135,9 +136,23 @@ class _Kernel:
             mock.patch.dict(function.__globals__, names),
             mock.patch.object(triton_helpers, "libdevice", _LIBDEVICE),
             mock.patch.object(triton.JITFunction, "__call__", _interpret),
+            mock.patch.object(InterpreterBuilder, "create_atomic_rmw", _atomic),
+            mock.patch.object(interpreter, "_patch_lang_tensor", _patch_tensors),
             np.errstate(all="ignore"),
         ):
             interpreted[tuple(grid)](*args, **self.config.kwargs)
+
+
+def _atomic(builder, operation, *arguments, run=InterpreterBuilder.create_atomic_rmw):
+    """Triton 3.6's interpreter reads the memory of a broadcast operand as if it were dense."""
+    operands = (TensorHandle(np.ascontiguousarray(each.data), each.dtype) for each in arguments[:3])
+    return run(builder, operation, *operands, *arguments[3:])
+
+
+def _patch_tensors(tensor, scope, patch=interpreter._patch_lang_tensor):
+    """Triton 3.6's interpreter calls `int` on an array of one element, which NumPy 2.4 refuses."""
+    patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
 def _interpret(helper, *args, **kwargs):

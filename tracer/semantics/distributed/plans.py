@@ -68,7 +68,7 @@ def make_plan(inference: ShapeInference, call: Call) -> Plan:
     if any(node.op == "get_attr" or _is_random(node.target) for node in graph.nodes):
         raise Unplannable("distributed")  # DTensor keeps the ranks' random streams in step, in Python.
     try:
-        is_local = str(_watch(inference, call, as_dtensors=False)[0]) == str(graph)
+        is_local = _steps(_watch(inference, call, as_dtensors=False)[0]) == _steps(graph)
     except Exception:
         is_local = False
     return Plan(graph, result, written, is_local)
@@ -100,7 +100,27 @@ def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx
 
     with inference.faking():
         graph = make_fx(on_locals)([fake_of(each.local, inference.mode) for each in call.operands]).graph
+    _drop_unconnected(graph)
     return graph, described, written
+
+
+def _drop_unconnected(graph: fx.Graph) -> None:
+    """Such as the operators on whole tensors by which DTensor finds shapes, which torch 2.11 lets us see."""
+    connected: set[fx.Node] = set()
+    pending = [node for node in graph.nodes if node.op in ("placeholder", "output")]
+    while pending:
+        if (node := pending.pop()) not in connected:
+            connected.add(node)
+            pending += (*node.all_input_nodes, *node.users)
+    for node in reversed(graph.nodes):
+        if node not in connected:
+            graph.erase_node(node)
+
+
+def _steps(graph: fx.Graph) -> str:
+    """What the graph does, whatever its nodes are called."""
+    numbers = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
+    return repr([(node.target, fx.map_arg((node.args, node.kwargs), numbers.__getitem__)) for node in graph.nodes])
 
 
 def _version(tensor: torch.Tensor) -> int:
