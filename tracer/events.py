@@ -130,6 +130,8 @@ class SegmentInfo:
     """Takes time, so it is worked out on demand."""
     storage: str = ""
     """What the disk cache did: "loaded", "stored", why it could not store the segment, or "" if it is off."""
+    check: str = ""
+    """How the graph's check against eager's kernels has ended: "passed", why it was skipped, or what was wrong."""
 
 
 @dataclass(frozen=True)

@@ -198,9 +198,22 @@ MODE_CHANGE = Reason(
 )
 MAY_FAIL = Reason(
     slug="may-fail",
-    what="`{operator}` may fail inside a `try`, after large tensors were changed in place",
-    why="The handler must see those tensors as they were at the failure, and a fused graph can't promise that.",
-    hint="Move the in-place changes out of the `try`, or after this operator.",
+    what="`{operator}` may fail, after the graph has done what it can't cheaply take back",
+    why="After a failure, large tensors that were changed in place, other processes and custom operators must have "
+    "seen what they see in eager mode, and a fused graph can't promise that.",
+    hint="Move this operator ahead of the in-place changes, or pass its indices in as an argument.",
+)
+PENDING_ARITHMETIC = Reason(
+    slug="pending-arithmetic",
+    what="`{operator}` changes a tensor after arithmetic on a tensor's value that may fail",
+    why="Functions such as `math.log` are applied after the graph has run, and an error there must stop the change.",
+    hint="Do the arithmetic on the tensor, as in `loss.log().item()`, or after the change.",
+)
+EAGER_KERNEL = Reason(
+    slug="eager-kernel",
+    what="`{operator}` runs on its own, because {cause}",
+    why="Compiled code would give another result here than eager's kernel does.",
+    hint="Nothing needs to change. To save the break, move this operator out of the traced function.",
 )
 PENDING_OUTPUT = Reason(
     slug="pending-output",
@@ -252,6 +265,12 @@ GRAPH_FAILED = Reason(
     what="the graph raised {error}",
     why="The code is run again as plain Python, so that the error, its handlers and earlier effects are eager's.",
     hint="If plain Python raises no error here, run with `verify=True` and report the script that it saves.",
+)
+WRONG_RESULT = Reason(
+    slug="wrong-result",
+    what="the compiled code gave another result than eager's kernels: {difference}",
+    why="Each new graph is checked once. This one runs uncompiled, which gives the right result at eager's speed.",
+    hint="Please report it, with the script that `verify=True` saves.",
 )
 FOREIGN_MODE = Reason(
     slug="foreign-mode",

@@ -14,7 +14,7 @@ def test_results_outlive_the_next_step_and_share_memory_as_they_did():
         single, whole, transposed = (memory.copy_(x) for memory in pool)
         return single, whole, whole[1], transposed, x[1:], 7
 
-    step, x = in_steps(replay, gpus=[]), torch.ones(3)
+    step, x = in_steps(replay), torch.ones(3)
     first, second = step(x), step(x * 2)
     assert [result.unique().tolist() for result in (*first[:5], *second[:5])] == [[1]] * 5 + [[2]] * 5
     assert [result.stride() for result in first[:5]] == [result.stride() for result in replay(x)[:5]]
@@ -30,6 +30,6 @@ def test_gradients_are_copied_too():
         results[0].grad_fn.register_hook(lambda gradients, seeds: given.append(gradients[0]))
         return results
 
-    (gradient,) = torch.autograd.grad(in_steps(watched, gpus=[])(x)[0].sum(), x)
+    (gradient,) = torch.autograd.grad(in_steps(watched)(x)[0].sum(), x)
     given[0].zero_()
     torch.testing.assert_close(gradient, x.cos())

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import GraphModule
+
 from tracer.backends.backward import with_eager_backward
 from tracer.backends.calling import adapt
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.lowering import lower
 from tracer.backends.passes.floats import floats_to_tensors
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
-from tracer.backends.passes.writes import (
-    fill_diagonals_through_views,
-    keep_written_layouts,
-    reshape_out_of_place,
-    save_no_overwritten_input,
-)
+from tracer.backends.splitting import compile_in_parts
 from tracer.backends.uncompiled import Uncompiled
+from tracer.backends.workarounds import Workarounds
+from tracer.backends.workarounds.table import Stage
 from tracer.settings import Settings
 from tracer.torch_compat.aot_autograd import trace_to_aten
 from tracer.torch_compat.isolation import compiling
 
-_PASSES = (
-    unroll_foreach_on_cpu,
-    floats_to_tensors,
-    keep_written_layouts,
-    fill_diagonals_through_views,
-    reshape_out_of_place,
-)
-"""Those that AOTAutograd needs, whatever runs its graphs."""
-
 
 def compile_job(job: Job, settings: Settings) -> CompiledGraph:
-    with compiling():
-        lowered = lower(job, _PASSES)
+    return compile_in_parts(job, _compile, may_share=True)
+
+
+def _compile(job: Job) -> CompiledGraph:
+    workarounds = Workarounds(for_aot_eager=True)
+
+    def partition(split: Callable[[], Any], joint: GraphModule, count: int) -> Any:
+        for rewrite in (*workarounds.passes(Stage.JOINT), *workarounds.passes(Stage.BEFORE_PARTITION)):
+            rewrite(joint.graph)
+        return workarounds.partition(split, joint, count)
+
+    with compiling(), workarounds.patches():
+        lowered = lower(job, [unroll_foreach_on_cpu, floats_to_tensors, *workarounds.passes(Stage.TRACED)])
         with lowered.grad_mode():
-            call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode, save_no_overwritten_input)
+            call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode, partition)
     run = with_eager_backward(adapt(call, lowered.convention), Uncompiled.of(job))
     return CompiledGraph(run, lambda: "\n".join(graph.code for graph in graphs).strip())

@@ -2,33 +2,60 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch.fx import GraphModule
+
 from tracer.backends.backward import with_eager_backward
-from tracer.backends.calling import Convention, Run, adapt
+from tracer.backends.calling import Convention, Run, adapt, chain
 from tracer.backends.environment import gpus
-from tracer.backends.uncompiled import Uncompiled
+from tracer.backends.script import forward_source
+from tracer.backends.uncompiled import Source, Uncompiled
 from tracer.torch_compat.stored_code import Bundle, Program
 
 
 @dataclass(frozen=True)
-class _Artifact:
+class _Compiled:
     code: Program | Bundle
     convention: Convention
     uncompiled: Uncompiled
     gpus: tuple[str, ...] | None
 
+    def load(self) -> Run:
+        if self.gpus is not None and self.gpus != gpus():
+            raise ValueError(f"the graph was compiled for other GPUs: {', '.join(self.gpus)}")
+        return with_eager_backward(adapt(self.code.load(), self.convention), self.uncompiled)
+
+
+@dataclass(frozen=True)
+class _Chain:
+    source: str
+    parts: Sequence[bytes]
+
+    def load(self) -> Run:
+        return chain(self.source, list(map(functools.cache(load_graph), self.parts)))
+
 
 def dump_graph(code: Program | Bundle, convention: Convention, uncompiled: Uncompiled, on_gpu: bool) -> bytes:
-    return pickle.dumps(_Artifact(code, convention, uncompiled.storable(), gpus() if on_gpu else None))
+    return pickle.dumps(_Compiled(code, convention, uncompiled.storable(), gpus() if on_gpu else None))
+
+
+def dump_source(module: GraphModule) -> bytes:
+    """For a graph that runs uncompiled."""
+    return pickle.dumps(Source(forward_source(module)))
+
+
+def dump_chain(source: str, parts: Sequence[bytes]) -> bytes:
+    """For a graph that was compiled in parts. The arguments are those of `chain`, with each part dumped."""
+    return pickle.dumps(_Chain(source, parts))
 
 
 def load_graph(data: bytes) -> Run:
     """The `run` of the CompiledGraph whose `save` gave `data`, in a process with the same `environment_key`."""
     artifact = pickle.loads(data)
-    if not isinstance(artifact, _Artifact):
+    if not isinstance(artifact, (_Compiled, _Chain, Source)):
         raise ValueError("the data is not a compiled graph")
-    if artifact.gpus is not None and artifact.gpus != gpus():
-        raise ValueError(f"the graph was compiled for other GPUs: {', '.join(artifact.gpus)}")
-    return with_eager_backward(adapt(artifact.code.load(), artifact.convention), artifact.uncompiled)
+    return artifact.load()

@@ -1,8 +1,6 @@
-"""Makes a compiled backward graph behave like the autograd nodes that it stands for.
+"""Lets the autograd node of a compiled graph be differentiated in its turn, and notice what eager's nodes would.
 
-To autograd, a whole compiled graph is one node. Left to itself, that node gives zeros to an input that no gradient has
-reached, frees what all results need when one of them is differentiated, and can't be differentiated in its turn.
-Hooks on the node mend these, with the help of the uncompiled graph.
+For `create_graph=True`, a hook on the node runs the uncompiled graph again and gives that one's gradients.
 """
 
 from __future__ import annotations
@@ -15,8 +13,8 @@ import torch
 from torch import Tensor
 
 from tracer.backends.calling import Run
-from tracer.backends.saved_views import MODIFIED, SavedViews
-from tracer.backends.uncompiled import Uncompiled
+from tracer.backends.saved_views import SavedViews
+from tracer.backends.uncompiled import Start, Uncompiled
 from tracer.torch_compat import backward_nodes
 from tracer.torch_compat.autograd import history_of
 from tracer.torch_compat.backward_nodes import version_of
@@ -24,20 +22,21 @@ from tracer.torch_compat.backward_nodes import version_of
 Gradients = tuple[Tensor | None, ...]
 
 _NO_DOUBLE_BACKWARD = (
-    "A double backward through a compiled graph runs that graph again, and this one would give other results: it draws "
-    'random numbers, involves other processes, or reads a tensor that has changed. Trace it with backend="eager".'
+    "A double backward through a compiled graph runs that graph again, and this one would give other results: it uses "
+    "Inductor's random numbers, involves other processes, or reads a tensor that has changed since the call. Trace it "
+    'with backend="eager".'
 )
 
 
 class _Root(NamedTuple):
-    """Where an output of the node is found: it is a result of the graph, or the tensor that a result is a view of."""
+    """Where an output of the node is found, among the results and then the inputs. It may be that tensor's base."""
 
-    result: int
-    is_base: bool
+    position: int
+    is_base: bool = False
 
-    def among(self, results: Sequence[Any]) -> Tensor:
-        result = results[self.result]
-        return result._base if self.is_base and result._base is not None else result
+    def among(self, values: Sequence[Any]) -> Tensor:
+        value = values[self.position]
+        return value._base if self.is_base and value._base is not None else value
 
 
 def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
@@ -46,6 +45,8 @@ def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
     saved_views = SavedViews()
 
     def run_and_watch(*inputs: Any) -> Sequence[Any]:
+        start = uncompiled.start(inputs)
+        edges = {at: _edge_of(inputs[at]) for at in uncompiled.written & uncompiled.requiring_grad}
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
         node, roots = None, {}
@@ -53,94 +54,74 @@ def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
             for tensor, is_base in ((results[index], False), (results[index]._base, True)):
                 if tensor is not None and backward_nodes.is_compiled_node(tensor.grad_fn, first_number):
                     node, roots[tensor.output_nr] = tensor.grad_fn, _Root(index, is_base)
-        if node is None:
-            return results
-        saved_views.watch(node, (*inputs, *results))
-        # The history of such an input leads to the node. If the node held the input, neither would ever be freed.
-        if all(inputs[index].grad_fn is None for index in uncompiled.written):
-            call = _Call(uncompiled, inputs, node, roots)
-            node.register_prehook(call.before_backward)
-            node.register_hook(call.after_backward)
+        for index in uncompiled.written:  # Such an input gets its history from a copy out of the node's result.
+            for step, number in getattr(inputs[index].grad_fn, "next_functions", ()):
+                if backward_nodes.is_compiled_node(step, first_number):
+                    node, roots[number] = step, _Root(len(results) + index)
+        if node is not None:
+            saved_views.watch(node, (*inputs, *results))
+            node.register_hook(_Call(uncompiled, start, node, roots, edges).after_backward)
         return results
 
     return run_and_watch
 
 
+def _edge_of(tensor: Tensor) -> tuple[Any, int]:
+    with torch.enable_grad():
+        return history_of(tensor), tensor.output_nr
+
+
 class _Call:
     """One call of the graph. Outputs go by their numbers in the node, and inputs by their positions in the job."""
 
-    def __init__(self, uncompiled: Uncompiled, inputs: Sequence[Any], node: Any, roots: dict[int, _Root]) -> None:
-        self._uncompiled, self._inputs, self._roots = uncompiled, inputs, roots
-        self._node = weakref.ref(node)
-        self._versions = list(map(version_of, inputs))
-        self._unspent = set(roots)
-        """The outputs that eager mode could still differentiate."""
-
-    def before_backward(self, seeds: Gradients) -> None:
-        node, seeded = self._node(), _defined(seeds)
-        if not seeded <= self._unspent:
-            backward_nodes.drop_kept_tensors(node)  # So autograd raises its error about a second backward pass.
-            return
-        is_later_pass = self._unspent != self._roots.keys()
-        if is_later_pass and any(map(self._has_changed, self._behind(seeded) & self._uncompiled.requiring_grad)):
-            raise RuntimeError(MODIFIED)
-        if not backward_nodes.backward_retains_graph():
-            others = self._unspent - seeded
-            steps = self._behind(seeded) - self._uncompiled.requiring_grad if others else set()
-            self._unspent = {number for number in others if steps.isdisjoint(self._behind({number}))}
-            if self._unspent:
-                backward_nodes.keep_saved_tensors(node)
+    def __init__(
+        self, uncompiled: Uncompiled, start: Start, node: Any, roots: dict[int, _Root], edges: dict[int, Any]
+    ) -> None:
+        self._uncompiled, self._roots, self._node = uncompiled, roots, weakref.ref(node)
+        self._start: Start | None = start if uncompiled.is_repeatable else None
+        self._edges = edges
+        """For the inputs that the call has given another history: where their gradients went before."""
+        self._versions = list(map(version_of, start.inputs))
 
     def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients:
-        seeded, better = _defined(seeds), {}
-        if self._inputs and seeded <= self._roots.keys():
-            if seeded != self._roots.keys():
-                better = dict.fromkeys(self._uncompiled.requiring_grad - self._behind(seeded))
-            if torch.is_grad_enabled() and seeded:
-                again = self._differentiable_gradients({number: seeds[number] for number in seeded})
-                gradients = gradients if again else tuple(map(_refusing_derivatives, gradients))
-                better.update(again)
-        replaced = self._replace(gradients, better) if better else gradients
-        if not self._unspent:
-            self._inputs = ()
-            backward_nodes.drop_kept_tensors(self._node())
-        return replaced
+        given = {number: seed for number, seed in enumerate(seeds) if seed is not None}
+        if torch.is_grad_enabled() and given:
+            better = self._differentiable_gradients(given)
+            gradients = (
+                tuple(map(_refusing_derivatives, gradients)) if better is None else self._replace(gradients, better)
+            )
+        if not backward_nodes.backward_retains_graph():
+            self._start = None
+        return gradients
 
-    def _behind(self, numbers: set[int]) -> set[Any]:
-        """The steps and inputs that gradients of these outputs reach in eager mode."""
-        histories = self._uncompiled.histories(self._inputs)
-        return set().union(*(histories[self._roots[number]] for number in numbers))
-
-    def _has_changed(self, position: int) -> bool:
-        return version_of(self._inputs[position]) != self._versions[position]
-
-    def _differentiable_gradients(self, seeds: dict[int, Any]) -> dict[int, Tensor | None]:
-        """For `create_graph=True`. Empty if the call can't be repeated."""
-        uncompiled = self._uncompiled
-        if any(map(self._has_changed, set(range(len(self._inputs))) - uncompiled.written)):
-            return {}
+    def _differentiable_gradients(self, seeds: dict[int, Tensor]) -> dict[Any, Tensor | None] | None:
+        """By the edge that each takes. None if the call can't be repeated."""
+        uncompiled, start = self._uncompiled, self._start
+        if start is None or not seeds.keys() <= self._roots.keys():
+            return None
+        unchanged = (version_of(value) == version for value, version in zip(start.inputs, self._versions, strict=True))
+        if not all(is_same or at in uncompiled.statistics for at, is_same in enumerate(unchanged)):
+            return None
         # One input may be computed from another. With views in their place, no path between them is counted.
-        views = {
-            position: self._inputs[position].view_as(self._inputs[position]) for position in uncompiled.requiring_grad
-        }
-        results = uncompiled.repeat([views.get(position, value) for position, value in enumerate(self._inputs)])
-        if results is None:
-            return {}
-        roots = [self._roots[number].among(results) for number in seeds]
+        wanted = {at: start.inputs[at] for at in uncompiled.requiring_grad if start.inputs[at].requires_grad}
+        views = {at: tensor.view_as(tensor) for at, tensor in wanted.items()}
+        results, inputs = uncompiled.repeat(
+            start._replace(inputs=[views.get(*each) for each in enumerate(start.inputs)])
+        )
+        roots = [self._roots[number].among([*results, *inputs]) for number in seeds]
         found = torch.autograd.grad(roots, [*views.values()], [*seeds.values()], create_graph=True, allow_unused=True)
-        return dict(zip(views, found, strict=True))
+        by_edge: dict[Any, Tensor | None] = {}
+        for (at, tensor), gradient in zip(wanted.items(), found, strict=True):
+            edge = self._edges.get(at) or _edge_of(tensor)
+            earlier = by_edge.get(edge)  # The same tensor may be passed twice.
+            by_edge[edge] = gradient if earlier is None else earlier if gradient is None else earlier + gradient
+        return by_edge
 
-    def _replace(self, gradients: Gradients, better: dict[int, Tensor | None]) -> Gradients:
-        with torch.enable_grad():
-            by_edge = {(history_of(self._inputs[at]), self._inputs[at].output_nr): better[at] for at in better}
+    def _replace(self, gradients: Gradients, better: dict[Any, Tensor | None]) -> Gradients:
         edges = self._node().next_functions  # type: ignore[union-attr]
-        return tuple(old if old is None else by_edge.get(edge, old) for edge, old in zip(edges, gradients, strict=True))
+        return tuple(old if old is None else better.pop(edge, None) for edge, old in zip(edges, gradients, strict=True))
 
 
 def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:
     """Otherwise it could pass for a constant."""
     return None if gradient is None else backward_nodes.with_failing_history(gradient, _NO_DOUBLE_BACKWARD)
-
-
-def _defined(gradients: Gradients) -> set[int]:
-    return {number for number, gradient in enumerate(gradients) if gradient is not None}

@@ -58,6 +58,13 @@ def adapt(call: Callable[..., Any], convention: Convention) -> Run:
     return run
 
 
+def chain(source: str, parts: Sequence[Run]) -> Run:
+    """`source` defines `run`, which calls `parts` one after the other."""
+    namespace: dict[str, Any] = {"parts": parts}
+    exec(compile(source, "<parts of a compiled graph>", "exec"), namespace)
+    return namespace.pop("run")
+
+
 def _source(convention: Convention) -> str:
     def names(positions: Sequence[int]) -> str:
         return ", ".join(f"x{position}" for position in positions)

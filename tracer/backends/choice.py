@@ -11,9 +11,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tracer.backends import journal
 from tracer.backends.graphs import copy_module
 from tracer.backends.job import CompiledGraph, Job
-from tracer.backends.verify import verified
+from tracer.backends.verify.first_run import Complain, checked
+from tracer.backends.verify.strict import verified
+from tracer.ir.operator_facts import facts_of_module
 from tracer.settings import Settings
 from tracer.torch_compat.inductor_settings import inductor_options, mode_options
 from tracer.torch_compat.isolation import modes_restored
@@ -51,10 +54,19 @@ def backend_name(settings: Settings) -> str:
     return str(getattr(backend, "__name__", type(backend).__name__))
 
 
-def compile_graph(job: Job, settings: Settings) -> CompiledGraph:
-    """Raises whatever the backend raised. Torch's modes are left as they were in either case."""
-    compiled = _compile(job, settings)
-    return verified(compiled, job, functools.partial(_compile, settings=settings)) if settings.verify else compiled
+def compile_graph(job: Job, settings: Settings, complain: Complain = lambda difference, stack: None) -> CompiledGraph:
+    """Raises whatever the backend raised. Torch's modes are left as they were in either case.
+
+    `complain` is called if the compiled code turns out wrong, now or at its first call.
+    """
+    compile_job = functools.partial(_compile, settings=settings)
+    compiled = compile_job(journal.with_notes(job))
+    if facts_of_module(job.module).is_custom:
+        compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run))
+    if settings.verify:
+        return verified(compiled, job, compile_job)
+    is_checked = settings.backend == "inductor" and not runs_only_once(job.module.graph)
+    return checked(compiled, job, compile_job, complain) if is_checked else compiled
 
 
 def _compile(job: Job, settings: Settings) -> CompiledGraph:
@@ -68,7 +80,7 @@ def _compile(job: Job, settings: Settings) -> CompiledGraph:
         run = settings.backend(job.module, list(job.inputs), **_keywords(settings.backend, settings))
     if not callable(run):
         raise TypeError(f"the backend {backend_name(settings)} returned {run!r}, which can't be called")
-    return CompiledGraph(run)
+    return CompiledGraph(run, has_eager_draws=False)
 
 
 @functools.cache

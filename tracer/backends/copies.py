@@ -21,7 +21,8 @@ def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]
         if not isinstance(value, torch.Tensor) or id(value) in copies:
             continue
         if value.layout != torch.strided or (keep_history and value.requires_grad):
-            copies[id(value)] = value.clone() if keep_history else value.detach().clone()
+            with torch.enable_grad():  # A segment that starts inside `no_grad` may still give results with a history.
+                copies[id(value)] = value.clone() if keep_history else value.detach().clone()
             continue
         if (memory := memory_of(value)) not in storages:
             storages[memory] = value.untyped_storage().clone()

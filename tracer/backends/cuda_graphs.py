@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,25 +15,33 @@ from tracer.backends.copies import copy_tensors
 from tracer.torch_compat import backward_nodes, inductor
 from tracer.torch_compat.kinds import memory_of
 
+_awaiting_backward: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The compiled nodes whose saved tensors lie in a CUDA graph's memory. Torch keeps one flag for all of them."""
 
-def in_steps(run: Run, gpus: Sequence[int]) -> Run:
+
+def in_steps(run: Run) -> Run:
     """Each call is a step of its own, after which the memory of the graph's results may be used again."""
     copier = _Copier()
 
     def step(*inputs: Any) -> Sequence[Any]:
-        inductor.begin_cuda_graph_step(gpus)
+        inductor.prepare_thread_for_cuda_graphs()
+        if not _awaiting_backward:
+            inductor.begin_cuda_graph_step()
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
-        for node in {result.grad_fn for result in results if isinstance(result, torch.Tensor)}:
-            if backward_nodes.is_compiled_node(node, first_number):
-                node.register_hook(_copy_gradients)  # type: ignore[union-attr]
+        # An input that was written to may be the only way to the node.
+        for node in backward_nodes.compiled_nodes_behind((*results, *inputs), first_number):
+            _awaiting_backward.add(node)
+            node.register_hook(functools.partial(_after_backward, weakref.ref(node)))
         return copier.copy(results, inputs)
 
     return step
 
 
-def _copy_gradients(gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
+def _after_backward(node: weakref.ref[Any], gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
     """A gradient may become a `.grad`, which outlives the step."""
+    if not backward_nodes.backward_retains_graph():
+        _awaiting_backward.discard(node())
     return tuple(_Copier().copy(gradients, seeds))
 
 

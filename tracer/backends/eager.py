@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from tracer.backends.artifacts import dump_source
 from tracer.backends.job import CompiledGraph, Job
 from tracer.settings import Settings
 
 
 def compile_job(job: Job, settings: Settings) -> CompiledGraph:
-    _LazyGraphModule.force_recompile(job.module)
-    return CompiledGraph(job.module.forward)
+    return uncompiled(job, storable=False)
+
+
+def uncompiled(job: Job, storable: bool) -> CompiledGraph:
+    """A graph that only stands in for a failed compilation isn't `storable`, so that the next process tries again."""
+    module = job.module
+    _LazyGraphModule.force_recompile(module)
+    return CompiledGraph(module.forward, save=(lambda: dump_source(module)) if storable else None)

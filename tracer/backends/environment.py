@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import platform
 import sysconfig
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from tracer import _native
 from tracer.settings import Settings
-from tracer.torch_compat.inductor_settings import changed_settings, kernel_settings
+from tracer.torch_compat.inductor_settings import cache_key_tag, changed_settings, kernel_settings, triton_version
 
 _VARIABLES = ("TORCHINDUCTOR_", "INDUCTOR_", "TRITON_", "ATEN_CPU_CAPABILITY", "CXX")
 _WITHOUT_EFFECT_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_WORKER_START", "_LIBDEVICE_PATH", "_PTXAS_PATH")
@@ -28,6 +31,9 @@ def environment_key(settings: Settings) -> str:
     }
     parts = {
         "torch": (str(torch.__version__), torch.version.git_version),
+        "tracer": own_digest(),
+        "triton": triton_version(),
+        "tag": cache_key_tag(),
         "python": sysconfig.get_config_var("EXT_SUFFIX"),
         "processor": _processor(),
         "backend": settings.backend if isinstance(settings.backend, str) else None,
@@ -39,6 +45,17 @@ def environment_key(settings: Settings) -> str:
         "variables": variables,
     }
     return "\n".join(f"{name}: {_spell(part)}" for name, part in parts.items())
+
+
+@functools.cache
+def own_digest() -> str:
+    """Of the tracer's files, which unlike a version number can't be forgotten."""
+    digest = hashlib.sha256(Path(_native.__file__).read_bytes())
+    for folder, inner, names in os.walk(Path(_native.__file__).parent, followlinks=True):
+        inner[:] = sorted(name for name in inner if name != "__pycache__")
+        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
+            digest.update(name.encode() + Path(folder, name).read_bytes())
+    return digest.hexdigest()
 
 
 def key_is_complete(settings: Settings) -> bool:

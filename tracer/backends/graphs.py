@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from tracer.torch_compat.graph_modules import quiet_module
 from tracer.torch_compat.higher_order import HigherOrder
 from tracer.torch_compat.metadata import TensorMeta
 
@@ -18,7 +18,7 @@ def copy_module(module: GraphModule) -> GraphModule:
     """A module with nodes and subgraphs of its own. It shares the values in their `meta`."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    copied = _LazyGraphModule(module, graph)
+    copied = quiet_module(module, graph)
     for name, child in copied.named_children():
         if isinstance(child, HigherOrder):
             child = copy.copy(child)
@@ -58,3 +58,8 @@ def tensors_in(value: Any) -> Iterator[TensorMeta]:
 
 def devices_of(graph: Graph) -> set[torch.device]:
     return {meta.device for node in graph.nodes for meta in tensors_in(value_of(node))}
+
+
+def dtypes_of(module: GraphModule) -> set[torch.dtype]:
+    nodes = (node for each in with_subgraphs(module) for node in each.graph.nodes)
+    return {meta.dtype for node in nodes for meta in tensors_in(value_of(node))}

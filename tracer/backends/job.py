@@ -40,3 +40,11 @@ class CompiledGraph:
     """The backend's generated code, for reports."""
     save: Callable[[], bytes] | None = None
     """Gives what `tracer.backends.load_graph` turns into `run` in another process. None if there is no such form."""
+    has_eager_draws: bool = True
+    """Whether its random numbers are those of eager mode."""
+    check: str = ""
+    """How its check against eager's kernels has ended, for reports."""
+
+
+class NothingHasRun(Exception):  # noqa: N818
+    """A call would fail, as a trial on copies has shown. Its inputs are untouched."""

@@ -82,10 +82,10 @@ def _start_with_grad_on(graph: torch.fx.Graph) -> None:
 
 
 def _written_through_data(job: Job) -> tuple[int, ...]:
-    """AOTAutograd takes `.data` for a plain view. A backward graph may have saved the new version, which then stays."""
+    """AOTAutograd takes `.data` for a plain view."""
     graph = job.module.graph
     uses_data = graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
-    if not uses_data or not job.written or requiring_grad(graph.output_node().all_input_nodes):
+    if not uses_data or not job.written:
         return ()
     with contextlib.suppress(Exception), modes_restored(), faked(job.inputs) as fakes:
         before = list(map(version_of, fakes))

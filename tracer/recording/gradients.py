@@ -13,6 +13,7 @@ from tracer.recording.inference import ShapeInference
 from tracer.recording.modes import ModeTracker, apply
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat.autograd import history_of
+from tracer.torch_compat.backward_nodes import saves_tensors
 from tracer.torch_compat.fakes import fake_of, meta_of
 from tracer.torch_compat.kinds import memory_of
 from tracer.torch_compat.metadata import TensorMeta
@@ -99,6 +100,7 @@ class Gradients:
                 raise NeedsRealBackward from None  # Autograd refuses something, and eager mode is to say what.
         freeing: list[Any] = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
         spent = self._walk(self._steps(freeing)).difference(self._starts)
+        saving = {step for step in spent if saves_tensors(step)}  # The others can be passed again.
         used_up, escaping, live = [], set(), []
         for index, node in enumerate(outputs):
             for step in self._steps([node]):
@@ -106,13 +108,13 @@ class Gradients:
                     continue
                 if step in self._starts:
                     escaping.add(self._starts[step])
-                elif spent and self._walk([step], without=spent).isdisjoint(self._starts):
+                elif not saving.isdisjoint(self._walk([step])) and self._walk([step], spent).isdisjoint(self._starts):
                     used_up.append(index)
                 else:
                     live.append(step)
                     continue
                 outputs[index] = self._graph.call("detach", (node,), value=meta_of(self._fakes[node].detach()))
-        is_whole = spent.isdisjoint(self._walk(live)) and all(self._can_outlive(step, escaping) for step in live)
+        is_whole = saving.isdisjoint(self._walk(live)) and all(self._can_outlive(step, escaping) for step in live)
         if live and (self.retained or not is_whole):
             raise NeedsRealBackward
         return used_up

@@ -10,7 +10,6 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -20,6 +19,7 @@ from tracer.recording.places import Origins
 from tracer.recording.sizes import Sizes
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat.fakes import symint_of
+from tracer.torch_compat.graph_modules import quiet_module
 from tracer.torch_compat.metadata import Size, TensorMeta
 from tracer.torch_compat.recomputation import tag_backward_pass, tag_for_recomputation
 from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
@@ -151,18 +151,11 @@ class GraphBuilder:
         for node in [node for node in self.inputs if not node.users and node not in symbols]:
             self.graph.erase_node(node)
             del self.inputs[node]
-        module = _LazyGraphModule(self.submodules, self.graph)
-        # FX's own wrapper prints a graph's error, which the user's code may be about to handle.
-        type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]
-        return module
+        return quiet_module(self.submodules, self.graph)
 
 
 def _is_on_gpu(value: Any) -> bool:
     return type(value) is TensorMeta and value.device.type == "cuda" and torch.cuda.is_available()
-
-
-def _call_forward(module: fx.GraphModule, _: fx.GraphModule, *inputs: Any) -> Any:
-    return module.forward(*inputs)
 
 
 def _snake_case(name: str) -> str:

@@ -15,6 +15,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.autograd.graph import saved_tensors_hooks
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
 
+from tracer.recording.conduct import Conduct, Watcher
 from tracer.recording.modes import ModeTracker
 from tracer.recording.readers import call_by_names
 from tracer.recording.sizes import Sizes
@@ -69,9 +70,7 @@ class Inference:
     """The positions of the arguments that are changed in place, and by how much their `_version` grows."""
     after: tuple[tuple[int, TensorMeta], ...]
     """The arguments whose metadata changes."""
-    is_random: bool
-    may_fail: bool
-    """Whether it can raise because of the values in its arguments."""
+    conduct: Conduct
     equates: bool
     """Whether it has taken sizes to be equal, which torch then writes alike."""
     bindings: dict[Any, Any] | None
@@ -106,7 +105,6 @@ class ShapeInference:
         if self._mode is None:
             self._mode = WatchingMode(shape_env=self.env, allow_fallback_kernels=True)
             self._mode.cache_enabled = False
-            self._mode.written = []
         return self._mode
 
     @property
@@ -166,21 +164,24 @@ class ShapeInference:
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
         versions = {position: _version(fake) for position, fake in fakes.items()}
-        mode = self.mode
-        mode.is_random, mode.may_fail, mode.written = False, False, []
+        watcher = Watcher(fakes)
         symbols, replacements = len(self.env.var_to_range), len(self.env.replacements)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
-        with self.faking(symbolic):
-            result = call_by_names(function, keywords, *values)
+        try:
+            self.mode.watcher = watcher.watch
+            with self.faking(symbolic):
+                result = call_by_names(function, keywords, *values)
+        finally:
+            self.mode.watcher = None
+        if sum(map(len, self.env.deferred_runtime_asserts.values())) > checks:
+            watcher.note_check()
         bindings = _bindings(self.env, result) if len(self.env.var_to_range) > symbols else None
-        written = {memory_of(tensor) for tensor in mode.written}
         after = {position: meta_of(fake) for position, fake in fakes.items()}
         return Inference(
             _describe(result, fakes),
-            {at: _version(fake) - versions[at] for at, fake in fakes.items() if memory_of(fake) in written},
+            {at: _version(fake) - versions[at] for at, fake in fakes.items() if at in watcher.written},
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
-            mode.is_random,
-            mode.may_fail or sum(map(len, self.env.deferred_runtime_asserts.values())) > checks,
+            watcher.conduct(),
             len(self.env.replacements) > replacements,
             bindings,
         )

@@ -13,6 +13,7 @@ from tracer.guards.sources import Computed, Literal
 from tracer.recording.guardlog import GuardLog
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat import modes
+from tracer.torch_compat.user_kernels import overridden_operators
 from tracer.variables import VariableTracker
 
 
@@ -51,6 +52,7 @@ class ModeTracker:
         self._guards, self._undo = guards, undo
         self.at_entry = modes.current_modes()
         guards.add(SameModes(self.at_entry))
+        self.overridden_operators = guards.fact(overridden_operators) if self.at_entry.has_user_kernels else frozenset()
         self.initial: Setting = {GRAD: self.at_entry.grad, FUNCTION_STATE: self.at_entry.function_state}
         """What each switch that the code has touched was set to when the segment began."""
         self.changed: Setting = {}

@@ -28,7 +28,7 @@ class Recording:
         self.inference = ShapeInference(self.sizes, self.modes)
         self.graph = GraphBuilder(self.undo, self.sizes, self.modes, self.site)
         self.gradients = Gradients(self.graph, self.inference, self.modes, self.undo)
-        self.hazards = Hazards(self.undo)
+        self.hazards = Hazards(self.undo, self.graph.graph, self.sizes.hint)
         self.epilogue = Epilogue(self.undo)
         self.builder = Builder(self.epilogue, self.undo)
         self.arguments: list[LazyVariable] = []

@@ -124,10 +124,15 @@ class Sizes:
     def is_known_ahead(self, size: Size) -> bool:
         return type(size) is int or all(symbol in self.inputs for symbol in size.free_symbols)
 
+    def hint(self, size: Size) -> int:
+        """Its value on this call, with no guard. One that only the graph knows counts as 1."""
+        if type(size) is int or not self.is_known_ahead(size):
+            return size if type(size) is int else 1
+        return int(size.xreplace({symbol: self.inputs[symbol].value for symbol in size.free_symbols}))
+
     def scalar_of(self, size: Size) -> InputScalar:
         if size not in self._scalars:
-            value = int(size.xreplace({symbol: self.inputs[symbol].value for symbol in size.free_symbols}))
-            self._scalars[size] = scalar = InputScalar(self.formula(size), value)
+            self._scalars[size] = scalar = InputScalar(self.formula(size), self.hint(size))
             self._expressions[scalar.source] = size
         return self._scalars[size]
 

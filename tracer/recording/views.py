@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.recording.epilogue import Epilogue
-from tracer.torch_compat.autograd import relate, separate
+from tracer.torch_compat.autograd import make_inference_tensors, relate, separate
 from tracer.variables import TensorVariable
 
 
@@ -26,11 +26,17 @@ def separating_lines(epilogue: Epilogue) -> list[str]:
     return lines
 
 
+def inference_lines(epilogue: Epilogue) -> list[str]:
+    """Compiled code makes ordinary tensors, also where the traced code has turned inference mode on."""
+    positions = {position: None for tensor, position in _results(epilogue) if tensor.meta.is_inference}
+    return [epilogue.call(make_inference_tensors, "out", repr(list(positions)))] if positions else []
+
+
 def relating_lines(epilogue: Epilogue) -> list[str]:
     families: dict[TensorVariable, dict[int, None]] = {}
     for tensor, position in _results(epilogue):
         root = tensor.base or tensor
-        if not root.meta.requires_grad and tensor.meta.dtype == root.meta.dtype:
+        if not root.meta.requires_grad and not root.meta.is_inference and tensor.meta.dtype == root.meta.dtype:
             families.setdefault(root, {})[position] = None
     lines = []
     for root, positions in families.items():

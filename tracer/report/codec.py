@@ -100,13 +100,14 @@ def _reader(annotation: Any) -> _Reader:
 
 def _record_reader(record: Any) -> _Reader:
     readers = {name: _reader(annotation) for name, annotation in typing.get_type_hints(record).items()}
+    optional = {each.name for each in dataclasses.fields(record) if each.metadata.get("may_be_missing")}
 
     def read(value: Any, path: str) -> Any:
         _expect(dict, value, path)
         prefix = f"{path}." if path else ""
-        if missing := [name for name in readers if name not in value]:
+        if missing := [name for name in readers if name not in value and name not in optional]:
             raise _damaged(prefix + missing[0], "is missing")
-        return record(**{name: reader(value[name], prefix + name) for name, reader in readers.items()})
+        return record(**{name: reader(value[name], prefix + name) for name, reader in readers.items() if name in value})
 
     return read
 

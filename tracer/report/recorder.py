@@ -167,6 +167,7 @@ class Recorder:
             operators=info.operators,
             backend=info.backend,
             storage=info.storage,
+            check=info.check,
             compiled_at=None,
             trace_seconds=0.0,
             compile_seconds=0.0,

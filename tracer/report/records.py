@@ -70,6 +70,8 @@ class Segment:
     runs: int = 0
     guard_seconds: float = 0.0
     run_seconds: float = 0.0
+    check: str = field(default="", metadata={"may_be_missing": True})
+    """How its check against eager's kernels has ended."""
 
 
 @dataclass(eq=False, kw_only=True)

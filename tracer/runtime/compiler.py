@@ -12,8 +12,8 @@ import torch
 
 from tracer import backends, events, reasons
 from tracer.continuation import Ending, Stop
-from tracer.errors import BackendError, TracerError
-from tracer.events import FellBack, SegmentInfo, Stack
+from tracer.errors import BackendError, TracerError, TracerWarning
+from tracer.events import FellBack, SegmentInfo, Stack, users_place
 from tracer.guards.predicates import Equal, Guard, Unshared
 from tracer.guards.program import flatten
 from tracer.guards.sources import Computed, Literal
@@ -26,7 +26,7 @@ from tracer.recording.history import is_passed_in
 from tracer.recording.modes import GRAD
 from tracer.recording.places import Origins
 from tracer.recording.readers import pack
-from tracer.recording.views import relating_lines, separating_lines
+from tracer.recording.views import inference_lines, relating_lines, separating_lines
 from tracer.runtime import progress
 from tracer.runtime.epilogues import compile_epilogue, epilogue_source
 from tracer.runtime.listing import lister
@@ -92,6 +92,7 @@ class Compilation:
             time.perf_counter() - began - compile_seconds,
             compile_seconds,
             lister(module, compiled, self.guards, gathered, first_input, text),
+            check="" if compiled is None else compiled.check,
         )
         grounds = Grounds(self.guards, _origin_of(space.guards.sites))
         return Blueprint(
@@ -132,10 +133,13 @@ class Compilation:
             raise GiveUp(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
         if stop is not None and self._settings.fullgraph:
             raise refusal(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
+        space.hazards.mark_journaled_calls()
         outputs = list(space.epilogue.outputs)
         spent = space.gradients.detach_outputs(outputs)
         mending = [f"out[{i}] = {space.epilogue.call(with_spent_history, f'out[{i}]')}" for i in spent]
         mending += separating_lines(space.epilogue)
+        if not space.modes.at_entry.inference:
+            mending += inference_lines(space.epilogue)
         if space.modes.at_entry.grad or space.modes.read(GRAD):
             mending += relating_lines(space.epilogue)
         space.epilogue.opening = ["out = list(out)", *mending] if mending else []
@@ -154,8 +158,8 @@ class Compilation:
                 return _uncompiled(job)
         progress.note(f"compiling {space.graph.operators:,} operators with {backends.backend_name(settings)}")
         try:
-            return backends.compile_graph(job, settings)
-        except TracerError:
+            return backends.compile_graph(job, settings, _complainer(self._request))
+        except (TracerError, TracerWarning):
             raise
         except Exception as error:
             reason = reasons.BACKEND_FAILED
@@ -197,6 +201,19 @@ class Compilation:
             early_effects=early,
             assumes=hazards.must_rerun,
         )
+
+
+def _complainer(request: Request) -> Callable[[str, Stack], None]:
+    """For the check of a compiled graph, which may come later. So it holds no value of this call."""
+    name, start, complain = request.name, request.start, request.complain
+
+    def on_mismatch(difference: str, stack: Stack) -> None:
+        reason, stack = reasons.WRONG_RESULT, stack or start
+        what = reason.what.format(difference=difference)
+        events.emit(FellBack(name, reason.slug, what, stack))
+        complain(reason, f"A graph of `{name}` runs uncompiled: from {users_place(stack)} on, {what}", stack)
+
+    return on_mismatch
 
 
 def _uncompiled(job: backends.Job) -> backends.CompiledGraph:

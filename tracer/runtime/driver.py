@@ -19,6 +19,7 @@ from typing import Any
 
 from tracer import events, reasons
 from tracer._native import RUN_FRAME, RUN_UNHOOKED, Loop, call_hooked
+from tracer.backends import NothingHasRun, journal
 from tracer.cpython.reentry import reraise
 from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
@@ -105,6 +106,7 @@ class Driver(Loop):
     ) -> Any:
         recovery, info = segment.recovery, segment.info
         assert recovery is not None and info is not None
+        custom_calls = journal.take_entries()
         try:
             left_no_trace = call_plainly(recover, recovery, error, given[segment.first_input :], backup)
             if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):
@@ -114,14 +116,20 @@ class Driver(Loop):
                     recovery.early_effects(given, (), self.call)
                 # The graph may have left a `try` before it failed, so no `except` gets the error.
                 return reraise(error) if _may_catch(point) else self.interrupted(point, values, error)
-            what = reasons.GRAPH_FAILED.what.format(error=f"{type(error).__name__}: {error}"[:300])
+            cause = str(error) if isinstance(error, NothingHasRun) else f"{type(error).__name__}: {error}"
+            what = reasons.GRAPH_FAILED.what.format(error=cause[:300])
         finally:
             del error
         if recovery.assumes and not self._cache.settings.fullgraph:
             self._misses.stop_assuming(point, segment)
-            return self.run_from(point, values)
+            if not custom_calls:
+                return self.run_from(point, values)
         fallback = events.FellBack(self._name, reasons.GRAPH_FAILED.slug, what, info.start)
-        return self.fall_back(point, values, Segment(fallback=fallback))
+        if not custom_calls:
+            return self.fall_back(point, values, Segment(fallback=fallback))
+        events.emit(fallback)
+        with journal.Replay(custom_calls):
+            return natively.finish(point.entry, values) if point.entry.positions else natively.start(values)
 
     # These two are called only while something listens.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -76,6 +77,22 @@ def _drop_stand_ins(error: BaseException, count: int) -> None:
         drop_own_frames(error)
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
     drop_own_frames(error)
+
+
+def start(values: list[Any]) -> Any:
+    """Makes the call whose parameters and function these are."""
+    *parameters, function = values
+    code = function.__code__
+    count, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    args, rest = parameters[:count], parameters[named:]
+    kwargs = dict(zip(code.co_varnames[count:named], parameters[count:named], strict=True))
+    args += rest.pop(0) if code.co_flags & inspect.CO_VARARGS else ()
+    kwargs |= rest.pop(0) if code.co_flags & inspect.CO_VARKEYWORDS else {}
+    try:
+        return function(*args, **kwargs)
+    except BaseException as error:
+        drop_own_frames(error)
+        raise
 
 
 def finish(entry: Entry, values: list[Any]) -> Any:

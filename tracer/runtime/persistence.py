@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,7 +12,7 @@ from typing import Any
 
 from torch import fx
 
-from tracer import _native, backends
+from tracer import backends
 from tracer.errors import TracerWarning
 from tracer.events import users_place
 from tracer.runtime import storage
@@ -22,6 +20,7 @@ from tracer.runtime.names import Absent, Unstorable, code_digest
 from tracer.runtime.portability import check_graph
 from tracer.runtime.segment import Blueprint, Request
 from tracer.runtime.stored import dump_segment, load_segment
+from tracer.torch_compat.inductor_settings import caches_are_disabled
 
 _warned_about: set[Path | None] = set()
 
@@ -110,10 +109,11 @@ def _key_for(request: Request) -> str:
     settings, point = request.settings, request.point
     if settings.backend != "inductor":
         raise Unstorable("only Inductor's work is kept")
+    if caches_are_disabled():
+        raise Unstorable("torch's `force_disable_caches` is set")
     if settings.verify:
         raise Unstorable("`verify=True` checks each graph as it is compiled")
     parts = [
-        _own_digest(),
         sys.version,
         getattr(sys.modules.get("numpy"), "__version__", None),
         backends.environment_key(settings),
@@ -123,14 +123,3 @@ def _key_for(request: Request) -> str:
         point.entry.throws,
     ]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
-
-
-@functools.cache
-def _own_digest() -> str:
-    """Of the tracer's files, which unlike a version number can't be forgotten."""
-    digest = hashlib.sha256(Path(_native.__file__).read_bytes())
-    for folder, inner, names in os.walk(Path(_native.__file__).parent, followlinks=True):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
-        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
-            digest.update(name.encode() + Path(folder, name).read_bytes())
-    return digest.hexdigest()

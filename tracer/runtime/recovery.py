@@ -7,22 +7,16 @@ from typing import Any
 
 import torch
 
+from tracer.backends import NothingHasRun
 from tracer.runtime.segment import Recovery
+from tracer.torch_compat.isolation import generator_of
 
 Backup = tuple[list[torch.Tensor], list[torch.Tensor]]
 
 
-def _generator(device: torch.device) -> Any:
-    return (
-        torch.default_generator
-        if device.type == "cpu"
-        else torch.get_device_module(device).default_generators[device.index]
-    )
-
-
 def back_up(recovery: Recovery, inputs: Sequence[Any]) -> Backup:
     copies = [torch.Tensor.clone(inputs[index].data) for index in recovery.saved]
-    return copies, [_generator(device).get_state() for device in recovery.random_devices]
+    return copies, [generator_of(device).get_state() for device in recovery.random_devices]
 
 
 def recover(recovery: Recovery, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
@@ -30,6 +24,8 @@ def recover(recovery: Recovery, error: BaseException, inputs: Sequence[Any], bac
     for switch, value in recovery.modes.items():
         switch.write(*switch.subject, value)
     torch.clear_autocast_cache()
+    if isinstance(error, NothingHasRun):
+        return True
     # These can strike anywhere, and so after any of the changes.
     is_sudden = isinstance(error, (MemoryError, torch.OutOfMemoryError)) and recovery.writes
     if not isinstance(error, Exception) or is_sudden or not recovery.can_rerun:
@@ -38,5 +34,5 @@ def recover(recovery: Recovery, error: BaseException, inputs: Sequence[Any], bac
     for index, copy in zip(recovery.saved, copies, strict=True):
         inputs[index].data.copy_(copy)
     for device, state in zip(recovery.random_devices, states, strict=True):
-        _generator(device).set_state(state)
+        generator_of(device).set_state(state)
     return True

@@ -51,6 +51,7 @@ _IN_GRAPH: dict[Any, Any] = {
     **{operator.pow: operator.pow, math.sqrt: torch._sym_sqrt, abs: operator.abs, operator.abs: operator.abs},  # type: ignore[attr-defined]
     **{float: torch.sym_float, min: torch.sym_min, max: torch.sym_max, operator.not_: torch.sym_not},
 }
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 # If these work on one value of a type, they work on all.
 _TOTAL = ("format", "str", "repr", "joined", "not", "bool", "isnan", "isinf", "isfinite")
 _SPECIMENS = {int: 1, float: 1.0, bool: True, str: "1"}
@@ -203,13 +204,27 @@ def _in_graph(
     # Torch's `sym_max` and `sym_min` treat NaN otherwise than Python does.
     target = function if kind is float and function in (min, max) else _IN_GRAPH[function]
     nodes, symbols = zip(*(graph_operand(space, operand) for operand in operands), strict=True)
+    is_known_ahead = all(operand.ahead for operand in operands if isinstance(operand, GraphScalar))
+    if _may_fail(function, operands):
+        # An optimizer does such arithmetic on its counters between the updates, and saving those would be costly.
+        if not (is_known_ahead and space.hazards.written) or space.is_catching():
+            space.before_possible_failure(function.__name__)
+        if isinstance(symbols[-1], torch.SymInt) and function in _DIVISIONS:
+            nonzero = space.graph.call(operator.ne, (nodes[-1], 0), value=symbols[-1] != 0)
+            space.graph.call(torch._check, (nonzero,))
     symbol = space.graph.new_float() if kind is float else target(*symbols)
     if not isinstance(symbol, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return space.literal(symbol)
     result = GraphScalar(kind, space.graph.call(target, nodes, value=symbol), symbol)
-    if all(operand.ahead for operand in operands if isinstance(operand, GraphScalar)):
+    if is_known_ahead:
         result.ahead = functools.cache(functools.partial(_ahead_of_graph, space, function, operands))
     return result
+
+
+def _may_fail(function: Callable[..., Any], operands: Sequence[VariableTracker]) -> bool:
+    if function in _DIVISIONS:
+        return type(operands[1]) is not ConstantVariable
+    return function in (operator.pow, math.sqrt)
 
 
 def _ahead_of_graph(
@@ -239,6 +254,7 @@ def _in_epilogue(space: Space, function: Callable[..., Any], operands: Sequence[
     if kind is None or (can_fail and reacts_to_errors(space)):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"an argument of `{function.__name__}`")
     if can_fail:  # Then the traceback must show the user's line.
+        space.undo.assign(space.hazards, "epilogue_may_fail", True)
         return defer(space, kind, call_from, space.places(1), space.literal(function), TupleVariable(operands))
     return defer(space, kind, function, *operands)
 

@@ -160,6 +160,19 @@ class Space(Recording, abc.ABC):
         handlers = (frame.routine.instructions[frame.pc].handler for frame in frames)
         return any(handler is not None and handler.catches for handler in handlers)
 
+    def before_possible_failure(self, name: str, *, is_custom: bool = False) -> None:
+        """For the next node of the graph. It is a break if plain Python couldn't take over at a fair cost."""
+        hazards = self.hazards
+        if hazards.has_exchanged and (hazards.must_rerun or self.is_catching()):
+            raise GraphBreak(reasons.MAY_FAIL, operator=name)
+        # A chain of custom operators would otherwise break at each link.
+        goes_on = hazards.can_save or (is_custom and hazards.can_save_inputs and not hazards.has_exchanged)
+        if self.may_break and not goes_on:
+            raise GraphBreak(reasons.MAY_FAIL, operator=name)
+        if self.is_catching():
+            self.undo.assign(hazards, "is_handled", True)
+        hazards.note_possible_failure(len(self.epilogue.lines))
+
     def error(self, kind: type[BaseException], *args: Any) -> Raised:
         """An error of a builtin class, to be raised. Its arguments are constants or variables."""
         items = [arg if isinstance(arg, VariableTracker) else ConstantVariable(arg) for arg in args]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._decomp import decompositions
 from torch._functorch import config
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx import Graph, GraphModule
-from torch.utils._pytree import tree_leaves
+from torch.fx import GraphModule
+
+from tracer.ir.operator_facts import is_custom
+from tracer.torch_compat.user_kernels import overridden_operators
+
+Partitioner = Callable[[Callable[[], Any], GraphModule, int], Any]
+"""Takes a function that splits the joint graph, that graph and its count of results. It gives forward and backward."""
 
 _SETTINGS = {
     # A backward that is compiled on its first use could fail there, or add guards that nobody checks.
@@ -33,23 +37,15 @@ _SETTINGS = {
 @contextlib.contextmanager
 def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingContext]:
     context = TracingContext(mode)
-    caching = {} if _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
-    with tracing(context), config.patch({**_SETTINGS, **caching}), _trainable_lstm():
+    caching = {} if _calls_only_torch(module) and _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
+    with tracing(context), config.patch({**_SETTINGS, **caching}):
         yield context
 
 
-def _trainable_lstm() -> Any:
-    """oneDNN's LSTM keeps nothing for a backward pass unless grad mode is on, which it never is in compiled code.
-
-    Torch avoids that kernel if the input needs a gradient, and overlooks the weights.
-    """
-    choose = decompositions.select_one_layer_lstm_function
-
-    def choose_for_weights_too(input: torch.Tensor, state: Any, weights: Any) -> Any:
-        trains = torch.is_grad_enabled() and any(each.requires_grad for each in tree_leaves((state, weights)))
-        return decompositions.one_layer_lstm if trains else choose(input, state, weights)
-
-    return mock.patch.object(decompositions, "select_one_layer_lstm_function", choose_for_weights_too)
+def _calls_only_torch(module: GraphModule) -> bool:
+    """A key holds the name of a custom operator, but neither its backward nor what it is composed of."""
+    nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    return not overridden_operators() and not any(is_custom(node.target) for node in nodes)
 
 
 def _subgraphs_can_be_cached(module: GraphModule) -> bool:
@@ -71,7 +67,7 @@ def donate_nothing() -> None:
 
 
 def trace_to_aten(
-    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode, before_partition: Callable[[Graph], None]
+    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode, partitioner: Partitioner
 ) -> tuple[Callable[..., Any], list[GraphModule]]:
     """A function that does what `module` does, and the ATen graphs that it runs."""
     graphs = []
@@ -88,8 +84,8 @@ def trace_to_aten(
         return make_boxed_func(run)
 
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
-        before_partition(joint.graph)
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+        split = functools.partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
+        return partitioner(split, joint, kwargs["num_fwd_outputs"])
 
     with aot_context(module, mode), config.patch(unlift_effect_tokens=True):
         call = aot_module_simplified(

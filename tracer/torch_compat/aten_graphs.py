@@ -7,8 +7,34 @@ from typing import Any
 
 import torch
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, TangentAOTInput
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 from torch.utils._pytree import tree_leaves
+
+from tracer.ir.operator_facts import Facts, checks_values, facts_of_call, is_custom
+
+
+def name_of(node: Node) -> str:
+    """That of its operator or function, with no overload."""
+    return getattr(node.target, "_opname", None) or getattr(node.target, "__name__", "")
+
+
+def is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def facts_of_aten_node(node: Node) -> Facts:
+    """A bad index doesn't count as a failure here, since a node of its own checks for that."""
+    op = node.target
+    if isinstance(op, torch._ops.HigherOrderOperator):  # A custom operator that writes lies inside such a one.
+        is_wrapper = any(map(is_custom, node.args))
+        return Facts(may_fail=is_wrapper, is_custom=is_wrapper)
+    if not isinstance(op, torch._ops.OpOverload) or not all("val" in each.meta for each in node.all_input_nodes):
+        return Facts(may_fail=is_custom(op), is_custom=is_custom(op))
+    args, kwargs = map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
+    facts = facts_of_call(op, args, kwargs)
+    return (
+        facts._replace(may_fail=checks_values(op, args, kwargs)) if op.namespace == "aten" and facts.may_fail else facts
+    )
 
 
 def is_view(node: Node) -> bool:

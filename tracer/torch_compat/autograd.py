@@ -67,6 +67,16 @@ def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:
             results[position] = results[earlier].detach()
 
 
+def make_inference_tensors(results: list[torch.Tensor], positions: list[int]) -> None:
+    """Over the same memory."""
+    with torch._C.DisableTorchFunction(), torch.inference_mode():
+        for position in positions:
+            if not (result := results[position]).is_inference():
+                results[position] = tensor = result.new_empty(0).set_(result)
+                torch._C._set_conj(tensor, result.is_conj())
+                torch._C._set_neg(tensor, result.is_neg())
+
+
 def relate(results: list[torch.Tensor], base_position: int | None, positions: list[int]) -> None:
     """Makes the results at `positions` views of one base, unless they are views already."""
     base = None if base_position is None else results[base_position]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,12 +11,22 @@ import torch
 next_node_number = torch.autograd._get_sequence_nr
 """The nodes that a thread makes are numbered in order."""
 
-_KEPT = "tracer_kept_tensors"
-
 
 def is_compiled_node(node: Any, first_number: int) -> bool:
     """Whether `node` runs a compiled backward graph, and was made since `next_node_number` gave `first_number`."""
     return hasattr(getattr(node, "_forward_cls", None), "compiled_bw") and node._sequence_nr() >= first_number
+
+
+def compiled_nodes_behind(values: Iterable[Any], first_number: int) -> set[Any]:
+    """The nodes that `is_compiled_node` is true of, in the histories of these values."""
+    seen: set[Any] = set()
+    pending = [value.grad_fn for value in values if isinstance(value, torch.Tensor)]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and node._sequence_nr() >= first_number:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return {node for node in seen if is_compiled_node(node, first_number)}
 
 
 def saves_tensors(node: Any) -> bool:
@@ -33,21 +44,6 @@ def saved_by(node: Any) -> tuple[Any, ...] | None:
 def backward_retains_graph() -> bool:
     """For a hook: whether the backward pass that it is called by has `retain_graph=True`."""
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
-
-
-def keep_saved_tensors(node: Any) -> None:
-    """Lets `node` run again after autograd has freed what it saved. Versions are then not checked."""
-    type(node).saved_tensors = property(_saved_tensors)  # Each compiled graph has a class of its own.
-    setattr(node, _KEPT, tuple(tensor.detach() for tensor in node.saved_tensors))
-
-
-def drop_kept_tensors(node: Any) -> None:
-    vars(node).pop(_KEPT, None)
-
-
-def _saved_tensors(node: Any) -> Any:
-    kept = vars(node).get(_KEPT)
-    return super(type(node), node).saved_tensors if kept is None else kept
 
 
 def with_failing_history(tensor: torch.Tensor, message: str) -> torch.Tensor:

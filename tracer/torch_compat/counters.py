@@ -13,6 +13,16 @@ def has_its_own_memory(tensor: torch.Tensor) -> bool:
     return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2
 
 
+def indices_are_within(indices: torch.Tensor, low: int, high: int, ignored: int | None) -> bool:
+    with torch._C.DisableTorchFunction():
+        if ignored is not None:
+            indices = indices[indices != ignored]
+        if not indices.numel():
+            return True
+        least, greatest = torch.aminmax(indices)
+        return low <= least.item() and greatest.item() < high
+
+
 def on_copies(function: Callable[..., Any], keywords: tuple[str, ...], *operands: Any) -> tuple[Any, ...]:
     """Gives the result, and then each distinct tensor among the operands as the call has left its copy."""
     copies: dict[int, torch.Tensor] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from tracer.torch_compat.libraries import TORCH
@@ -19,14 +18,7 @@ DTENSOR = _DISTRIBUTED + os.path.join("tensor", "_api.py")
 FSDP2 = _DISTRIBUTED + os.path.join("fsdp", "_fully_shard", "")
 DDP = os.path.join(TORCH, "nn", "parallel", "distributed.py")
 
-_EXCHANGES = ("_c10d_functional.", "_c10d_functional_autograd.", "c10d_functional.", "_dtensor.")
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
-
-
-def is_exchange(function: object) -> bool:
-    """Whether it is an operator that talks to other processes."""
-    is_operator = isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
-    return is_operator and str(function).startswith(_EXCHANGES)
 
 
 def is_native_question(function: Any) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -14,16 +14,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
 from tracer.torch_compat import samplers  # noqa: F401 (importing it registers its kernels)
+from tracer.torch_compat.layouts import true_strides
 
-# Operators that check the values of their arguments: indices, probabilities, divisors, matrices.
-_CHECKS_VALUES = re.compile(
-    r"index|gather|scatter|take|^put|embedding|nll_loss|cross_entropy|margin_loss|ctc_loss|one_hot|unpool|bincount"
-    r"|linalg_(?!vector_norm|cross)|cholesky|inverse|lu_|multinomial|bernoulli|poisson|^normal|assert|repeat_interleave"
-    r"|histc|histogram|quantile|segment_reduce|_pack_padded"
-)
-_DIVIDES = re.compile(r"div|remainder|fmod")
-# Their schemas don't admit that they update running statistics.
-_UPDATES_STATISTICS = re.compile(r"^(native|cudnn|miopen)_batch_norm$")
 _NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _BACKWARD = torch.ops.aten.convolution_backward.default
 _CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
@@ -42,17 +34,31 @@ class QuietShapeEnv(ShapeEnv):
 
 
 class WatchingMode(FakeTensorMode):
-    """Notes what the ATen operators under one torch-level call do besides giving a result."""
+    """Shows the ATen operators under a torch-level call to a watcher, and mends what fake kernels misjudge."""
 
-    is_random = may_fail = False
-    written: list[torch.Tensor]
+    watcher: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if isinstance(func, torch._ops.OpOverload) and func.namespace != "prim":
-            self._watch(func, args, kwargs or {})
-        if func in _CONVOLUTIONS and _is_plainly_laid_out(args[1:3] if func is _BACKWARD else args[:2]):
-            return self._convolve(func, types, args, kwargs or {})
-        return super().dispatch(func, types, args, kwargs or {})
+        kwargs, watcher = kwargs or {}, self.watcher
+        if not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim" or _is_composite(func):
+            return super().dispatch(func, types, args, kwargs)
+        if watcher is not None:
+            watcher(func, args, kwargs)
+        self.watcher = None  # What a fake kernel calls says nothing about the real one.
+        try:
+            if func in _CONVOLUTIONS and _is_plainly_laid_out(args[1:3] if func is _BACKWARD else args[:2]):
+                return self._convolve(func, types, args, kwargs)
+            return self._with_true_strides(func, args, kwargs, super().dispatch(func, types, args, kwargs))
+        finally:
+            self.watcher = watcher
+
+    def _with_true_strides(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+        with self:
+            if result is NotImplemented or (strides := true_strides(func, args, kwargs, result)) is None:
+                return result
+            first, *rest = [result] if isinstance(result, torch.Tensor) else result
+            first = first.new_empty_strided(first.shape, strides)
+        return (first, *rest) if rest else first
 
     def _convolve(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Torch would guard on the sizes that pick a kernel, though all give the same layout for such tensors."""
@@ -66,21 +72,12 @@ class WatchingMode(FakeTensorMode):
         """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
         return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
 
-    def _watch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        name = func._opname
-        self.is_random |= torch.Tag.nondeterministic_seeded in func.tags
-        self.may_fail |= func.namespace not in ("aten", "prims") or bool(_CHECKS_VALUES.search(name))
-        if _DIVIDES.search(name):
-            self.may_fail |= all(not x.is_floating_point() for x in args[:2] if isinstance(x, torch.Tensor))
-        if _UPDATES_STATISTICS.match(name) and args[5]:
-            self.written += [tensor for tensor in args[3:5] if tensor is not None]
-        if func._schema.is_mutable:
-            for index, parameter in enumerate(func._schema.arguments):
-                if parameter.alias_info is not None and parameter.alias_info.is_write:
-                    given = args[index] if index < len(args) else kwargs.get(parameter.name)
-                    self.written += [
-                        x for x in (given if isinstance(given, (list, tuple)) else [given]) if x is not None
-                    ]
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    """Such an operator gets this far in inference mode. Those that it is made of come next."""
+    name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
 
 
 def _is_plainly_laid_out(pair: Sequence[torch.Tensor]) -> bool:

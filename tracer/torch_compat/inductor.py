@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pickle
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config, cudagraph_trees
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
 from torch._inductor.output_code import CompiledFxGraph
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
 
-from tracer.torch_compat import aot_autograd, aten_graphs, higher_order, inductor_faults
-from tracer.torch_compat.aot_autograd import aot_context, donate_nothing, needs_wrappers
-from tracer.torch_compat.inductor_settings import kernel_settings
+from tracer.torch_compat.aot_autograd import Partitioner, aot_context, donate_nothing, needs_wrappers
 from tracer.torch_compat.kernel_batches import building_in_batches
 
 Pass = Callable[[Graph], None]
@@ -45,24 +47,42 @@ class InductorResult:
     """Gives a pickle of AOTAutograd's cache entry, which has the generated code in it."""
 
 
+@dataclass(frozen=True)
+class Extension:
+    """What the tracer adds to a compilation."""
+
+    passes: dict[str, list[Pass]]
+    """For each of Inductor's options that takes custom ones."""
+    decompositions: Callable[[], dict[Any, Callable[..., Any]]]
+    partitioner: Partitioner
+    identity: str
+    """Goes into the keys of torch's caches, so it covers all else that the result depends on."""
+
+
 def run_inductor(
     module: GraphModule,
     fakes: Sequence[Any],
     mode: FakeTensorMode,
     options: dict[str, Any],
-    passes: dict[str, list[Pass]],
+    extension: Extension,
 ) -> InductorResult:
-    """`passes` has the passes for each of Inductor's options that takes custom ones."""
     graphs: list[Any] = []
 
     def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
         donate_nothing()
+        kwargs.pop("get_decomp_fn", None)  # Ours is for tracing. Lowering would take its entries for missing work.
         graphs.append(compile_fx_inner(*args, **kwargs))
         return graphs[-1]
 
-    ours = {slot: _AtenPasses(its_passes, option(options, slot)) for slot, its_passes in passes.items()}
-    with aot_context(module, mode) as context, building_in_batches(), inductor_faults.avoided():
-        call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours})
+    ours: dict[str, Any] = {
+        slot: _AtenPasses(passes, option(options, slot), extension.identity)
+        for slot, passes in extension.passes.items()
+    }
+    ours["custom_partitioner_fn"] = _Partitioner(extension, option(options, "custom_partitioner_fn"))
+    with config.patch(options):
+        decompositions = extension.decompositions()
+    with aot_context(module, mode) as context, building_in_batches():
+        call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours}, decompositions)
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)
     innermost = inspect.unwrap(call)
@@ -94,21 +114,26 @@ def draws_random_numbers(options: dict[str, Any]) -> bool:
     return any(option(options, name) for name in names)
 
 
-def begin_cuda_graph_step(devices: Sequence[int]) -> None:
-    """Lets CUDA graphs use their memory again, unless a backward pass still needs it."""
-    managers = (cudagraph_trees.get_manager(index, create_if_none_exists=False) for index in devices)
-    if not any(manager and manager.running_forwards_with_pending_backwards for manager in managers):
-        cudagraph_trees.mark_step_begin()
+def begin_cuda_graph_step() -> None:
+    """Lets CUDA graphs use the memory of earlier results again."""
+    cudagraph_trees.mark_step_begin()
+
+
+def prepare_thread_for_cuda_graphs() -> None:
+    """Torch 2.11 makes the state of its CUDA graphs only for the thread that has imported them."""
+    local = cudagraph_trees.local
+    for name, make in (("tree_manager_containers", dict), ("tree_manager_locks", lambda: defaultdict(threading.Lock))):
+        if not hasattr(local, name) and not torch._C._is_key_in_tls(name):
+            setattr(local, name, make())
+            torch._C._stash_obj_in_tls(name, getattr(local, name))
 
 
 class _AtenPasses(CustomGraphPass):
     """Ours, and then any that the user has configured for the same slot."""
 
-    def __init__(self, passes: Sequence[Pass], users: Any) -> None:
-        self.passes = list(passes)
+    def __init__(self, passes: Sequence[Pass], users: Any, identity: str) -> None:
+        self.passes, self.identity = list(passes), identity
         self.users = list(users) if isinstance(users, (list, tuple)) else [users] if users else []
-        # Torch's caches leave these out of their keys.
-        self.modes = repr((torch.is_inference_mode_enabled(), kernel_settings()))
 
     def __call__(self, graph: Graph) -> None:
         for rewrite in (*self.passes, *self.users):
@@ -116,16 +141,18 @@ class _AtenPasses(CustomGraphPass):
 
     def uuid(self) -> Any:
         users = [user.uuid() if isinstance(user, CustomGraphPass) else None for user in self.users]
-        if not all(users):
-            return None
-        code = get_hash_for_files(
-            (
-                __file__,
-                aot_autograd.__file__,
-                aten_graphs.__file__,
-                inductor_faults.__file__,
-                higher_order.__file__,
-                *map(inspect.getfile, self.passes),
-            )
-        )
-        return code, [rewrite.__name__ for rewrite in self.passes], self.modes, users
+        return (self.identity, users) if all(users) else None
+
+
+class _Partitioner(CustomPartitionerFn):
+    """Ours, around the user's or torch's own."""
+
+    def __init__(self, extension: Extension, users: Any) -> None:
+        self.partitioner, self.identity, self.users = extension.partitioner, extension.identity, users
+
+    def __call__(self, gm: GraphModule, joint_inputs: Sequence[object], **kwargs: Any) -> Any:
+        split = functools.partial(self.users or min_cut_rematerialization_partition, gm, joint_inputs, **kwargs)
+        return self.partitioner(split, gm, kwargs["num_fwd_outputs"])
+
+    def uuid(self) -> Any:
+        return self.identity if self.users is None else self.users.uuid() and (self.identity, self.users.uuid())

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import importlib
+import importlib.util
 import sys
 import typing
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.compiler import config as compiler_config
 from torch.utils._config_module import _UNSET_SENTINEL
 
 _CONFIGS = ("torch._inductor.config", "torch._functorch.config")
@@ -57,6 +61,24 @@ def changed_settings() -> dict[str, Any]:
             if value is not _UNSET_SENTINEL and value != entry.default and not name.startswith(_WITHOUT_EFFECT_ON_CODE):
                 changed[f"{module}.{name}"] = value
     return changed
+
+
+def caches_are_disabled() -> bool:
+    """By torch's `force_disable_caches`, which Inductor's configuration and two environment variables set too."""
+    return bool(compiler_config.force_disable_caches)
+
+
+def cache_key_tag() -> str:
+    return compiler_config.cache_key_tag
+
+
+@functools.cache
+def triton_version() -> str | None:
+    """Its distribution has several names, and importing it is slow. So this is the folder that pip made for it."""
+    spec = importlib.util.find_spec("triton")
+    if spec is None or spec.origin is None:
+        return None
+    return " ".join(sorted(each.name for each in Path(spec.origin).parent.parent.glob("*triton*-info")))
 
 
 def kernel_settings() -> tuple[object, ...]:

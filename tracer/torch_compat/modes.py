@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._device import DeviceContext
 
+from tracer.torch_compat.user_kernels import overridden_operators
+
 _C: Any = torch._C
 
-AUTOCAST_DEVICES = ("cpu", "cuda")
+AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "xla", "hpu", "ipu", "mtia", "maia", "privateuseone")
 EVERYONES, MODES_ONLY, NOBODYS = range(3)
 
 
@@ -27,6 +29,8 @@ class Modes(NamedTuple):
     """Whose `__torch_function__` is honoured: EVERYONES, MODES_ONLY or NOBODYS."""
     foreign: bool
     """Whether a dispatch mode, a `torch.func` transform, forward AD or the JIT tracer is active."""
+    has_user_kernels: bool
+    """Whether the program has put a kernel of its own over one of torch's."""
     numerics: tuple[object, ...]
     """The value of each of NUMERICS: the settings that compiled kernels depend on."""
 
@@ -130,6 +134,7 @@ def current_modes() -> Modes:
             or _C._is_tracing()
             or forward_ad_level() != -1
         ),
+        has_user_kernels=bool(overridden_operators()),
         numerics=tuple([read() for read in NUMERICS.values()]),
     )
 
@@ -145,5 +150,6 @@ def named_settings(modes: Modes) -> dict[str, object]:
         "`__torch_function__` of subclasses": modes.function_state == EVERYONES,
         "`__torch_function__` of modes": modes.function_state != NOBODYS,
         "dispatch mode, transform or JIT tracer": modes.foreign,
+        "kernels registered over torch's": modes.has_user_kernels,
         **dict(zip(NUMERICS, modes.numerics, strict=False)),
     }

@@ -6,11 +6,13 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tracer.ir.operator_facts import facts_of_node
+
 
 def tag_for_recomputation(nodes: list[fx.Node], region: int) -> None:
     """Later regions have higher numbers. Random numbers are kept: not all of torch's passes can draw them again."""
     for node in nodes:
-        if "is_random" not in node.meta:
+        if not facts_of_node(node).draws:
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=region)
 
 

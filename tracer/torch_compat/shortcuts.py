@@ -17,11 +17,15 @@ import torch
 
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, NUMERICS, forward_ad_level
 from tracer.torch_compat.probes import UNUSUAL_KEYS
+from tracer.torch_compat.user_kernels import count_python_kernels
 
 _C: Any = torch._C
 _WORD = 8
 _BYTE, _INT, _POINTER = 2**8 - 1, 2**32 - 1, 2**64 - 1
 _FUNCTION_STATE = "_ZN2at4impl22PythonTorchFunctionTLS"
+_AUTOCAST, _DEVICE = "_ZN2at8autocast", "EN3c1010DeviceTypeE"
+_DEVICE_TYPES = dict(cpu=0, cuda=1, maia=8, xla=9, xpu=12, mps=13, hpu=15, ipu=18, mtia=19, privateuseone=20)
+"""As `c10::DeviceType` numbers them."""
 _NEWEST_KNOWN = (2, 14)
 """A symbol's name spells its signature, but not how an enum is numbered. We have checked that up to this version."""
 
@@ -215,14 +219,14 @@ def _numerics_readers() -> list[Reader]:
 
 def find_readers() -> tuple[Reader, ...]:
     """A reader for each setting that `current_modes` reads."""
-    autocast = [
-        _reader(partial(read, device), f"_ZN2at8autocast{symbol}EN3c1010DeviceTypeE", {"cpu": 0, "cuda": 1}[device])
-        for device in AUTOCAST_DEVICES
-        for read, symbol in (
-            (torch.is_autocast_enabled, "19is_autocast_enabled"),
-            (torch.get_autocast_dtype, "18get_autocast_dtype"),
+    autocast = []
+    for device in AUTOCAST_DEVICES:
+        code = _DEVICE_TYPES[device]
+        enabled = _reader(
+            partial(torch.is_autocast_enabled, device), f"{_AUTOCAST}19is_autocast_enabled{_DEVICE}", code
         )
-    ]
+        dtype = _reader(partial(torch.get_autocast_dtype, device), f"{_AUTOCAST}18get_autocast_dtype{_DEVICE}", code)
+        autocast += [enabled, dtype if device in ("cpu", "cuda") else Reader(dtype.read, follows=True)]
     return (
         _reader(torch.is_grad_enabled, "aoti_torch_grad_mode_is_enabled"),
         _reader(torch.is_inference_mode_enabled, "_ZN3c1013InferenceMode10is_enabledEv"),
@@ -237,6 +241,7 @@ def find_readers() -> tuple[Reader, ...]:
         ),
         _reader(_C._is_tracing, "_ZN5torch3jit6tracer15getTracingStateEv", mask=_POINTER, indirect=True),
         Reader(forward_ad_level),
+        Reader(count_python_kernels),
         # The default device, which is the first of the numerics, follows this one.
         _reader(_C._len_torch_function_stack, f"{_FUNCTION_STATE}9stack_lenEv", mask=_INT),
         *_numerics_readers(),

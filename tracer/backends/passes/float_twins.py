@@ -18,6 +18,7 @@ from tracer.torch_compat.metadata import TensorMeta
 
 aten = torch.ops.aten
 CPU = torch.device("cpu")
+NO_FLOAT_RESULT = "arithmetic on floats has no finite, real result of the dtype that is needed"
 _WITH_FLOAT64 = ("cpu", "cuda")
 _SLOW = ("div", "pow", "sqrt")
 
@@ -76,6 +77,7 @@ class Twins:
         """The floats that were worked out along with others: a vector on the CPU, and the index in it."""
         self._made: dict[tuple[Node | None, torch.dtype, torch.device], Any] = {}
         """Each twin and vector, as it was asked for. None stands for the vector of the inputs."""
+        self._checked: set[tuple[Node, torch.dtype]] = set()
         for node in graph.nodes:
             if node.op != "placeholder" and isinstance(value_of(node), torch.SymFloat):
                 self._consider(node)
@@ -108,10 +110,19 @@ class Twins:
             result, *operands = (self.tensor(number, torch.float64, self.homes[node]) for number in (node, *node.args))
             self.assert_none([failure_of(name, result, operands)])
 
+    def check_fits(self, number: Node, dtype: torch.dtype) -> None:
+        """Makes the graph fail where eager mode refuses to convert the float to `dtype`."""
+        if dtype not in (torch.float64, torch.bool) and not dtype.is_complex and (number, dtype) not in self._checked:
+            self._checked.add((number, dtype))
+            limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+            twin = self.tensor(number, torch.float64, self.homes[number])
+            is_outside = ~((twin >= limits.min) & (twin <= limits.max))
+            self.assert_none([is_outside & torch.isfinite(twin) if dtype.is_floating_point else is_outside])
+
     def assert_none(self, failures: Sequence[Any]) -> None:
         if failures:
             count = aten._local_scalar_dense.default(torch.sum(functools.reduce(operator.or_, failures)))
-            self.call(aten._assert_scalar.default, count == 0, "arithmetic on floats has no finite, real result")
+            self.call(aten._assert_scalar.default, count == 0, NO_FLOAT_RESULT)
 
     def _consider(self, node: Node) -> None:
         if self.is_read(node) and is_tensor(source := node.args[0]):
@@ -135,7 +146,9 @@ class Twins:
         if device.type not in _WITH_FLOAT64:
             return _moved(self._twin(node, dtype, CPU), device)
         if dtype != torch.float64:
-            return aten.to.dtype(self._twin(node, torch.float64, device), dtype)
+            # Eager rounds to half precision by way of float32.
+            wider = torch.float32 if dtype in (torch.float16, torch.bfloat16) else torch.float64
+            return aten.to.dtype(self._twin(node, wider, device), dtype)
         if node is None:
             return self._pack(device)
         if node in self and not self.is_read(node):

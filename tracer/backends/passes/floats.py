@@ -66,6 +66,8 @@ _ROUNDED_FIRST: dict[str, Callable[..., Any]] = {
 }
 """These round the number to the dtype of their result."""
 
+_REFUSE_OVERFLOW = ("clamp", "clamp_min", "clamp_max", "where", "masked_fill")
+
 _FORMULAS = {**_ARITHMETIC, **_COMPARISONS, **_ROUNDED_FIRST}
 _AS_GIVEN = ("condition", "mask", "rounding_mode")
 _FACTORS = {"add": (2, "alpha"), "sub": (2, "alpha"), "addcmul": (3, "value"), "addcdiv": (3, "value")}
@@ -131,6 +133,7 @@ def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
     """An operator that writes the float into a tensor."""
     if name == "setitem" and is_tensor(node.args[0]) and node.args[2] in twins:
         target = value_of(node.args[0])
+        twins.check_fits(node.args[2], target.dtype)  # type: ignore[arg-type]
         number = twins.tensor(node.args[2], target.dtype, target.device).node
         return node.graph.create_node(node.op, node.target, (*node.args[:2], number))
     numbers = [argument for argument in (*node.args, *node.kwargs.values()) if argument in twins]
@@ -144,6 +147,7 @@ def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
     else:
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: 0.0 if x in twins else x)
         blank = node.graph.create_node(node.op, node.target, args, kwargs)
+    twins.check_fits(numbers[0], result.dtype)  # type: ignore[arg-type]
     return aten.fill_.Tensor(twins.proxy(blank), twins.tensor(numbers[0], result.dtype, result.device)).node
 
 
@@ -167,6 +171,8 @@ def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None
         if key in _AS_GIVEN or operand is None:
             return twins.proxy(operand) if isinstance(operand, Node) else operand
         if not is_tensor(operand):
+            if name in _REFUSE_OVERFLOW and operand in twins:
+                twins.check_fits(operand, dtype)
             return twins.tensor(operand, dtype, result.device)
         tensor = twins.proxy(operand)
         if in_place and operand is node.args[0] and result.requires_grad:

@@ -35,6 +35,7 @@ function segmentFacts(segment) {
       fact("runs", number(segment.runs)),
       fact("guards", `${each(segment.guard_seconds)} a run`),
       fact("running", `${each(segment.run_seconds)} a run`),
+      segment.check ? fact("check against eager:", segment.check) : null,
       segment.storage ? fact("disk cache:", segment.storage) : null,
     ),
   ];

@@ -2,7 +2,7 @@
  * and remember which `Modes` the last few readings stood for. */
 #include "checker.h"
 
-#define MAX_READERS 48
+#define MAX_READERS 64
 #define REMEMBERED 8
 
 /* As `shortcuts.Reader`. */

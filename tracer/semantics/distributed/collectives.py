@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tracer import reasons
+from tracer.ir.operator_facts import is_exchange
 from tracer.reasons import GraphBreak
 from tracer.semantics.frames import closed_over
 from tracer.semantics.registry import Looked, Model, code_family, intercepts, models_each
@@ -24,7 +25,6 @@ from tracer.torch_compat.distributed import (
     C10D_LOGGER,
     FUNCTIONAL_COLLECTIVES,
     describe_group,
-    is_exchange,
     name_of_reduction,
 )
 from tracer.torch_compat.kinds import PLAIN_TENSORS

@@ -10,6 +10,7 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tracer.ir.operator_facts import may_draw
 from tracer.recording.inference import GroupKey, ShapeInference
 from tracer.torch_compat.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of
 from tracer.torch_compat.fakes import fake_of
@@ -65,17 +66,13 @@ def make_plan(inference: ShapeInference, call: Call) -> Plan:
         raise
     except Exception:
         raise Unplannable("distributed") from None
-    if any(node.op == "get_attr" or _is_random(node.target) for node in graph.nodes):
+    if any(node.op == "get_attr" or may_draw(node.target) for node in graph.nodes):
         raise Unplannable("distributed")  # DTensor keeps the ranks' random streams in step, in Python.
     try:
         is_local = _steps(_watch(inference, call, as_dtensors=False)[0]) == _steps(graph)
     except Exception:
         is_local = False
     return Plan(graph, result, written, is_local)
-
-
-def _is_random(target: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 
 def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx.Graph, Any, tuple[int, ...]]:

@@ -21,6 +21,7 @@ from tracer.semantics.tensors import (  # noqa: F401
     packing,
     ranges,
     settings,
+    skipped_checks,
     storage,
     subclasses,
     unsure,

@@ -12,11 +12,13 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
+from tracer.recording.conduct import Conduct
 from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
 from tracer.recording.modes import GRAD
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
+from tracer.semantics.tensors.failures import before_operator, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
 from tracer.torch_compat.fakes import size_of, symint_of
@@ -60,10 +62,7 @@ def record(
     _note_effects(space, op.name, inference, tensors)
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     node = space.graph.operator(op.target, tuple(values[: len(args)]), named, _value(inference.result))
-    if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
-        node.meta["writes_with_grad"] = space.modes.read(GRAD)
-    if inference.is_random:
-        node.meta["is_random"] = True
+    _annotate(space, node, inference, tensors)
     if inference.bindings:
         node.meta["unbacked_bindings"] = inference.bindings
     result = _variable(space, op.name, inference.result, node, tensors)
@@ -72,8 +71,23 @@ def record(
     return result
 
 
+def _annotate(space: Space, node: Any, inference: Inference, tensors: list[TensorVariable]) -> None:
+    node.meta["facts"] = inference.conduct.facts
+    if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
+        node.meta["writes_with_grad"] = space.modes.read(GRAD)
+        writes_input = any(tensors[position].memory.owner is not None for position in inference.written)
+        node.meta["gives_input_a_history"] = writes_input and node.meta["writes_with_grad"]
+    result = inference.result
+    if type(result) is TensorResult and (result.same_as is not None or result.shares_with is not None):
+        node.meta["is_alias"] = True
+    if inference.conduct.facts.is_custom:
+        written = [tensors[position] for position in inference.written]
+        node.meta["written"] = tuple(node.all_input_nodes.index(space.graph.node_of(tensor)) for tensor in written)
+        space.hazards.note_custom_call(node, [tensor.meta for tensor in written])
+
+
 def _does_the_same_on_copies(name: str, inference: Inference, tensors: list[TensorVariable]) -> bool:
-    if inference.is_random or inference.after or (inference.may_fail and name != "item"):
+    if inference.conduct.facts.draws or inference.after or (inference.conduct.facts.may_fail and name != "item"):
         return False
     writes_to_an_alias = inference.written and len({tensor.memory for tensor in tensors}) < len(tensors)
     return not (writes_to_an_alias or "empty" in name or "as_strided" in name)
@@ -91,23 +105,38 @@ def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:
                 actual = graph.call("size", (graph.node_of(tensor), dim), value=value)
                 expected = graph.size_node(common) if sizes.is_known_ahead(common) else first.setdefault(common, actual)
                 if expected is not actual:
+                    space.before_possible_failure("broadcast")
                     graph.call(torch._check, (graph.call(operator.eq, (actual, expected), value=True),))
 
 
 def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
+    conduct, hazards = inference.conduct, space.hazards
+    _require_torchs_kernels(space, name, conduct)
+    if any(each.startswith("as_strided") for each in conduct.operators):
+        for tensor in tensors:
+            guard_offset(space, tensor)
+            if tensor.memory.owner is not None and tensor.memory.owner.meta.offset != 0:
+                raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it counts from the start of a storage")
+    if not all(map(is_contiguous, conduct.drawn_into)):
+        raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
+    if conduct.facts.draws:
+        results = (leaf for leaf in _leaves(inference.result) if type(leaf) is TensorResult)
+        for each in (*results, *(tensors[position] for position in inference.written)):
+            hazards.note_random(each.meta.device)
+    may_fail = before_operator(space, name, conduct, tensors)
     for position, meta in inference.after:
         update_metadata(space, name, tensors[position], meta)
     for position, versions in inference.written.items():
         before_writing(space, name, tensors[position], versions)
-    for leaf in _leaves(inference.result) if inference.is_random else ():
-        if type(leaf) is TensorResult:
-            space.hazards.note_random(leaf.meta.device)
-    if inference.may_fail:
-        if not space.hazards.can_save and (space.hazards.must_rerun or space.is_catching()):
-            raise GraphBreak(reasons.MAY_FAIL, operator=name)
-        if space.is_catching():
-            space.undo.assign(space.hazards, "is_handled", True)
-        space.hazards.note_possible_failure(len(space.epilogue.lines))
+    if may_fail and inference.written and hazards.is_cheap_to_save:  # It may fail half way through its own writes.
+        hazards.note_possible_failure(len(space.epilogue.lines))
+
+
+def _require_torchs_kernels(space: Space, name: str, conduct: Conduct) -> None:
+    if space.modes.at_entry.has_user_kernels:
+        names = {each.removesuffix("_") for each in (name.removeprefix("aten.").partition(".")[0], *conduct.operators)}
+        if not names.isdisjoint(space.modes.overridden_operators):
+            raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the program has registered a kernel for it")
 
 
 def _infer(
@@ -140,7 +169,7 @@ def _explain(name: str, error: Exception) -> GraphBreak:
 
 def _needs_node(space: Space, op: Operator, inference: Inference) -> bool:
     leaves = _leaves(inference.result)
-    if inference.written or inference.after or inference.bindings is not None or inference.may_fail:
+    if inference.written or inference.after or inference.bindings is not None or inference.conduct.facts.may_fail:
         return True
     if any(type(leaf) is TensorResult for leaf in leaves):
         return True
@@ -209,3 +238,9 @@ def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: l
 
 def new_tensor(space: Space, meta: Any, node: Any, memory: Memory | None = None) -> TensorVariable:
     return TensorVariable(space.tensor_class, meta, node, memory)
+
+
+def guard_offset(space: Space, tensor: VariableTracker) -> None:
+    """Where an input starts in its storage is guarded only if that can be seen."""
+    if isinstance(tensor, TensorVariable) and tensor.memory.owner is not None:
+        space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
 from torch.fx.experimental import symbolic_shapes
 
 from tracer import reasons
@@ -37,10 +36,8 @@ def _check(space: Space, /, error_type: VariableTracker, cond: Looked, message: 
 
 
 def _record_check(space: Space, condition: GraphScalar) -> None:
-    if space.hazards.must_rerun and not space.hazards.can_save:
-        raise GraphBreak(reasons.MAY_FAIL, operator="torch._check")
+    space.before_possible_failure("torch._check")
     symbolic_shapes.expect_true(condition.symbol)
-    space.hazards.note_possible_failure(len(space.epilogue.lines))
     space.graph.operator(torch._check, (condition.node,), {}, None)
 
 
@@ -73,13 +70,7 @@ def _can_fail_quietly(space: Space) -> bool:
     """An error that is caught may be routine, and then a break is cheaper than to run twice."""
     if not space.history.conditions_hold or space.is_catching() or space.notes.get(RUNS_IN_BACKWARD):
         return False
-    return space.hazards.can_save and not any(map(_is_called_for_its_effect, space.graph.graph.nodes))
-
-
-def _is_called_for_its_effect(node: Node) -> bool:
-    """A custom operator that gives nothing. To run the code again would do its work twice."""
-    is_operator = isinstance(node.target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
-    return is_operator and node.meta["value"] is None and not str(node.target).startswith("aten.")
+    return space.hazards.can_save
 
 
 def _truth_without_error(frame: Frame) -> bool | None:

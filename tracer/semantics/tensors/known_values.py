@@ -164,6 +164,14 @@ def _number_ahead(space: Space, known: Known) -> VariableTracker | None:
     return space.look(LazyVariable(*found, volatile=True))
 
 
+def found_ahead(space: Space, tensor: TensorVariable) -> Found | None:
+    """A tensor that exists before the graph runs, and has all the values of this one, if not more."""
+    owner = tensor.memory.owner
+    if owner is not None and owner not in space.hazards.written and owner.meta.dtype == tensor.meta.dtype:
+        return source_of(owner), owner.value
+    return _try_to_find(tensor.memory.known[tensor]) if tensor in tensor.memory.known else None
+
+
 def constant_values(tensor: TensorVariable) -> torch.Tensor | None:
     """A real tensor with its values, if they are the same on every call."""
     known = tensor.memory.known.get(tensor)

@@ -16,8 +16,8 @@ from tracer.semantics.operators import as_index
 from tracer.semantics.registry import GETTERS, Looked, adapt, models
 from tracer.semantics.scalars import constant_of, size_variable
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.tensors.calls import Operator, function_operator, record
-from tracer.semantics.tensors.operators import TensorBase, guard_offset
+from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
+from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.values import apply_outside
 from tracer.variables import (
     NONE,

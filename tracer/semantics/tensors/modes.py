@@ -14,7 +14,7 @@ from tracer.semantics.registry import models, models_each
 from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.values import plain_value
-from tracer.torch_compat.modes import ATTENTION_SETTINGS, attention_order
+from tracer.torch_compat.modes import ATTENTION_SETTINGS, AUTOCAST_DEVICES, attention_order
 from tracer.torch_compat.scopes import InferenceScope
 from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
 
@@ -75,9 +75,9 @@ def _write_autocast(space: Space, write: Any, device: str, value: bool | torch.d
 
 @models(torch._C._is_any_autocast_enabled)
 def _is_any_autocast_enabled(space: Space) -> VariableTracker:
-    return space.literal(
-        any(space.modes.read(_for_device(torch.is_autocast_enabled, each)) for each in ("cpu", "cuda"))
-    )
+    """Torch leaves two kinds of device out."""
+    devices = (each for each in AUTOCAST_DEVICES if each not in ("mps", "maia"))
+    return space.literal(any(space.modes.read(_for_device(torch.is_autocast_enabled, each)) for each in devices))
 
 
 @models_each(torch.autocast_increment_nesting, torch.autocast_decrement_nesting)

@@ -16,6 +16,8 @@ def before_writing(space: Space, name: str, tensor: TensorVariable, versions: in
     if _may_overlap(tensor):
         # Compilers take the elements to be separate, and get wrong what the write does to the base.
         raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes through a view whose elements may overlap")
+    if owner is not None and space.hazards.epilogue_may_fail and space.may_break:
+        raise GraphBreak(reasons.PENDING_ARITHMETIC, operator=name)
     space.undo.append(space.graph.writes, tensor)
     if tensor.memory.known:
         space.undo.assign(tensor.memory, "known", {})

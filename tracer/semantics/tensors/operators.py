@@ -43,7 +43,6 @@ _STATEFUL = re.compile(
     r"|_print|_sync|_lazy_clone|_fw_primal|_make_dual|_unpack_dual|__delitem__|_rev_view_func\w*"
 )
 _MAKES_UNUSUAL = re.compile(r"(?:aten\.)?_?(?:to_)?(sparse|nested|quantize|mkldnn)(?!_dim|_rnn)")
-_SEES_OFFSET = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter")
 _SYNTAX = {rule.method: function for function, rule in BINARY.items() if rule.plain is None}
 _SYNTAX |= {rule.in_place: function for function, rule in BINARY.items() if rule.in_place}
 _SYNTAX |= {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__invert__": operator.invert}
@@ -113,8 +112,6 @@ def operator_model(op: Operator) -> Model:
             raise Mismatch
         if op.name.removeprefix("aten.").startswith("resize_") and args and not _can_resize(space, args[0]):
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` changes a storage that other tensors may see")
-        if op.name in _SEES_OFFSET and args:
-            guard_offset(space, space.look(args[0]))
         return record(space, op, args, kwargs)
 
     return model
@@ -139,9 +136,3 @@ def _is_own_method(op: Operator) -> bool:
     """Whether the node, which calls the method by name, will reach it rather than somebody's patch."""
     found = getattr(torch.Tensor, op.name)
     return found is op.function or getattr(found, "__globals__", {}).get("__name__") == "torch._tensor"
-
-
-def guard_offset(space: Space, tensor: VariableTracker) -> None:
-    """Where an input starts in its storage is guarded only if that can be seen."""
-    if isinstance(tensor, TensorVariable) and tensor.memory.owner is not None:
-        space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)

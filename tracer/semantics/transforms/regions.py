@@ -10,11 +10,11 @@ from torch.fx import Node
 
 from tracer import reasons
 from tracer.guards.sources import MISSING, Entry, Literal
+from tracer.ir.operator_facts import facts_of_node
 from tracer.reasons import GraphBreak
 from tracer.semantics.operators import is_identical
 from tracer.semantics.space import Mismatch, Raised, Space
 from tracer.semantics.stdlib.caches import call_cached
-from tracer.torch_compat.distributed import is_exchange
 from tracer.variables import Frame, GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]
@@ -54,7 +54,7 @@ class Region:
 
     @property
     def draws(self) -> bool:
-        return any("is_random" in node.meta for node in self.nodes)
+        return any(facts_of_node(node).draws for node in self.nodes)
 
     def require_same_modes(self) -> None:
         if self._space.modes.state != self._modes:
@@ -68,7 +68,7 @@ class Region:
             raise self.refusal("changes an object that it didn't make")
         if any(map(self.has_older_memory, self.written)):
             raise self.refusal("changes a tensor in place that it didn't make")
-        if any(is_exchange(node.target) for node in self.nodes):
+        if any(facts_of_node(node).exchanges for node in self.nodes):
             raise self.refusal("talks to other processes, which count on it running as often as in eager mode")
 
     def _has_lasting_effects(self) -> bool:

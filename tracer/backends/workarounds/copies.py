@@ -3,61 +3,50 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from tracer.backends.passes.editing import operation, replace_later_uses
-from tracer.torch_compat.aten_graphs import base_of, is_view
+from tracer.backends.passes.editing import operation
+from tracer.backends.workarounds.table import Patch, Stage, workaround
+from tracer.torch_compat.aten_graphs import base_of, is_view, is_written
 
 aten = torch.ops.aten
-_FENCE = "tracer_fence"
 
 
-def fence_results(graph: Graph) -> None:
-    """Inductor folds `zeros_like(x) + x` into `x` itself, so a new momentum buffer would be the gradient's memory.
-
-    Each result with memory of its own gets a node behind it that changes nothing and that the folding leaves alone.
-    """
-    inputs_to_be = _written_back(graph)
-    for base in dict.fromkeys(map(base_of, graph.output_node().all_input_nodes)):
-        value = base.meta.get("val")
-        if base.op != "call_function" or base in inputs_to_be or base.is_impure(impure_random=False):
-            continue
-        if not isinstance(value, torch.Tensor):
-            continue
-        if value.layout == torch.strided and not (value.is_floating_point() and value.dtype.itemsize == 1):
-            with graph.inserting_after(base):
-                fence = _like(base, aten.mul.Scalar, True if value.dtype == torch.bool else 1)
-            fence.meta[_FENCE] = True
-            replace_later_uses(base, fence)
+@workaround(Patch("torch._inductor.fx_passes.post_grad:same_meta"), issue=198094)
+def keep_copies_that_show(is_alike: Callable[[Node, Node], bool], copy: Node, source: Node) -> bool:
+    """Inductor drops a copy that is laid out like its source, though one of the two is written to, or both are seen."""
+    base = base_of(source)
+    if base_of(copy) is not base:
+        if base.op == "placeholder" and is_written(base):
+            return False
+        if _is_result(copy) and (base.op == "placeholder" or _is_result(base) or _is_written_back(base)):
+            return False
+    return is_alike(copy, source)
 
 
-def keep_results_apart(graph: Graph) -> None:
-    """Takes the fences down again, leaving a copy where the memory behind one now belongs to something else."""
-    fences = [node for node in graph.find_nodes(op="call_function", target=aten.mul.Scalar) if _FENCE in node.meta]
-    taken = {base_of(result) for result in graph.output_node().all_input_nodes}
-    inputs_to_be = _written_back(graph)
-    for fence in fences:
-        del fence.meta[_FENCE]
-        base = base_of(source := fence.args[0])
-        if base in inputs_to_be or fence in inputs_to_be:
-            continue  # Inductor would drop a clone too, and then work in the input's memory.
-        if base.op != "call_function" or base in taken:
-            fence.target, fence.args = aten.clone.default, (source,)
-        else:
-            fence.replace_all_uses_with(source)
-            graph.erase_node(fence)
-            taken.add(base)
+def _is_result(node: Node) -> bool:
+    """Whether it or a view of it leaves the graph."""
+    return any(user.op == "output" or (_is_view_of(user, node) and _is_result(user)) for user in node.users)
 
 
-def _written_back(graph: Graph) -> set[Node]:
-    """The new values of inputs."""
-    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    return {base_of(write.args[1]) for write in writes if isinstance(write.args[1], Node)}
+def _is_written_back(node: Node) -> bool:
+    """Whether it or a view of it is the new value of an input."""
+    return any(
+        (user.target is aten.copy_.default and user.args[1] is node)
+        or (_is_view_of(user, node) and _is_written_back(user))
+        for user in node.users
+    )
 
 
+def _is_view_of(user: Node, node: Node) -> bool:
+    return is_view(user) and user.args[0] is node
+
+
+@workaround(Stage.BEFORE_LOWERING)
 def read_before_writing(graph: Graph) -> None:
     """In `t = x.clone(); x.copy_(y); y.copy_(t)` Inductor drops the clone, and so reads `x` when it is too late."""
     first_writes: dict[Node, Node] = {}
@@ -69,6 +58,7 @@ def read_before_writing(graph: Graph) -> None:
         first_writes.setdefault(base_of(target), write)
 
 
+@workaround(Stage.BEFORE_LOWERING)
 def scatter_from_copies(graph: Graph) -> None:
     """In `x[order] = x.clone()` Inductor drops the clone, and then scatters in place."""
     for node in filter(_is_scatter, graph.nodes):
@@ -77,14 +67,17 @@ def scatter_from_copies(graph: Graph) -> None:
             node.args = (target, *map_arg(operands, functools.partial(_apart_from, base_of(target))))
 
 
+@workaround(Stage.BEFORE_LOWERING, issue=195484)
 def scatter_into_copies(graph: Graph) -> None:
-    """In `y = x.clone(); y[0] = 0; x += 1` Inductor drops the clone, and takes `x` for scratch space."""
+    """Inductor takes an input that is written to for scratch space, and for the memory of a result."""
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, source = write.args[:2]
         on_the_way = set()
         while isinstance(source, Node) and (is_view(source) or _is_scatter(source)):
             on_the_way.add(source)
             source = source.args[0]
+        if any(map(_is_result, on_the_way)):
+            on_the_way.clear()
         for node in [user for user in target.users if _is_scatter(user) and user.args[0] is target]:
             if node not in on_the_way:
                 with graph.inserting_before(node):

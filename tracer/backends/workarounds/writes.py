@@ -10,14 +10,14 @@ from torch.fx import Graph, Node
 
 from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.passes.editing import operation, replace_later_uses
-from tracer.torch_compat.aten_graphs import inputs_written_by_forward
+from tracer.backends.workarounds.table import Stage, workaround
 from tracer.torch_compat.metadata import TensorMeta
-from tracer.torch_compat.recomputation import forbid_recomputation
 
 aten = torch.ops.aten
 _RESHAPES = ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
 
 
+@workaround(Stage.TRACED, for_aot_eager=True)
 def keep_written_layouts(graph: Graph) -> None:
     """After `x.t().tril_()` or `add(a, b, out=x)`, `x` would have the strides of the pure operator's result.
 
@@ -65,6 +65,7 @@ def _is_permuted(meta: TensorMeta) -> bool:
     return steps != sorted(steps, reverse=True) or steps.count(torch.inf) > 1
 
 
+@workaround(Stage.TRACED, for_aot_eager=True)
 def fill_diagonals_through_views(graph: Graph) -> None:
     """`fill_diagonal_` writes through `as_strided`, and Inductor loses such a write to a view."""
     for node in list(graph.nodes):
@@ -80,6 +81,7 @@ def fill_diagonals_through_views(graph: Graph) -> None:
         graph.erase_node(node)
 
 
+@workaround(Stage.TRACED, for_aot_eager=True)
 def reshape_out_of_place(graph: Graph) -> None:
     """AOTAutograd makes a result that is a view by repeating the steps from its base, and would repeat `t_` too."""
     order = {node: position for position, node in enumerate(graph.nodes)}
@@ -91,23 +93,3 @@ def reshape_out_of_place(graph: Graph) -> None:
                 node.target = name
                 for user in [user for user in tensor.users if order[user] > order[node]]:
                     user.replace_input_with(tensor, node)
-
-
-def save_no_overwritten_input(graph: Graph) -> None:
-    """In `y = x.clone() * w; x += 1` the backward would take `x` for its clone, and get the new values.
-
-    It is given a clone that it can't see past. Inductor drops that if the backward has no use for it.
-    """
-    for node in inputs_written_by_forward(graph):
-        readers = [user for user in node.users if user.op != "output" and not _is_copy_into(user, node)]
-        with graph.inserting_before(next(each for each in graph.nodes if each.op != "placeholder")):
-            clone = graph.call_function(aten.clone.default, (node,))
-        with node.meta["val"].fake_mode:
-            clone.meta["val"] = node.meta["val"].clone()
-        forbid_recomputation(clone)
-        for reader in readers:
-            reader.replace_input_with(node, clone)
-
-
-def _is_copy_into(node: Node, target: Node) -> bool:
-    return node.target is aten.copy_.default and node.args[0] is target

@@ -1,0 +1,1 @@
+"""Checks compiled code against the graph that it was compiled from: once by default, and more under `verify=True`."""

@@ -1,0 +1,54 @@
+"""Avoids the faults of AOTAutograd and Inductor. `table.py` says what a workaround is, and importing fills the table."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.fx import Graph, GraphModule
+
+from tracer.backends.workarounds import (  # noqa: F401
+    copies,
+    cpp,
+    effects,
+    gradients,
+    operators,
+    patterns,
+    scheduling,
+    writes,
+)
+from tracer.backends.workarounds.table import WORKAROUNDS, Options, Partition, Patch, Stage, Workaround
+from tracer.torch_compat.patching import patched
+
+
+class Workarounds:
+    """Those that one compilation needs."""
+
+    def __init__(self, for_aot_eager: bool = False) -> None:
+        self.all = [
+            each for each in WORKAROUNDS.values() if each.is_needed and (each.for_aot_eager or not for_aot_eager)
+        ]
+
+    def of_kind(self, kind: type) -> list[Workaround]:
+        return [each for each in self.all if isinstance(each.kind, kind)]
+
+    def passes(self, stage: Stage) -> list[Callable[[Graph], None]]:
+        return [each.mend for each in self.all if each.kind is stage]
+
+    def options(self, module: GraphModule) -> dict[str, Any]:
+        return {name: value for each in self.of_kind(Options) for name, value in each.mend(module).items()}
+
+    def partition(self, partition: Callable[[], Any], joint: GraphModule, count: int) -> Any:
+        for each in self.of_kind(Partition):
+            partition = functools.partial(each.mend, partition, joint, count)
+        return partition()
+
+    @contextlib.contextmanager
+    def patches(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for each in self.all:
+                if isinstance(each.kind, Patch):
+                    stack.enter_context(patched(each.kind.target, each.mend))
+            yield

@@ -1,0 +1,69 @@
+"""Faults in the C++ that Inductor writes, and in the arithmetic on indices behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+
+from tracer.backends.workarounds.table import Patch, workaround
+
+_CPP = "torch._inductor.codegen.cpp"
+Original = Callable[..., Any]
+
+
+@workaround(Patch(f"{_CPP}:TilingSelect._select_tiling_indices"), since="2.13", issue=196681)
+def tile_reductions_on_one_axis(select: Original, selector: Any, bodies: Any, sizes: Any, width: int) -> Any:
+    """Where a reduction is tiled on two axes, the last tile stores a whole vector, past the end of the buffer."""
+    axes = select(selector, bodies, sizes, width)
+    kept, reduced = max(sizes, key=lambda each: len(each[1]))
+    is_ragged = len(axes) == 2 and any(size % width != 0 for size in ((*kept, *reduced)[axis] for axis in axes))
+    return axes[-1:] if reduced and is_ragged else axes
+
+
+@workaround(Patch("torch.utils._sympy.functions:ModularIndexing.eval"), before="2.14", issue=187027)
+def keep_remainders_nonnegative(simplify: Original, cls: Any, base: Any, divisor: Any, modulus: Any) -> Any:
+    """A multiple of the modulus is dropped from a sum whose rest may be negative, where C's remainder differs."""
+    simpler = simplify(cls, base, divisor, modulus)
+    if isinstance(base, sympy.Add) and isinstance(simpler, cls) and simpler.args[1:] == (divisor, modulus):
+        return simpler if simpler.args[0].is_nonnegative else None
+    return simpler
+
+
+@workaround(Patch(f"{_CPP}:CppVecOverrides.expm1"), before="2.14")
+def precise_expm1(original: Original, x: Any) -> Any:
+    """It is written as `exp(x) - 1`, which is 0 for a small `x`."""
+    return f"{x}.expm1()" if x.is_vec else original(x)
+
+
+@workaround(Patch(f"{_CPP}:CppVecOverrides.atanh"))
+def precise_atanh(original: Original, x: Any) -> Any:
+    """It is written as a logarithm of `(1 + x) / (1 - x)`, which is 0 for a small `x`."""
+    return f"{x}.atanh()" if x.is_vec else original(x)
+
+
+def _wrapping(symbol: str, original: Original, a: Any, b: Any) -> Any:
+    dtype = getattr(a, "dtype", None)
+    if dtype not in (torch.int32, torch.int64) or getattr(b, "dtype", None) is not dtype:
+        return original(a, b)
+    return f"int{dtype.itemsize * 8}_t(uint64_t({a}) {symbol} uint64_t({b}))"
+
+
+@workaround(Patch(f"{_CPP}:CppOverrides.add"), before="2.14")
+def sums_wrap_around(original: Original, a: Any, b: Any) -> Any:
+    """The C++ compiler takes it for granted that signed integers don't overflow, and folds `x + 1 > x`."""
+    return _wrapping("+", original, a, b)
+
+
+@workaround(Patch(f"{_CPP}:CppOverrides.sub"), before="2.14")
+def differences_wrap_around(original: Original, a: Any, b: Any) -> Any:
+    """As for sums."""
+    return _wrapping("-", original, a, b)
+
+
+@workaround(Patch(f"{_CPP}:CppOverrides.mul"), before="2.14")
+def products_wrap_around(original: Original, a: Any, b: Any) -> Any:
+    """As for sums."""
+    return _wrapping("*", original, a, b)

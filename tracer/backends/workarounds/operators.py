@@ -1,0 +1,104 @@
+"""Operators that Inductor decomposes or lowers wrongly. Most of them run on eager's kernel where it would."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._prims_common import is_contiguous_or_false
+from torch.fx import GraphModule
+
+from tracer.backends.graphs import dtypes_of
+from tracer.backends.workarounds.table import EagerKernel, Options, Replacement, workaround
+from tracer.ir.operator_facts import arguments_of
+
+Args = Sequence[Any]
+Keywords = dict[str, Any]
+
+_HALF = (torch.float16, torch.bfloat16)
+_SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+_EXTREMES = "amax amin aminmax max min argmax argmin"
+
+
+def _tensors(args: Args) -> list[Tensor]:
+    return [each for each in args if isinstance(each, Tensor)]
+
+
+def _on_cpu(args: Args) -> bool:
+    return all(each.device.type == "cpu" for each in _tensors(args))
+
+
+@workaround(Options())
+def round_each_half_precision_result(module: GraphModule) -> Keywords:
+    """Fused kernels keep half-precision intermediates in float32, so an overflow or a deliberate rounding is lost."""
+    return {"emulate_precision_casts": True} if not dtypes_of(module).isdisjoint(_HALF) else {}
+
+
+@workaround(EagerKernel("avg_pool2d_backward avg_pool3d_backward"), issue=198119)
+def avg_pool_backward_with_ceil_mode(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor divides a cut-off window by the whole kernel's size."""
+    return bool(arguments_of(op, args, kwargs)["ceil_mode"])
+
+
+@workaround(EagerKernel("div floor_divide remainder"), issue=197895)
+def floor_division_of_floats(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor rounds the quotient before it takes the floor, so `1.0 // 0.1` would be 10. Torch's kernel gives 9."""
+    has_floats = any(isinstance(each, float) or (torch.is_tensor(each) and each.is_floating_point()) for each in args)
+    return has_floats and (op._opname != "div" or kwargs.get("rounding_mode") is not None)
+
+
+@workaround(EagerKernel("fmod"), issue=186875)
+def remainder_in_half_precision(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Eager rounds a Python number to the tensor's precision first."""
+    return args[0].dtype in _HALF
+
+
+@workaround(EagerKernel(f"{_EXTREMES} prod"), issue=191499)
+def extremes_of_small_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """The C++ loads fewer elements than a vector has lanes, and reduces all lanes. It can't order booleans."""
+    gives_indices = "arg" in op._opname or op._overloadname == "dim"
+    return _on_cpu(args) and (args[0].dtype in _SMALL_INTEGERS or (args[0].dtype is torch.bool and gives_indices))
+
+
+@workaround(EagerKernel("argmax argmin"), issue=197739)
+def flat_position_of_an_extreme(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor may reorder the loops of a reduction over several dimensions, and counts positions in its own order."""
+    return args[0].dim() > 1 and arguments_of(op, args, kwargs)["dim"] is None
+
+
+@workaround(EagerKernel("abs sign sgn pow fmod div"), issue=187018)
+def arithmetic_that_widens_small_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """C++ gives an `int` or a `double` for these, so what is fused with them doesn't wrap around."""
+    is_true_division = op._opname == "div" and kwargs.get("rounding_mode") is None
+    return _on_cpu(args) and not is_true_division and all(each.dtype in _SMALL_INTEGERS for each in _tensors(args))
+
+
+@workaround(Replacement("var std"), issue=197089)
+def variance_in_double_precision(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Eager's CPU kernel sums the squares in float64, where they neither overflow nor vanish."""
+    if x.device.type != "cpu" or x.dtype not in (torch.float32, torch.bfloat16):
+        return NotImplemented
+    return op(x.double(), *args, **kwargs).to(x.dtype)
+
+
+@workaround(EagerKernel("var_mean std_mean native_layer_norm native_group_norm", only_by_name=True))
+def mean_beside_a_variance(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """With an infinity among the values, eager's running mean is NaN where Inductor's sum is infinite."""
+    return True
+
+
+@workaround(Replacement("addmm addmv baddbmm"), issue=196596)
+def addend_that_is_ignored(op: OpOverload, addend: Tensor, *factors: Tensor, **scales: Any) -> Any:
+    """With `beta=0` the addend isn't read, and is often `torch.empty`. Inductor may compute `0 * addend`."""
+    if not (isinstance(beta := scales.get("beta"), (int, float)) and beta == 0):
+        return NotImplemented
+    return op(torch.zeros_like(addend), *factors, **scales)
+
+
+@workaround(EagerKernel("as_strided_scatter"))
+def strided_write_with_gaps(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor applies the strides to a copy of the tensor that it has laid out in its own way."""
+    return not is_contiguous_or_false(args[0])

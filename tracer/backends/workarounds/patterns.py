@@ -1,0 +1,133 @@
+"""Rewrites by pattern that Inductor applies where they change the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tracer.backends.workarounds.table import Options, Patch, Stage, workaround
+from tracer.torch_compat.aten_graphs import facts_of_aten_node, is_backward
+
+aten = torch.ops.aten
+_CONVERT = torch.ops.prims.convert_element_type.default
+_HANDLER = "torch._inductor.pattern_matcher:GraphPatternEntry.apply"
+_REPLACER = "torch._inductor.pattern_matcher:ReplacementPatternEntry.apply"
+_BETWEEN_PRODUCTS = (
+    aten.view,
+    aten.expand,
+    aten.clone,
+    aten.permute,
+    aten.bmm,
+    aten.amax,
+    aten.sub,
+    aten.exp,
+    aten.sum,
+)
+
+
+@workaround(Options(), issue=189799)
+def no_folding_of_constants(module: GraphModule) -> dict[str, Any]:
+    """Inductor takes `x * 0` for zeros, which loses NaN, and `x + zeros` for `x` itself, with its memory and its -0.0.
+
+    Its kernels have the constants in them all the same.
+    """
+    return {"joint_graph_constant_folding": False}
+
+
+@workaround(Options(), issue=195582)
+def no_padding_in_place(module: GraphModule) -> dict[str, Any]:
+    """Ahead of a product, Inductor pads a buffer by making it wider. It does so for negative padding too."""
+    return {"inplace_padding": False}
+
+
+@workaround(Stage.JOINT)
+def multiply_by_alpha(graph: Graph) -> None:
+    """Patterns ignore keywords that they don't name, so `x.add(a @ b, alpha=c)` turns into `addmm(x, a, b)`."""
+    for target in (aten.add.Tensor, aten.sub.Tensor):
+        for node in graph.find_nodes(op="call_function", target=target):
+            alpha, other, result = node.kwargs.get("alpha", 1), node.args[1], node.meta.get("val")
+            if not isinstance(result, torch.Tensor) or result.dtype == torch.bool or alpha == 1:
+                continue
+            if not isinstance(other, Node) or not isinstance(value := other.meta.get("val"), torch.Tensor):
+                continue
+            with graph.inserting_before(node), value.fake_mode:  # type: ignore[attr-defined]
+                if value.dtype != result.dtype:
+                    if value.dim() == 0:
+                        continue  # Converting it could round it, and it is no operand that a fusion takes.
+                    other = graph.call_function(_CONVERT, (other, result.dtype))
+                    other.meta["val"] = value = value.to(result.dtype)
+                scaled = graph.call_function(aten.mul.Tensor, (other, alpha))
+                scaled.meta.update(val=torch.empty_like(value), partitioner_tag=node.meta.get("partitioner_tag"))
+            node.args, node.kwargs = (node.args[0], scaled), {}
+
+
+@workaround(Patch(_HANDLER), issue=189518)
+def keep_running_sums(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+    """The rule for `full(...).cumsum(...)` ignores `dtype=`, and gives a tensor whose rows share memory."""
+    if node.target is not aten.cumsum.default:
+        apply(entry, match, graph, node)
+
+
+@workaround(Patch(_HANDLER))
+def keep_casts_that_round(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+    """Two casts in a row become one, though the first may round on purpose, as in `x.half().float()`."""
+    if node.target is _CONVERT and (inner := node.all_input_nodes[0]).target is _CONVERT:
+        before, between = inner.all_input_nodes[0].meta["val"].dtype, inner.meta["val"].dtype
+        if between.itemsize <= before.itemsize and between != before:
+            return
+    apply(entry, match, graph, node)
+
+
+@workaround(Patch(_REPLACER))
+def keep_shuffles(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+    """The rule for `x[torch.randperm(n)[:k]]` takes `n` for the length of `x`, whatever it is."""
+    if not any(facts_of_aten_node(each).draws for each in match.nodes):
+        apply(entry, match, graph, node)
+
+
+@workaround(Patch(_REPLACER), issue=196468)
+def fuse_only_plain_attention(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+    """The patterns for attention match any axis, permutation and constant, and their masks mean other things."""
+    if "query" not in match.kwargs or _is_plain_attention(match):
+        apply(entry, match, graph, node)
+
+
+def _is_plain_attention(match: Any) -> bool:
+    """`softmax(q @ k.mT * scale, -1) @ v`, where all three may have had their second and third dimensions swapped."""
+    scales = [match.kwargs[name] for name in match.kwargs if "scale" in name]
+    for node in (each for each in match.nodes if not is_backward(each)):
+        packet, shape = getattr(node.target, "overloadpacket", None), node.meta["val"].shape
+        if packet in (aten.mul, aten.div):
+            factor = node.args[1]
+            is_sound = factor.target is aten.sum.dim_IntList if isinstance(factor, Node) else factor in scales
+        elif packet in (aten.amax, aten.sum):
+            is_sound = list(node.args[1]) in ([-1], [len(shape) - 1])
+        elif packet in (aten.view, aten.expand):
+            is_sound = list(map(str, shape[-2:])) == list(map(str, node.args[0].meta["val"].shape[-2:]))
+        else:
+            is_sound = packet in _BETWEEN_PRODUCTS or node.target is _CONVERT
+        if not is_sound:
+            return False
+    heads_first, transposed = [[0, 2, 1, 3]], [[0, 1, 3, 2]]
+    query, key, value = (_permutations_of(match.kwargs[name], match) for name in ("query", "key", "value"))
+    batches = {str(match.kwargs[name].meta["val"].shape[: 3 if query else 2][:: 2 if query else 1]) for name in _INPUTS}
+    return len(batches) == 1 and query == value and query in ([], heads_first) and key == query + transposed
+
+
+_INPUTS = ("query", "key", "value")
+
+
+def _permutations_of(tensor: Node, match: Any) -> list[list[int]] | None:
+    """Those between an input of the pattern and its product. None if it goes several ways."""
+    permutations = []
+    while tensor.target is not aten.bmm.default or tensor not in match.nodes:
+        users = [user for user in tensor.users if user in match.nodes and not is_backward(user)]
+        if len(users) != 1:
+            return None
+        (tensor,) = users
+        if tensor.target is aten.permute.default:
+            permutations.append(list(tensor.args[1]))  # type: ignore[arg-type]
+    return permutations

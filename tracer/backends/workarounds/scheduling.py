@@ -1,0 +1,110 @@
+"""Faults in how Inductor places buffers, and in which loops it fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch._inductor import ir, lowering
+from torch._inductor.dependencies import MemoryDep
+from torch._inductor.virtualized import V
+from torch.fx import GraphModule
+
+from tracer.backends.graphs import devices_of
+from tracer.backends.workarounds.table import Options, Patch, workaround
+from tracer.torch_compat.aten_graphs import base_of, is_written
+
+Original = Callable[..., Any]
+_FOREACH = "torch._inductor.scheduler:ForeachKernelSchedulerNode"
+
+
+@workaround(Patch("torch._inductor.lowering:mutate_to"), issue=198270)
+def writes_in_order(mutate_to: Original, changed: Any, value: Any, unsafe_alias: bool = False) -> Any:
+    """Mends two faults in how Inductor overwrites a buffer.
+
+    It points a temporary at new memory, which earlier operators then use too: `x.index_add_(...); x[mask] = 0`.
+    And it works out a view of new values while it overwrites the old ones: `x.t().copy_(x.roll(1, 1))`.
+    """
+    box = changed.data if isinstance(changed, ir.TensorBox) else changed
+    stored = box.unwrap_view() if isinstance(box, ir.BaseView) else box
+    if isinstance(stored, ir.StorageBox) and isinstance(stored.data, ir.Buffer):
+        is_view = isinstance(value, ir.TensorBox) and isinstance(value.data, ir.BaseView)
+        if is_view and stored.get_name() in value.get_read_names():
+            value.realize()
+        if box is stored:
+            ir.MutationLayoutSHOULDREMOVE.realize_into(value, box, unsafe_alias=unsafe_alias)
+            return changed
+    return mutate_to(changed, value, unsafe_alias)
+
+
+@workaround(Patch("torch._inductor.scheduler:Scheduler.fusable_weak_dep"), issue=198270)
+def reads_before_second_writes(is_fusable: Original, scheduler: Any, dependency: Any, reader: Any, writer: Any) -> bool:
+    """A write may join the loop of a reader only if that reads each element just where it is written.
+
+    Inductor looks for the reads under the buffer's first name, but each write gives it a new one.
+    """
+    if not is_fusable(scheduler, dependency, reader, writer):
+        return False
+    first_names, written = scheduler.mutation_real_name, dependency.mutating_buf
+    write = next(each for each in writer.read_writes.writes if each.name == written)
+    reads = (each for each in reader.read_writes.reads if first_names.get(each.name) == first_names[written])
+    return all(isinstance(each, MemoryDep) and (each.index, each.size) == (write.index, write.size) for each in reads)
+
+
+@workaround(Patch("torch._inductor.ir:ConcatKernel.realize_into"))
+def pieces_kept_apart(realize_into: Original, cls: Any, piece: Any, target: Any) -> Any:
+    """Inductor computes the pieces of a `cat` straight into its result, which a write or a caller would notice."""
+    node = V.graph.current_node
+    if "tracer_may_show" not in node.meta:
+        results, pieces = (
+            set(map(base_of, V.graph.user_visible_output_strides)),
+            set(map(base_of, node.all_input_nodes)),
+        )
+        node.meta["tracer_may_show"] = not results.isdisjoint(pieces) or any(map(is_written, {node, *pieces}))
+    if isinstance(piece, ir.TensorBox) and node.meta["tracer_may_show"]:
+        piece = lowering.clone(piece)
+    return realize_into(cls, piece, target)
+
+
+@workaround(Options(), before="2.13")
+def no_tiles_where_sizes_depend_on_data(module: GraphModule) -> dict[str, Any]:
+    """On a GPU, launching a tiled kernel on no rows divides by zero."""
+    symbols = (symbol for node in module.graph.nodes for symbol in node.meta.get("unbacked_bindings") or ())
+    if any(symbol.is_integer for symbol in symbols) and any(each.type == "cuda" for each in devices_of(module.graph)):
+        return {"triton.max_tiles": 1, "triton.coalesce_tiling_analysis": False}
+    return {}
+
+
+@workaround(Patch("torch._inductor.fx_passes.post_grad:ConstructorMoverPass"))
+def inputs_left_on_cpu(mover: Original, target: str, **allowances: Any) -> Any:
+    """For a CUDA graph, Inductor moves the work on CPU numbers to the GPU.
+
+    It then hands a kernel the address of our packed floats on the CPU, and waits to copy each step counter back.
+    """
+    return mover(target)
+
+
+@workaround(Patch(f"{_FOREACH}.reorder_loops_by_dep_pair"))
+def foreach_loops_in_order(reorder: Original, *nodes: Any) -> bool:
+    """Inductor fails on an assertion when it tries to reorder the loops of a foreach kernel that has fused items."""
+    return False
+
+
+@workaround(Patch(f"{_FOREACH}.can_fuse"))
+def independent_foreach_items(can_fuse: Original, cls: Any, producer: Any, consumer: Any) -> bool:
+    """The items of a foreach kernel run side by side.
+
+    Inductor fuses a producer into one item that reads its result, even if other items read that result too, as all do
+    in `_foreach_sub_(steps, [found_inf] * n)`.
+    """
+    return can_fuse(cls, producer, consumer) and not (consumer.is_foreach() and _would_race(producer, consumer))
+
+
+def _would_race(producer: Any, consumer: Any) -> bool:
+    """Whether an item of `consumer` would read what another item writes."""
+    if producer.is_foreach():  # Their items are joined in pairs.
+        pairs = zip(producer.snodes, consumer.snodes, strict=True)
+        writers = {name: item for earlier, item in pairs for name in earlier.get_buffer_names()}
+    else:
+        writers = dict.fromkeys(producer.get_buffer_names(), consumer.get_consumer_subnode_for(producer))
+    return any(writers.get(read.name, item) is not item for item in consumer.snodes for read in item.read_writes.reads)

@@ -1,0 +1,100 @@
+"""The table of workarounds: what is wrong in torch's compilers, in which versions, and how it is avoided.
+
+Each has a program in `tests/backends/faulty_programs.py` that goes wrong without it. That test fails once torch is
+mended, which is how we learn to set `before`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Stage(enum.Enum):
+    """The mend is a pass, `mend(graph)`. After TRACED graphs are of ATen operators, and the value is Inductor's slot."""
+
+    TRACED = ""
+    JOINT = "joint_custom_pre_pass"
+    BEFORE_PARTITION = "joint_custom_post_pass"
+    BEFORE_LOWERING = "post_grad_custom_post_pass"
+
+
+@dataclass(frozen=True)
+class EagerKernel:
+    """Operators with these names run on eager's kernel where `mend(op, args, kwargs)` is true. None names all."""
+
+    names: str | None
+    only_by_name: bool = False
+    """Whether that holds only in a graph that calls the operator itself, rather than others that are made of it."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """`mend(op, *args, **kwargs)` is traced in the place of these operators, unless it gives NotImplemented."""
+
+    names: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    """While we compile, and on our thread alone, calls of `module:Class.name` go to `mend(original, *args)`."""
+
+    target: str
+
+
+@dataclass(frozen=True)
+class Options:
+    """`mend(module)` gives options of Inductor for a traced graph. The user's own take precedence."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """`mend(partition, joint, count)` splits a joint graph that has `count` results, by way of `partition()`."""
+
+
+Kind = Stage | EagerKernel | Replacement | Patch | Options | Partition
+
+
+@dataclass(frozen=True)
+class Workaround:
+    kind: Kind
+    mend: Callable[..., Any]
+    since: str
+    before: str | None
+    """The first version of torch that doesn't need it, if there is one."""
+    upstream: str | None
+    """The address of the report. None if we know of none."""
+    for_aot_eager: bool
+    """Whether the fault is AOTAutograd's, and so shows without Inductor too."""
+
+    @property
+    def name(self) -> str:
+        return self.mend.__name__
+
+    @property
+    def is_needed(self) -> bool:
+        version = torch.__version__
+        return version >= self.since and (self.before is None or version < self.before)
+
+
+WORKAROUNDS: dict[str, Workaround] = {}
+"""By name. Passes of one stage run in this order."""
+
+
+def workaround(
+    kind: Kind, *, since: str = "2", before: str | None = None, issue: int | None = None, for_aot_eager: bool = False
+) -> Callable[[F], F]:
+    """`issue` is the number of a report or a pull request on torch's tracker."""
+
+    def enter(mend: F) -> F:
+        upstream = f"https://github.com/pytorch/pytorch/issues/{issue}" if issue else None
+        WORKAROUNDS[mend.__name__] = Workaround(kind, mend, since, before, upstream, for_aot_eager)
+        return mend
+
+    return enter

@@ -1,0 +1,86 @@
+"""Operators that may fail: the graph goes on past one only if plain Python could take over from its start."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer import reasons
+from tracer.guards.predicates import Equal
+from tracer.guards.sources import Computed, Literal
+from tracer.reasons import GraphBreak
+from tracer.recording.conduct import Bounds, Conduct, Update
+from tracer.semantics.space import Space
+from tracer.semantics.tensors.known_values import found_ahead
+from tracer.torch_compat.counters import indices_are_within
+from tracer.torch_compat.fakes import symint_of
+from tracer.torch_compat.metadata import TensorMeta
+from tracer.variables import TensorVariable
+
+
+def before_operator(space: Space, name: str, conduct: Conduct, tensors: list[TensorVariable]) -> bool:
+    """Tells whether the operator may fail in the graph. Its own writes have not been noted yet."""
+    for update in conduct.updates:
+        if tensors[update.target.position].memory is tensors[update.source.position].memory and _overlap(space, update):
+            raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` reads memory that it writes")
+    if not conduct.facts.may_fail:
+        return False
+    if conduct.bounds is not None:
+        if any(tensor.meta.device.type == "cuda" for tensor in tensors):
+            return False  # A bad index is an assertion on the device, after which no program goes on.
+        if not space.hazards.is_cheap_to_save and _guard_indices(space, conduct.bounds, tensors):
+            return False
+    space.before_possible_failure(name, is_custom=conduct.facts.is_custom)
+    return True
+
+
+def _guard_indices(space: Space, all_bounds: tuple[Bounds, ...], tensors: list[TensorVariable]) -> bool:
+    """Indices that are known ahead of the graph are checked there, which is cheaper than to save a large tensor."""
+    for position, *bounds, ignored in all_bounds:
+        found = found_ahead(space, tensors[position])
+        if found is None or not all(map(space.sizes.is_known_ahead, bounds)):
+            return False
+        numbers: list[Any] = [Literal(each) if type(each) is int else space.sizes.scalar_of(each) for each in bounds]
+        sources = [each if type(each) is Literal else each.source for each in numbers]
+        fits = indices_are_within(found[1], *(each.value for each in numbers), ignored)
+        space.guards.add(Equal(Computed(indices_are_within, (found[0], *sources, Literal(ignored))), fits))
+        if not fits:
+            return False
+    return True
+
+
+def _overlap(space: Space, update: Update) -> bool:
+    """Whether eager mode refuses the update. It looks only at tensors that fill a stretch of memory without gaps."""
+    target, source = update.target.meta, update.source.meta
+    if (target.shape, target.stride, target.offset) == (source.shape, source.stride, source.offset):
+        return not update.is_elementwise
+    if not all(map(space.sizes.is_known_ahead, (*target.shape, *source.shape, target.offset, source.offset))):
+        return True
+    spans = [_dense_span(space, meta) for meta in (target, source)]
+    if spans[0] is None or spans[1] is None:
+        return False
+    (start, end), (other_start, other_end) = spans[0], spans[1]
+    return bool(start < other_end) and bool(other_start < end)
+
+
+def _dense_span(space: Space, meta: TensorMeta) -> tuple[Any, Any] | None:
+    """In bytes. Sizes that are symbolic are guarded as far as the answer depends on them."""
+    extents = sorted(zip(meta.stride, meta.shape, strict=True), key=lambda pair: space.sizes.hint(pair[0]))
+    length: Any = 1
+    for stride, size in extents:
+        if size != 1:
+            if not space.sizes.are_equal((stride,), (length,)):
+                return None
+            length = length * size
+    bounds = (space.sizes.simplify(each * meta.dtype.itemsize) for each in (meta.offset, meta.offset + length))
+    start, end = (each if type(each) is int else symint_of(each, space.sizes.env) for each in bounds)
+    return start, end
+
+
+def is_contiguous(meta: TensorMeta) -> bool:
+    """Whatever values its symbolic sizes have."""
+    length: Any = 1
+    for stride, size in zip(reversed(meta.stride), reversed(meta.shape), strict=True):
+        if size != 1 and stride != length:
+            return False
+        length = length * size
+    return True

@@ -1,0 +1,63 @@
+"""Operators that torch builds from others in one way for real tensors, and in a less careful way for fake ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Space
+from tracer.semantics.tensors.operators import TensorBase, record_operator
+from tracer.semantics.values import plain_value
+from tracer.torch_compat.fakes import symint_of
+from tracer.variables import NONE, ConstantVariable, TensorVariable, VariableTracker
+
+_nn: Any = torch._C._nn
+
+
+@models(_nn.one_hot)
+def _one_hot(space: Space, /, tensor: Looked, num_classes: Looked = ConstantVariable(-1)) -> VariableTracker:  # noqa: B008
+    """The classes are looked up in a table of that many entries, which fails where `one_hot` does."""
+    result = record_operator(space, _nn.one_hot, [tensor, num_classes])
+    if isinstance(tensor, TensorVariable) and tensor.meta.device.type != "meta":
+        count = space.apply(TensorBase.size, result, ConstantVariable(-1))
+        table = space.apply(TensorBase.new_zeros, tensor, count)
+        space.apply(torch.index_select, table, ConstantVariable(0), space.apply(TensorBase.flatten, tensor))
+    return result
+
+
+@models_each(torch.quantile, torch.nanquantile, TensorBase.quantile, TensorBase.nanquantile)
+def _quantile(space: Space, function: Any, /, input: Looked, q: Looked, *args: Looked, **named: Looked) -> Any:
+    """Quantiles that are given in a tensor must lie between 0 and 1."""
+    if isinstance(q, TensorVariable) and q.meta.device.type == "cpu":
+        clamped = space.apply(torch.clamp, q, ConstantVariable(0), ConstantVariable(1))
+        space.apply(torch._assert_async, space.apply(torch.all, space.apply(torch.eq, q, clamped)))
+    return record_operator(space, function, [input, q, *args], named)
+
+
+@models_each(
+    *(getattr(_nn, f"upsample_nearest{rank}d") for rank in (1, 2, 3)),
+    *(getattr(_nn, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3)),
+    *(_nn.upsample_linear1d, _nn.upsample_bilinear2d, _nn.upsample_trilinear3d),
+)
+def _resize(space: Space, function: Any, /, input: Looked, size: Looked, *args: Looked) -> VariableTracker:
+    """Some of eager's kernels ignore a scale under which a side keeps its size or doubles. No compiler knows which."""
+    if isinstance(input, TensorVariable) and size is NONE and args:
+        for side, scale in zip(input.meta.shape[2:], plain_value(space, args[-1]), strict=False):
+            for factor in (1, 2):
+                # The side comes out as `factor` times its size if the rest of the scale adds less than one element.
+                if factor < scale < factor + 1 and _is_below(space, side, math.ceil(1 / (scale - factor))):
+                    raise GraphBreak(
+                        reasons.EAGER_KERNEL, operator=function.__name__, cause="its kernel picks the scale"
+                    )
+    return record_operator(space, function, [input, size, *args])
+
+
+def _is_below(space: Space, size: Any, bound: int) -> bool:
+    if type(size) is int or not space.sizes.is_known_ahead(size):
+        return type(size) is not int or size < bound
+    return bool(symint_of(size, space.sizes.env) < bound)

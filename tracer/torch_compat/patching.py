@@ -1,0 +1,40 @@
+"""Replaces a function of torch's for one thread, and for as long as it compiles."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import pkgutil
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def patched(target: str, mend: Callable[..., Any]) -> Iterator[None]:
+    """Other threads get the original. If torch has no such function any more, there is nothing to mend."""
+    path, _, name = target.replace(":", ".").rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(path)
+        stored = inspect.getattr_static(owner, name)
+    except (ImportError, AttributeError):
+        yield
+        return
+    is_wrapped = isinstance(stored, (staticmethod, classmethod))
+    original, thread = stored.__func__ if is_wrapped else stored, threading.get_ident()
+
+    @functools.wraps(original, updated=())
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return mend(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+
+    is_inherited = name not in vars(owner)
+    setattr(owner, name, type(stored)(choose) if is_wrapped else choose)
+    try:
+        yield
+    finally:
+        thread = 0  # Somebody may have kept `choose`.
+        if is_inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, stored)
