@@ -1,5 +1,6 @@
 """Generates straight-line tensor programs, full of views and in-place operators, which are what compilers get wrong.
 
+They also reduce, and pass through small dtypes. All else is in float64, so that rounding never tips a comparison.
 All of `a` to `d` are square matrices of one size. `w` is a parameter, `f` a float, `i` an int and `k` a permutation.
 """
 
@@ -34,7 +35,25 @@ RULES = {
         ),
         *("F.pad(<any>, (1, -1))", "F.linear(<any>, w, <any>[0])", "<any>.gather(1, k.expand(n, n))"),
         *("torch.diag(<any>[0])", "<any>.add(<any>, alpha=<number>)", "<any>.lerp(<any>, 0.5)"),
+        *("<small>.double()", "<small>.double()", "<half>.double()", "(<any> + <reduced>)", "(<any> * <reduced>)"),
         *("<view>.as_strided((n, n), (1, n)).clone()", "torch.cat([<name>, <new>], 1).softmax(1)[:, :n].clone()"),
+    ],
+    "reduced": [
+        *("<any>.sum(0)", "<any>.amax(1, keepdim=True)", "<any>.tanh().amin(0)", "<any>.max(1).values", "<any>.mean()"),
+        *("<any>.var(1)", "<any>.logsumexp(0)", "<small>.sum(1)", "<small>.amin(0)", "<small>.max()", "<mask>.any(1)"),
+        *("<small>.argmax(1)", "<small>.argmin()", "<mask>.sum(0)", "<mask>.max(0).indices", "<half>.amax(0)"),
+        *("<any>.flatten()[1:].flip(0)[:n]", "<small>.cumsum(0)[-1]", "<any>.repeat_interleave(2, 1)[:, 1:-1].sum(1)"),
+    ],
+    "integers": ["torch.uint8", "torch.int8", "torch.int16", "torch.int32"],
+    "small": [
+        *("(<any>.detach().clamp(-9, 9) * 29.3 + 0.01).long().to(<integers>)", "<mask>.to(<integers>)", "(-<small>)"),
+        *("(<small> + <small>)", "(<small> * 3)", "<small>.abs()", "(<small> // 3)", "(<small> % 5)", "(<small> >> 1)"),
+        *("(<small> - i)", "(~<small>)", "<small>.t()", "torch.maximum(<small>, <small>)", "<small>.clamp(1, 100)"),
+        *("torch.where(<mask>, <small>, 7)", "(torch.arange(n).to(<integers>) * 50 + <small>)", "<small>.flip(1)"),
+    ],
+    "half": [
+        *("<any>.detach().float().half()", "<any>.detach().float().bfloat16()", "(<half> * <half>)", "<half>.t()"),
+        *("(<half> + <half>)", "(<half> * 3)", "<half>.clamp(max=f)", "<small>.bfloat16()", "(<half> % 1.5)"),
     ],
     "statement": [
         *("<name> = <new>", "<name> = <new>", "<name> = <view>", "<name>, <name> = <view>, <view>"),
@@ -58,14 +77,20 @@ RULES = {
         *("if <any>.sum() > 0: <name> = <new>", "<name> = w.t() if i else w * 1"),
     ],
 }
-_LEAVES = {"view": "<name>", "any": "<name>", "new": "(<name> + 1)", "number": "f"}
+_LEAVES = {
+    **{"view": "<name>", "any": "<name>", "new": "(<name> + 1)", "number": "f"},
+    **{
+        "small": "(<name>.detach().clamp(-9, 9) * 13.7 + 0.01).long().to(<integers>)",
+        "half": "<name>.detach().float().half()",
+    },
+}
 _HOLE = re.compile(r"<(\w+)>")
 _DEPTH = 4
 
 
-def write_tensor_program(seeds):
+def write_tensor_program(seeds, name="program"):
     lines = ["n, c, d = len(a), a + 1, b * 2", *(_expand("statement", _DEPTH, random.Random(seed)) for seed in seeds)]
-    return "\n    ".join(["def program(a, b, w, f, i, k):", *lines, "return a, b, c, d\n"])
+    return "\n    ".join([f"def {name}(a, b, w, f, i, k):", *lines, "return a, b, c, d\n"])
 
 
 def _expand(kind, depth, choices):

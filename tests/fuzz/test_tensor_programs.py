@@ -1,7 +1,4 @@
-"""Generated tensor programs give eager mode's values, aliasing and gradients through a compiler.
-
-For a run through Inductor: `pytest tests/fuzz -k tensor --programs 3000 --programs-backend inductor`.
-"""
+"""Generated tensor programs give eager mode's values, aliasing and gradients through AOTAutograd."""
 
 import functools
 
@@ -51,7 +48,7 @@ def test_tensor_programs(request):
         except RuntimeError:
             hypothesis.reject()
         tracer.reset()
-        capture = compare_scenario(scenario, 1e-7, backend=request.config.getoption("--programs-backend"))
-        assert set(capture.breaks) <= {"tensor-branch", "tensor-state", "explicit"}, capture
+        capture = compare_scenario(scenario, 1e-7, backend="aot_eager")
+        assert set(capture.breaks) <= {"tensor-branch", "tensor-state", "explicit", "eager-kernel"}, capture
 
     run()

@@ -19,15 +19,14 @@ from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from tracer.backends.graphs import with_subgraphs
 from tracer.backends.passes.editing import operation
 from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import EagerKernel, Replacement
 from tracer.ir import operator_facts
-from tracer.torch_compat.layouts import may_be_misjudged, true_strides
+from tracer.torch_compat.layouts import has_order, in_order, may_be_misjudged, order_of, true_orders
 from tracer.torch_compat.patching import patched
 from tracer.torch_compat.user_kernels import overridden_operators
 
@@ -132,19 +131,15 @@ class Decomposer:
             if not _is_misjudged(op, args, kwargs):
                 return result
             result = self._as_it_is(op, args, kwargs)
-        first = result[0] if type(result) is tuple else result
-        if not isinstance(first, Tensor) or any(first is each for each in args):
-            return result
         with disable_proxy_modes_tracing():
             expected = op(*args, **kwargs)
-            strides = true_strides(op, args, kwargs, expected) or tree_leaves(expected)[0].stride()
-        triples = zip(first.shape, first.stride(), strides, strict=True)
-        if all(statically_known_true(size == 1) or statically_known_true(have == want) for size, have, want in triples):
-            return result
-        order = sorted(range(first.dim()), key=lambda dim: -_hint(strides[dim]))
-        dense = first.permute(order).clone(memory_format=torch.contiguous_format)
-        first = dense.permute([order.index(dim) for dim in range(first.dim())]).clone()
-        return (first, *result[1:]) if type(result) is tuple else first
+        orders = {at: order_of(x) for at, x in enumerate(tree_leaves(expected)) if isinstance(x, Tensor)}
+        orders |= true_orders(op, args, kwargs, expected)
+        leaves, structure = tree_flatten(result)
+        for at, leaf in enumerate(leaves):
+            if at in orders and isinstance(leaf, Tensor) and not has_order(leaf, orders[at]):
+                leaves[at] = in_order(leaf, orders[at])
+        return structure.unflatten(leaves)
 
 
 @functools.cache
@@ -161,15 +156,10 @@ def _are_contiguous(args: Sequence[Any]) -> bool:
 
 
 def _is_misjudged(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
-    if not may_be_misjudged(op) or _are_contiguous(args):
+    if not may_be_misjudged(op, args):
         return False
     with disable_proxy_modes_tracing():
-        return true_strides(op, args, kwargs, op(*args, **kwargs)) is not None
-
-
-def _hint(size: Any) -> int:
-    """A stride that depends on data is taken to be a large one."""
-    return size if isinstance(size, int) else size.node.hint if size.node.has_hint() else 2**62
+        return bool(true_orders(op, args, kwargs, op(*args, **kwargs)))
 
 
 @contextlib.contextmanager

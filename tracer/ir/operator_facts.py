@@ -219,7 +219,7 @@ def _number_parameters(op: OpOverload) -> list[tuple[int, str]]:
 
 def _fits(number: Any, dtype: torch.dtype) -> bool:
     if dtype is torch.bool or dtype.is_complex:
-        return True
+        return dtype.is_complex or not isinstance(number, torch.SymInt)
     limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
     if isinstance(number, torch.SymInt):
         return limits.max >= 2**31 - 1

@@ -12,9 +12,10 @@ import torch
 from torch._decomp import meta_table
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
+from torch.utils._pytree import tree_flatten
 
 from tracer.torch_compat import samplers  # noqa: F401 (importing it registers its kernels)
-from tracer.torch_compat.layouts import true_strides
+from tracer.torch_compat.layouts import in_order, true_orders
 
 _NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _BACKWARD = torch.ops.aten.convolution_backward.default
@@ -53,12 +54,11 @@ class WatchingMode(FakeTensorMode):
             self.watcher = watcher
 
     def _with_true_strides(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+        if result is NotImplemented or not (orders := true_orders(func, args, kwargs, result)):
+            return result
+        leaves, structure = tree_flatten(result)
         with self:
-            if result is NotImplemented or (strides := true_strides(func, args, kwargs, result)) is None:
-                return result
-            first, *rest = [result] if isinstance(result, torch.Tensor) else result
-            first = first.new_empty_strided(first.shape, strides)
-        return (first, *rest) if rest else first
+            return structure.unflatten(in_order(x, orders[at]) if at in orders else x for at, x in enumerate(leaves))
 
     def _convolve(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Torch would guard on the sizes that pick a kernel, though all give the same layout for such tensors."""

@@ -20,10 +20,10 @@ from tracer.torch_compat.isolation import generator_states, modes_restored, rand
 from tracer.torch_compat.modes import has_saved_tensor_hooks
 
 _EXACT = frozenset(
-    """clone copy _to_copy _unsafe_view lift_fresh_copy cat stack flip roll repeat constant_pad_nd index index_put gather
-    scatter index_select embedding where masked_fill fill full full_like new_full scalar_tensor abs neg relu clamp
-    clamp_min clamp_max maximum minimum max min amax amin aminmax sort topk median max_pool2d_with_indices tril triu
-    threshold_backward slice_backward select_backward""".split()
+    """clone copy _to_copy _unsafe_view lift_fresh_copy cat stack flip roll repeat constant_pad_nd index index_put
+    gather scatter index_select embedding where masked_fill fill full full_like new_full scalar_tensor abs neg relu
+    clamp clamp_min clamp_max maximum minimum max min amax amin aminmax sort topk median max_pool2d_with_indices tril
+    triu threshold_backward slice_backward select_backward""".split()
 )
 """These only move values or choose among them, so they never round."""
 

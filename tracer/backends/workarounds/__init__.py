@@ -1,4 +1,4 @@
-"""Avoids the faults of AOTAutograd and Inductor. `table.py` says what a workaround is, and importing fills the table."""
+"""Avoids the faults of AOTAutograd and Inductor. `table.py` says what a workaround is. Importing fills the table."""
 
 from __future__ import annotations
 
@@ -50,5 +50,6 @@ class Workarounds:
         with contextlib.ExitStack() as stack:
             for each in self.all:
                 if isinstance(each.kind, Patch):
-                    stack.enter_context(patched(each.kind.target, each.mend))
+                    for target in each.kind.targets.split():
+                        stack.enter_context(patched(target, each.mend))
             yield

@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
 from tracer.backends.workarounds.table import Patch, workaround
 
@@ -27,9 +28,20 @@ def tile_reductions_on_one_axis(select: Original, selector: Any, bodies: Any, si
 def keep_remainders_nonnegative(simplify: Original, cls: Any, base: Any, divisor: Any, modulus: Any) -> Any:
     """A multiple of the modulus is dropped from a sum whose rest may be negative, where C's remainder differs."""
     simpler = simplify(cls, base, divisor, modulus)
-    if isinstance(base, sympy.Add) and isinstance(simpler, cls) and simpler.args[1:] == (divisor, modulus):
-        return simpler if simpler.args[0].is_nonnegative else None
-    return simpler
+    is_unsure = isinstance(base, sympy.Add) and isinstance(simpler, cls) and not simpler.args[0].is_nonnegative
+    return None if is_unsure else simpler
+
+
+@workaround(Patch(f"{_CPP}:CppScheduling.try_loop_split"), issue=195582)
+def split_only_loops_that_divide(split: Original, scheduling: Any, nodes: list[Any]) -> list[Any]:
+    """A loop whose index is divided by a number becomes two loops. What is left over after the division is lost."""
+    for node in (each for each in nodes if not each.is_reduction()):
+        body = node.node.get_default_sizes_body()[1]
+        ranges = body.var_ranges
+        divisions = (each for index in body.indexing_exprs.values() for each in sympy.sympify(index).find(FloorDiv))
+        if any(each.args[0] in ranges and ranges[each.args[0]] % each.args[1] != 0 for each in divisions):
+            return nodes
+    return split(scheduling, nodes)
 
 
 @workaround(Patch(f"{_CPP}:CppVecOverrides.expm1"), before="2.14")

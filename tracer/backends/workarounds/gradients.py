@@ -82,8 +82,10 @@ def save_copies_of_what_may_change(partition: Callable[[], Any], joint: GraphMod
     output = forward.graph.output_node()
     outputs = list(output.args[0])
     results = [
-        (base_of(each), is_saved) for each, is_saved in zip(outputs[:count], are_saved) if isinstance(each, Node)
-    ]  # noqa: B905
+        (base_of(each), is_saved)
+        for each, is_saved in zip(outputs[:count], are_saved, strict=False)
+        if isinstance(each, Node)
+    ]
     changing = {base for base, _ in results} - {base for base, is_saved in results if is_saved}
     receivers = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     for position, saved in enumerate(outputs[count:], count):

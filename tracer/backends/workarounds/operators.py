@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import no_python_dispatcher
 from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from tracer.backends.graphs import dtypes_of
-from tracer.backends.workarounds.table import EagerKernel, Options, Replacement, workaround
+from tracer.backends.passes.editing import operation
+from tracer.backends.workarounds.table import EagerKernel, Options, Patch, Replacement, Stage, workaround
 from tracer.ir.operator_facts import arguments_of
 
 Args = Sequence[Any]
@@ -102,3 +104,52 @@ def addend_that_is_ignored(op: OpOverload, addend: Tensor, *factors: Tensor, **s
 def strided_write_with_gaps(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     """Inductor applies the strides to a copy of the tensor that it has laid out in its own way."""
     return not is_contiguous_or_false(args[0])
+
+
+@workaround(EagerKernel("mm bmm addmm baddbmm addmv mv dot lerp ldexp"))
+def products_of_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Their decompositions are written for floats. A sum in them widens integers, and booleans can't be subtracted."""
+    return not args[0].is_floating_point() and not args[0].is_complex()
+
+
+@workaround(EagerKernel("any all"))
+def truth_of_bytes(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """For `uint8` eager gives `uint8`, and Inductor `bool`."""
+    return args[0].dtype is torch.uint8
+
+
+@workaround(EagerKernel("sum prod cumsum cumprod"), issue=197106)
+def reductions_to_narrow_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor writes C++ for these that doesn't compile, or that adds up lanes which it hasn't loaded."""
+    return kwargs.get("dtype") in (torch.bool, *_SMALL_INTEGERS)
+
+
+@workaround(EagerKernel("sinh cosh asinh acosh"))
+def hyperbolic_functions_of_large_values(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """The vector routines that Inductor calls overflow on the way to a finite result."""
+    return _on_cpu(args)
+
+
+@workaround(EagerKernel("lcm gcd"))
+def common_divisors_of_extreme_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """The decomposition divides the smallest integer by -1, which ends the process."""
+    return True
+
+
+@workaround(Stage.TRACED, for_aot_eager=True)
+def margin_losses_stay_whole(graph: Graph) -> None:
+    """Under AOTAutograd, Python stands in for their kernels. It checks no target, and makes NaN of an infinity."""
+    for node in graph.nodes:
+        if node.op == "call_function" and operation(node)[0] in ("multi_margin_loss", "multilabel_margin_loss"):
+            node.target, node.args = _on_cpp_kernels, (operation(node)[0], *node.args)
+
+
+def _on_cpp_kernels(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    with no_python_dispatcher():
+        return getattr(torch.ops.aten, name)(*args, **kwargs)
+
+
+@workaround(Patch("torch._inductor.lowering:check"))
+def no_warning_about_torchs_own_code(check: Callable[..., None], condition: Any, message: Any, *kind: Any) -> None:
+    """The lowering of `diagonal` calls a function that torch has deprecated, and the user gets the FutureWarning."""
+    torch._check(condition, message)

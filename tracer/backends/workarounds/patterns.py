@@ -6,15 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._inductor.pattern_matcher import FailedMatch
 from torch.fx import Graph, GraphModule, Node
 
 from tracer.backends.workarounds.table import Options, Patch, Stage, workaround
-from tracer.torch_compat.aten_graphs import facts_of_aten_node, is_backward
+from tracer.torch_compat.aten_graphs import is_backward
 
 aten = torch.ops.aten
 _CONVERT = torch.ops.prims.convert_element_type.default
-_HANDLER = "torch._inductor.pattern_matcher:GraphPatternEntry.apply"
-_REPLACER = "torch._inductor.pattern_matcher:ReplacementPatternEntry.apply"
+_MATCH = Patch(
+    "torch._inductor.pattern_matcher:PatternExpr.match torch._inductor.pattern_matcher:MultiOutputPattern.match"
+)
+_INPUTS = ("query", "key", "value")
 _BETWEEN_PRODUCTS = (
     aten.view,
     aten.expand,
@@ -37,7 +40,7 @@ def no_folding_of_constants(module: GraphModule) -> dict[str, Any]:
     return {"joint_graph_constant_folding": False}
 
 
-@workaround(Options(), issue=195582)
+@workaround(Options(), issue=194558)
 def no_padding_in_place(module: GraphModule) -> dict[str, Any]:
     """Ahead of a product, Inductor pads a buffer by making it wider. It does so for negative padding too."""
     return {"inplace_padding": False}
@@ -64,35 +67,41 @@ def multiply_by_alpha(graph: Graph) -> None:
             node.args, node.kwargs = (node.args[0], scaled), {}
 
 
-@workaround(Patch(_HANDLER), issue=189518)
-def keep_running_sums(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+def _unless(is_unsound: Callable[[Any], bool], found: Any) -> Any:
+    return FailedMatch("the rewrite would change the result") if found and is_unsound(found) else found
+
+
+@workaround(_MATCH, issue=189518)
+def keep_running_sums(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
     """The rule for `full(...).cumsum(...)` ignores `dtype=`, and gives a tensor whose rows share memory."""
-    if node.target is not aten.cumsum.default:
-        apply(entry, match, graph, node)
+    return _unless(lambda found: node.target is aten.cumsum.default, match(pattern, node))
 
 
-@workaround(Patch(_HANDLER))
-def keep_casts_that_round(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+@workaround(_MATCH)
+def keep_casts_that_round(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
     """Two casts in a row become one, though the first may round on purpose, as in `x.half().float()`."""
-    if node.target is _CONVERT and (inner := node.all_input_nodes[0]).target is _CONVERT:
-        before, between = inner.all_input_nodes[0].meta["val"].dtype, inner.meta["val"].dtype
-        if between.itemsize <= before.itemsize and between != before:
-            return
-    apply(entry, match, graph, node)
+
+    def rounds(found: Any) -> bool:
+        if node.target is not _CONVERT or not {"arg", "dtype1"} <= found.kwargs.keys():
+            return False
+        before, between = found.kwargs["arg"].meta["val"].dtype, found.kwargs["dtype1"]
+        return between.itemsize <= before.itemsize and between != before
+
+    return _unless(rounds, match(pattern, node))
 
 
-@workaround(Patch(_REPLACER))
-def keep_shuffles(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
-    """The rule for `x[torch.randperm(n)[:k]]` takes `n` for the length of `x`, whatever it is."""
-    if not any(facts_of_aten_node(each).draws for each in match.nodes):
-        apply(entry, match, graph, node)
+@workaround(_MATCH, issue=183988)
+def keep_shuffles(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
+    """The rules for `x[torch.randperm(n)]` take `n` for the length of `x`, whatever it is."""
+    return _unless(
+        lambda found: any(each.target is aten.randperm.default for each in found.nodes), match(pattern, node)
+    )
 
 
-@workaround(Patch(_REPLACER), issue=196468)
-def fuse_only_plain_attention(apply: Callable[..., None], entry: Any, match: Any, graph: Graph, node: Node) -> None:
+@workaround(_MATCH, issue=196468)
+def fuse_only_plain_attention(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
     """The patterns for attention match any axis, permutation and constant, and their masks mean other things."""
-    if "query" not in match.kwargs or _is_plain_attention(match):
-        apply(entry, match, graph, node)
+    return _unless(lambda found: "query" in found.kwargs and not _is_plain_attention(found), match(pattern, node))
 
 
 def _is_plain_attention(match: Any) -> bool:
@@ -112,12 +121,9 @@ def _is_plain_attention(match: Any) -> bool:
         if not is_sound:
             return False
     heads_first, transposed = [[0, 2, 1, 3]], [[0, 1, 3, 2]]
-    query, key, value = (_permutations_of(match.kwargs[name], match) for name in ("query", "key", "value"))
+    query, key, value = (_permutations_of(match.kwargs[name], match) for name in _INPUTS)
     batches = {str(match.kwargs[name].meta["val"].shape[: 3 if query else 2][:: 2 if query else 1]) for name in _INPUTS}
     return len(batches) == 1 and query == value and query in ([], heads_first) and key == query + transposed
-
-
-_INPUTS = ("query", "key", "value")
 
 
 def _permutations_of(tensor: Node, match: Any) -> list[list[int]] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
@@ -14,7 +15,9 @@ from tracer.backends.graphs import devices_of
 from tracer.backends.workarounds.table import Options, Patch, workaround
 from tracer.torch_compat.aten_graphs import base_of, is_written
 
+aten = torch.ops.aten
 Original = Callable[..., Any]
+_VIEWS_BY_KERNEL = (aten.view.dtype, aten.view_as_real.default, aten.view_as_complex.default)
 _FOREACH = "torch._inductor.scheduler:ForeachKernelSchedulerNode"
 
 
@@ -49,6 +52,31 @@ def reads_before_second_writes(is_fusable: Original, scheduler: Any, dependency:
     write = next(each for each in writer.read_writes.writes if each.name == written)
     reads = (each for each in reader.read_writes.reads if first_names.get(each.name) == first_names[written])
     return all(isinstance(each, MemoryDep) and (each.index, each.size) == (write.index, write.size) for each in reads)
+
+
+@workaround(Patch("torch._inductor.scheduler:Scheduler.can_fuse"), issue=185509)
+def scatters_end_before_reads(
+    can_fuse: Original, scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any
+) -> bool:
+    """A reader may join the loop of a scatter whose indices Inductor can work out, and sees half of its additions."""
+    scatters = (each for each in first.get_nodes() if isinstance(getattr(each.node, "data", None), ir.Scatter))
+    written = {name for each in scatters for name in each.get_buffer_names()}
+    if written and any(read.name in written for read in second.read_writes.reads):
+        return False
+    return can_fuse(scheduler, first, second, *args, **kwargs)
+
+
+@workaround(Patch("torch._inductor.graph:GraphLowering.mark_buffer_mutated"), issue=198101)
+def reads_through_other_dtypes_before_writes(mark: Original, graph: Any, name: str) -> None:
+    """Ahead of a write, Inductor works out what still reads the buffer. It misses what reads a `view(dtype)` of it."""
+    mark(graph, name)
+    if any(graph.module.graph.find_nodes(op="call_function", target=view) for view in _VIEWS_BY_KERNEL):
+        names = {name}
+        for buffer in list(graph.buffers):
+            if not names.isdisjoint(buffer.get_inputs_that_alias_output()):
+                names.add(buffer.get_name())
+                for reader in graph.name_to_users.get(buffer.get_name(), ()):
+                    reader.realize()
 
 
 @workaround(Patch("torch._inductor.ir:ConcatKernel.realize_into"))

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Stage(enum.Enum):
-    """The mend is a pass, `mend(graph)`. After TRACED graphs are of ATen operators, and the value is Inductor's slot."""
+    """The mend is a pass, `mend(graph)`. After TRACED it sees ATen operators, and the value is Inductor's slot."""
 
     TRACED = ""
     JOINT = "joint_custom_pre_pass"
@@ -43,9 +43,9 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Patch:
-    """While we compile, and on our thread alone, calls of `module:Class.name` go to `mend(original, *args)`."""
+    """While we compile, and on our thread alone, calls of each `module:Class.name` go to `mend(original, *args)`."""
 
-    target: str
+    targets: str
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tracer.recording.modes import GRAD
 from tracer.semantics.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
-from tracer.semantics.tensors.failures import before_operator, is_contiguous
+from tracer.semantics.tensors.failures import before_operator, dense_span, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
 from tracer.torch_compat.fakes import size_of, symint_of
@@ -115,8 +115,9 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
     if any(each.startswith("as_strided") for each in conduct.operators):
         for tensor in tensors:
             guard_offset(space, tensor)
-            if tensor.memory.owner is not None and tensor.memory.owner.meta.offset != 0:
-                raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it counts from the start of a storage")
+            owner = tensor.memory.owner
+            if owner is not None and (owner.meta.offset != 0 or dense_span(space, owner.meta) is None):
+                raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it sees the storage around an input")
     if not all(map(is_contiguous, conduct.drawn_into)):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
     if conduct.facts.draws:

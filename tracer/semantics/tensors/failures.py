@@ -55,14 +55,14 @@ def _overlap(space: Space, update: Update) -> bool:
         return not update.is_elementwise
     if not all(map(space.sizes.is_known_ahead, (*target.shape, *source.shape, target.offset, source.offset))):
         return True
-    spans = [_dense_span(space, meta) for meta in (target, source)]
+    spans = [dense_span(space, meta) for meta in (target, source)]
     if spans[0] is None or spans[1] is None:
         return False
     (start, end), (other_start, other_end) = spans[0], spans[1]
     return bool(start < other_end) and bool(other_start < end)
 
 
-def _dense_span(space: Space, meta: TensorMeta) -> tuple[Any, Any] | None:
+def dense_span(space: Space, meta: TensorMeta) -> tuple[Any, Any] | None:
     """In bytes. Sizes that are symbolic are guarded as far as the answer depends on them."""
     extents = sorted(zip(meta.stride, meta.shape, strict=True), key=lambda pair: space.sizes.hint(pair[0]))
     length: Any = 1

@@ -57,6 +57,14 @@ def _resize(space: Space, function: Any, /, input: Looked, size: Looked, *args: 
     return record_operator(space, function, [input, size, *args])
 
 
+@models_each(torch.ldexp, TensorBase.ldexp)
+def _ldexp(space: Space, function: Any, /, input: Looked, other: Looked, **named: Looked) -> VariableTracker:
+    if isinstance(input, TensorVariable) and isinstance(other, TensorVariable):
+        if other.meta.dtype.is_floating_point and other.meta.dtype != input.meta.dtype:
+            raise GraphBreak(reasons.EAGER_KERNEL, operator="ldexp", cause="its fake kernel gives another dtype")
+    return record_operator(space, function, [input, other], named)
+
+
 def _is_below(space: Space, size: Any, bound: int) -> bool:
     if type(size) is int or not space.sizes.is_known_ahead(size):
         return type(size) is not int or size < bound
