@@ -4,15 +4,16 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard tracer/runtime/native/*.[ch])
 
-# The other Pythons, each with another torch. They come from conda-forge, since PyPI's torch is a CUDA build of gigabytes.
+# The other Pythons, each with another torch: 3.12 has the oldest that we support and 3.13 the newest. Torch comes from
+# conda-forge where that has it, since PyPI's is a CUDA build of gigabytes.
 PYTHONS ?= 3.12 3.13 3.14
-TORCH_3.12 := pytorch=2.13.0=cpu_generic*
-TORCH_3.13 := pytorch=2.14.1=cpu_mkl*
-TORCH_3.14 := pytorch=2.10.0=cpu_mkl*
+PIP_TORCH_3.12 := torch==2.11.0
+CONDA_TORCH_3.13 := 'pytorch=2.14.1=cpu_mkl*'
+CONDA_TORCH_3.14 := 'pytorch=2.10.0=cpu_mkl*'
 PYTHONS_TESTS ?= tests
 NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
 
-.PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup clean
+.PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup setup-pythons clean
 .SECONDARY:
 
 demo: setup
@@ -46,6 +47,8 @@ $(BIN)/python:
 	$(BIN)/python setup.py -q build_ext --inplace --force
 	@touch $@
 
+setup-pythons: $(PYTHONS:%=.envs/%/.built)
+
 test-pythons: $(PYTHONS:%=test-python-%)
 
 test-python-%: .envs/%/.built
@@ -53,14 +56,14 @@ test-python-%: .envs/%/.built
 
 .envs/%/bin/python:
 	@command -v micromamba >/dev/null || { echo "The other Pythons are installed by micromamba, which isn't on PATH."; exit 1; }
-	micromamba create -q -y -p $(CURDIR)/.envs/$* -c conda-forge python=$* '$(TORCH_$*)' pip
+	micromamba create -q -y -p $(CURDIR)/.envs/$* -c conda-forge python=$* $(CONDA_TORCH_$*) pip
 
-# pip gets all dependencies but torch, so that it never replaces conda-forge's.
+# The project's own requirement of torch is left out, so that pip never replaces conda-forge's.
 .envs/%/.installed: pyproject.toml | .envs/%/bin/python
 	.envs/$*/bin/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	print(*(name for name in project["dependencies"] + project["optional-dependencies"]["dev"] if "torch" not in name), sep="\n")' \
 	> .envs/$*/requirements.txt
-	.envs/$*/bin/python -m pip install -q -r .envs/$*/requirements.txt
+	.envs/$*/bin/python -m pip install -q -r .envs/$*/requirements.txt $(PIP_TORCH_$*)
 	.envs/$*/bin/python -m pip install -q --no-deps --no-build-isolation -e .
 	@touch $@
 

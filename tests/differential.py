@@ -42,6 +42,7 @@ class Capture:
     def __init__(self):
         self.graphs = []
         self.runs = 0
+        """How often a graph has run."""
         self.breaks = []
         """The reason of each break, each time that it was reached."""
         self.fallbacks = []
@@ -71,8 +72,9 @@ class Capture:
         return run
 
     def listen(self, event):
-        if isinstance(event, events.Ran) and event.segment.stop is not None:
-            self.breaks.append(event.segment.stop.reason)
+        if isinstance(event, events.Ran):
+            self.runs += event.segment.operators > 0 and event.segment.backend != "Capture"
+            self.breaks += [event.segment.stop.reason] if event.segment.stop else []
         elif isinstance(event, events.FellBack):
             self.fallbacks.append(event.reason)
         elif isinstance(event, events.Recompiled):
@@ -84,36 +86,67 @@ class Capture:
 
 
 def assert_same(actual, expected, tolerance=None, at="result"):
-    """Equal types, structure and values. `tolerance` replaces torch's default."""
+    """Equal types, structure, values and strides, and the same tensors share memory. `tolerance` replaces torch's."""
+    tensors = []
+    _assert_equal(actual, expected, tolerance, at, tensors)
+    owners = {}, {}
+    for place, *pair in tensors:
+        ours, theirs = (_owner(tensor, place, seen) for tensor, seen in zip(pair, owners))
+        assert ours == theirs, f"{place} lies in the memory of {ours}, and should lie in that of {theirs}"
+
+
+def _owner(tensor, place, seen):
+    """The first tensor that had this memory, and how many bytes further on this one starts."""
+    first, start = seen.setdefault(tensor.untyped_storage().data_ptr(), (place, tensor.data_ptr()))
+    return first, tensor.data_ptr() - start
+
+
+def _has_memory(tensor):
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not tensor.is_nested and not tensor.is_meta and tensor.numel() > 0
+
+
+def _strides(tensor):
+    """That of a dimension of size 1 means nothing."""
+    return [step for step, size in zip(tensor.stride(), tensor.shape) if size > 1]
+
+
+def _assert_equal(actual, expected, tolerance, at, tensors):
+    def compare(one, other, path=""):
+        _assert_equal(one, other, tolerance, at + path, tensors)
+
     assert type(actual).__qualname__ == type(expected).__qualname__, f"{at}: {actual!r} is not like {expected!r}"
     if isinstance(expected, torch.Tensor):
         assert actual.requires_grad == expected.requires_grad, f"{at}: requires_grad differs"
         options = {"rtol": tolerance, "atol": tolerance, "equal_nan": True, "msg": lambda text: f"{at}: {text}"}
         torch.testing.assert_close(actual, expected, **options)
+        if _has_memory(expected):
+            assert _strides(actual) == _strides(expected), f"{at}: strides {actual.stride()}, not {expected.stride()}"
+            tensors.append((at, actual, expected))
         if expected.is_leaf and expected.requires_grad:
-            assert_same(actual.grad, expected.grad, tolerance, f"{at}.grad")
+            compare(actual.grad, expected.grad, ".grad")
     elif isinstance(expected, (np.ndarray, np.generic)):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{at}: dtype or shape differs"
         np.testing.assert_allclose(actual, expected, rtol=tolerance or 1e-5, atol=tolerance or 1e-6, err_msg=at)
     elif isinstance(expected, torch.nn.Module):
-        assert_same(actual.state_dict(keep_vars=True), expected.state_dict(keep_vars=True), tolerance, at)
+        compare(actual.state_dict(keep_vars=True), expected.state_dict(keep_vars=True))
     elif isinstance(expected, torch.optim.Optimizer):
-        assert_same(actual.state_dict(), expected.state_dict(), tolerance, at)
+        compare(actual.state_dict(), expected.state_dict())
     elif isinstance(expected, Mapping):
         assert list(actual) == list(expected), f"{at}: keys {list(actual)} are not {list(expected)}"
         for key in expected:
-            assert_same(actual[key], expected[key], tolerance, f"{at}[{key!r}]")
+            compare(actual[key], expected[key], f"[{key!r}]")
     elif isinstance(expected, (list, tuple)):
         assert len(actual) == len(expected), f"{at}: {actual!r} is not as long as {expected!r}"
         for index, (one, other) in enumerate(zip(actual, expected)):
-            assert_same(one, other, tolerance, f"{at}[{index}]")
+            compare(one, other, f"[{index}]")
     elif isinstance(expected, BaseException):
         assert str(actual) == str(expected), f"{at}: {actual!r} is not {expected!r}"
     elif isinstance(expected, float):
         close = math.isclose(actual, expected, rel_tol=tolerance or 1e-6, abs_tol=tolerance or 1e-9)
         assert close or (math.isnan(actual) and math.isnan(expected)), f"{at}: {actual} is not {expected}"
     elif _is_record(expected):
-        assert_same(vars(actual), vars(expected), tolerance, at)
+        compare(vars(actual), vars(expected))
     else:
         assert actual == expected, f"{at}: {actual!r} is not {expected!r}"
 
@@ -170,19 +203,22 @@ def compare_with_eager(program, *args, calls=1, raises=(), tolerance=None, **opt
     return compare_scenario(scenario, tolerance, **options)
 
 
-def case(*, whole=False, compiles=None, breaks=None, **options):
+def case(*, whole=False, compiles=None, breaks=None, fallbacks=(), **options):
     """Makes a test of a scenario. No probe may run outside a graph.
 
     Args:
         whole: It runs in graphs, with no break.
         compiles: The most graphs that it may compile.
         breaks: The set of reasons that it breaks for.
+        fallbacks: The set of reasons that it runs natively for.
     """
+    assert whole or compiles is not None or breaks is not None, "say what is captured"
 
     def make_test(scenario):
         def test():
             capture = compare_scenario(scenario, **options)
             assert not capture.probes_outside_graphs, capture
+            assert set(capture.fallbacks) == set(fallbacks), capture
             assert not whole or capture.is_whole, capture
             assert compiles is None or capture.compilations <= compiles, capture
             assert breaks is None or set(capture.breaks) == set(breaks), capture

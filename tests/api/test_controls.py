@@ -42,7 +42,7 @@ def test_reset_in_the_middle_of_a_call():
 
     capture = Capture()
     traced = tracer.trace(program, backend=capture)
-    assert_same([traced(X), traced(X)], [(X + 1) * 2] * 2)
+    assert_same([traced(X), traced(X)], [(X + 1) * 2, (X + 1) * 2])
     assert capture.runs == 4
 
 

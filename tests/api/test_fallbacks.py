@@ -100,7 +100,7 @@ def test_trace_limit(monkeypatch, said, variable, program, things):
     monkeypatch.setenv(variable, "50")
     traced, log = tracer.trace(program, backend="eager"), []
     with tracer.record() as report:
-        assert_same([traced(X, log), traced(X, log)], [X + 200] * 2)
+        assert_same([traced(X, log), traced(X, log)], [X + 200, X + 200])
     assert log == ["once"] * 2
     assert [each.reason for each in report.fallbacks] == ["trace-limit"]
     assert f"more than 50 {things}" in only(said)

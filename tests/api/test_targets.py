@@ -119,7 +119,7 @@ def test_a_class_has_its_instances_traced(jit):
     return isinstance(Decorated, type), Decorated()(X), Decorated()(X)
 
 
-@case()
+@case(whole=True)
 def test_a_generator_function(jit):
     @jit
     def powers(x):

@@ -74,7 +74,7 @@ def test_an_argument_keeps_its_identity(jit):
     return result is array, answers, array
 
 
-@case()
+@case(breaks=["native-call", "numpy"])
 def test_each_kind_of_array_gets_its_own_segment(jit):
     @jit
     def f(array):
@@ -105,7 +105,8 @@ def test_arguments_that_come_to_overlap(backend):
             f(torch.ones(2, 3).double(), array, array[:]),
         )
 
-    compare_scenario(scenario, backend=backend)
+    capture = compare_scenario(scenario, backend=backend)
+    assert capture.runs == 3 and not capture.breaks
 
 
 @case(whole=True)
@@ -267,7 +268,7 @@ def test_torch_reads_the_dtype_of_a_scalar(jit):
     return f(torch.arange(2), np.float64(0.1))
 
 
-@case()
+@case(breaks=["native-call", "numpy", "unsupported-arguments"])
 def test_mixed_operands_behave_as_in_eager(jit):
     def extended(x):
         items = [1, 2]
@@ -330,10 +331,11 @@ def test_tracing_changes_no_array():
         np.fill_diagonal(out, out[0, 0] + 1)
         np.add.at(out, (0, 0), 1)
 
-    compare_with_eager(program, grid(), grid(), calls=2)
+    capture = compare_with_eager(program, grid(), grid(), calls=2)
+    assert set(capture.breaks) == {"numpy"} and not capture.fallbacks
 
 
-@case()
+@case(breaks=["numpy"], fallbacks=["graph-failed"])
 def test_errors_that_depend_on_values(jit):
     look_up = jit(lambda table, position: (table[position], None)[1])
     gather = jit(lambda x, positions: x.numpy()[positions])
@@ -341,7 +343,7 @@ def test_errors_that_depend_on_values(jit):
     return results, [attempt(gather, torch.ones(3), np.array([0, last])) for last in (1, 3)]
 
 
-@case()
+@case(breaks=["numpy"])
 def test_errstate_is_honoured(jit):
     f = jit(lambda x: 1 / x.numpy())
     results = [f(torch.ones(2))]
@@ -349,7 +351,7 @@ def test_errstate_is_honoured(jit):
         return results, attempt(f, torch.zeros(2))
 
 
-@case()
+@case(breaks=["numpy"])
 def test_a_changing_number_warns_as_in_eager(jit):
     f = jit(lambda x, step: x * np.log(step))
     with warnings.catch_warnings(record=True) as caught:
@@ -358,7 +360,7 @@ def test_a_changing_number_warns_as_in_eager(jit):
     return results, [(str(each.message), each.lineno) for each in caught]
 
 
-@case()
+@case(breaks=["numpy"])
 def test_autocast_leaves_arrays_alone(jit):
     with torch.autocast("cpu"):
         return jit(lambda x: x.numpy() @ x.numpy())(torch.rand(3, 3))

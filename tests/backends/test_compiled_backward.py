@@ -1,4 +1,4 @@
-"""Backward passes from outside, through the single autograd node that a compiled graph is."""
+"""Backward passes from outside, through the autograd nodes of a compiled graph."""
 
 import gc
 import weakref
@@ -17,7 +17,7 @@ both = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 
 def compare(scenario, backend="aot_eager"):
     capture = compare_scenario(scenario, tolerance=1e-5, backend=backend)
-    assert not capture.fallbacks and not capture.breaks, capture
+    assert capture.is_whole, capture
     return capture.result
 
 
@@ -125,17 +125,122 @@ def test_third_derivatives_where_one_input_comes_from_another():
     assert not compare(scenario).isnan().any()
 
 
+@both
 @pytest.mark.parametrize(
-    "program", [lambda x, _: torch.dropout(x, 0.5, True).sin(), lambda x, y: (x * y.add_(1)).sin()]
+    "program",
+    [lambda x, _: torch.dropout(x, 0.5, True).sin(), lambda x, y: (x * y.add_(1)).sin()],
+    ids=["dropout", "state"],
 )
-def test_a_graph_that_cannot_be_repeated_refuses_a_second_derivative(program):
+def test_a_second_derivative_sees_the_draws_and_the_state_of_the_call(program, backend):
+    def scenario(jit):
+        x, state = torch.randn(9, requires_grad=True), torch.ones(9)
+        (slope,) = torch.autograd.grad(jit(program)(x, state).sum(), x, create_graph=True)
+        slope.sum().backward()
+        return x, state, torch.rand(())
+
+    compare(scenario, backend)
+
+
+def test_a_second_derivative_is_refused_if_the_draws_cannot_be_repeated():
     x = torch.randn(9, requires_grad=True)
-    y = tracer.trace(program, backend="aot_eager")(x, torch.ones(9))
-    state = torch.get_rng_state()
+    y = tracer.trace(lambda x: torch.dropout(x, 0.5, True).sin(), options={"fallback_random": False})(x)
     (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-    assert torch.equal(torch.get_rng_state(), state)
     with pytest.raises(RuntimeError, match="double backward"):
         slope.sum().backward()
+
+
+class Stack(nn.Module):
+    """Returns the result of each layer, as transformers do with `output_hidden_states`."""
+
+    def __init__(self, depth=3):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(depth))
+
+    def forward(self, x):
+        states = []
+        for layer in self.layers:
+            states.append(x := x + layer(x).tanh().square())
+        return states
+
+
+@both
+def test_a_result_that_others_are_computed_from_has_all_its_paths(backend):
+    def scenario(jit):
+        model = Stack()
+        first, second, last = jit(model)(torch.randn(2, 3))
+        slope = torch.autograd.grad(last.sum(), first, retain_graph=True)
+        first.retain_grad()
+        second.register_hook(torch.neg)
+        (last.square().sum() + first.sum()).backward()
+        return slope, first.grad, model
+
+    compare(scenario, backend)
+
+
+def test_equal_parts_are_compiled_once():
+    with tracer.record() as report:
+        tracer.trace(Stack(depth=6))(torch.randn(2, 3, requires_grad=True))
+    code = report.graphs[0].listing().backend_code
+    assert code.count("= parts[") == 6 and code.count("def call(") == 2
+
+
+@both
+def test_a_result_that_is_not_differentiated_adds_no_nan(backend):
+    def losses(weight):
+        errors = (weight * 2 - 2).square()
+        return errors.mean(), (errors + 0).sqrt().mean()
+
+    def scenario(jit):
+        weight = torch.tensor([1.0, 2.0], requires_grad=True)
+        jit(losses)(weight)[0].backward()
+        return weight
+
+    assert compare(scenario, backend).grad.isfinite().all()
+
+
+@both
+def test_parts_keep_the_modes_that_their_operators_ran_under(backend):
+    def program(x, w):
+        with torch.autocast("cpu"):
+            low = (x @ w).relu() @ w
+            with torch.no_grad():
+                scale = (low @ w).float().abs().max()
+            lower = (low @ w).relu() @ w
+        return low, lower, (lower.float() @ w / scale).sin()
+
+    def scenario(jit):
+        w = torch.randn(3, 3, requires_grad=True)
+        results = jit(program)(torch.randn(2, 3), w)
+        return results, torch.autograd.grad(results[2].sum(), results[0])
+
+    assert compare_scenario(scenario, tolerance=0.05, backend=backend).is_whole
+
+
+@both
+def test_a_result_may_be_written_to_before_the_backward(backend):
+    def scenario(jit):
+        layer, x = nn.Linear(3, 3), torch.randn(2, 3)
+        y = jit(lambda x: nn.functional.gelu(layer(x)))(x)
+        y += x
+        y.sum().backward()
+        return layer
+
+    compare(scenario, backend)
+
+
+def test_a_history_that_saved_nothing_outlasts_a_backward_inside_the_graph():
+    def step(weight):
+        total = weight.sum()
+        total.backward()
+        return total
+
+    def scenario(jit):
+        weight = torch.ones(3, requires_grad=True)
+        jit(step)(weight).backward()
+        return weight
+
+    capture = compare_scenario(scenario)
+    assert capture.breaks == ["real-backward"] and capture.result.grad.tolist() == [2] * 3
 
 
 @pytest.mark.parametrize("differentiate", [False, True])

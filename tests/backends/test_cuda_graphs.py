@@ -4,6 +4,7 @@ import torch
 from jobs import compiled
 
 from tracer.backends.cuda_graphs import in_steps
+from tracer.torch_compat.backward_nodes import compiled_nodes_behind
 from tracer.torch_compat.kinds import memory_of
 
 
@@ -31,5 +32,49 @@ def test_gradients_are_copied_too():
         return results
 
     (gradient,) = torch.autograd.grad(in_steps(watched)(x)[0].sum(), x)
+    given[0].zero_()
+    torch.testing.assert_close(gradient, x.cos())
+
+
+def test_results_keep_their_history_when_a_segment_starts_with_grad_off():
+    def resumed_inside_no_grad(x):
+        with torch.enable_grad():
+            return (x.sin(),)
+
+    x = torch.randn(3, requires_grad=True)
+    with torch.no_grad():
+        (result,) = in_steps(resumed_inside_no_grad)(x)
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], x.cos())
+
+
+def test_no_memory_is_given_back_while_a_backward_is_pending(monkeypatch):
+    steps, x = [], torch.randn(3, requires_grad=True)
+    monkeypatch.setattr("tracer.torch_compat.inductor.begin_cuda_graph_step", lambda: steps.append(1))
+    generator, critic = (in_steps(compiled(f, x, backend="aot_eager").run) for f in (lambda x: x.sin(), lambda x: x.exp()))
+    (fake,) = generator(x)
+    critic(x)[0].sum().backward()
+    (score,) = critic(fake)
+    assert len(steps) == 1
+    score.sum().backward()
+    generator(x)
+    assert len(steps) == 2
+
+
+def test_a_gradient_that_comes_only_through_a_written_input_is_copied():
+    def accumulate(total, x):
+        total.add_(x.sin())
+        return ()
+
+    x, total, given = torch.randn(3, requires_grad=True), torch.zeros(3), []
+    run = compiled(accumulate, total, x, backend="aot_eager").run
+
+    def watched(total, x):
+        results = run(total, x)
+        for node in compiled_nodes_behind([total], 0):
+            node.register_hook(lambda gradients, seeds: given.extend(each for each in gradients if each is not None))
+        return results
+
+    in_steps(watched)(total, x)
+    (gradient,) = torch.autograd.grad(total.sum(), x)
     given[0].zero_()
     torch.testing.assert_close(gradient, x.cos())

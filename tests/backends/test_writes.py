@@ -179,3 +179,30 @@ def test_a_write_to_what_the_backward_needs_is_an_error(written, backend):
         (x if written == "input" else hidden).add_(1)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             y.sum().backward()
+
+
+def test_a_write_through_data_keeps_the_version(backend):
+    @torch.no_grad()
+    def clip(weight, other):
+        weight.data.clamp_(-0.5, 0.5)
+        other.data.mul_(2)
+        other.add_(weight)
+
+    def scenario(jit):
+        weight, other = (torch.randn(3, requires_grad=True) for _ in range(2))
+        loss = weight.square().sum()
+        jit(clip)(weight, other)
+        loss.backward()
+        return weight, other, weight._version, other._version > 0
+
+    assert compare_scenario(scenario, backend=backend).is_whole
+
+
+def test_a_tensor_that_is_listed_twice_is_written_twice(backend):
+    def program(x):
+        y = x + 1
+        torch._foreach_mul_([y, y], 3.0)
+        return y
+
+    capture = compare_scenario(lambda jit: jit(program)(torch.ones(3)), backend=backend)
+    assert capture.is_whole

@@ -101,6 +101,21 @@ def test_the_key_covers_the_settings(settings):
     assert afresh(simple, X) == afresh(simple, X, **settings) == ["loaded"]
 
 
+def test_torchs_own_switches_for_caches_reach_ours():
+    afresh(simple, X)
+    with torch.compiler.config.patch(cache_key_tag="another run"):
+        assert afresh(simple, X) == ["stored"]
+    with torch.compiler.config.patch(force_disable_caches=True):
+        assert afresh(simple, X) == [""]
+    assert afresh(simple, X) == ["loaded"]
+
+
+def test_the_key_covers_the_version_of_triton(monkeypatch):
+    afresh(simple, X)
+    monkeypatch.setattr("tracer.backends.environment.triton_version", lambda: "triton-0.0.dist-info")
+    assert afresh(simple, X) == ["stored"]
+
+
 def test_the_key_covers_inductors_settings_and_the_tracers_source(monkeypatch):
     assert afresh(simple, X) == ["stored"]
     monkeypatch.setenv("TORCHINDUCTOR_CPP_WRAPPER", "0")

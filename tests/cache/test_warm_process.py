@@ -70,3 +70,26 @@ def test_inductors_kernels_run_without_inductor(tmp_path):
     warm = run(tmp_path, "-c", TRAINING, TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "empty"), PATH="")
     assert (cold["result"], cold["outcomes"]) == ([32.0, 0.0], ["stored"])
     assert warm == {"result": [32.0, 0.0], "outcomes": ["loaded"], "heavy": []}
+
+
+OPERATORS = """
+import json, sys, torch, tracer
+
+factor = float(sys.argv[1])
+library = torch.library.Library("edited", "DEF")
+library.define("composite(Tensor x) -> Tensor")
+library.impl("composite", lambda x: x * factor, "CompositeImplicitAutograd")
+library.define("opaque(Tensor x) -> Tensor")
+library.impl("opaque", torch.clone, "CompositeExplicitAutograd")
+torch.library.register_fake("edited::opaque", torch.empty_like)
+torch.library.register_autograd("edited::opaque", lambda context, gradient: gradient * factor)
+
+x = torch.ones((), requires_grad=True)
+tracer.trace(lambda x: torch.ops.edited.opaque(x) + 1, fullgraph=True)(x).backward()
+y = tracer.trace(lambda x: torch.ops.edited.composite(x) + 1, fullgraph=True)(x.detach())
+print(json.dumps([x.grad.item(), y.item()]))
+"""
+
+
+def test_an_edit_of_a_custom_operator_is_noticed(tmp_path):
+    assert [run(tmp_path, "-W", "default", "-c", OPERATORS, factor) for factor in "23"] == [[2, 3], [3, 4]]

@@ -50,6 +50,18 @@ def inductor_keeps_the_order_and_each_rank_finds_its_graph_in_the_cache():
         assert [graph.storage for graph in report.graphs] == [storage] * is_traced and not report.fallbacks, report
 
 
+@on_two_ranks(breaks=(), backend="inductor")
+def collectives_on_equal_operands_stay_apart(jit):
+    def receive_twice(weight, first, second):
+        if dist.get_rank():
+            first, second = torch.zeros(4, 4), torch.zeros(4, 4)
+        dist.broadcast(first, src=0)
+        dist.broadcast(second, src=0)
+        return (weight * first + second).sin()
+
+    return jit(receive_twice)(batch().requires_grad_(), batch(1), batch(2))
+
+
 @on_two_ranks(breaks=(), backend="aot_eager", verify=True)
 def verification_repeats_no_collective(jit):
     x = batch()
@@ -179,7 +191,7 @@ def a_failure_repeats_no_collective():
             after(x, index)
         return before(batch(), index)
 
-    compare_scenario(scenario)
+    assert set(compare_scenario(scenario).breaks) == {"may-fail", "collective"}
 
 
 @on_two_ranks(backend="eager")

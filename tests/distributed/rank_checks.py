@@ -22,7 +22,7 @@ def as_it_is(check):
 
 
 def on_two_ranks(breaks=None, compiles=None, **options):
-    """No probe may run outside a graph, and nothing may fall back.
+    """A graph must run, no probe may run outside one, and nothing may fall back.
 
     Args:
         breaks: The set of reasons that it breaks for.
@@ -32,7 +32,8 @@ def on_two_ranks(breaks=None, compiles=None, **options):
     def register(scenario):
         def check():
             capture = compare_scenario(scenario, **options)
-            assert not capture.fallbacks and ("backend" in options or not capture.probes_outside_graphs), capture
+            assert capture.runs and not capture.fallbacks, capture
+            assert "backend" in options or not capture.probes_outside_graphs, capture
             assert breaks is None or set(capture.breaks) == set(breaks), capture
             assert compiles is None or capture.compilations <= compiles, capture
             jit = functools.partial(tracer.trace, **{"backend": "eager", **options}) if dist.get_rank() else untraced

@@ -12,7 +12,7 @@ from pieces import fold, vec
 from differential import case, probe
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_in_try_except_else_and_finally(jit):
     @jit
     def f(x, fail):
@@ -31,7 +31,7 @@ def test_in_try_except_else_and_finally(jit):
     return f(vec(), False), f(vec(), True)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_handled_exception_survives_a_break(jit):
     @jit
     def f(x):
@@ -48,7 +48,7 @@ def test_handled_exception_survives_a_break(jit):
     return f(vec()), sys.exception()
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_pending_return_survives_a_break_in_finally(jit):
     @jit
     def f(x, log):
@@ -61,7 +61,7 @@ def test_pending_return_survives_a_break_in_finally(jit):
     return f(vec(), log), log
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_exception_crosses_resumed_frames(jit):
     def inner(x):
         if probe(x).sum() > 0:
@@ -85,7 +85,7 @@ def test_exception_crosses_resumed_frames(jit):
     return f(vec()), f(vec() - 9)
 
 
-@case()
+@case(breaks=["native-call"])
 def test_opaque_call_raises_into_a_handler(jit):
     @jit
     def f(x, data):
@@ -99,7 +99,7 @@ def test_opaque_call_raises_into_a_handler(jit):
     return f(vec(), zlib.compress(b"four")), f(vec(), b"not compressed")
 
 
-@case()
+@case(breaks=["tensor-branch"], fallbacks=["graph-failed"])
 def test_traceback_points_at_the_raising_line(jit):
     def check(x):
         if probe(x).sum() > 0:
@@ -112,7 +112,7 @@ def test_traceback_points_at_the_raising_line(jit):
         return frame.filename == __file__, frame.line
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_under_no_grad(jit):
     @jit
     def f(x):
@@ -125,7 +125,7 @@ def test_under_no_grad(jit):
     return f(vec().requires_grad_())
 
 
-@case()
+@case(whole=True)
 def test_under_autocast_in_a_callee(jit):
     def half(x):
         with torch.autocast("cpu", dtype=torch.bfloat16):
@@ -136,7 +136,7 @@ def test_under_autocast_in_a_callee(jit):
     return jit(lambda x: (half(x), probe(x) @ x))(torch.eye(2))
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_user_manager_is_entered_once(jit):
     log = []
 
@@ -159,7 +159,7 @@ def test_user_manager_is_entered_once(jit):
     return f(vec()), f(vec()), log
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_inside_a_generator_based_manager(jit):
     @contextlib.contextmanager
     def staged(x, log):

@@ -17,7 +17,7 @@ def test_five_calls_deep_costs_one_break(jit):
     return f(vec()), f(vec() - 50)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_same_helper_from_several_callers(jit):
     def left(x):
         return probe(fold(x)) + 10
@@ -28,7 +28,7 @@ def test_same_helper_from_several_callers(jit):
     return jit(lambda x: left(x) - right(left(x)) + fold(x))(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_recursion_of_data_dependent_depth(jit):
     def halve(x):
         if x.abs().max() < 1:
@@ -40,7 +40,7 @@ def test_recursion_of_data_dependent_depth(jit):
     return f(vec()), f(vec() * 8)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_in_the_middle_of_an_expression(jit):
     def combine(a, b, *rest, scale, **named):
         return probe(a) + b * scale, rest, named
@@ -51,13 +51,13 @@ def test_in_the_middle_of_an_expression(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_in_boolean_operators(jit):
     f = jit(lambda x: (probe(x).sum() > 0 and probe(x).max(), x.min() > 0 or probe(x), not x.any(), 0 < x[0] < x[2]))
     return f(vec()), f(-vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_under_super_init_and_property(jit):
     class Base:
         def __init__(self, x):
@@ -75,7 +75,7 @@ def test_under_super_init_and_property(jit):
     return jit(lambda x: probe(Child(x).y))(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_cells_and_aliases_survive_a_break(jit):
     @jit
     def f(x):
@@ -95,7 +95,7 @@ def test_cells_and_aliases_survive_a_break(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_local_unbound_on_one_side_of_a_break(jit):
     @jit
     def f(x):
@@ -110,7 +110,7 @@ def test_local_unbound_on_one_side_of_a_break(jit):
     return f(vec()), f(-vec())
 
 
-@case()
+@case(breaks=["native-call"])
 def test_opaque_call_mutates_what_was_already_read(jit):
     @jit
     def f(x, buffer):
@@ -125,7 +125,7 @@ def test_opaque_call_mutates_what_was_already_read(jit):
     return f(vec(), bytearray([2]))
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_gradients_flow_across_breaks(jit):
     model = nn.Linear(3, 3)
     x = vec().requires_grad_()

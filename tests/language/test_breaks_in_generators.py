@@ -5,7 +5,7 @@ from pieces import fold, vec
 from differential import case, probe
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_inside_a_generator(jit):
     def steps(x):
         for _ in range(3):
@@ -15,7 +15,7 @@ def test_inside_a_generator(jit):
     return jit(lambda x: sum(probe(y) * 2 for y in steps(x)))(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_generator_suspended_across_a_break(jit):
     def accumulate(total):
         while True:
@@ -31,7 +31,7 @@ def test_generator_suspended_across_a_break(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_compiled_function_is_itself_a_generator(jit):
     @jit
     def pair(x):
@@ -41,7 +41,7 @@ def test_compiled_function_is_itself_a_generator(jit):
     return list(pair(vec())), list(pair(-vec()))
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_inside_comprehensions(jit):
     @jit
     def f(rows):

@@ -33,7 +33,7 @@ def test_opaque_call_result_changes_every_time(jit):
     return [f(vec() * k) for k in range(12)]
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_in_a_for_loop_with_continue_break_and_else(jit):
     @jit
     def f(x, limit):
@@ -63,7 +63,7 @@ def test_while_until_converged(jit):
     return root(torch.tensor([2.0, 9.0])), root(torch.tensor([100.0, 0.5]))
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_in_nested_loops_over_zip_enumerate_and_items(jit):
     @jit
     def f(x, weights):

@@ -108,7 +108,7 @@ def test_tensor_kind(jit):
     return [f(x) for x in (vec(), nn.Parameter(vec()), vec().requires_grad_(), vec()[None], vec().long())]
 
 
-@case()
+@case(whole=True)
 def test_address_reused_after_an_object_died(jit):
     f = jit(lambda x, kind: probe(x) * kind.scale)
     results = []

@@ -147,7 +147,7 @@ def test_absent_attribute_and_key_appear(jit):
     return results, f(vec())
 
 
-@case()
+@case(whole=True)
 def test_environment_and_context_variables(jit):
     scale = contextvars.ContextVar("scale", default=1)
     f = jit(lambda x: probe(x) * scale.get() + int(os.environ.get("TESTS_SHIFT", "0")))

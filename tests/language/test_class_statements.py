@@ -124,7 +124,7 @@ def test_metaclasses_and_the_three_argument_type(jit):
     return f(torch.ones(2)), f(torch.ones(2)), [cls.__name__ for cls in made], made[0] is made[1]
 
 
-@case()
+@case(breaks=["explicit", "frame-access", "native-call", "unsupported-arguments"])
 def test_classes_with_hooks_are_made_natively_and_once(jit):
     log = []
 
@@ -157,7 +157,7 @@ def test_classes_with_hooks_are_made_natively_and_once(jit):
     return f(torch.ones(2)), f(torch.ones(2)), log
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_questions_see_what_the_same_call_has_changed(jit):
     @jit
     def f(x, describe):

@@ -97,7 +97,7 @@ def test_lone_exception_is_wrapped_in_a_group(jit):
     return describe(f(vec())[1])
 
 
-@case()
+@case(breaks=["disabled"])
 def test_handled_exception_is_forgotten_after_a_native_call_raises(jit):
     @tracer.disable
     def inner():
@@ -130,7 +130,7 @@ def test_context_comes_from_the_caller(jit):
         return describe(alone), describe(outcome(f, vec()))
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_raising_an_earlier_exception_makes_no_cycle_of_contexts(jit):
     @jit
     def f(x):

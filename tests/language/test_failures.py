@@ -12,7 +12,7 @@ from pieces import outcome, vec
 from differential import case, probe
 
 
-@case()
+@case(whole=True)
 def test_effects_before_a_raise_are_kept(jit):
     @jit
     def f(x, log):
@@ -25,7 +25,7 @@ def test_effects_before_a_raise_are_kept(jit):
     return outcome(f, x, log), outcome(f, x, log), x, log
 
 
-@case()
+@case(breaks=[], fallbacks=["graph-failed"])
 def test_effects_around_an_operator_that_fails_at_run_time(jit):
     @jit
     def f(x, index, state):
@@ -40,7 +40,7 @@ def test_effects_around_an_operator_that_fails_at_run_time(jit):
     return outcome(f, x, torch.tensor([0]), good), outcome(f, x, torch.tensor([9]), bad), good, bad, x
 
 
-@case()
+@case(breaks=[], fallbacks=["graph-failed"])
 def test_prints_around_an_operator_that_fails_at_run_time(jit):
     @jit
     def f(matrix):
@@ -52,7 +52,7 @@ def test_prints_around_an_operator_that_fails_at_run_time(jit):
     return outcome(f, torch.eye(2)), outcome(f, -torch.eye(2))
 
 
-@case()
+@case(breaks=[], fallbacks=["graph-failed"])
 def test_run_time_failure_reaches_its_handler(jit):
     @jit
     def f(a, b):
@@ -65,7 +65,7 @@ def test_run_time_failure_reaches_its_handler(jit):
     return outcome(f, a, torch.tensor([2, 4])), outcome(f, a, torch.tensor([2, 0]))
 
 
-@case()
+@case(breaks=[], fallbacks=["graph-failed"])
 def test_run_time_failure_restores_grad_mode(jit):
     @jit
     def f(x, index):
@@ -75,7 +75,7 @@ def test_run_time_failure_restores_grad_mode(jit):
     return outcome(f, vec(), torch.tensor([1])), outcome(f, vec(), torch.tensor([7])), torch.is_grad_enabled()
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_failed_assert_on_a_tensor(jit):
     @jit
     def f(x):
@@ -85,7 +85,7 @@ def test_failed_assert_on_a_tensor(jit):
     return outcome(f, vec().abs()), outcome(f, vec())
 
 
-@case()
+@case(breaks=["tensor-value"])
 def test_arithmetic_on_a_tensors_value_fails_inside_a_block(jit):
     @jit
     def f(x, log):
@@ -111,7 +111,7 @@ def test_arithmetic_on_a_tensors_value_fails_under_a_mode(jit):
     return f(vec()), outcome(f, -vec())
 
 
-@case()
+@case(breaks=["may-fail"])
 def test_effects_ahead_of_a_failure_that_cannot_be_repeated(jit):
     @jit
     def f(large, index, log):

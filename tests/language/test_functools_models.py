@@ -51,7 +51,7 @@ def test_a_cached_constant_needs_no_second_segment(jit):
     return [f(torch.ones(2)) for _ in range(3)], tuple(is_wide.cache_info())
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_a_small_cache_forgets_in_the_same_order(jit):
     log = []
 

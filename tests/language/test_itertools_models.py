@@ -94,7 +94,7 @@ def test_a_counter_from_outside_is_an_input(jit):
     return [f(torch.ones(2)) for _ in range(4)], repr(counter), repr(twos)
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_bad_arguments_give_the_real_errors(jit):
     attempts = [lambda: it.islice([], -1), lambda: it.combinations([], -1), lambda: it.count("a"), lambda: it.cycle(1)]
 

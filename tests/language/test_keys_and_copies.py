@@ -83,7 +83,7 @@ def test_ids_as_keys_guard_only_which_objects_are_the_same(jit):
     return [f(pool[a], pool[b]) for a, b in [(0, 1), (2, 3), (4, 4), (5, 0), (1, 1)]]
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_ids_meet_addresses_from_outside(jit):
     @jit
     def f(x, y, known):
@@ -170,7 +170,7 @@ def test_weak_containers(jit):
     return results, scales[first], scales[second]
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_a_weak_reference_to_a_dropped_object_is_dead(jit):
     @jit
     def f(x):
@@ -192,7 +192,7 @@ def test_deep_copies_of_tensors_are_clones(jit):
     return f(x, y), x
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_deep_copies_of_tensors_share_storage_as_the_originals_do(jit):
     @jit
     def f(x, y):
@@ -257,7 +257,7 @@ def test_the_order_of_a_set_is_not_guarded_where_nothing_sees_it(jit):
     return [f(torch.ones(2), each) for each in (set(names), set(reversed(names)), shrunk)]
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_sets_of_objects_with_their_own_hash_keep_their_order(jit):
     Mode = enum.Enum("Mode", "A B C D E F")
     return jit(lambda x: (probe(x), [mode.name for mode in set(Mode)], len({Mode.A} | {Mode.B})))(torch.ones(2))

@@ -237,7 +237,7 @@ def test_objects_describe_themselves_at_once_and_in_order(jit):
     return f(torch.ones(2), Counted())
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_formatting_errors_and_cycles_are_the_real_ones(jit):
     @jit
     def f(x):

@@ -63,7 +63,7 @@ def test_generator_left_after_a_graph_break_is_closed_at_once(jit):
     return f(vec(), log), f(vec(), log), log
 
 
-@case()
+@case(breaks=["finaliser", "tensor-branch"])
 def test_mode_of_a_dropped_generator_is_restored_in_time(jit):
     def frozen(x):
         with torch.no_grad():
@@ -127,7 +127,7 @@ def test_del_runs_when_the_last_holder_lets_go(jit):
     return f(vec(), log), log
 
 
-@case()
+@case(breaks=["finaliser", "tensor-branch"])
 def test_del_runs_in_order_after_a_break(jit):
     @jit
     def f(x, log):
@@ -154,7 +154,7 @@ def test_object_that_escapes_is_finalised_once_and_later(jit):
     return before, log
 
 
-@case()
+@case(breaks=["finaliser"])
 def test_error_in_del_is_ignored(jit):
     class Faulty:
         def __del__(self):
@@ -190,7 +190,7 @@ def test_traceback_keeps_the_locals_of_its_frames_alive(jit):
     return f(vec(), [])
 
 
-@case()
+@case(whole=True)
 def test_generator_closed_outside_before_it_started(jit):
     stream = jit(lambda x, log: rows(x, log))(vec(), [])
     stream.close()
@@ -212,7 +212,7 @@ def test_generator_that_escapes_keeps_its_own_generators_open(jit):
     return f(vec(), log, kept), list(log), len(kept)
 
 
-@case()
+@case(breaks=["tensor-branch", "unsupported-arguments"])
 def test_local_outlives_the_effects_of_its_last_segment(jit):
     class Entry:
         pass
@@ -227,7 +227,7 @@ def test_local_outlives_the_effects_of_its_last_segment(jit):
     return f(vec(), weakref.WeakValueDictionary())
 
 
-@case()
+@case(breaks=["finaliser", "tensor-branch"])
 def test_generator_of_a_parked_frame_is_closed_at_once(jit):
     def descend(x, depth):
         return descend(x, depth - 1) if depth else fold(x)
@@ -277,7 +277,7 @@ def test_no_temporary_outlives_its_break_even_on_the_first_call():
     assert alive == [False, False]
 
 
-@case()
+@case(breaks=["disabled"])
 def test_temporary_is_dropped_when_a_native_call_raises(jit):
     @tracer.disable
     def fail(tensor):

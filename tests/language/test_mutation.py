@@ -175,14 +175,14 @@ def test_cyclic_result(jit):
     return parent.children[0].parent is parent, parent.children[0].value
 
 
-@case()
+@case(breaks=["native-call"])
 def test_iterator_argument_is_advanced(jit):
     f = jit(lambda x, stream: probe(x) * next(stream) + next(stream))
     streams = iter([1, 2, 3, 4, 5]), iter(range(5)), (k * k for k in range(5))
     return [(f(vec(), stream), f(vec(), stream), list(stream)) for stream in streams]
 
 
-@case()
+@case(whole=True)
 def test_lru_cache_runs_its_function_once(jit):
     misses = []
 

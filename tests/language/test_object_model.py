@@ -212,7 +212,7 @@ def test_operator_overloading(jit):
     return f(vec())
 
 
-@case()
+@case(whole=True)
 def test_class_defined_inside(jit):
     @jit
     def f(x):

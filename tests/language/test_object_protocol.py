@@ -45,7 +45,7 @@ def test_super_under_another_name_in_a_frame_that_is_finished_natively():
     assert capture.fallbacks == ["graph-failed"]
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_super_object_survives_a_break(jit):
     return jit(Child().run_later)(vec())
 
@@ -71,7 +71,7 @@ def test_booleans_index_lists(jit):
     return f(vec(), [1, 2])
 
 
-@case()
+@case(breaks=["tensor-branch", "unsupported-arguments"])
 def test_iterators_keep_their_place_across_a_break(jit):
     @jit
     def f(x):
@@ -85,7 +85,7 @@ def test_iterators_keep_their_place_across_a_break(jit):
     return f(vec())
 
 
-@case()
+@case(whole=True)
 def test_deque_changed_while_it_is_iterated(jit):
     @jit
     def f(x, queue):
@@ -175,7 +175,7 @@ def test_reflected_methods_and_their_priority(jit):
     return f(vec(), plain, Special()), f(vec(), plain, Number()), f(vec(), plain, plain)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_breaks_inside_special_methods(jit):
     class Lazy:
         def __new__(cls, x):
@@ -219,7 +219,7 @@ def test_breaks_inside_special_methods(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_class_statements_and_imports_inside_a_function(jit):
     @jit
     def f(x, scale):
@@ -239,7 +239,7 @@ def test_class_statements_and_imports_inside_a_function(jit):
     return f(vec(), 2), f(vec(), 3)
 
 
-@case()
+@case(whole=True)
 def test_class_of_an_object_changes_inside(jit):
     @jit
     def f(x, layer):
@@ -312,7 +312,7 @@ def test_builtins_of_the_functions_own(jit):
     return jit(namespace["f"])(vec())
 
 
-@case()
+@case(breaks=["frame-access", "native-call"])
 def test_locals_and_eval_see_the_variables(jit):
     @jit
     def f(x, scale=2):
@@ -323,7 +323,7 @@ def test_locals_and_eval_see_the_variables(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["frame-access", "native-call"])
 def test_callee_looks_up_a_variable_of_its_caller(jit):
     def look_up(name):
         return sys._getframe(1).f_locals[name]
@@ -336,7 +336,7 @@ def test_callee_looks_up_a_variable_of_its_caller(jit):
     return f(vec())
 
 
-@case()
+@case(breaks=["native-call", "untraceable-code"])
 def test_coroutine_is_driven_natively(jit):
     async def scaled(x):
         return x * 2
@@ -373,7 +373,7 @@ def test_queue_from_outside_shrinks_without_recompiling(jit):
     return [f(vec(), stack, queue) for _ in range(40)], stack, list(queue)
 
 
-@case()
+@case(breaks=["tensor-branch"])
 def test_dict_changed_under_its_iterator_ahead_of_a_break(jit):
     @jit
     def f(x, table, change):

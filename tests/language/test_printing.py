@@ -54,7 +54,7 @@ def test_logging_follows_the_current_level(jit):
     return results
 
 
-@case()
+@case(whole=True)
 def test_warning_on_every_call(jit):
     @jit
     def f(x):

@@ -52,7 +52,7 @@ def test_tree_recursion_with_a_break_at_each_node(jit):
     return jit(total)(vec(), 6)
 
 
-@case()
+@case(breaks=["deep-return", "explicit", "native-call"])
 def test_exception_comes_back_through_parked_frames(jit):
     def dive(x, depth, log):
         tracer.graph_break()
@@ -71,7 +71,7 @@ def test_exception_comes_back_through_parked_frames(jit):
     return jit(dive)(vec(), 14, log), outcome(jit(dive), vec(), 6, log), log
 
 
-@case()
+@case(breaks=["deep-return", "tensor-branch"])
 def test_recursive_generator_with_breaks(jit):
     def walk(x, depth):
         yield fold(x)
@@ -82,7 +82,7 @@ def test_recursive_generator_with_breaks(jit):
     return jit(lambda x: list(walk(x, 5)))(vec())
 
 
-@case()
+@case(breaks=["explicit"])
 def test_recursion_inside_a_handler_sees_its_exception(jit):
     def dive(x, depth):
         tracer.graph_break()

@@ -225,7 +225,7 @@ def test_yield_from_walks_a_tree(jit):
     return jit(lambda x: list(walk([x, [x + 1, [x + 2]], []])))(vec())
 
 
-@case()
+@case(whole=True)
 def test_returned_generator_is_still_lazy(jit):
     log = []
 
@@ -300,7 +300,7 @@ def test_finally_overrides_control_flow(jit):
     return f(vec())
 
 
-@case()
+@case(whole=True)
 def test_exception_groups_are_split(jit):
     @jit
     def f(x):
@@ -423,7 +423,7 @@ def test_f_string_reads_a_list_when_it_is_evaluated(jit):
     return f(vec(), [5])
 
 
-@case()
+@case(breaks=[], fallbacks=["frame-access"])
 def test_locals_last_as_long_as_this_python_keeps_them(jit):
     @jit
     def stores(x):

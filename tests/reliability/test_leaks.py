@@ -1,5 +1,8 @@
 import contextlib
+import collections
 import gc
+import linecache
+import types
 import sys
 import weakref
 
@@ -74,6 +77,24 @@ def test_a_discarded_function_frees_its_globals():
     del namespace
     gc.collect()
     assert weight() is None
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_functions_that_are_made_and_dropped_leave_no_code_behind(backend, monkeypatch):
+    monkeypatch.setenv("TRACER_CACHE_DIR", "off")
+    monkeypatch.setattr("tracer.runtime.cache._recent", collections.deque(maxlen=0))
+    monkeypatch.setattr("tracer.cpython.decode._latest_without_file", collections.deque(maxlen=0))
+
+    def generated_code_after(count):
+        for _ in range(count):
+            exec("def f(x):\n    return x.sin() * 2", namespace := {})
+            tracer.trace(namespace.pop("f"), backend=backend, fullgraph=True)(torch.ones(2))
+        gc.collect(), gc.collect()
+        functions = (each.__code__ for each in gc.get_objects() if type(each) is types.FunctionType)
+        sources = [name for name in linecache.cache if name.startswith("<eval_with_key>")]
+        return sum(code.co_name in ("f", "call", "forward") for code in functions), len(sources)
+
+    assert generated_code_after(2) == generated_code_after(3)
 
 
 def test_reset_frees_the_graphs_of_a_function_that_lives_on():

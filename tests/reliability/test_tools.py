@@ -148,7 +148,7 @@ def test_traced_code_inlines_what_torch_compile_has_wrapped(theirs):
 def test_torch_compile_works_at_a_break(theirs):
     ours, compiled = Capture(), tracer.disable(torch.compile(lambda x: x.sin(), backend=theirs))
     traced = tracer.trace(lambda x: compiled(x + 1) * 2, backend=ours)
-    assert_same([traced(X), traced(X)], [(X + 1).sin() * 2] * 2)
+    assert_same([traced(X), traced(X)], [(X + 1).sin() * 2, (X + 1).sin() * 2])
     assert (ours.runs, theirs.runs) == (4, 2)
 
 

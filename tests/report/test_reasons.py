@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import linecache
+import math
 import os
 import sys
 import time
@@ -298,15 +299,43 @@ def _(jit, fixed):
 @meets("may-fail")
 def _(jit, fixed):
     def f(large, x, index):
-        try:
-            if not fixed:
-                large.add_(1)
-            picked = x.index_select(0, index)  # here
-        except IndexError:
-            return None
+        if not fixed:
+            large.add_(1)
+        picked = x.index_select(0, (index * x[0]).long())  # here
         return picked, large.add_(1) if fixed else large
 
     return jit(f)(torch.zeros(1 << 22), X, torch.tensor([1]))
+
+
+@meets("pending-arithmetic")
+def _(jit, fixed):
+    def f(x, total):
+        logarithm = x.sum().log().item() if fixed else math.log(x.sum().item())
+        total.add_(x)  # here
+        return logarithm
+
+    return jit(f)(X, torch.zeros(3))
+
+
+@meets("eager-kernel")
+def _(jit):
+    def f(image):
+        return torch.nn.functional.interpolate(image, scale_factor=1.2) + 1  # here
+
+    return jit(f)(torch.arange(4.0).view(1, 1, 4))
+
+
+@meets("wrong-result")
+def _(jit):
+    def forget_the_sine(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+            node.target = torch.ops.aten.neg.default
+
+    def f(x):
+        y = x.sin()  # here
+        return y + 1
+
+    return jit(f, backend="inductor", options={"post_grad_custom_pre_pass": forget_the_sine})(X)
 
 
 @meets("pending-output")

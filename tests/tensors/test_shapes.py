@@ -193,7 +193,7 @@ def test_branch_on_a_data_dependent_size(jit):
     return [f(ramp(12), torch.tensor(float(cut))) for cut in range(13)]
 
 
-@case()
+@case(whole=True)
 def test_packed_sequences(jit):
     @jit
     def f(x, lengths):
@@ -204,7 +204,7 @@ def test_packed_sequences(jit):
     return f(ramp(2, 4, 2), torch.tensor([2, 4])), f(ramp(2, 4, 2), torch.tensor([3, 1]))
 
 
-@case()
+@case(breaks=["operator-failed"])
 def test_shape_errors_keep_their_exact_type(jit):
     mistakes = [lambda x: x @ x, lambda x: x.view(5), lambda x: x.sum(4), lambda x: x[7], lambda x: x.missing]
     kinds = []
@@ -216,13 +216,13 @@ def test_shape_errors_keep_their_exact_type(jit):
     return kinds
 
 
-@case()
+@case(breaks=["operator-failed"])
 def test_shape_error_after_good_calls(jit):
     f = jit(lambda a, b: a + b)
     return [outcome(f, ramp(m), ramp(n)) for m, n in [(2, 2), (3, 3), (4, 4), (4, 5), (6, 6)]]
 
 
-@case()
+@case(breaks=["operator-failed"])
 def test_shape_error_caught_inside(jit):
     @jit
     def f(a, b):

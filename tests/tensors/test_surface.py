@@ -167,7 +167,7 @@ def test_in_place_metadata_change_of_an_intermediate(jit):
     return f(grid())
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_in_place_metadata_change_of_an_argument(jit):
     @jit
     def f(x):
@@ -179,7 +179,7 @@ def test_in_place_metadata_change_of_an_argument(jit):
     return f(x), f(x), x
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_resize_set_and_out(jit):
     @jit
     def f(x, out, target):
@@ -192,7 +192,7 @@ def test_resize_set_and_out(jit):
     return f(vec(), out, target), out, target, target.data_ptr() == out.data_ptr()
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_data_bypasses_autograd(jit):
     @jit
     def f(weight, x):
@@ -216,7 +216,7 @@ def test_grad_attribute(jit):
     return f(p), f(p), p.grad
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_version_counter_and_grad_fn(jit):
     @jit
     def f(x):
@@ -236,7 +236,7 @@ def test_version_counter_and_grad_fn(jit):
     return f(vec().requires_grad_()), f(vec())
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_requires_grad_set_inside(jit):
     @jit
     def f(x):
@@ -248,7 +248,7 @@ def test_requires_grad_set_inside(jit):
     return leaf.grad
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_hooks_on_argument_and_intermediate(jit):
     seen = []
 
@@ -267,7 +267,7 @@ def test_hooks_on_argument_and_intermediate(jit):
     return early, seen, x.grad
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_post_accumulate_grad_hook(jit):
     def descend(p):
         p.data.sub_(p.grad)
@@ -283,7 +283,7 @@ def test_post_accumulate_grad_hook(jit):
     return p, p.grad
 
 
-@case()
+@case(whole=True)
 def test_backward_inside(jit):
     @jit
     def f(weight, x):
@@ -295,7 +295,7 @@ def test_backward_inside(jit):
     return f(weight, vec()), f(weight, vec() + 1), weight.grad
 
 
-@case()
+@case(whole=True)
 def test_gradient_penalty(jit):
     @jit
     def f(x):
@@ -328,7 +328,7 @@ def test_autograd_function(jit):
     return y, levels, x.grad
 
 
-@case()
+@case(breaks=["custom-function"])
 def test_autograd_function_with_effects_in_backward(jit):
     log = []
 
@@ -361,7 +361,7 @@ def test_checkpoint_with_dropout(jit):
     return y, x.grad, torch.rand(1)
 
 
-@case()
+@case(whole=True)
 def test_numpy_round_trip_shares_memory(jit):
     @jit
     def f(x):
@@ -373,7 +373,7 @@ def test_numpy_round_trip_shares_memory(jit):
     return f(vec())
 
 
-@case()
+@case(whole=True)
 def test_numpy_arguments_and_scalars(jit):
     @jit
     def f(x, array):
@@ -384,7 +384,7 @@ def test_numpy_arguments_and_scalars(jit):
     return f(vec(), array), array
 
 
-@case()
+@case(whole=True)
 def test_subclass_with_torch_function(jit):
     class Saturating(torch.Tensor):
         @classmethod
@@ -415,7 +415,7 @@ def test_as_subclass_and_python_attributes(jit):
     return y, y.origin, type(brightness).__name__, brightness.item()
 
 
-@case()
+@case(whole=True)
 def test_torch_function_mode_around_the_call(jit):
     class SineIsCosine(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -428,7 +428,7 @@ def test_torch_function_mode_around_the_call(jit):
     return before, inside, f(vec())
 
 
-@case()
+@case(whole=True)
 def test_storage_and_data_ptr(jit):
     @jit
     def f(x):
@@ -465,7 +465,7 @@ def test_custom_and_aten_operators(jit):
     return f(total, vec()), f(total, vec()), total
 
 
-@case()
+@case(breaks=["unsupported-tensor"])
 def test_sparse_between_dense_work(jit):
     f = jit(lambda adjacency, x: probe(torch.sparse.mm(adjacency, probe(x) + 1)) * adjacency.is_sparse)
     return f(torch.eye(2).to_sparse(), grid()), f(torch.ones(2, 2).to_sparse(), grid())

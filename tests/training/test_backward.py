@@ -247,7 +247,8 @@ def test_a_saved_tensor_that_was_overwritten_fails_as_in_eager(backend):
         except RuntimeError:
             return "refused"
 
-    assert compare_with_eager(step, leaf(3), **backend).result["results"] == ["refused"]
+    capture = compare_with_eager(step, leaf(3), **backend)
+    assert capture.result["results"] == ["refused"] and capture.breaks == ["real-backward"]
 
 
 def test_batches_of_changing_size_settle(backend):

@@ -102,7 +102,7 @@ def test_forward_hooks_in_order(jit):
     return compiled(batch()), compiled(batch()), log, features
 
 
-@case()
+@case(breaks=["tensor-state"])
 def test_full_backward_hooks(jit):
     model, seen = Net(), []
     model.second.register_full_backward_pre_hook(lambda module, grads: (grads[0] * 3,))
@@ -195,7 +195,7 @@ def test_stateless_modules_built_in_forward(jit):
     return f(batch(), torch.tensor([0, 1, 2, 1]))
 
 
-@case()
+@case(whole=True)
 def test_lazy_module(jit):
     model = nn.Sequential(nn.LazyLinear(3), Net())
     compiled = jit(model)
@@ -229,7 +229,7 @@ def test_functional_call(jit):
     return f(doubled, batch()), dict(model.state_dict())
 
 
-@case()
+@case(whole=True)
 def test_distributions(jit):
     @jit
     def f(mean):

@@ -31,10 +31,12 @@ def test_a_condition_that_fails_raises_eagers_error_after_eagers_effects():
         return [outcome(f, torch.tensor(values), log) for values in inputs], log
 
     capture = compare_scenario(scenario)
-    assert set(capture.breaks) == {"tensor-branch"} and not capture.fallbacks and not capture.probes_outside_graphs
+    assert set(capture.breaks) == {"tensor-branch"} and not capture.probes_outside_graphs
+    # The probe is a custom operator, so the failed call ends natively, with its result replayed.
+    assert capture.fallbacks == ["graph-failed"]
 
 
-@case(fullgraph=True)
+@case(breaks=[], fallbacks=["graph-failed"], fullgraph=True)
 def test_failures_under_fullgraph(jit):
     @jit
     def f(x):
@@ -46,7 +48,7 @@ def test_failures_under_fullgraph(jit):
     return [outcome(f, torch.tensor([value])) for value in (1.0, -1.0, 500.0, 2.0)]
 
 
-@case(breaks=["tensor-branch"])
+@case(breaks=["tensor-branch"], fallbacks=["graph-failed"])
 def test_a_condition_that_fails_after_a_break(jit):
     @jit
     def f(x):
@@ -72,7 +74,7 @@ def test_a_condition_whose_error_is_caught_is_a_branch(jit):
     return f(torch.ones(2)), f(-torch.ones(2))
 
 
-@case(breaks=["may-fail", "tensor-branch"])
+@case(breaks=["tensor-branch"])
 def test_the_error_is_the_programs_own_whatever_follows(jit):
     @jit
     def f(x, large, index):

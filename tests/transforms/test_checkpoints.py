@@ -106,7 +106,7 @@ def test_a_function_with_a_break_is_not_compiled_for_one_pass_only(jit):
     return trained(jit(lambda x: checkpoint(branching, x * 2, use_reentrant=False))(x), x)
 
 
-@case()
+@case(breaks=["unsupported-arguments"])
 def test_warnings_are_torchs(jit):
     model = block()
     with warnings.catch_warnings(record=True) as caught:

@@ -47,7 +47,7 @@ def test_questions_about_the_gpu(jit):
 
 @pytest.mark.cuda
 @on_a_gpu
-@case()
+@case(compiles=12)
 def test_streams_and_events_keep_their_order(jit):
     side = torch.cuda.Stream()
 

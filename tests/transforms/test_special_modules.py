@@ -50,7 +50,7 @@ def test_packing_and_unpacking(jit):
     return results, trained(results[1][1], x)
 
 
-@case()
+@case(breaks=["unsupported-arguments"], fallbacks=["graph-failed"])
 def test_bad_lengths_raise_torchs_errors(jit):
     f = jit(lambda lengths: rnn.pack_padded_sequence(torch.ones(3, 2, 1), torch.tensor(lengths)))
     return [outcome(f, lengths) for lengths in ([1, 2], [2, 0], [2])]
@@ -197,7 +197,7 @@ def test_a_transformer_with_masks(jit):
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
-@case()
+@case(breaks=["unsupported-arguments", "unsupported-tensor"])
 def test_an_encoders_fast_path_gives_zeros_for_padding(jit):
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval()
     f = jit(lambda x, padding: probe(model(probe(x), src_key_padding_mask=padding)))
@@ -205,7 +205,7 @@ def test_an_encoders_fast_path_gives_zeros_for_padding(jit):
         return [f(torch.randn(1, 3, 4), torch.tensor([padding]).bool()) for padding in ([0, 0, 1], [1, 0, 0])]
 
 
-@case()
+@case(breaks=["operator-failed"])
 def test_hooks_that_are_always_called(jit):
     layer, seen = nn.Linear(2, 2), []
     layer.register_forward_hook(lambda _, args, result: seen.append(result), always_call=True)

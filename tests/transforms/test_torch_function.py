@@ -144,7 +144,7 @@ def test_an_object_that_is_no_tensor(jit):
     return jit(lambda x: (torch.mean(Diagonal(x)), F.linear(x, Diagonal(x)), x + Diagonal(x)))(torch.randn(2))
 
 
-@case()
+@case(breaks=[])
 def test_handlers_that_all_decline(jit):
     class Other(torch.Tensor):
         pass
@@ -227,7 +227,7 @@ def test_the_default_device(jit):
     return results, f(x)
 
 
-@case()
+@case(whole=True)
 def test_the_default_device_is_set_inside(jit):
     @jit
     def f(x):

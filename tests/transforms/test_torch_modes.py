@@ -78,7 +78,7 @@ def test_inference_mode_across_a_break(jit):
     return results, [each.is_inference() for each in results], torch.is_inference_mode_enabled()
 
 
-@case()
+@case(breaks=[], fallbacks=["graph-failed"])
 def test_an_error_in_inference_mode_leaves_it(jit):
     f = jit(torch.inference_mode()(lambda x, index: x[index]))
     return outcome(f, torch.ones(2), torch.tensor([5])), torch.is_inference_mode_enabled()
@@ -219,7 +219,7 @@ def test_cudnn_flags_without_a_gpu(jit):
     return f(torch.ones(1)), torch.backends.cudnn.enabled
 
 
-@case()
+@case(breaks=["explicit", "mode-change"])
 def test_cudnn_flags_that_are_read_or_outlast_a_break(jit):
     @jit
     def f(x):

@@ -222,7 +222,7 @@ class _Builder:
         return bisect.bisect_left(writes, part.start) < bisect.bisect_left(writes, part.span.stop)
 
 
-def _switch_of(node: Node) -> Hashable:
+def _switch_of(node: Node) -> Any:
     return node.target, node.args[:-1]
 
 

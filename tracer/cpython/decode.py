@@ -25,6 +25,8 @@ _FRAME_READING_NAMES = frozenset({"locals", "_getframe", "currentframe", "f_loca
 # alive from here.
 _routines: weakref.WeakValueDictionary[int, Routine] = weakref.WeakValueDictionary()
 _latest: collections.deque[Routine] = collections.deque(maxlen=2048)
+_latest_without_file: collections.deque[Routine] = collections.deque(maxlen=128)
+"""A program that uses `exec` may make new code without end."""
 
 
 class Unsupported(Exception):
@@ -36,7 +38,7 @@ def decode(code: CodeType) -> Routine:
     routine = _routines.get(id(code))
     if routine is None:
         routine = _routines[id(code)] = _decode(code)
-        _latest.append(routine)
+        (_latest_without_file if code.co_filename == "<string>" else _latest).append(routine)
     return routine
 
 

@@ -173,7 +173,8 @@ def checks_values(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     if family in _DIVISIONS and _may_divide_by_zero(op, args, kwargs):
         return True
     if family in _INDEX_EACH_DIMENSION and any(each is not None and each.element_size() == 1 for each in args[1]):
-        return family != "index" and args[2].numel() != 1  # As many values as a mask has true entries.
+        # There must be one value, or as many as a mask has true entries.
+        return family != "index" and not all(type(size) is int and size == 1 for size in args[2].shape)
     return _has_number_out_of_range(op, args, kwargs)
 
 

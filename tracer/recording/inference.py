@@ -77,7 +77,7 @@ class Inference:
     """Where in the result each new data-dependent symbol is found. None if the operator made no such symbol."""
 
 
-_MEMO_SIZE = 100_000
+_MEMO_SIZE = 20_000
 _memo: dict[Hashable, Inference] = {}
 
 

@@ -17,6 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 
 from tracer.ir.operator_facts import is_custom
+from tracer.torch_compat.retention import fx_sources_not_retained
 from tracer.torch_compat.user_kernels import overridden_operators
 
 Partitioner = Callable[[Callable[[], Any], GraphModule, int], Any]
@@ -38,7 +39,7 @@ _SETTINGS = {
 def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingContext]:
     context = TracingContext(mode)
     caching = {} if _calls_only_torch(module) and _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
-    with tracing(context), config.patch({**_SETTINGS, **caching}):
+    with tracing(context), config.patch({**_SETTINGS, **caching}), fx_sources_not_retained():
         yield context
 
 

@@ -72,7 +72,7 @@ def make_inference_tensors(results: list[torch.Tensor], positions: list[int]) ->
     with torch._C.DisableTorchFunction(), torch.inference_mode():
         for position in positions:
             if not (result := results[position]).is_inference():
-                results[position] = tensor = result.new_empty(0).set_(result)
+                results[position] = tensor = result.new_empty(0).set_(result)  # type: ignore[call-overload]
                 torch._C._set_conj(tensor, result.is_conj())
                 torch._C._set_neg(tensor, result.is_neg())
 

@@ -11,6 +11,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from tracer.torch_compat.metadata import Size, TensorMeta
+from tracer.torch_compat.modes import saved_tensor_hooks_hidden
 
 if TYPE_CHECKING:
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -73,7 +74,7 @@ def faked(values: Sequence[Any]) -> Iterator[list[Any]]:
     env = importlib.import_module("torch.fx.experimental.symbolic_shapes").ShapeEnv()
     mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True, static_shapes=True)
     fakes = [mode.from_tensor(value) if isinstance(value, torch.Tensor) else value for value in values]
-    with mode, torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
+    with mode, saved_tensor_hooks_hidden():
         yield fakes
 
 

@@ -22,6 +22,7 @@ from torch.fx import Graph, GraphModule
 
 from tracer.torch_compat.aot_autograd import Partitioner, aot_context, donate_nothing, needs_wrappers
 from tracer.torch_compat.kernel_batches import building_in_batches
+from tracer.torch_compat.retention import inductor_modules_not_retained
 
 Pass = Callable[[Graph], None]
 
@@ -81,7 +82,7 @@ def run_inductor(
     ours["custom_partitioner_fn"] = _Partitioner(extension, option(options, "custom_partitioner_fn"))
     with config.patch(options):
         decompositions = extension.decompositions()
-    with aot_context(module, mode) as context, building_in_batches():
+    with aot_context(module, mode) as context, building_in_batches(), inductor_modules_not_retained():
         call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours}, decompositions)
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)

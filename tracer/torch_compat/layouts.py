@@ -1,4 +1,4 @@
-"""Finds the strides that eager's kernels give, by asking them. For permuted operands, fake kernels often give others."""
+"""Asks eager's kernels which strides they give. For permuted operands, fake kernels often give others."""
 
 from __future__ import annotations
 

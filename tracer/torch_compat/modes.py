@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -117,6 +118,12 @@ ATTENTION_SETTINGS: list[tuple[Any, Any]] = [
     for kernel in ("flash", "mem_efficient", "cudnn", "overrideable", "math")
 ]
 """How to read and write each flag of `sdpa_kernel`."""
+
+
+def saved_tensor_hooks_hidden() -> contextlib.AbstractContextManager[Any]:
+    """Behind a pair that does nothing. There is none without need, since `torch.func` refuses to work under any."""
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
+    return hooks if has_saved_tensor_hooks() else contextlib.nullcontext()
 
 
 def current_modes() -> Modes:

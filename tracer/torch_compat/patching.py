@@ -11,16 +11,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-@contextlib.contextmanager
-def patched(target: str, mend: Callable[..., Any]) -> Iterator[None]:
-    """Other threads get the original. If torch has no such function any more, there is nothing to mend."""
+def find_function(target: str) -> tuple[Any, str] | None:
+    """The module or class that has `module:Class.name`, and that name."""
     path, _, name = target.replace(":", ".").rpartition(".")
     try:
         owner = pkgutil.resolve_name(path)
-        stored = inspect.getattr_static(owner, name)
     except (ImportError, AttributeError):
+        return None
+    return (owner, name) if hasattr(owner, name) else None
+
+
+@contextlib.contextmanager
+def patched(target: str, mend: Callable[..., Any]) -> Iterator[None]:
+    """Other threads get the original. If torch has no such function any more, there is nothing to mend."""
+    if (found := find_function(target)) is None:
         yield
         return
+    owner, name = found
+    stored = inspect.getattr_static(owner, name)
     is_wrapped = isinstance(stored, (staticmethod, classmethod))
     original, thread = stored.__func__ if is_wrapped else stored, threading.get_ident()
 

@@ -110,7 +110,7 @@ class Comparison:
         yield wanted
         if redraws:
             with random_state_restored(self._subject.gpus), self.replay():
-                for device in ("cpu", *self._subject.gpus):
+                for device in (torch.device("cpu"), *self._subject.gpus):
                     torch.rand(7, device=device)
                 other = self._values(observe(self._run, self._subject))
             yield other

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge, saved_tensors_hooks
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tracer.backends.calling import Run
@@ -17,7 +17,7 @@ from tracer.backends.copies import copy_tensors
 from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
 from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
-from tracer.torch_compat.modes import has_saved_tensor_hooks
+from tracer.torch_compat.modes import saved_tensor_hooks_hidden
 
 _EXACT = frozenset(
     """clone copy _to_copy _unsafe_view lift_fresh_copy cat stack flip roll repeat constant_pad_nd index index_put
@@ -87,11 +87,10 @@ def _stand_ins(subject: Subject, prepare: Callable[[Tensor], Tensor] | None) -> 
 @contextlib.contextmanager
 def _unwatched() -> Iterator[None]:
     """Hooks on saved tensors are the program's code, and autocast's cache would keep the stand-ins."""
-    hooks = saved_tensors_hooks(torch.detach, torch.detach) if has_saved_tensor_hooks() else contextlib.nullcontext()
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        with hooks:
+        with saved_tensor_hooks_hidden():
             yield
     finally:
         torch.set_autocast_cache_enabled(cached)

@@ -57,7 +57,7 @@ def precise_atanh(original: Original, x: Any) -> Any:
 
 
 def _wrapping(symbol: str, original: Original, a: Any, b: Any) -> Any:
-    dtype = getattr(a, "dtype", None)
+    dtype: Any = getattr(a, "dtype", None)
     if dtype not in (torch.int32, torch.int64) or getattr(b, "dtype", None) is not dtype:
         return original(a, b)
     return f"int{dtype.itemsize * 8}_t(uint64_t({a}) {symbol} uint64_t({b}))"

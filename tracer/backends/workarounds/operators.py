@@ -130,12 +130,6 @@ def hyperbolic_functions_of_large_values(op: OpOverload, args: Args, kwargs: Key
     return _on_cpu(args)
 
 
-@workaround(EagerKernel("lcm gcd"))
-def common_divisors_of_extreme_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
-    """The decomposition divides the smallest integer by -1, which ends the process."""
-    return True
-
-
 @workaround(Stage.TRACED, for_aot_eager=True)
 def margin_losses_stay_whole(graph: Graph) -> None:
     """Under AOTAutograd, Python stands in for their kernels. It checks no target, and makes NaN of an infinity."""

@@ -128,7 +128,7 @@ def _is_plain_attention(match: Any) -> bool:
 
 def _permutations_of(tensor: Node, match: Any) -> list[list[int]] | None:
     """Those between an input of the pattern and its product. None if it goes several ways."""
-    permutations = []
+    permutations: list[list[int]] = []
     while tensor.target is not aten.bmm.default or tensor not in match.nodes:
         users = [user for user in tensor.users if user in match.nodes and not is_backward(user)]
         if len(users) != 1:

@@ -122,8 +122,8 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
     if conduct.facts.draws:
         results = (leaf for leaf in _leaves(inference.result) if type(leaf) is TensorResult)
-        for each in (*results, *(tensors[position] for position in inference.written)):
-            hazards.note_random(each.meta.device)
+        for meta in (*(each.meta for each in results), *(tensors[at].meta for at in inference.written)):
+            hazards.note_random(meta.device)
     may_fail = before_operator(space, name, conduct, tensors)
     for position, meta in inference.after:
         update_metadata(space, name, tensors[position], meta)

@@ -41,7 +41,7 @@ def _guard_indices(space: Space, all_bounds: tuple[Bounds, ...], tensors: list[T
             return False
         numbers: list[Any] = [Literal(each) if type(each) is int else space.sizes.scalar_of(each) for each in bounds]
         sources = [each if type(each) is Literal else each.source for each in numbers]
-        fits = indices_are_within(found[1], *(each.value for each in numbers), ignored)
+        fits = indices_are_within(found[1], numbers[0].value, numbers[1].value, ignored)
         space.guards.add(Equal(Computed(indices_are_within, (found[0], *sources, Literal(ignored))), fits))
         if not fits:
             return False

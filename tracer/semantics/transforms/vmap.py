@@ -112,10 +112,13 @@ def _index_by_examples(function: Any, model: Model) -> Model:
             _is_number(item) or item.cls.value in (int, slice) for item in items
         ):
             return model(space, args, kwargs)
-        for dim, item in reversed(list(enumerate(items))):
+        # As in eager mode, integers and slices are applied first, so that the result is no view.
+        basic = [space.apply(slice, NONE) if _is_number(item) else item for item in items]
+        tensor = space.settle(model(space, (tensor, TupleVariable(basic)), kwargs))
+        for dim, item in reversed(list(enumerate(item for item in items if item.cls.value is not int))):
             if _is_number(item):
-                tensor = record(space, _INDEX, [tensor, ListVariable([*[NONE] * dim, items.pop(dim)])])
-        return model(space, (tensor, TupleVariable(items)), kwargs)
+                tensor = record(space, _INDEX, [tensor, ListVariable([*[NONE] * dim, item])])
+        return tensor
 
     return indexing
 

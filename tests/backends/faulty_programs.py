@@ -1,0 +1,545 @@
+"""For each workaround, a scenario of the same name that goes wrong without it. `test_workarounds.py` runs them."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+ORDER = torch.tensor([2, 0, 3, 1])
+
+
+class Program(NamedTuple):
+    scenario: Callable
+    tolerance: float | None = None
+    crashes: bool = False
+    """Whether the fault may end the process."""
+    only_on: str | None = None
+    """The instruction set or device under which the fault is known to show."""
+
+
+PROGRAMS = {}
+
+
+def program(scenario=None, **traits):
+    if scenario is None:
+        return lambda scenario: program(scenario, **traits)
+    PROGRAMS[scenario.__name__] = Program(scenario, **traits)
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except (RuntimeError, IndexError) as error:
+        return type(error).__name__
+
+
+def with_gradients(function, *inputs):
+    leaves = [each.requires_grad_() for each in inputs]
+    result = function(*leaves)
+    result.backward(torch.linspace(1, 2, result.numel()).view(result.shape))
+    return result, leaves
+
+
+def matrices(count):
+    return [torch.randn(4, 4) for _ in range(count)]
+
+
+def with_inputs(function, *inputs):
+    return function(*inputs), inputs
+
+
+calls = []
+
+
+@torch.library.custom_op("faulty_programs::count", mutates_args=())
+def count(x: torch.Tensor, label: str) -> torch.Tensor:
+    calls.append(label)
+    return x + len(calls)
+
+
+count.register_fake(lambda x, label: torch.empty_like(x))
+
+
+def with_calls(function, *inputs):
+    calls.clear()
+    return function(*inputs), list(calls)
+
+
+# copies.py
+
+
+@program
+def keep_copies_that_show(jit):
+    def copies(x, w):
+        y, old = w @ w, x.clone()
+        x.add_(1)
+        old[ORDER[:2]] = 0.0
+        return old, y.clone().t(), y.clone()
+
+    return with_inputs(jit(copies), *matrices(2))
+
+
+@program
+def read_before_writing(jit):
+    def rotate(x, y):
+        new = x.t().clone()
+        x.copy_(y.t())
+        y.copy_(new)
+
+    return with_inputs(jit(rotate), *matrices(2))
+
+
+@program
+def scatter_from_copies(jit):
+    def permute(x):
+        y = x @ x
+        y[ORDER] = y.clone()
+        return y
+
+    return jit(permute)(*matrices(1))
+
+
+@program
+def scatter_into_copies(jit):
+    def patch_and_reset(x, y):
+        patched = torch.select_scatter(x, y[0], 0, 2)
+        x.fill_(-1)
+        return patched
+
+    return with_inputs(jit(patch_and_reset), *matrices(2))
+
+
+# cpp.py
+
+
+@program(crashes=True, only_on="AVX512", tolerance=1e-3)
+def tile_reductions_on_one_axis(jit):
+    def mix(image):
+        active = F.gelu(image)
+        wide = F.pad(active.permute(3, 2, 1, 0), (0, 0, 0, 42), value=0.5)
+        return F.pad(active, (0, 0, 0, 0, 0, 42), value=0.5) @ wide
+
+    return jit(mix)(torch.randn(1, 8, 50, 50).contiguous(memory_format=torch.channels_last))
+
+
+@program(crashes=True)
+def keep_remainders_nonnegative(jit):
+    return jit(lambda x: (x.t() * 2).flatten().repeat_interleave(2).flip(0), dynamic=True)(torch.randn(3, 3))
+
+
+@program
+def split_only_loops_that_divide(jit):
+    def stretch(x, scales):
+        return x * scales.repeat_interleave(16, 1)[:, :40]
+
+    return jit(stretch)(torch.randn(3, 40), torch.randn(3, 3))
+
+
+@program
+def precise_expm1(jit):
+    return jit(lambda x: x.expm1() / x)(torch.full((32,), 1e-9))
+
+
+@program
+def precise_atanh(jit):
+    return jit(lambda x: x.atanh() / x)(torch.full((32,), 1e-9))
+
+
+@program
+def sums_wrap_around(jit):
+    return jit(lambda x: x + 1 > x)(torch.tensor([2**31 - 1], dtype=torch.int32))
+
+
+@program
+def differences_wrap_around(jit):
+    return jit(lambda x: x - 1 < x)(torch.tensor([-(2**31)], dtype=torch.int32))
+
+
+@program
+def products_wrap_around(jit):
+    return jit(lambda x: x * 2 > 0)(torch.tensor([2**30], dtype=torch.int32))
+
+
+# effects.py
+
+
+@program
+def eager_random_numbers(jit):
+    return jit(lambda x: F.dropout(x, 0.5) + torch.randn_like(x))(torch.ones(20)), torch.rand(())
+
+
+@program
+def keep_operators_whose_result_is_unused(jit):
+    def validated(x):
+        torch.linalg.cholesky(x)
+        x[ORDER + 9]
+        return x + 1
+
+    return outcome(jit(validated), torch.eye(4))
+
+
+@program
+def keep_effects_out_of_the_backward(jit):
+    def counted(x, y):
+        count(y, "forward")
+        return (x * y).sin()
+
+    return with_calls(with_gradients, lambda x: jit(counted)(x, torch.ones(4)), torch.randn(4))
+
+
+@program
+def keep_equal_calls_apart(jit):
+    def twice(x, y):
+        return (x * count(y, "same") + count(y, "same")).sin()
+
+    return with_calls(jit(twice), torch.randn(4, requires_grad=True), torch.ones(4))
+
+
+@program
+def keep_the_order_of_nodes(jit):
+    def crossed(x):
+        first, second = count(x, "first"), count(x, "second")
+        return second.sin() @ x, first.cos()
+
+    return with_calls(jit(crossed), torch.ones(4))
+
+
+@program
+def keep_the_order_of_kernels(jit):
+    def update(total, table, rows):
+        table[rows]
+        total.add_(1)
+
+    total = torch.zeros(3)
+    return outcome(jit(update), total, torch.ones(4), ORDER + 9), total
+
+
+@program
+def leave_draws_unwrapped(jit):
+    def noisy(q, k, v):
+        torch.rand(3)
+        return F.dropout(q, 0.5).t() + torch.randn_like(k.t()), torch.bernoulli(v.sigmoid().t()), torch.randperm(4)
+
+    return jit(noisy)(*matrices(3)), torch.rand(())
+
+
+# gradients.py
+
+
+@program
+def trainable_lstm(jit):
+    lstm = nn.LSTM(2, 3)
+    jit(lstm)(torch.randn(2, 1, 2))[0].sum().backward()
+    return lstm
+
+
+@program(only_on="AVX512")
+def compare_extremes_with_stored_values(jit):
+    return with_gradients(jit(lambda x: x.sigmoid().amax(1)), torch.randn(200, 3))
+
+
+@program
+def note_what_eager_saves(jit):
+    """Every input would be copied, and a write to one that eager mode has saved would pass."""
+    x, w = torch.randn(4), torch.randn(4, requires_grad=True)
+    y = jit(lambda x, w: (x * w).sum())(x, w)
+    x.add_(1)
+    return outcome(y.backward)
+
+
+@program
+def save_copies_of_what_may_change(jit):
+    scale, batch = torch.ones(4, requires_grad=True), torch.randn(4)
+    loss = jit(lambda x: ((x - 0.5) * scale).sum())(batch)
+    batch.zero_()
+    loss.backward()
+    return scale
+
+
+# operators.py
+
+
+@program
+def round_each_half_precision_result(jit):
+    return jit(lambda x: (x * 1024) / 1024)(torch.full((8,), 100.0, dtype=torch.half))
+
+
+@program
+def avg_pool_backward_with_ceil_mode(jit):
+    return with_gradients(jit(lambda x: F.avg_pool2d(x, 3, stride=2, ceil_mode=True)), torch.randn(1, 2, 6, 8))
+
+
+@program
+def floor_division_of_floats(jit):
+    x, y = torch.tensor([[1.0, 0.5, math.inf], [0.1, -math.inf, 2]], dtype=torch.float64)
+    return jit(lambda x, y: (x // y, x // 0.1, torch.div(x, y, rounding_mode="floor"), x % y))(x, y)
+
+
+@program
+def remainder_in_half_precision(jit):
+    return jit(lambda x: x.fmod(math.tau))(torch.tensor([math.tau, 2 * math.tau], dtype=torch.bfloat16))
+
+
+@program(only_on="AVX512")
+def extremes_of_small_integers(jit):
+    pixels = torch.arange(21, 0, -1, dtype=torch.uint8) + 20
+    return jit(lambda x, y: (x.min(), x.argmin(), (y > -1).min(1).indices))(pixels, torch.randn(19, 40))
+
+
+@program
+def flat_position_of_an_extreme(jit):
+    return jit(lambda x: (x.clone().tanh_().t().argmax(), (x * x).t().argmin()))(torch.randn(6, 9))
+
+
+@program
+def arithmetic_that_widens_small_integers(jit):
+    return jit(lambda x: ((-x.abs()).sum(), (-x.abs()).float()))(torch.tensor([3, 200, 17], dtype=torch.uint8))
+
+
+@program
+def variance_in_double_precision(jit):
+    return jit(lambda x: x.std(1))(torch.randn(2, 40) * 1e25) / 1e25
+
+
+@program
+def mean_beside_a_variance(jit):
+    return jit(lambda x: torch.var_mean(x, 1))(torch.tensor([[1.0, math.inf, 2.0], [1.0, 2.0, 4.0]]))
+
+
+@program
+def addend_that_is_ignored(jit):
+    def product(junk, a, b):
+        return torch.addmm(junk, a, b, beta=0), torch.addmv(junk[0], a, b[:, 0], beta=0)
+
+    return jit(product)(torch.full((1, 1), math.nan), torch.ones(1, 3), torch.ones(3, 1))
+
+
+@program
+def strided_write_with_gaps(jit):
+    def write(x, values):
+        return torch.as_strided_scatter(x[:, 1:], values, (2, 2), (1, 2), 0)
+
+    return jit(write)(*matrices(1), torch.ones(2, 2))
+
+
+@program
+def products_of_integers(jit):
+    def products(a, b):
+        return a[None, :1] @ b[None], torch.addmv(a[0], a, b[0]), a[0] @ b[0]
+
+    return jit(products)(*torch.randint(2**20, (2, 3, 3), dtype=torch.int32))
+
+
+@program
+def truth_of_bytes(jit):
+    return jit(lambda x: (x.any(), x.all(0)))(torch.tensor([[0, 3], [2, 1]], dtype=torch.uint8))
+
+
+@program
+def reductions_to_narrow_integers(jit):
+    def totals(x):
+        return x.sum(1, dtype=torch.bool), x.prod(1, dtype=torch.uint8), x.sum(1, dtype=torch.int8)
+
+    return jit(totals)(torch.randint(1, 4, (3, 70)))
+
+
+@program(only_on="AVX512")
+def hyperbolic_functions_of_large_values(jit):
+    return jit(lambda x: (x.sinh(), x.cosh(), (x * 1e30).asinh()))(torch.full((32,), 89.0))
+
+
+@program
+def margin_losses_stay_whole(jit):
+    loss = jit(lambda scores, targets: F.multi_margin_loss(scores, targets, reduction="none"))
+    scores = torch.tensor([[math.inf, 0.0, 1.0], [0.5, -math.inf, 1.0]])
+    return loss(scores, torch.tensor([0, 2])), outcome(loss, scores, torch.tensor([0, -1]))
+
+
+@program
+def no_warning_about_torchs_own_code(jit):
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always", FutureWarning)
+        total = jit(lambda x: (x + 1).diagonal().sum(), options={"force_disable_caches": True})(*matrices(1))
+    return total, [str(each.message) for each in given if each.category is FutureWarning]
+
+
+# patterns.py
+
+
+@program
+def no_folding_of_constants(jit):
+    def neutral(x):
+        return x * 0, 1 / (x.trunc() + torch.zeros_like(x)), x.sin() * False
+
+    return jit(neutral)(torch.tensor([math.inf, -0.25]))
+
+
+@program
+def no_padding_in_place(jit):
+    def project(x, weight, bias):
+        return F.linear(F.pad(x.tanh() * 2, (0, -3)), weight, bias)
+
+    return jit(project)(torch.randn(4, 11), torch.randn(5, 8), torch.randn(5))
+
+
+@program
+def multiply_by_alpha(jit):
+    return jit(lambda x, a: (x.add(a.t() @ a, alpha=0.5), (a @ a).add(x, alpha=3)))(*matrices(2))
+
+
+@program
+def keep_running_sums(jit):
+    def positions(x):
+        return torch.full((3,), 7).cumsum(0, dtype=torch.int32), torch.ones(4, 4, dtype=torch.bool).cumsum(0), x + 1
+
+    return jit(positions)(*matrices(1))
+
+
+@program
+def keep_casts_that_round(jit):
+    return jit(lambda x: (x - x.float().double()) * 1e9)(torch.randn(8, dtype=torch.float64))
+
+
+@program
+def keep_shuffles(jit):
+    return jit(lambda x: x[torch.randperm(3)] + 1)(torch.randn(8, 2))
+
+
+@program(tolerance=1e-4)
+def fuse_only_plain_attention(jit):
+    def slots_compete(q, k, v):
+        return q + (q @ k.transpose(-2, -1) / 4.0).softmax(dim=-2) @ v
+
+    return jit(slots_compete)(*torch.randn(3, 2, 3, 5, 16).clone())
+
+
+# scheduling.py
+
+
+@program
+def writes_in_order(jit):
+    def mask_after_scatter(x, y):
+        z = x.index_add(1, ORDER, x)
+        z[torch.eye(4, dtype=torch.bool)] = 0
+        y.t().copy_(y.roll(1, 1))
+        return z
+
+    return with_inputs(jit(mask_after_scatter), *matrices(2))
+
+
+@program
+def reads_before_second_writes(jit):
+    def symmetrise(table, fresh):
+        table[ORDER[:2]] = fresh[:2]
+        table += table.flip(0)
+
+    return with_inputs(jit(symmetrise), *matrices(2))
+
+
+@program
+def scatters_end_before_reads(jit):
+    def spread(x):
+        return torch.zeros_like(x).index_add(0, torch.arange(len(x)) // 2, x) * 2 + x
+
+    return jit(spread)(torch.randn(8))
+
+
+@program
+def reads_through_other_dtypes_before_writes(jit):
+    def digest(words):
+        halves = words.view(torch.int32) + 7
+        halves.mul_(3)
+        words[:, 1:3] = 0
+        return halves.view(torch.int64)
+
+    return with_inputs(jit(digest), torch.arange(24).view(4, 6))
+
+
+@program
+def pieces_kept_apart(jit):
+    def reuse_pieces(x, y):
+        z, other = x + 1, y + 1
+        z[ORDER] = torch.stack([y + 1, z]).sum(0)
+        return z, other[None][0], torch.cat([other, other.clone()], 1).softmax(1)
+
+    return jit(reuse_pieces)(*matrices(2))
+
+
+@program(only_on="cuda")
+def no_tiles_where_sizes_depend_on_data(jit):
+    return jit(lambda x: x[x[:, 0] > 0].t().contiguous() + 1)(-torch.rand(40, 32, device="cuda"))
+
+
+def optimizer_steps(jit, **options):
+    parameters = [nn.Parameter(torch.randn(size, 5, device="cuda")) for size in (3, 4)]
+    optimizer = torch.optim.AdamW(parameters, foreach=True)
+    for step in range(4):
+        for parameter in parameters:
+            parameter.grad = torch.randn_like(parameter)
+        (jit(optimizer.step, **options) if step else optimizer.step)()
+        optimizer.param_groups[0]["lr"] *= 0.9
+    return parameters
+
+
+@program(only_on="cuda", crashes=True, tolerance=1e-4)
+def inputs_left_on_cpu(jit):
+    return optimizer_steps(jit, mode="reduce-overhead")
+
+
+@program(only_on="cuda", tolerance=1e-4)
+def foreach_loops_in_order(jit):
+    def step(weights, x):
+        gradients = torch.autograd.grad((x @ weights[0].t() @ weights[1].t()).tanh().sum(), weights)
+        with torch.no_grad():
+            torch._foreach_addcmul_(weights, gradients, torch._foreach_sqrt(torch._foreach_abs(gradients)))
+
+    weights = [torch.randn(8, 8, device="cuda", requires_grad=True) for _ in range(2)]
+    return with_inputs(jit(step), weights, torch.randn(3, 8, device="cuda"))
+
+
+@program(only_on="cuda")
+def independent_foreach_items(jit):
+    def count_down(x, skipped):
+        counts, shared = [x[0].clone(), x[1].clone()], skipped + 1
+        torch._foreach_sub_(counts, [shared, shared])
+        return counts, shared
+
+    return jit(count_down)(torch.randn(2, device="cuda"), torch.randn((), device="cuda"))
+
+
+# writes.py
+
+
+@program
+def keep_written_layouts(jit):
+    def write(x, y):
+        first, second = x + 1, y.t() * 2
+        first.t().tril_()
+        torch.add(x, y, out=second)
+        return first, second
+
+    return jit(write)(*matrices(2))
+
+
+@program
+def fill_diagonals_through_views(jit):
+    def fill(x):
+        z = x + 1
+        z[None][0].t().fill_diagonal_(7)
+        x[:2].fill_diagonal_(7)
+        return z
+
+    return with_inputs(jit(fill), *matrices(1))
+
+
+@program
+def reshape_out_of_place(jit):
+    def transposed(x, w):
+        z = (x * w).t_()
+        return z, z.mT
+
+    return jit(transposed)(torch.randn(4, 4), torch.randn(4, 4, requires_grad=True))

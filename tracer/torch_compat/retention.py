@@ -1,0 +1,52 @@
+"""Torch keeps all code that it generates until the process ends. Here ours lives only as long as something calls it."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from torch.fx import graph_module
+
+from tracer.torch_compat.patching import patched
+
+
+def forget_source_with(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that FX has generated."""
+    for sources in (graph_module._loader.eval_cache, linecache.cache):
+        weakref.finalize(function, sources.pop, function.__code__.co_filename, None).atexit = False
+    return function
+
+
+def fx_sources_not_retained() -> contextlib.AbstractContextManager[None]:
+    def generate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return forget_source_with(original(*args, **kwargs))
+
+    return patched("torch.fx.graph_module:_method_from_src", generate)
+
+
+@contextlib.contextmanager
+def inductor_modules_not_retained() -> Iterator[None]:
+    """The module of a graph holds that graph's constants. Those of kernels are shared, and stay."""
+
+    def load(original: Any, cache: Any, key: str, path: str, linemap: Any = None, attrs: Any = None, **rest: Any) -> Any:
+        module = original(cache, key, path, linemap, attrs, **rest)
+        if attrs is not None:
+            loaded.append((cache, module))
+        return module
+
+    loaded: list[tuple[Any, ModuleType]] = []
+    try:
+        with patched("torch._inductor.codecache:PyCodeCache.load_by_key_path", load):
+            yield
+    finally:
+        for cache, module in loaded:
+            cache.linemaps.pop(module.__file__, None)
+            if module in cache.modules:
+                cache.modules.remove(module)
+            if sys.modules.get(module.__name__) is module:
+                del sys.modules[module.__name__]
