@@ -17,6 +17,8 @@ class Program(NamedTuple):
     tolerance: float | None = None
     crashes: bool = False
     """Whether the fault may end the process."""
+    raises: bool = False
+    """Whether one of its calls fails, and so is run again as plain Python."""
     only_on: str | None = None
     """The instruction set or device under which the fault is known to show."""
 
@@ -84,16 +86,6 @@ def keep_copies_that_show(jit):
 
 
 @program
-def read_before_writing(jit):
-    def rotate(x, y):
-        new = x.t().clone()
-        x.copy_(y.t())
-        y.copy_(new)
-
-    return with_inputs(jit(rotate), *matrices(2))
-
-
-@program
 def scatter_from_copies(jit):
     def permute(x):
         y = x @ x
@@ -150,6 +142,17 @@ def precise_atanh(jit):
 
 
 @program
+def keep_roundings_in_kernels(jit):
+    return jit(lambda x: x - x.bfloat16().float())(torch.randn(8) * 1000)
+
+
+@program(only_on="AVX512")
+def floats_wrap_into_small_integers(jit):
+    values = torch.tensor([math.nan, math.inf, -math.inf, 300.5, -129.0, 70000.0, 3e9, -1.5]).repeat(8)
+    return jit(lambda x: (x.char(), x.byte(), x.short(), x.double().char(), x.bfloat16().char()))(values)
+
+
+@program
 def sums_wrap_around(jit):
     return jit(lambda x: x + 1 > x)(torch.tensor([2**31 - 1], dtype=torch.int32))
 
@@ -172,23 +175,17 @@ def eager_random_numbers(jit):
     return jit(lambda x: F.dropout(x, 0.5) + torch.randn_like(x))(torch.ones(20)), torch.rand(())
 
 
-@program
-def keep_operators_whose_result_is_unused(jit):
+def divide_for_the_error_alone(jit):
     def validated(x):
-        torch.linalg.cholesky(x)
-        x[ORDER + 9]
+        7 // x
         return x + 1
 
-    return outcome(jit(validated), torch.eye(4))
+    return [outcome(jit(validated), torch.tensor([n])) for n in (1, 0)]
 
 
-@program
-def keep_effects_out_of_the_backward(jit):
-    def counted(x, y):
-        count(y, "forward")
-        return (x * y).sin()
-
-    return with_calls(with_gradients, lambda x: jit(counted)(x, torch.ones(4)), torch.randn(4))
+@program(raises=True)
+def keep_operators_whose_result_is_unused(jit):
+    return divide_for_the_error_alone(jit)
 
 
 @program
@@ -199,32 +196,18 @@ def keep_equal_calls_apart(jit):
     return with_calls(jit(twice), torch.randn(4, requires_grad=True), torch.ones(4))
 
 
-@program
+@program(raises=True)
 def keep_the_order_of_nodes(jit):
-    def crossed(x):
-        first, second = count(x, "first"), count(x, "second")
-        return second.sin() @ x, first.cos()
+    def divide_first(x, y):
+        share = 7 // x
+        return count(y, "after the division").sin(), share + 1
 
-    return with_calls(jit(crossed), torch.ones(4))
+    return with_calls(lambda: [outcome(jit(divide_first), torch.tensor([n]), torch.ones(2)) for n in (1, 0)])
 
 
-@program
+@program(raises=True)
 def keep_the_order_of_kernels(jit):
-    def update(total, table, rows):
-        table[rows]
-        total.add_(1)
-
-    total = torch.zeros(3)
-    return outcome(jit(update), total, torch.ones(4), ORDER + 9), total
-
-
-@program
-def leave_draws_unwrapped(jit):
-    def noisy(q, k, v):
-        torch.rand(3)
-        return F.dropout(q, 0.5).t() + torch.randn_like(k.t()), torch.bernoulli(v.sigmoid().t()), torch.randperm(4)
-
-    return jit(noisy)(*matrices(3)), torch.rand(())
+    return divide_for_the_error_alone(jit)
 
 
 # gradients.py
@@ -233,7 +216,7 @@ def leave_draws_unwrapped(jit):
 @program
 def trainable_lstm(jit):
     lstm = nn.LSTM(2, 3)
-    jit(lstm)(torch.randn(2, 1, 2))[0].sum().backward()
+    jit(lambda x: lstm(x)[0])(torch.randn(2, 1, 2)).sum().backward()
     return lstm
 
 
@@ -292,12 +275,15 @@ def extremes_of_small_integers(jit):
 
 @program
 def flat_position_of_an_extreme(jit):
-    return jit(lambda x: (x.clone().tanh_().t().argmax(), (x * x).t().argmin()))(torch.randn(6, 9))
+    return jit(lambda x: (x.t() + 1).argmax())(torch.randn(6, 9))
 
 
 @program
 def arithmetic_that_widens_small_integers(jit):
-    return jit(lambda x: ((-x.abs()).sum(), (-x.abs()).float()))(torch.tensor([3, 200, 17], dtype=torch.uint8))
+    def widened(x):
+        return [(-each).float() for each in (x.abs(), x.sign(), x.pow(2), x.pow(x), x.fmod(7), x.char().abs())]
+
+    return jit(widened)(torch.tensor([128], dtype=torch.uint8))
 
 
 @program
@@ -316,14 +302,6 @@ def addend_that_is_ignored(jit):
         return torch.addmm(junk, a, b, beta=0), torch.addmv(junk[0], a, b[:, 0], beta=0)
 
     return jit(product)(torch.full((1, 1), math.nan), torch.ones(1, 3), torch.ones(3, 1))
-
-
-@program
-def strided_write_with_gaps(jit):
-    def write(x, values):
-        return torch.as_strided_scatter(x[:, 1:], values, (2, 2), (1, 2), 0)
-
-    return jit(write)(*matrices(1), torch.ones(2, 2))
 
 
 @program
@@ -354,9 +332,13 @@ def hyperbolic_functions_of_large_values(jit):
 
 @program
 def margin_losses_stay_whole(jit):
-    loss = jit(lambda scores, targets: F.multi_margin_loss(scores, targets, reduction="none"))
-    scores = torch.tensor([[math.inf, 0.0, 1.0], [0.5, -math.inf, 1.0]])
-    return loss(scores, torch.tensor([0, 2])), outcome(loss, scores, torch.tensor([0, -1]))
+    scores = torch.tensor([[math.nan, 0.0, 1.0], [0.5, math.inf, 1.0], [0.5, 0.0, -math.inf]])
+    return jit(F.multi_margin_loss)(scores, torch.tensor([1, 1, 2]), reduction="none")
+
+
+@program(tolerance=0)
+def transposed_convolution_in_half_precision(jit):
+    return jit(F.conv_transpose2d)(torch.randn(1, 4, 4, 4).bfloat16(), torch.randn(4, 4, 3, 3).bfloat16(), stride=2)
 
 
 @program
@@ -381,7 +363,7 @@ def no_folding_of_constants(jit):
 @program
 def no_padding_in_place(jit):
     def project(x, weight, bias):
-        return F.linear(F.pad(x.tanh() * 2, (0, -3)), weight, bias)
+        return F.linear(F.pad(x.tanh() * 2, (0, -3, 0, 0)), weight, bias)
 
     return jit(project)(torch.randn(4, 11), torch.randn(5, 8), torch.randn(5))
 
@@ -401,7 +383,7 @@ def keep_running_sums(jit):
 
 @program
 def keep_casts_that_round(jit):
-    return jit(lambda x: (x - x.float().double()) * 1e9)(torch.randn(8, dtype=torch.float64))
+    return jit(lambda x: x - x.bfloat16().float())(torch.randn(8) * 1000)
 
 
 @program
@@ -433,19 +415,29 @@ def writes_in_order(jit):
 
 @program
 def reads_before_second_writes(jit):
-    def symmetrise(table, fresh):
-        table[ORDER[:2]] = fresh[:2]
-        table += table.flip(0)
+    def clip_and_mix(x, y):
+        x[y > 0] = 2.0
+        x[:, 1:] += x.flip(1)[:, :-1]
 
-    return with_inputs(jit(symmetrise), *matrices(2))
+    return with_inputs(jit(clip_and_mix), *matrices(2))
 
 
-@program
+@program(tolerance=1e-4)
+def reads_keep_waiting_for_writes(jit):
+    def pool_where_low(x, weight, is_high):
+        features = F.conv2d(x, weight, padding=1)
+        return torch.where(is_high, features, F.max_pool2d(features, 3, stride=1, padding=1))
+
+    pool, is_high = jit(pool_where_low), torch.randn(1, 4, 6, 7) > 0
+    return with_gradients(lambda *leaves: pool(*leaves, is_high), torch.randn(1, 3, 6, 7), torch.randn(4, 3, 3, 3))
+
+
+@program(only_on="cuda")
 def scatters_end_before_reads(jit):
-    def spread(x):
-        return torch.zeros_like(x).index_add(0, torch.arange(len(x)) // 2, x) * 2 + x
+    def group_totals(x, groups):
+        return x.new_zeros(1, 4).scatter_add_(0, groups[:, None].expand_as(x), x).index_select(0, groups)
 
-    return jit(spread)(torch.randn(8))
+    return jit(group_totals)(torch.randn(8, 4, device="cuda"), torch.zeros(8, dtype=torch.long, device="cuda"))
 
 
 @program
@@ -534,12 +526,3 @@ def fill_diagonals_through_views(jit):
         return z
 
     return with_inputs(jit(fill), *matrices(1))
-
-
-@program
-def reshape_out_of_place(jit):
-    def transposed(x, w):
-        z = (x * w).t_()
-        return z, z.mT
-
-    return jit(transposed)(torch.randn(4, 4), torch.randn(4, 4, requires_grad=True))

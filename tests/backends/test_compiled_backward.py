@@ -272,7 +272,7 @@ def test_a_stored_graph_behaves_alike():
     torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], -x.sin())
 
 
-def test_an_lstm_trains_on_an_input_that_needs_no_gradient():
+def test_an_lstm_that_returns_its_state_trains():
     def scenario(jit):
         lstm = nn.LSTM(2, 3)
         jit(lstm)(torch.randn(2, 1, 2))[0].sum().backward()

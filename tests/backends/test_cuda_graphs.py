@@ -50,7 +50,9 @@ def test_results_keep_their_history_when_a_segment_starts_with_grad_off():
 def test_no_memory_is_given_back_while_a_backward_is_pending(monkeypatch):
     steps, x = [], torch.randn(3, requires_grad=True)
     monkeypatch.setattr("tracer.torch_compat.inductor.begin_cuda_graph_step", lambda: steps.append(1))
-    generator, critic = (in_steps(compiled(f, x, backend="aot_eager").run) for f in (lambda x: x.sin(), lambda x: x.exp()))
+    generator, critic = (
+        in_steps(compiled(f, x, backend="aot_eager").run) for f in (lambda x: x.sin(), lambda x: x.exp())
+    )
     (fake,) = generator(x)
     critic(x)[0].sum().backward()
     (score,) = critic(fake)

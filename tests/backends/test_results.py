@@ -39,6 +39,14 @@ def test_as_strided_follows_the_offset_of_an_input():
     assert set(compare_scenario(scenario, backend="inductor").breaks) == {"eager-kernel"}
 
 
+def test_as_strided_on_a_view_with_gaps():
+    def program(x):
+        y = x + 1
+        return y[:, ::2].as_strided((2, 2), (4, 1), 1) * 2, torch.as_strided_scatter(y[:, :3], x[0, :2], (2,), (3,))
+
+    assert compare_scenario(lambda jit: jit(program)(torch.randn(4, 4)), backend="inductor").breaks == ["eager-kernel"]
+
+
 def test_a_lazily_negated_input_is_refused():
     with pytest.raises(NotImplementedError, match="resolve_neg"):
         compiled(lambda x: x + 1, torch.ones(2, dtype=torch.complex64).conj().imag)

@@ -26,7 +26,8 @@ each_workaround = pytest.mark.parametrize(
 
 def compare(name):
     capture = compare_scenario(PROGRAMS[name].scenario, PROGRAMS[name].tolerance, backend="inductor")
-    assert capture.is_whole, capture
+    assert capture.runs and not capture.breaks, capture
+    assert capture.fallbacks == ["graph-failed"] * PROGRAMS[name].raises, capture
 
 
 def goes_wrong_without(name):
@@ -65,6 +66,8 @@ def test_without_it(name):
     program = PROGRAMS[name]
     if not WORKAROUNDS[name].is_needed:
         pytest.skip("it is off for this version of torch")
+    if torch.__version__ < "2.13" and WORKAROUNDS[name].before != "2.13":
+        pytest.skip("a later torch has the fault too, and the program is written for that")
     if program.only_on not in {None, *HERE}:
         pytest.skip(f"the fault shows on {program.only_on}")
     if program.crashes:

@@ -24,6 +24,13 @@ def mask_after_slices(x, y, w):
     return z
 
 
+def swap(x, y, w):
+    spare = x.t().clone()
+    x.copy_(y)
+    y.copy_(spare)
+    return ()
+
+
 def permute_in_place(x, y, w):
     z = y + 1
     x[ORDER] = x.clone()
@@ -124,6 +131,7 @@ def write_through_windows(x, y, w):
 WHOLE = [
     mask_after_scatter,
     mask_after_slices,
+    swap,
     permute_in_place,
     permute_between_writes,
     return_a_view_of_a_piece_of_cat,

@@ -1,6 +1,6 @@
 """Generates straight-line tensor programs, full of views and in-place operators, which are what compilers get wrong.
 
-They also reduce, and pass through small dtypes. All else is in float64, so that rounding never tips a comparison.
+They also reduce, draw, and pass through small dtypes. All else is in float64, so that rounding never tips a comparison.
 All of `a` to `d` are square matrices of one size. `w` is a parameter, `f` a float, `i` an int and `k` a permutation.
 """
 
@@ -35,6 +35,7 @@ RULES = {
         ),
         *("F.pad(<any>, (1, -1))", "F.linear(<any>, w, <any>[0])", "<any>.gather(1, k.expand(n, n))"),
         *("torch.diag(<any>[0])", "<any>.add(<any>, alpha=<number>)", "<any>.lerp(<any>, 0.5)"),
+        *("torch.rand_like(<any>)", "F.dropout(<any>, 0.5)", "<any>[torch.randperm(n)]", "<any>.sigmoid().bernoulli()"),
         *("<small>.double()", "<small>.double()", "<half>.double()", "(<any> + <reduced>)", "(<any> * <reduced>)"),
         *("<view>.as_strided((n, n), (1, n)).clone()", "torch.cat([<name>, <new>], 1).softmax(1)[:, :n].clone()"),
     ],

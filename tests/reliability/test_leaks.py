@@ -1,9 +1,9 @@
-import contextlib
 import collections
+import contextlib
 import gc
 import linecache
-import types
 import sys
+import types
 import weakref
 
 import pytest

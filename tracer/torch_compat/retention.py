@@ -33,7 +33,9 @@ def fx_sources_not_retained() -> contextlib.AbstractContextManager[None]:
 def inductor_modules_not_retained() -> Iterator[None]:
     """The module of a graph holds that graph's constants. Those of kernels are shared, and stay."""
 
-    def load(original: Any, cache: Any, key: str, path: str, linemap: Any = None, attrs: Any = None, **rest: Any) -> Any:
+    def load(
+        original: Any, cache: Any, key: str, path: str, linemap: Any = None, attrs: Any = None, **rest: Any
+    ) -> Any:
         module = original(cache, key, path, linemap, attrs, **rest)
         if attrs is not None:
             loaded.append((cache, module))

@@ -47,18 +47,6 @@ def _is_view_of(user: Node, node: Node) -> bool:
 
 
 @workaround(Stage.BEFORE_LOWERING)
-def read_before_writing(graph: Graph) -> None:
-    """In `t = x.clone(); x.copy_(y); y.copy_(t)` Inductor drops the clone, and so reads `x` when it is too late."""
-    first_writes: dict[Node, Node] = {}
-    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        target, source = write.args[:2]
-        if isinstance(source, Node) and (overwritten := first_writes.get(base_of(source))):
-            with graph.inserting_before(overwritten):
-                write.update_arg(1, _like(_views_again(source), aten.clone.default))
-        first_writes.setdefault(base_of(target), write)
-
-
-@workaround(Stage.BEFORE_LOWERING)
 def scatter_from_copies(graph: Graph) -> None:
     """In `x[order] = x.clone()` Inductor drops the clone, and then scatters in place."""
     for node in filter(_is_scatter, graph.nodes):
@@ -101,10 +89,3 @@ def _like(node: Node, target: Any, *args: Any) -> Node:
     with value.fake_mode:
         made.meta["val"] = torch.empty_like(value)
     return made
-
-
-def _views_again(node: Any) -> Node:
-    """`node`, made from its base at the insertion point."""
-    if not is_view(node):
-        return node
-    return node.graph.node_copy(node, lambda source: _views_again(source) if source is node.args[0] else source)

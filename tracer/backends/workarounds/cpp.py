@@ -15,7 +15,7 @@ _CPP = "torch._inductor.codegen.cpp"
 Original = Callable[..., Any]
 
 
-@workaround(Patch(f"{_CPP}:TilingSelect._select_tiling_indices"), since="2.13", issue=196681)
+@workaround(Patch(f"{_CPP}:TilingSelect._select_tiling_indices"), issue=196681)
 def tile_reductions_on_one_axis(select: Original, selector: Any, bodies: Any, sizes: Any, width: int) -> Any:
     """Where a reduction is tiled on two axes, the last tile stores a whole vector, past the end of the buffer."""
     axes = select(selector, bodies, sizes, width)
@@ -50,10 +50,23 @@ def precise_expm1(original: Original, x: Any) -> Any:
     return f"{x}.expm1()" if x.is_vec else original(x)
 
 
-@workaround(Patch(f"{_CPP}:CppVecOverrides.atanh"))
+@workaround(Patch(f"{_CPP}:CppVecOverrides.atanh"), before="2.14")
 def precise_atanh(original: Original, x: Any) -> Any:
     """It is written as a logarithm of `(1 + x) / (1 - x)`, which is 0 for a small `x`."""
     return f"{x}.atanh()" if x.is_vec else original(x)
+
+
+@workaround(Patch(f"{_CPP}:CppKernel.cache_dtype_convert"), before="2.13")
+def keep_roundings_in_kernels(remember: Original, kernel: Any, *conversion: Any) -> None:
+    """After a cast to half precision, the cast back is replaced by the value from before, which was never rounded."""
+
+
+@workaround(Patch(f"{_CPP}:CppVecOverrides.to_dtype"))
+def floats_wrap_into_small_integers(convert: Original, x: Any, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
+    """Eager keeps the low bits of a float that is out of range. The vector code saturates."""
+    if dtype is torch.int8 and x.dtype is not None and x.dtype.is_floating_point:
+        return convert(convert(x, torch.int32), dtype)
+    return convert(x, dtype, *args, **kwargs)
 
 
 def _wrapping(symbol: str, original: Original, a: Any, b: Any) -> Any:

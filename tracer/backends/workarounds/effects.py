@@ -9,9 +9,8 @@ import torch
 from torch._inductor import ir
 from torch.fx import Graph, GraphModule, Node
 
-from tracer.backends.workarounds.table import Options, Patch, Stage, workaround
+from tracer.backends.workarounds.table import Options, Patch, workaround
 from tracer.torch_compat.aten_graphs import facts_of_aten_node, is_backward
-from tracer.torch_compat.recomputation import forbid_recomputation
 
 Original = Callable[..., Any]
 _ASSERTION = torch.ops.aten._assert_async.msg
@@ -32,16 +31,6 @@ def eager_random_numbers(module: GraphModule) -> dict[str, Any]:
 def keep_operators_whose_result_is_unused(is_impure: Original, node: Node, *args: Any, **kwargs: Any) -> bool:
     """Such an operator may be there for its error alone, as `cholesky` is in a test for positive definiteness."""
     return is_impure(node, *args, **kwargs) or (not is_backward(node) and _has_effect(node))
-
-
-@workaround(Stage.BEFORE_PARTITION, for_aot_eager=True)
-def keep_effects_out_of_the_backward(graph: Graph) -> None:
-    """The partitioner copies all that is impure into the backward graph too, if it has the operands there."""
-    for node in graph.nodes:
-        if not is_backward(node) and _has_effect(node) and "recompute" not in node.meta:
-            node.meta["partitioner_tag"] = "must_be_in_forward"
-            if node.users:
-                forbid_recomputation(node)
 
 
 @workaround(Patch("torch._functorch.partitioners:fx_graph_cse"), for_aot_eager=True)
@@ -85,8 +74,3 @@ def keep_the_order_of_kernels(lower: Original, graph: Any, node: Node) -> Any:
             if is_kernel:
                 object.__setattr__(operation, "has_side_effects", lambda: True)
     return result
-
-
-@workaround(Patch("torch._inductor.fx_passes.post_grad:_chain_random_ops_for_ordering"), since="2.12")
-def leave_draws_unwrapped(chain: Original, graph: Graph) -> None:
-    """Inductor orders them by wrapping each in a subgraph, attention too, which hides them from all else here."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import no_python_dispatcher
 from torch._ops import OpOverload
-from torch._prims_common import is_contiguous_or_false
 from torch.fx import Graph, GraphModule
 
 from tracer.backends.graphs import dtypes_of
@@ -100,12 +99,6 @@ def addend_that_is_ignored(op: OpOverload, addend: Tensor, *factors: Tensor, **s
     return op(torch.zeros_like(addend), *factors, **scales)
 
 
-@workaround(EagerKernel("as_strided_scatter"))
-def strided_write_with_gaps(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
-    """Inductor applies the strides to a copy of the tensor that it has laid out in its own way."""
-    return not is_contiguous_or_false(args[0])
-
-
 @workaround(EagerKernel("mm bmm addmm baddbmm addmv mv dot lerp ldexp"))
 def products_of_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     """Their decompositions are written for floats. A sum in them widens integers, and booleans can't be subtracted."""
@@ -128,6 +121,12 @@ def reductions_to_narrow_integers(op: OpOverload, args: Args, kwargs: Keywords) 
 def hyperbolic_functions_of_large_values(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     """The vector routines that Inductor calls overflow on the way to a finite result."""
     return _on_cpu(args)
+
+
+@workaround(EagerKernel("convolution"))
+def transposed_convolution_in_half_precision(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
+    """Inductor picks another layout, and so a kernel that rounds its partial sums in another way."""
+    return _on_cpu(args) and args[0].dtype in _HALF and bool(arguments_of(op, args, kwargs)["transposed"])
 
 
 @workaround(Stage.TRACED, for_aot_eager=True)

@@ -77,7 +77,7 @@ def keep_running_sums(match: Callable[..., Any], pattern: Any, node: Node) -> An
     return _unless(lambda found: node.target is aten.cumsum.default, match(pattern, node))
 
 
-@workaround(_MATCH)
+@workaround(_MATCH, before="2.13")
 def keep_casts_that_round(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
     """Two casts in a row become one, though the first may round on purpose, as in `x.half().float()`."""
 
@@ -90,7 +90,7 @@ def keep_casts_that_round(match: Callable[..., Any], pattern: Any, node: Node) -
     return _unless(rounds, match(pattern, node))
 
 
-@workaround(_MATCH, issue=183988)
+@workaround(_MATCH, before="2.14", issue=183988)
 def keep_shuffles(match: Callable[..., Any], pattern: Any, node: Node) -> Any:
     """The rules for `x[torch.randperm(n)]` take `n` for the length of `x`, whatever it is."""
     return _unless(

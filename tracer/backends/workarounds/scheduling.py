@@ -10,6 +10,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 from torch.fx import GraphModule
+from torch.utils._ordered_set import OrderedSet
 
 from tracer.backends.graphs import devices_of
 from tracer.backends.workarounds.table import Options, Patch, workaround
@@ -54,11 +55,19 @@ def reads_before_second_writes(is_fusable: Original, scheduler: Any, dependency:
     return all(isinstance(each, MemoryDep) and (each.index, each.size) == (write.index, write.size) for each in reads)
 
 
-@workaround(Patch("torch._inductor.scheduler:Scheduler.can_fuse"), issue=185509)
+@workaround(Patch("torch._inductor.scheduler:SchedulerNode.recompute_size_and_body"), before="2.14", issue=185509)
+def reads_keep_waiting_for_writes(recompute: Original, node: Any, *args: Any, **kwargs: Any) -> None:
+    """To fuse a loop, Inductor reshapes it and lists its reads anew. It forgets which writes they have to follow."""
+    orderings = OrderedSet(each for each in node.read_writes.reads if not isinstance(each, MemoryDep))
+    recompute(node, *args, **kwargs)
+    node.set_read_writes(node.read_writes.with_read(orderings).rename(node.mutation_renames))
+
+
+@workaround(Patch("torch._inductor.scheduler:Scheduler.can_fuse"), issue=191571)
 def scatters_end_before_reads(
     can_fuse: Original, scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any
 ) -> bool:
-    """A reader may join the loop of a scatter whose indices Inductor can work out, and sees half of its additions."""
+    """On a GPU, a reader may join the kernel of a scatter into a single row, and load that row too early."""
     scatters = (each for each in first.get_nodes() if isinstance(getattr(each.node, "data", None), ir.Scatter))
     written = {name for each in scatters for name in each.get_buffer_names()}
     if written and any(read.name in written for read in second.read_writes.reads):

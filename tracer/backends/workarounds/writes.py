@@ -14,7 +14,6 @@ from tracer.backends.workarounds.table import Stage, workaround
 from tracer.torch_compat.metadata import TensorMeta
 
 aten = torch.ops.aten
-_RESHAPES = ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
 
 
 @workaround(Stage.TRACED, for_aot_eager=True)
@@ -79,17 +78,3 @@ def fill_diagonals_through_views(graph: Graph) -> None:
             graph.call_method("fill_", (diagonal, value))
         node.replace_all_uses_with(whole)  # type: ignore[arg-type]
         graph.erase_node(node)
-
-
-@workaround(Stage.TRACED, for_aot_eager=True)
-def reshape_out_of_place(graph: Graph) -> None:
-    """AOTAutograd makes a result that is a view by repeating the steps from its base, and would repeat `t_` too."""
-    order = {node: position for position, node in enumerate(graph.nodes)}
-    for node in order:
-        name, in_place = operation(node)
-        if in_place and name in _RESHAPES and node.op == "call_method":
-            tensor: Any = node.args[0]
-            if tensor.op != "placeholder":
-                node.target = name
-                for user in [user for user in tensor.users if order[user] > order[node]]:
-                    user.replace_input_with(tensor, node)

@@ -109,6 +109,11 @@ def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:
                     graph.call(torch._check, (graph.call(operator.eq, (actual, expected), value=True),))
 
 
+def _fills_its_memory(space: Space, meta: TensorMeta) -> bool:
+    """From the start of its storage on, with no gaps."""
+    return meta.offset == 0 and dense_span(space, meta) is not None
+
+
 def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
     conduct, hazards = inference.conduct, space.hazards
     _require_torchs_kernels(space, name, conduct)
@@ -116,8 +121,10 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
         for tensor in tensors:
             guard_offset(space, tensor)
             owner = tensor.memory.owner
-            if owner is not None and (owner.meta.offset != 0 or dense_span(space, owner.meta) is None):
+            if owner is not None and not _fills_its_memory(space, owner.meta):
                 raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it sees the storage around an input")
+    if "as_strided_scatter" in conduct.operators and not _fills_its_memory(space, tensors[0].meta):
+        raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it copies the storage around its operand")
     if not all(map(is_contiguous, conduct.drawn_into)):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
     if conduct.facts.draws:
