@@ -78,7 +78,8 @@ def outcome(function, operands):
         warnings.simplefilter("ignore")
         warnings.simplefilter("error", tracer.TracerWarning)
         try:
-            return function(a, b, operands[2])
+            with np.errstate(all="ignore"):
+                return function(a, b, operands[2])
         except (TypeError, ValueError, IndexError, OverflowError, AttributeError) as error:
             return error, a.numpy(), b.numpy()
 

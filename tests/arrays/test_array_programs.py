@@ -106,7 +106,7 @@ def test_arguments_that_come_to_overlap(backend):
         )
 
     capture = compare_scenario(scenario, backend=backend)
-    assert capture.runs == 3 and not capture.breaks
+    assert capture.runs == 3 and capture.breaks == ["numpy"] * 2
 
 
 @case(whole=True)
@@ -332,7 +332,7 @@ def test_tracing_changes_no_array():
         np.add.at(out, (0, 0), 1)
 
     capture = compare_with_eager(program, grid(), grid(), calls=2)
-    assert set(capture.breaks) == {"numpy"} and not capture.fallbacks
+    assert set(capture.breaks) == {"numpy", "native-call"} and not capture.fallbacks
 
 
 @case(breaks=["numpy"], fallbacks=["graph-failed"])
@@ -358,6 +358,37 @@ def test_a_changing_number_warns_as_in_eager(jit):
         warnings.simplefilter("always")
         results = [f(torch.ones(2), step) for step in (3, 2, 1, 0)]
     return results, [(str(each.message), each.lineno) for each in caught]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda a: 1 / a,
+        np.log,
+        lambda a: np.exp(1000 - a * 1000),
+        lambda a: 7 // a.astype(int),
+        lambda a: a[a > 0].mean(),
+    ],
+    ids=["division", "logarithm", "overflow", "integers", "nothing"],
+)
+def test_arithmetic_in_the_graph_warns_as_in_eager(program):
+    def scenario(jit):
+        f = jit(lambda x: program(x.numpy()))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            results = [f(torch.full((2,), value)) for value in (1.0, 0.0, 1.0, 0.0)]
+        return results, [str(each.message) for each in caught]
+
+    capture = compare_scenario(scenario)
+    assert capture.result[1] and capture.runs and set(capture.breaks) == {"numpy"}
+
+
+@case(whole=True)
+def test_nothing_is_checked_that_numpy_would_not_warn_of(jit):
+    f = jit(lambda x: 1 / x.numpy())
+    with np.errstate(all="ignore"):
+        quiet = f(torch.zeros(2))
+    return quiet, f(torch.tensor([1.0, torch.nan]))
 
 
 @case(breaks=["numpy"])

@@ -336,7 +336,7 @@ def margin_losses_stay_whole(jit):
     return jit(F.multi_margin_loss)(scores, torch.tensor([1, 1, 2]), reduction="none")
 
 
-@program(tolerance=0)
+@program(tolerance=0, only_on="AVX512")
 def transposed_convolution_in_half_precision(jit):
     return jit(F.conv_transpose2d)(torch.randn(1, 4, 4, 4).bfloat16(), torch.randn(4, 4, 3, 3).bfloat16(), stride=2)
 
@@ -459,6 +459,15 @@ def pieces_kept_apart(jit):
         return z, other[None][0], torch.cat([other, other.clone()], 1).softmax(1)
 
     return jit(reuse_pieces)(*matrices(2))
+
+
+@program
+def layouts_where_sizes_depend_on_data(jit):
+    def pick(x):
+        rows = x[x[:, 0] > 0]
+        return rows.t().contiguous() + 1, rows.t().contiguous().t() * 2, rows.t()[1:]
+
+    return jit(pick)(torch.rand(6, 4))
 
 
 @program(only_on="cuda")

@@ -10,10 +10,12 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, compute_unbacked_bindings
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tracer.backends import Job, compile_graph
 from tracer.backends.copies import copy_tensors
 from tracer.events import Place
+from tracer.ir.operator_facts import Facts, facts_of_call
 from tracer.settings import Settings
 from tracer.torch_compat.fakes import fake_of, meta_of, symint_of
 from tracer.torch_compat.inputs import InputSource
@@ -29,6 +31,16 @@ class Value(Proxy):
 
     def __setitem__(self, index, value):
         call(operator.setitem, self, index, value)
+
+
+class Watcher(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.facts = [Facts()]
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.facts.append(facts_of_call(operator, args, kwargs or {}))
+        return operator(*args, **kwargs or {})
 
 
 class Recorder(GraphAppendingTracer):
@@ -50,8 +62,9 @@ class Recorder(GraphAppendingTracer):
             args, kwargs = map_aggregate((args, kwargs), lambda x: 0.5 if isinstance(x, torch.SymFloat) else x)
         if target is max:  # Python's own would branch.
             target = torch.sym_max
-        with self.mode:
+        with self.mode, Watcher() as watcher:
             fake = getattr(args[0], target)(*args[1:], **kwargs) if kind == "call_method" else target(*args, **kwargs)
+        node.meta["facts"] = Facts.of_all(watcher.facts)
         if bindings := compute_unbacked_bindings(self.mode.shape_env, fake):
             node.meta["unbacked_bindings"] = bindings
         frame = sys._getframe()

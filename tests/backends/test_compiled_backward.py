@@ -179,7 +179,7 @@ def test_a_result_that_others_are_computed_from_has_all_its_paths(backend):
 
 def test_equal_parts_are_compiled_once():
     with tracer.record() as report:
-        tracer.trace(Stack(depth=6))(torch.randn(2, 3, requires_grad=True))
+        tracer.trace(Stack(depth=6))(torch.randn(2, 3, requires_grad=True) * 2)
     code = report.graphs[0].listing().backend_code
     assert code.count("= parts[") == 6 and code.count("def call(") == 2
 
@@ -240,7 +240,7 @@ def test_a_history_that_saved_nothing_outlasts_a_backward_inside_the_graph():
         return weight
 
     capture = compare_scenario(scenario)
-    assert capture.breaks == ["real-backward"] and capture.result.grad.tolist() == [2] * 3
+    assert capture.is_whole and capture.result.grad.tolist() == [2] * 3
 
 
 @pytest.mark.parametrize("differentiate", [False, True])

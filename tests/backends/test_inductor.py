@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from jobs import assert_runs_like, call, compiled, make_job
 
+import tracer
 from tracer.backends import compile_graph
 from tracer.settings import Settings
 from tracer.torch_compat.modes import current_modes
@@ -192,21 +193,15 @@ def test_a_fake_kernel_with_wrong_strides_is_still_caught():
 
     transposed.register_fake(torch.empty_like)
     x = torch.ones(2, 3)
-    run = compiled(lambda x: torch.ops.backend_tests.transposed.default(x), x).run
-    with pytest.raises(AssertionError, match="stride"):
-        run(x)
+    with pytest.warns(tracer.TracerWarning, match="stride"):
+        assert tracer.trace(lambda x: transposed(x) + 1)(x).stride() == (1, 2)
 
 
 def test_modes_and_options_reach_inductor():
-    def program(x):
-        return torch.rand_like(x)
-
-    x = torch.ones(4)
-    run = compiled(program, x, mode="reduce-overhead", options=(("fallback-random", True),)).run
-    torch.manual_seed(1)
-    (actual,) = run(x)
-    torch.manual_seed(1)
-    assert torch.equal(actual, program(x))
+    graph = compiled(
+        lambda x: torch.rand_like(x), torch.ones(4), mode="reduce-overhead", options=(("fallback-random", False),)
+    )
+    assert not graph.has_eager_draws and "normalized_rand_cpu" in graph.code()
 
 
 def test_kernels_are_built_with_a_single_compile_thread():

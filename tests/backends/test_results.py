@@ -47,6 +47,12 @@ def test_as_strided_on_a_view_with_gaps():
     assert compare_scenario(lambda jit: jit(program)(torch.randn(4, 4)), backend="inductor").breaks == ["eager-kernel"]
 
 
+def test_bytes_are_interpolated_by_eagers_kernel():
+    image = torch.randint(256, (1, 3, 5, 5), dtype=torch.uint8)
+    resize = lambda image: F.interpolate(image + 1, (7, 8), mode="bilinear")
+    assert compare_scenario(lambda jit: jit(resize)(image), backend="inductor").breaks == ["eager-kernel"]
+
+
 def test_a_lazily_negated_input_is_refused():
     with pytest.raises(NotImplementedError, match="resolve_neg"):
         compiled(lambda x: x + 1, torch.ones(2, dtype=torch.complex64).conj().imag)

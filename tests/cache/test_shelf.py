@@ -106,7 +106,7 @@ def test_torchs_own_switches_for_caches_reach_ours():
     with torch.compiler.config.patch(cache_key_tag="another run"):
         assert afresh(simple, X) == ["stored"]
     with torch.compiler.config.patch(force_disable_caches=True):
-        assert afresh(simple, X) == [""]
+        assert afresh(simple, X) == ["not stored: torch's `force_disable_caches` is set"]
     assert afresh(simple, X) == ["loaded"]
 
 
@@ -120,7 +120,7 @@ def test_the_key_covers_inductors_settings_and_the_tracers_source(monkeypatch):
     assert afresh(simple, X) == ["stored"]
     monkeypatch.setenv("TORCHINDUCTOR_CPP_WRAPPER", "0")
     assert afresh(simple, X) == ["stored"]
-    monkeypatch.setattr(persistence, "_own_digest", lambda: "another version")
+    monkeypatch.setattr("tracer.backends.environment.own_digest", lambda: "another version")
     assert afresh(simple, X) == ["stored"]
 
 

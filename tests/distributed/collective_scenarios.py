@@ -50,6 +50,16 @@ def inductor_keeps_the_order_and_each_rank_finds_its_graph_in_the_cache():
         assert [graph.storage for graph in report.graphs] == [storage] * is_traced and not report.fallbacks, report
 
 
+@on_two_ranks(breaks=["collective"])
+def output_comes_ahead_of_a_collective(jit):
+    def report_and_reduce(x):
+        print("waiting")
+        dist.all_reduce(x := probe(x))
+        return x * 2
+
+    return jit(report_and_reduce)(batch())
+
+
 @on_two_ranks(breaks=(), backend="inductor")
 def collectives_on_equal_operands_stay_apart(jit):
     def receive_twice(weight, first, second):
@@ -126,8 +136,8 @@ def each_group_has_its_own_graph(jit):
 def functional_collectives(jit):
     @jit
     def f(x, group):
-        gathered = functional.all_gather_tensor(x, 1, group) * 2
-        return probe(functional.all_reduce(x, "sum", mesh()) + 1), gathered
+        gathered = functional.all_gather_tensor(probe(x), 1, group) * 2
+        return functional.all_reduce(x, "sum", mesh()) + 1, gathered
 
     return f(batch(), dist.group.WORLD)
 
@@ -191,7 +201,7 @@ def a_failure_repeats_no_collective():
             after(x, index)
         return before(batch(), index)
 
-    assert set(compare_scenario(scenario).breaks) == {"may-fail", "collective"}
+    assert set(compare_scenario(scenario).breaks) == {"collective", *["may-fail"] * dist.get_rank()}
 
 
 @on_two_ranks(backend="eager")

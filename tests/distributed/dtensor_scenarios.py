@@ -51,7 +51,7 @@ def tensor_parallel():
 def tensor_parallel_inference(jit):
     model = tensor_parallel()
     with torch.no_grad():
-        return jit(lambda x: probe(model(x) * 2))(torch.randn(3, 4))
+        return jit(lambda x: model(probe(x)) * 2)(torch.randn(3, 4))
 
 
 @on_two_ranks()

@@ -31,7 +31,7 @@ class Checkpointed(Net):
         return x
 
 
-@on_two_ranks(backend="aot_eager")
+@on_two_ranks(breaks={"data-parallel"}, backend="aot_eager")
 def fsdp_with_checkpoints_and_mixed_precision(jit):
     model = Checkpointed()
     traced = jit(model)

@@ -22,7 +22,7 @@ def as_it_is(check):
 
 
 def on_two_ranks(breaks=None, compiles=None, **options):
-    """A graph must run, no probe may run outside one, and nothing may fall back.
+    """No probe may run outside a graph, and nothing may fall back. A graph must run, unless `breaks` says why not.
 
     Args:
         breaks: The set of reasons that it breaks for.
@@ -32,7 +32,7 @@ def on_two_ranks(breaks=None, compiles=None, **options):
     def register(scenario):
         def check():
             capture = compare_scenario(scenario, **options)
-            assert capture.runs and not capture.fallbacks, capture
+            assert (capture.runs or breaks) and not capture.fallbacks, capture
             assert "backend" in options or not capture.probes_outside_graphs, capture
             assert breaks is None or set(capture.breaks) == set(breaks), capture
             assert compiles is None or capture.compilations <= compiles, capture

@@ -126,3 +126,24 @@ def test_log_record_names_the_users_line(jit):
         adapter.warning("through an adapter: %s", probe(x))
 
     return f(vec())
+
+
+@case(breaks=["unsupported-arguments"])
+def test_the_effects_of_the_programs_own_handler_are_seen(jit):
+    seen = []
+
+    class Collect(logging.Handler):
+        def emit(self, record):
+            seen.append(record.getMessage())
+
+    logger = logging.getLogger("tests.collected")
+    logger.handlers, logger.propagate = [Collect()], False
+    logger.setLevel(logging.INFO)
+
+    @jit
+    def f(x):
+        logger.debug("not enabled")
+        logger.info("step %d", len(seen))
+        return probe(x) * len(seen)
+
+    return f(vec()), f(vec()), seen

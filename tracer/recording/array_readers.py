@@ -38,6 +38,12 @@ def errors_are_mild() -> bool:
     return {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
+def errors_are_ignored() -> bool:
+    """Whether none of them is even a warning."""
+    settings = np.geterr()
+    return all(settings[kind] == "ignore" for kind in ("divide", "over", "invalid"))
+
+
 def fits_a_tensor(array: np.ndarray) -> bool:
     steps_fit = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
     return array.dtype in TORCH_DTYPES and array.flags.aligned and steps_fit

@@ -39,6 +39,8 @@ class Hazards:
         """Whether a custom operator has given too much for the journal."""
         self.has_exchanged = False
         """Whether the graph has talked to other processes, which nothing can take back."""
+        self.has_output = False
+        """Whether the epilogue prints or logs, which another process may rely on having happened."""
         self.exposed = 0
         """How many of `written` are changed ahead of an operator that may fail."""
         self._exposed_calls = 0
@@ -61,6 +63,9 @@ class Hazards:
     def note_random(self, device: torch.device) -> None:
         if device not in self._random_devices and device.type != "meta":
             self._undo.assign(self, "_random_devices", (*self._random_devices, device))
+
+    def note_output(self) -> None:
+        self._undo.assign(self, "has_output", True)
 
     def note_exchange(self) -> None:
         self._undo.assign(self, "has_exchanged", True)

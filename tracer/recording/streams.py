@@ -15,8 +15,25 @@ from tracer.events import Place
 def is_users_stream(file: Any) -> bool:
     """Whether writing to it may run the program's own code. Notebooks and test runners have streams in Python too."""
     write = getattr(type(file), "write", None)
-    code = getattr(write, "__code__", None)
-    return write is None or (code is not None and not Place(code.co_filename, code.co_qualname, 0).in_library)
+    return write is None or _is_users(write)
+
+
+def _is_users(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and not Place(code.co_filename, code.co_qualname, 0).in_library
+
+
+def logs_to_users_code(logger: Any, level: int) -> bool:
+    """Whether a message would reach a filter, a handler, a formatter or a stream that the program has defined."""
+    if not logger.isEnabledFor(level):
+        return False
+    parts = [logger, *logger.filters]
+    while logger is not None:
+        for handler in logger.handlers:
+            parts += [handler, *handler.filters, handler.formatter, vars(handler).get("stream")]
+        logger = logger.parent if logger.propagate else None
+    hooks = ("handle", "filter", "emit", "format", "write")
+    return any(_is_users(part) or any(_is_users(getattr(part, hook, None)) for hook in hooks) for part in parts)
 
 
 def prints_to_users_stream() -> bool:

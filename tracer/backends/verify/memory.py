@@ -30,7 +30,10 @@ def room_for_check(job: Job) -> Room:
     graph, tensors = job.module.graph, [each for each in job.inputs if isinstance(each, torch.Tensor)]
     pairs = zip(map(value_of, placeholders(graph)), job.inputs, strict=True)
     hints = {size.node._expr: value for size, value in pairs if isinstance(size, torch.SymInt)}
-    sizes = {node: _bytes_of(node, hints) for node in graph.nodes if node.op.startswith("call")}
+    sizes: dict[Node, int] = {}
+    for node in graph.nodes:
+        sizes[node] = _bytes_of(node, hints, sizes)
+    sizes = {node: size for node, size in sizes.items() if node.op.startswith("call")}
     results = sum(sizes.get(node, 0) for node in graph.output_node().all_input_nodes)
     written = sum(job.inputs[position].untyped_storage().nbytes() for position in job.written)
     saved = sum(size for node, size in sizes.items() if any(not meta.is_leaf for meta in tensors_in(value_of(node))))
@@ -51,7 +54,7 @@ def _total(tensors: Iterable[torch.Tensor]) -> int:
     return sum(each.numel() * each.itemsize for each in tensors)
 
 
-def _bytes_of(node: Node, hints: dict[Any, int]) -> int:
+def _bytes_of(node: Node, hints: dict[Any, int], earlier: dict[Node, int]) -> int:
     """Of the memory that it allocates. A size that depends on data is taken to be that of its largest operand."""
     total = 0
     for meta in () if node.meta.get("is_alias") else tensors_in(value_of(node)):
@@ -60,9 +63,8 @@ def _bytes_of(node: Node, hints: dict[Any, int]) -> int:
             count = count * size
         count = count if type(count) is int else count.xreplace(hints)
         if not isinstance(count, int) and not count.is_number:
-            count = max((each.meta.get("bytes", 0) for each in node.all_input_nodes), default=0)
+            count = max(map(earlier.__getitem__, node.all_input_nodes), default=0)
         total += int(count)
-    node.meta["bytes"] = total
     return total
 
 

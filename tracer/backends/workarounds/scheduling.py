@@ -9,7 +9,8 @@ import torch
 from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
 from tracer.backends.graphs import devices_of
@@ -101,6 +102,15 @@ def pieces_kept_apart(realize_into: Original, cls: Any, piece: Any, target: Any)
     if isinstance(piece, ir.TensorBox) and node.meta["tracer_may_show"]:
         piece = lowering.clone(piece)
     return realize_into(cls, piece, target)
+
+
+@workaround(Patch("torch._inductor.graph:GraphLowering.run_node"))
+def layouts_where_sizes_depend_on_data(lower: Original, graph: Any, node: Node) -> Any:
+    """Inductor gives a result its strides only if it knows their values. Otherwise it follows an operand."""
+    result, strides = lower(graph, node), graph.user_visible_output_strides.get(node)
+    if not (isinstance(result, ir.TensorBox) and strides and free_unbacked_symbols(strides)):
+        return result
+    return ir.ExternKernel.require_stride_order(result, ir.get_stride_order(strides, graph.sizevars.shape_env))
 
 
 @workaround(Options(), before="2.13")

@@ -17,6 +17,7 @@ from tracer.recording.readers import pack
 from tracer.semantics.arrays import equivalents
 from tracer.semantics.arrays.ahead import Recipe, parts_of, setting_of, strictly
 from tracer.semantics.arrays.equivalents import Equivalent, Works
+from tracer.semantics.arrays.float_errors import check_for_warnings
 from tracer.semantics.arrays.memory import Differs, is_writeable, new_array, tensor_of
 from tracer.semantics.registry import Constant, models
 from tracer.semantics.scalars import constant_of
@@ -123,7 +124,10 @@ class GraphCall:
         named = {name: variable for name, (_, variable) in self._kwargs.items()}
         mark = len(space.undo.steps)
         try:
-            return self._conform(space.look(space.apply(equivalent.function, *args, **named)), expected)
+            result = space.look(space.apply(equivalent.function, *args, **named))
+            if isinstance(result, TensorVariable):
+                check_for_warnings(space, equivalent, result, [variable for _, variable in self._args])
+            return self._conform(result, expected)
         except (Differs, GraphBreak, Mismatch, Raised) as cause:
             space.undo.roll_back(mark)
             raise Differs(_describe(cause)) from None

@@ -191,6 +191,8 @@ def _run_just_once(function: Any, model: Model) -> Model:
     def exchange(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
         if space.is_catching() or space.hazards.is_handled:
             _refuse(str(function), "an `except` clause may have to handle a failure in the same graph")
+        if space.hazards.has_output and space.may_break:
+            _refuse(str(function), "earlier output must appear before this rank waits for the others")
         space.hazards.note_exchange()
         return model(space, args, kwargs)
 

@@ -9,7 +9,14 @@ import warnings
 from types import NoneType
 from typing import Any
 
-from tracer.recording.streams import call_from, is_users_stream, print_to, prints_to_users_stream, warning_may_raise
+from tracer.recording.streams import (
+    call_from,
+    is_users_stream,
+    logs_to_users_code,
+    print_to,
+    prints_to_users_stream,
+    warning_may_raise,
+)
 from tracer.semantics.classes import lookup
 from tracer.semantics.models.text import shown
 from tracer.semantics.operators import length
@@ -44,6 +51,7 @@ def _print(space: Space, /, *values: VariableTracker, **options: Looked) -> Outc
     arguments = [space.builder.name(shown(space, _as_text(space, value))) for value in values]
     arguments += [f"{name}={space.builder.name(option)}" for name, option in options.items()]
     space.epilogue.emit(space.epilogue.call(print, *arguments))
+    space.hazards.note_output()
     return NONE
 
 
@@ -64,6 +72,7 @@ def _write(space: Space, method: Any, file: ObjectVariable, text: Looked) -> Out
     if file.source is None or text.cls.value is not str or space.is_catching():
         raise Mismatch
     space.builder.effect(method, file, text)
+    space.hazards.note_output()
     return length(space, text)
 
 
@@ -102,7 +111,12 @@ def _log(
     method = space.callee
     if kwargs.keys() - {"stacklevel", "extra"}:
         raise Mismatch  # The others look at the stack or at the exception being handled.
+    if space.may_break and (logger := space.look(logger)).source is not None:
+        severity = getattr(logging, method.value.__name__.upper(), None) or constant_of(space, args[0])
+        if space.guards.fact(logs_to_users_code, logger, ConstantVariable(severity)):
+            raise Mismatch  # The code that follows may read what the program's handler changes.
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
+    space.hazards.note_output()
     return _say(space, method, level, [logger, *(shown(space, arg) for arg in args)], kwargs)
 
 

@@ -22,6 +22,7 @@ from tracer.semantics.tensors.failures import before_operator, dense_span, is_co
 from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
 from tracer.torch_compat.fakes import size_of, symint_of
+from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import (
     GraphScalar,
     ListVariable,

@@ -42,10 +42,12 @@ def _quantile(space: Space, function: Any, /, input: Looked, q: Looked, *args: L
 @models_each(
     *(getattr(_nn, f"upsample_nearest{rank}d") for rank in (1, 2, 3)),
     *(getattr(_nn, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3)),
-    *(_nn.upsample_linear1d, _nn.upsample_bilinear2d, _nn.upsample_trilinear3d),
+    *(_nn.upsample_linear1d, _nn.upsample_bilinear2d, _nn.upsample_bicubic2d, _nn.upsample_trilinear3d),
 )
 def _resize(space: Space, function: Any, /, input: Looked, size: Looked, *args: Looked) -> VariableTracker:
     """Some of eager's kernels ignore a scale under which a side keeps its size or doubles. No compiler knows which."""
+    if isinstance(input, TensorVariable) and input.meta.dtype is torch.uint8 and "nearest" not in function.__name__:
+        raise GraphBreak(reasons.EAGER_KERNEL, operator=function.__name__, cause="it blends bytes in fixed point")
     if isinstance(input, TensorVariable) and size is NONE and args:
         for side, scale in zip(input.meta.shape[2:], plain_value(space, args[-1]), strict=False):
             for factor in (1, 2):
