@@ -27,6 +27,14 @@ def test_operands_of_different_layouts(dynamic):
     compare(lambda jit: jit(blend)(image, torch.randn(2, 3, 4, 5)), dynamic=dynamic)
 
 
+def test_out_keeps_its_layout_where_sizes_are_symbolic():
+    def program(a, b):
+        total, grown = b * 2, a.new_empty(0)
+        return torch.add(a, a, out=total), torch.add(b, b, out=grown)
+
+    compare(lambda jit: jit(program)(torch.randn(3, 3), torch.randn(3, 3).t()), dynamic=True)
+
+
 def test_as_strided_sees_eagers_layout_of_a_temporary():
     compare(lambda jit: jit(lambda x: (x.t() * 2).as_strided((3, 2), (1, 1)) + 1)(torch.randn(3, 4)))
 

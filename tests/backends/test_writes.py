@@ -122,6 +122,13 @@ def write_to_a_view_after_a_break(x, y, w):
     return z, transposed
 
 
+def write_with_grad_after_a_view_without(x, y, w):
+    with torch.no_grad():
+        x[1:].add_(1)
+    x.addcmul_(w, y)
+    return (x * w).sin().cos()
+
+
 def write_through_windows(x, y, w):
     z = x + 1
     z.unfold(0, 3, 3).zero_()
@@ -143,6 +150,7 @@ WHOLE = [
     transpose_in_place,
     overwrite_what_was_cloned,
     detach,
+    write_with_grad_after_a_view_without,
 ]
 
 

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from tracer.backends.graphs import placeholders, value_of
 from tracer.backends.job import Job
 from tracer.ir.operator_facts import written_by
-from tracer.torch_compat.backward_nodes import next_node_number
+from tracer.torch_compat.backward_nodes import grad_fn_of, next_node_number
 from tracer.torch_compat.fakes import faked
 from tracer.torch_compat.isolation import modes_restored
 from tracer.torch_compat.kinds import memory_of
@@ -62,7 +62,7 @@ def find_histories(job: Job) -> Histories:
         unreached = {
             node
             for node, fake in run.env.items()
-            if node not in inputs and isinstance(fake, Tensor) and fake.grad_fn is not None
+            if node not in inputs and grad_fn_of(fake) is not None
             if not reached_from.keys() & {run.first_steps.get(node), fake.grad_fn}
         }
     return Histories(run.env, sources, run.gains_history, unreached, run.writes.positions, run.backward_spans)
@@ -114,7 +114,7 @@ class _Run(Interpreter):
                     if self.env[earlier].requires_grad:
                         self.gains_history.setdefault(earlier, position)
         if isinstance(result, Tensor) and result.requires_grad:
-            self.first_steps[node] = result.grad_fn
+            self.first_steps[node] = grad_fn_of(result)
         elif isinstance(result, Tensor):
             self._without_history.setdefault(memory_of(result), []).append(node)
         return result
@@ -137,7 +137,7 @@ class _Run(Interpreter):
 
 
 def _steps_of(values: Any) -> set[Step]:
-    return {each.grad_fn for each in tree_leaves(values) if isinstance(each, Tensor) and each.grad_fn is not None}
+    return set(map(grad_fn_of, tree_leaves(values))) - {None}
 
 
 def _reached_from(ends: set[Step], run: _Run) -> dict[Step, frozenset[Step]]:

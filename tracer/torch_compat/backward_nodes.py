@@ -20,7 +20,7 @@ def is_compiled_node(node: Any, first_number: int) -> bool:
 def compiled_nodes_behind(values: Iterable[Any], first_number: int) -> set[Any]:
     """The nodes that `is_compiled_node` is true of, in the histories of these values."""
     seen: set[Any] = set()
-    pending = [value.grad_fn for value in values if isinstance(value, torch.Tensor)]
+    pending = list(map(grad_fn_of, values))
     while pending:
         node = pending.pop()
         if node is not None and node not in seen and node._sequence_nr() >= first_number:
@@ -53,3 +53,11 @@ def with_failing_history(tensor: torch.Tensor, message: str) -> torch.Tensor:
 
 def version_of(value: Any) -> int | None:
     return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else None
+
+
+def grad_fn_of(value: Any) -> Any:
+    """None too for a view from `no_grad` whose base has gained a history since. Torch refuses to differentiate that."""
+    try:
+        return value.grad_fn if isinstance(value, torch.Tensor) else None
+    except RuntimeError:
+        return None

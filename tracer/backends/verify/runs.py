@@ -16,6 +16,7 @@ from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
 from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
+from tracer.torch_compat.backward_nodes import grad_fn_of
 from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
 from tracer.torch_compat.modes import saved_tensor_hooks_hidden
 
@@ -60,7 +61,7 @@ def observe(run: Run, subject: Subject, prepare: Callable[[Tensor], Tensor] | No
         results = list(run(*inputs))
         generators = generator_states(subject.gpus) if subject.facts.draws else []
         gradients = {}
-        roots = [x for x in (*results, *(inputs[at] for at in subject.written)) if getattr(x, "grad_fn", None)]
+        roots = [x for x in (*results, *(inputs[at] for at in subject.written)) if grad_fn_of(x)]
         if roots and edges and not subject.facts.is_custom:  # A custom backward would run once more than it should.
             # The program may never ask for gradients, and gets the error itself if it does.
             with contextlib.suppress(RuntimeError), torch._C._DisableAutocast():

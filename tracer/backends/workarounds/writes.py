@@ -43,7 +43,7 @@ def _written_with_new_layout(node: Node) -> Node | None:
     if not (name and isinstance(written, Node) and is_tensor(written) and is_tensor(node)):
         return None
     if "out" in node.kwargs:
-        return written if value_of(written).shape == value_of(node).shape else None
+        return None if "resizes" in node.meta else written
     return written if _may_change_layout(name) and _is_permuted(value_of(node)) else None
 
 

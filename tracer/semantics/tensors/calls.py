@@ -78,6 +78,8 @@ def _annotate(space: Space, node: Any, inference: Inference, tensors: list[Tenso
         node.meta["writes_with_grad"] = space.modes.read(GRAD)
         writes_input = any(tensors[position].memory.owner is not None for position in inference.written)
         node.meta["gives_input_a_history"] = writes_input and node.meta["writes_with_grad"]
+    if inference.after and "out" in node.kwargs:
+        node.meta["resizes"] = True
     result = inference.result
     if type(result) is TensorResult and (result.same_as is not None or result.shares_with is not None):
         node.meta["is_alias"] = True
