@@ -123,6 +123,16 @@ def keep_remainders_nonnegative(jit):
     return jit(lambda x: (x.t() * 2).flatten().repeat_interleave(2).flip(0), dynamic=True)(torch.randn(3, 3))
 
 
+@program(tolerance=0)
+def counted_values_keep_their_dtype(jit):
+    def counted(x):
+        steps = torch.arange(len(x))
+        wrapped = steps.byte() * 50, steps.int() * 1103515245, (steps * 9).char(), steps.bool(), (steps * 99).bfloat16()
+        return [each.double() + x for each in wrapped], torch.arange(len(x), dtype=torch.uint8).neg().double()
+
+    return jit(counted)(torch.zeros(19, dtype=torch.float64))
+
+
 @program
 def split_only_loops_that_divide(jit):
     def stretch(x, scales):

@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 import torch
 from torch.utils._sympy.functions import FloorDiv
+from torch.utils._sympy.value_ranges import bound_sympy
 
 from tracer.backends.workarounds.table import Patch, workaround
 
@@ -30,6 +31,24 @@ def keep_remainders_nonnegative(simplify: Original, cls: Any, base: Any, divisor
     simpler = simplify(cls, base, divisor, modulus)
     is_unsure = isinstance(base, sympy.Add) and isinstance(simpler, cls) and not simpler.args[0].is_nonnegative
     return None if is_unsure else simpler
+
+
+@workaround(Patch("torch._inductor.index_propagation:IndexPropagation.propagate_sympy"))
+def counted_values_keep_their_dtype(propagate: Original, handler: Any, name: str, args: Any, kwargs: Any) -> Any:
+    """Arithmetic on an `arange` is done on formulas, in which no integer wraps around and no float is rounded."""
+    result = propagate(handler, name, args, kwargs)
+    if not getattr(result, "is_symbolic", False) or result.value.is_constant() or result.value.dtype.itemsize == 8:
+        return result
+    values = bound_sympy(result.value.expr, dict(handler.var_to_range))
+    low, high = _exact_integers(result.value.dtype)
+    return result if low <= values.lower and values.upper <= high else handler.fallback(name, args, kwargs)
+
+
+def _exact_integers(dtype: torch.dtype) -> tuple[int, int]:
+    """The dtype holds all from the first to the second."""
+    if dtype.is_floating_point:
+        return -int(2 / torch.finfo(dtype).eps), int(2 / torch.finfo(dtype).eps)
+    return (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
 @workaround(Patch(f"{_CPP}:CppScheduling.try_loop_split"), issue=195582)
