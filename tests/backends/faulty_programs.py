@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._inductor import lowering
 
 ORDER = torch.tensor([2, 0, 3, 1])
 
@@ -351,12 +352,23 @@ def transposed_convolution_in_half_precision(jit):
     return jit(F.conv_transpose2d)(torch.randn(1, 4, 4, 4).bfloat16(), torch.randn(4, 4, 3, 3).bfloat16(), stride=2)
 
 
-@program
-def no_warning_about_torchs_own_code(jit):
+def with_warnings(jit, function, *inputs):
     with warnings.catch_warnings(record=True) as given:
         warnings.simplefilter("always", FutureWarning)
-        total = jit(lambda x: (x + 1).diagonal().sum(), options={"force_disable_caches": True})(*matrices(1))
-    return total, [str(each.message) for each in given if each.category is FutureWarning]
+        warnings.filterwarnings("always", ".*complex")
+        result = jit(function, options={"force_disable_caches": True})(*inputs)
+    return result, [str(each.message) for each in given if "force_disable_caches" not in str(each.message)]
+
+
+@program
+def no_warning_about_torchs_own_code(jit):
+    return with_warnings(jit, lambda x: (x + 1).diagonal().sum(), *matrices(1))
+
+
+@program
+def no_warning_about_complex_numbers(jit):
+    lowering._warn_complex_not_supported.cache_clear()
+    return with_warnings(jit, lambda x: torch.fft.fft(x).exp(), *matrices(1))
 
 
 # patterns.py

@@ -66,6 +66,14 @@ def test_a_lazily_negated_input_is_refused():
         compiled(lambda x: x + 1, torch.ones(2, dtype=torch.complex64).conj().imag)
 
 
+def test_a_lazily_negated_result_stays_a_view():
+    def parts(x):
+        z = torch.fft.fft(x.sin()) * 1j
+        return z.real, z.conj().imag, z.conj().imag * 2
+
+    compare(lambda jit: jit(parts)(torch.randn(4)))
+
+
 def test_rounding_on_purpose_is_kept():
     compare(lambda jit: jit(lambda x: (x - x.bfloat16().float(), x - x.half().float()))(torch.randn(8) * 1000))
 

@@ -59,7 +59,7 @@ class _Part:
 
 def compile_in_parts(job: Job, compile_job: Callable[[Job], CompiledGraph], may_share: bool) -> CompiledGraph:
     """`may_share`: whether one compiled graph may serve several parts."""
-    if not _has_several_histories(job):
+    if not _has_several_histories(job) and not any(map(_is_negated_result, job.module.graph.nodes)):
         return compile_job(job)
     histories = find_histories(job)
     parts = _cut(job.module.graph, histories)
@@ -107,6 +107,11 @@ def _has_several_histories(job: Job) -> bool:
     return count > 1
 
 
+def _is_negated_result(node: Node) -> bool:
+    """Such as `z.conj().imag`. It is a view in eager mode, and Inductor would give a copy."""
+    return is_tensor(node) and value_of(node).is_neg and any(user.op == "output" for user in node.users)
+
+
 def _cut(graph: Graph, histories: Histories) -> list[_Part]:
     """A node with no gradient stays in the part at hand. One whose own steps differ runs eagerly, on its own."""
     parts: list[_Part] = []
@@ -115,9 +120,10 @@ def _cut(graph: Graph, histories: Histories) -> list[_Part]:
         if node.op in ("placeholder", "output"):
             continue
         sources = histories.sources.get(node, set())
-        is_mixed, picks_item = len(sources) > 1, node.target is operator.getitem and not is_tensor(node.args[0])
-        if not parts or is_mixed or (parts[-1].runs_eagerly and not picks_item) or current and sources - current:
-            parts.append(_Part(position, runs_eagerly=is_mixed))
+        is_alone = len(sources) > 1 or _is_negated_result(node)
+        picks_item = node.target is operator.getitem and not is_tensor(node.args[0])
+        if not parts or is_alone or (parts[-1].runs_eagerly and not picks_item) or current and sources - current:
+            parts.append(_Part(position, runs_eagerly=is_alone))
             current = None
         parts[-1].nodes.append(node)
         current = sources or current

@@ -146,3 +146,8 @@ def _on_cpp_kernels(name: str, /, *args: Any, **kwargs: Any) -> Any:
 def no_warning_about_torchs_own_code(check: Callable[..., None], condition: Any, message: Any, *kind: Any) -> None:
     """The lowering of `diagonal` calls a function that torch has deprecated, and the user gets the FutureWarning."""
     torch._check(condition, message)
+
+
+@workaround(Patch("torch._inductor.lowering:_warn_complex_not_supported"))
+def no_warning_about_complex_numbers(warn: Callable[[], None]) -> None:
+    """Such operators run on eager's kernels, as many do, and plain Python gives no warning."""
