@@ -7,6 +7,8 @@ import pytest
 import torch
 from jobs import compiled
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import checkpoint
 
 import tracer
 from differential import compare_scenario
@@ -279,3 +281,102 @@ def test_an_lstm_that_returns_its_state_trains():
         return lstm
 
     compare(scenario)
+
+
+@both
+def test_a_result_that_is_filled_by_assignment_is_differentiable(backend):
+    def unroll(h, w):
+        states = torch.zeros(2, 3)
+        for step in range(2):
+            states[step] = h = (h @ w).tanh().square()
+        return states, h
+
+    def scenario(jit):
+        w = torch.randn(3, 3, requires_grad=True)
+        states, last = jit(unroll)(torch.randn(3), w)
+        through_states = torch.autograd.grad(states.sum(), last, retain_graph=True)
+        (slope,) = torch.autograd.grad(jit(lambda w: unroll(w[0], w)[0])(w).sum(), w, create_graph=True)
+        return through_states, torch.autograd.grad(slope.sum(), w)
+
+    compare(scenario, backend)
+
+
+def test_an_output_of_a_function_that_is_not_differentiated_gets_none():
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            ctx.save_for_backward(x)
+            return x * 2, x.sqrt()
+
+        @staticmethod
+        def backward(ctx, first, second):
+            return first * 2 if second is None else second / (2 * ctx.saved_tensors[0].sqrt())
+
+    def scenario(jit):
+        x = torch.zeros(2, requires_grad=True)
+        jit(lambda x: Pair.apply(x.sin()))(x)[0].sum().backward()
+        return x
+
+    capture = compare_scenario(scenario, backend="aot_eager")
+    assert capture.runs and not capture.fallbacks and capture.result.grad.tolist() == [2, 2]
+
+
+@both
+def test_batched_gradients(backend):
+    compare(
+        lambda jit: torch.autograd.functional.jacobian(jit(lambda x: x.sin() * x), torch.randn(3), vectorize=True),
+        backend,
+    )
+
+
+def residual(x, w):
+    h = (x @ w).tanh() + 1
+    branch = (h.relu() @ w).tanh() * 2
+    h += branch
+    return branch, (h @ w).tanh() * 2
+
+
+def normalised(x, w):
+    return ((nn.functional.batch_norm(x.log1p_(), torch.zeros(3), torch.ones(3), training=True) @ w).tanh(),)
+
+
+@pytest.mark.parametrize("program", [residual, normalised])
+def test_a_second_derivative_reads_what_was_there_before_a_write(program):
+    def scenario(jit):
+        w = torch.randn(3, 3, requires_grad=True)
+        (slope,) = torch.autograd.grad(jit(program)(torch.rand(5, 3), w)[-1].sum(), w, create_graph=True)
+        return slope, torch.autograd.grad(slope.sum(), w)
+
+    compare(scenario)
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_an_input_that_takes_in_the_result_is_freed(has_history):
+    w = torch.randn(3, requires_grad=True)
+    x = w * 2 if has_history else torch.ones(3)
+    x += tracer.trace(lambda x: (x.relu() * w).sin(), backend="aot_eager")(x)
+    memory = StorageWeakRef(x.untyped_storage())
+    del x
+    gc.collect()
+    assert memory.expired()
+
+
+def test_a_checkpoint_around_traced_calls_frees_their_inputs():
+    def scenario(jit):
+        w, memories = torch.randn(3, 3, requires_grad=True), []
+        block = jit(lambda x: (x @ w).tanh() * 2)
+
+        def region(x):
+            for _ in range(3):
+                memories.append(StorageWeakRef((x := block(x)).untyped_storage()))
+            return x.sum()
+
+        loss = checkpoint(region, torch.randn(2, 3), use_reentrant=False)
+        gc.collect()
+        freed = [each.expired() for each in memories]
+        (slope,) = torch.autograd.grad(loss, w, create_graph=True)
+        return freed, torch.autograd.grad(slope.sum(), w)
+
+    capture = compare_scenario(scenario, tolerance=1e-5, backend="aot_eager")
+    assert capture.runs and capture.result[0] == [True] * 3

@@ -25,6 +25,7 @@ FAILING = {
     "searchsorted": (lambda x: torch.searchsorted(torch.ones(2), torch.zeros(1), sorter=x), [1, 0], [1, 7]),
     "cholesky": (lambda x: torch.linalg.cholesky(x.diag()), [1.0, 2.0], [1.0, -2.0]),
     "cross entropy": (lambda x: F.binary_cross_entropy(torch.full((2,), 0.5), x), [0.0, 1.0], [0.0, 255.0]),
+    "largest of nothing": (lambda x: x[x > 0].max(), [1.0, 2.0], [0.0, 0.0]),
     "division": (lambda x: 7 // x, [1, 2], [1, 0]),
     "embedding": (lambda x: F.embedding(x, torch.ones(3, 2)), [1, 2], [1, -1]),
     "multinomial": (lambda x: torch.multinomial(x, 1), [1.0, 2.0], [1.0, -2.0]),
@@ -79,6 +80,24 @@ def test_arithmetic_on_a_tensors_value_fails_ahead_of_a_later_write():
         return [outcome(jit(update), torch.tensor([flag, False]), total) for flag in (True, False)], total
 
     compare(scenario)
+
+
+@pytest.mark.parametrize("backend", ["inductor", "eager"])
+def test_a_write_ahead_of_a_failure_enters_the_history_once(backend):
+    def factorise(matrix):
+        matrix.mul_(2)
+        try:
+            return matrix.sum() + torch.linalg.cholesky(matrix).sum()
+        except RuntimeError:
+            return matrix.sum()
+
+    def scenario(jit):
+        leaves = [torch.eye(2, requires_grad=True) for _ in range(2)]
+        for leaf, sign in zip(leaves, (1, -1)):
+            jit(factorise)(leaf * sign).backward()
+        return leaves
+
+    compare(scenario, backend, breaks=["may-fail"], fallbacks=())
 
 
 def test_an_update_from_overlapping_memory_is_refused():

@@ -135,6 +135,30 @@ def test_a_custom_operator_runs_once_for_each_call(sabotage, is_wrong):
     assert len(checks_of(scenario)[1]) == is_wrong
 
 
+@pytest.mark.parametrize("tags", [(), (torch.Tag.nondeterministic_seeded,)], ids=["untagged", "tagged"])
+def test_a_custom_operator_that_draws_gets_eagers_numbers(tags):
+    @torch.library.custom_op(f"first_run::noisy{len(tags)}", mutates_args=(), tags=tags)
+    def noisy(x: torch.Tensor) -> torch.Tensor:
+        return x + torch.rand_like(x)
+
+    def scenario(jit):
+        traced = jit(lambda x, rows: F.dropout(noisy(x), 0.5)[rows])
+        results = [traced(torch.ones(9), torch.arange(9)) for _ in range(2)]
+        with pytest.raises(IndexError):
+            traced(torch.ones(9), torch.arange(9) + 1)
+        return results, torch.rand(())
+
+    noisy.register_fake(torch.empty_like)
+    assert not checks_of(scenario)[1]
+
+
+@pytest.mark.filterwarnings("error:Error detected")
+def test_anomaly_detection_does_not_see_the_checks_backward():
+    with torch.autograd.set_detect_anomaly(True):
+        checks = checks_of(lambda jit: jit(lambda x: x.sqrt() + 1)(-torch.ones(2, requires_grad=True)))
+    assert checks == (["passed"], [])
+
+
 def test_a_graph_whose_first_call_fails_is_checked_at_its_next(sabotage):
     def scenario(jit):
         traced = jit(lambda x, rows: x[rows].exp())

@@ -1,6 +1,7 @@
 """Lets the autograd node of a compiled graph be differentiated in its turn, and notice what eager's nodes would.
 
-For `create_graph=True`, a hook on the node runs the uncompiled graph again and gives that one's gradients.
+For `create_graph=True` and for batched gradients, a hook on the node runs the uncompiled graph again, and gives that
+one's gradients.
 """
 
 from __future__ import annotations
@@ -13,18 +14,18 @@ import torch
 from torch import Tensor
 
 from tracer.backends.calling import Run
+from tracer.backends.kept_inputs import KeptInputs
 from tracer.backends.saved_views import SavedViews
 from tracer.backends.uncompiled import Start, Uncompiled
 from tracer.torch_compat import backward_nodes
 from tracer.torch_compat.autograd import history_of
-from tracer.torch_compat.backward_nodes import version_of
 
 Gradients = tuple[Tensor | None, ...]
 
-_NO_DOUBLE_BACKWARD = (
-    "A double backward through a compiled graph runs that graph again, and this one would give other results: it uses "
-    "Inductor's random numbers, involves other processes, or reads a tensor that has changed since the call. Trace it "
-    'with backend="eager".'
+_CANNOT_REPEAT = (
+    "A double backward or a batched one through a compiled graph runs that graph again, and this one would give other "
+    "results: it uses Inductor's random numbers, involves other processes, or reads a tensor that has changed since "
+    'the call. Trace it with backend="eager".'
 )
 
 
@@ -43,10 +44,12 @@ def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
     if not uncompiled.differentiable:
         return run
     saved_views = SavedViews()
+    moving = uncompiled.requiring_grad & {*uncompiled.written, *uncompiled.passing}
 
     def run_and_watch(*inputs: Any) -> Sequence[Any]:
         start = uncompiled.start(inputs)
-        edges = {at: _edge_of(inputs[at]) for at in uncompiled.written & uncompiled.requiring_grad}
+        kept = KeptInputs(start.inputs, uncompiled.passing) if uncompiled.is_repeatable else None
+        edges = {at: _edge_of(inputs[at]) for at in moving}
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
         node, roots = None, {}
@@ -60,7 +63,9 @@ def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
                     node, roots[number] = step, _Root(len(results) + index)
         if node is not None:
             saved_views.watch(node, (*inputs, *results))
-            node.register_hook(_Call(uncompiled, start, node, roots, edges).after_backward)
+            call = _Call(uncompiled, kept, start.generators, node, roots, edges)
+            node.register_prehook(call.before_backward)
+            node.register_hook(call.after_backward)
         return results
 
     return run_and_watch
@@ -75,41 +80,58 @@ class _Call:
     """One call of the graph. Outputs go by their numbers in the node, and inputs by their positions in the job."""
 
     def __init__(
-        self, uncompiled: Uncompiled, start: Start, node: Any, roots: dict[int, _Root], edges: dict[int, Any]
+        self,
+        uncompiled: Uncompiled,
+        kept: KeptInputs | None,
+        generators: list[Tensor],
+        node: Any,
+        roots: dict[int, _Root],
+        edges: dict[int, Any],
     ) -> None:
         self._uncompiled, self._roots, self._node = uncompiled, roots, weakref.ref(node)
-        self._start: Start | None = start if uncompiled.is_repeatable else None
+        self._kept, self._generators = kept, generators
         self._edges = edges
-        """For the inputs that the call has given another history: where their gradients went before."""
-        self._versions = list(map(version_of, start.inputs))
+        """For the inputs that may have another history by now: where their gradients went at the call."""
+        self._batched_seeds: Gradients | None = None
+        if kept is not None:
+            kept.note_versions()
+
+    def before_backward(self, seeds: Gradients) -> Gradients | None:
+        """Compiled code can't take a batch of gradients, as from `jacobian(vectorize=True)`. It runs on zeros."""
+        self._batched_seeds = seeds if any(map(backward_nodes.is_batched, seeds)) else None
+        if self._batched_seeds is None:
+            return None
+        return tuple(x if x is None else torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in seeds)
 
     def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients:
-        given = {number: seed for number, seed in enumerate(seeds) if seed is not None}
-        if torch.is_grad_enabled() and given:
-            better = self._differentiable_gradients(given)
-            gradients = (
-                tuple(map(_refusing_derivatives, gradients)) if better is None else self._replace(gradients, better)
-            )
+        batched, self._batched_seeds = self._batched_seeds, None
+        given = {number: seed for number, seed in enumerate(batched or seeds) if seed is not None}
+        if given and (batched or torch.is_grad_enabled()):
+            if (better := self._uncompiled_gradients(given, create_graph=torch.is_grad_enabled())) is not None:
+                gradients = self._replace(gradients, better)
+            elif batched:
+                raise RuntimeError(_CANNOT_REPEAT)
+            else:
+                gradients = tuple(map(_refusing_derivatives, gradients))
         if not backward_nodes.backward_retains_graph():
-            self._start = None
+            self._kept = None
         return gradients
 
-    def _differentiable_gradients(self, seeds: dict[int, Tensor]) -> dict[Any, Tensor | None] | None:
+    @torch.enable_grad()
+    def _uncompiled_gradients(self, seeds: dict[int, Tensor], create_graph: bool) -> dict[Any, Tensor | None] | None:
         """By the edge that each takes. None if the call can't be repeated."""
-        uncompiled, start = self._uncompiled, self._start
-        if start is None or not seeds.keys() <= self._roots.keys():
+        uncompiled, kept = self._uncompiled, self._kept
+        if kept is None or not seeds.keys() <= self._roots.keys() or kept.changed() - uncompiled.statistics:
             return None
-        unchanged = (version_of(value) == version for value, version in zip(start.inputs, self._versions, strict=True))
-        if not all(is_same or at in uncompiled.statistics for at, is_same in enumerate(unchanged)):
-            return None
+        values = kept.values()
         # One input may be computed from another. With views in their place, no path between them is counted.
-        wanted = {at: start.inputs[at] for at in uncompiled.requiring_grad if start.inputs[at].requires_grad}
+        wanted = {at: values[at] for at in uncompiled.requiring_grad if values[at].requires_grad}
         views = {at: tensor.view_as(tensor) for at, tensor in wanted.items()}
-        results, inputs = uncompiled.repeat(
-            start._replace(inputs=[views.get(*each) for each in enumerate(start.inputs)])
-        )
+        results, inputs = uncompiled.repeat(Start([views.get(*each) for each in enumerate(values)], self._generators))
         roots = [self._roots[number].among([*results, *inputs]) for number in seeds]
-        found = torch.autograd.grad(roots, [*views.values()], [*seeds.values()], create_graph=True, allow_unused=True)
+        found = torch.autograd.grad(
+            roots, [*views.values()], [*seeds.values()], create_graph=create_graph, allow_unused=True
+        )
         by_edge: dict[Any, Tensor | None] = {}
         for (at, tensor), gradient in zip(wanted.items(), found, strict=True):
             edge = self._edges.get(at) or _edge_of(tensor)
@@ -124,4 +146,4 @@ class _Call:
 
 def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:
     """Otherwise it could pass for a constant."""
-    return None if gradient is None else backward_nodes.with_failing_history(gradient, _NO_DOUBLE_BACKWARD)
+    return None if gradient is None else backward_nodes.with_failing_history(gradient, _CANNOT_REPEAT)

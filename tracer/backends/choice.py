@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from tracer.backends import journal
-from tracer.backends.graphs import copy_module
+from tracer.backends.graphs import copy_module, devices_drawn_on
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.first_run import Complain, checked
 from tracer.backends.verify.strict import verified
@@ -62,7 +62,7 @@ def compile_graph(job: Job, settings: Settings, complain: Complain = lambda diff
     compile_job = functools.partial(_compile, settings=settings)
     compiled = compile_job(journal.with_notes(job))
     if facts_of_module(job.module).is_custom:
-        compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run))
+        compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run, devices_drawn_on(job.module)))
     if settings.verify:
         return verified(compiled, job, compile_job)
     is_checked = settings.backend == "inductor" and not runs_only_once(job.module.graph)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from tracer.ir.operator_facts import facts_of_module
 from tracer.torch_compat.graph_modules import quiet_module
 from tracer.torch_compat.higher_order import HigherOrder
 from tracer.torch_compat.metadata import TensorMeta
@@ -48,6 +49,11 @@ def requiring_grad(nodes: Sequence[Any]) -> tuple[int, ...]:
     return tuple(index for index, node in enumerate(nodes) if is_tensor(node) and value_of(node).requires_grad)
 
 
+def ends_with_history(node: Any) -> bool:
+    """Whether a tensor that it gives has a `grad_fn` when the graph ends. A later write may have given it one."""
+    return any(not meta.is_leaf or "gains_history" in node.meta for meta in tensors_in(value_of(node)))
+
+
 def tensors_in(value: Any) -> Iterator[TensorMeta]:
     if isinstance(value, TensorMeta):
         yield value
@@ -58,6 +64,11 @@ def tensors_in(value: Any) -> Iterator[TensorMeta]:
 
 def devices_of(graph: Graph) -> set[torch.device]:
     return {meta.device for node in graph.nodes for meta in tensors_in(value_of(node))}
+
+
+def devices_drawn_on(module: GraphModule) -> tuple[torch.device, ...]:
+    devices = devices_of(module.graph) if facts_of_module(module).draws else ()
+    return tuple(device for device in devices if device.type != "meta")
 
 
 def dtypes_of(module: GraphModule) -> set[torch.dtype]:

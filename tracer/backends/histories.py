@@ -23,6 +23,8 @@ from tracer.torch_compat.kinds import memory_of
 
 Step = Any
 """A node of the autograd graph of the fake tensors."""
+Edge = tuple[Step, int]
+"""One output of a step."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Histories:
     """Positions count all nodes of the graph."""
 
     fakes: dict[Node, Any]
-    sources: dict[Node, set[frozenset[Step]]]
-    """For each step that a node makes: the results whose gradients reach it, other than through another result."""
+    sources: dict[Node, set[frozenset[Edge]]]
+    """For each edge that a node makes: the results whose gradients reach it, other than through another result."""
     gains_history: dict[Node, int]
     """For a tensor that needed no gradient at first: the position of the write that has changed that."""
     unreached: set[Node]
@@ -52,12 +54,11 @@ def find_histories(job: Job) -> Histories:
                 results = run.run(*fakes)
         finally:
             torch.set_autocast_cache_enabled(cached)
-        ends = _steps_of([*results, *(fakes[position] for position in job.written)])
-        reached_from = _reached_from(ends, run)
-        sources: dict[Node, set[frozenset[Step]]] = {}
-        for step, found in reached_from.items():
+        reached_from = _reached_from([*results, *(fakes[position] for position in job.written)], run)
+        sources: dict[Node, set[frozenset[Edge]]] = {}
+        for step, by_output in reached_from.items():
             if (position := run.position_of(step)) is not None:
-                sources.setdefault(run.nodes[position], set()).add(found)
+                sources.setdefault(run.nodes[position], set()).update(by_output.values())
         inputs = set(placeholders(job.module.graph))
         unreached = {
             node
@@ -140,12 +141,15 @@ def _steps_of(values: Any) -> set[Step]:
     return set(map(grad_fn_of, tree_leaves(values))) - {None}
 
 
-def _reached_from(ends: set[Step], run: _Run) -> dict[Step, frozenset[Step]]:
-    found: dict[Step, frozenset[Step]] = {}
-    steps = run.behind(ends)
-    for step in sorted(steps, key=lambda step: step._sequence_nr(), reverse=True):
-        mine = found[step] = frozenset([step]) if step in ends else found.get(step, frozenset())
-        for earlier, _ in step.next_functions:
-            if earlier in steps:
-                found[earlier] = found[earlier] | mine if earlier in found else mine
+def _reached_from(results: Any, run: _Run) -> dict[Step, dict[int, frozenset[Edge]]]:
+    """For each step, and each of its outputs by number."""
+    ends = {(step, each.output_nr) for each in tree_leaves(results) if (step := grad_fn_of(each)) is not None}
+    found: dict[Step, dict[int, frozenset[Edge]]] = {step: {} for step in run.behind(step for step, _ in ends)}
+    for step, number in (end for end in ends if end[0] in found):
+        found[step][number] = frozenset([(step, number)])
+    for step in sorted(found, key=lambda step: step._sequence_nr(), reverse=True):
+        mine = frozenset().union(*found[step].values())
+        for earlier, number in step.next_functions:
+            if earlier in found and (earlier, number) not in ends:
+                found[earlier][number] = found[earlier].get(number, frozenset()) | mine
     return found

@@ -22,6 +22,7 @@ from tracer.backends.calling import Run
 from tracer.backends.graphs import copy_module, is_tensor, value_of
 from tracer.backends.job import Job
 from tracer.ir.operator_facts import facts_of_node, is_custom, written_by
+from tracer.torch_compat.isolation import generator_of
 
 
 class Entry(NamedTuple):
@@ -31,10 +32,16 @@ class Entry(NamedTuple):
     outcome: tuple[Any, list[Tensor]] | None = None
     """The result, and the arguments that were written to."""
     error: Exception | None = None
+    generators: tuple[tuple[torch.Generator, Tensor], ...] = ()
+    """The states that it has left them in."""
 
 
 def name_of(operator: Any) -> str:
     return str(getattr(operator, "overloadpacket", operator))
+
+
+def states_of(devices: Iterable[torch.device]) -> tuple[tuple[torch.Generator, Tensor], ...]:
+    return tuple((generator, generator.get_state()) for generator in map(generator_of, devices))
 
 
 def copied(value: Any) -> Any:
@@ -60,6 +67,8 @@ class Replay(TorchDispatchMode):
             raise entry.error
         if entry.outcome is None:
             return self.call(func, args, kwargs)
+        for generator, state in entry.generators:
+            generator.set_state(state)
         result, new_values = entry.outcome
         for tensor, values in zip(written_by(func, args, kwargs), new_values, strict=True):
             tensor.copy_(values)
@@ -83,6 +92,7 @@ class Replay(TorchDispatchMode):
 class _Journal(threading.local):
     entries: list[Entry] | None = None
     """Those of the graph that is running."""
+    drawn_on: Sequence[torch.device] = ()
     of_failure: Sequence[Entry] = ()
 
 
@@ -95,7 +105,8 @@ def _note_call(name: str, form: str, results: list[Tensor], written: list[Tensor
     if _journal.entries is not None:
         results = copied(results)
         result = {"none": None, "tensor": results and results[0], "list": results, "tuple": tuple(results)}.get(form)
-        _journal.entries.append(Entry(name, None if form == "unrecorded" else (result, copied(written))))
+        outcome = None if form == "unrecorded" else (result, copied(written))
+        _journal.entries.append(Entry(name, outcome, generators=states_of(_journal.drawn_on)))
 
 
 _library.impl("note_call", _note_call, "CompositeExplicitAutograd")
@@ -132,19 +143,19 @@ def _add_note(node: Node) -> None:
         graph.call_function(NOTE_CALL, (name_of(node.target), *arguments)).meta["value"] = None
 
 
-def journaled(run: Run) -> Run:
+def journaled(run: Run, drawn_on: Sequence[torch.device]) -> Run:
     """If `run` fails, `take_entries` gives what its custom operators have done."""
 
     def run_with_journal(*inputs: Any) -> Sequence[Any]:
-        outer, entries = _journal.entries, list[Entry]()
-        _journal.entries = entries
+        outer, entries = (_journal.entries, _journal.drawn_on), list[Entry]()
+        _journal.entries, _journal.drawn_on = entries, drawn_on
         try:
             return run(*inputs)
         except Exception as error:
             note_failure([*entries, *_failed_call(error)])
             raise
         finally:
-            _journal.entries = outer
+            _journal.entries, _journal.drawn_on = outer
 
     return run_with_journal
 

@@ -27,7 +27,7 @@ from torch.utils._pytree import tree_leaves
 from tracer.backends import eager
 from tracer.backends.artifacts import dump_chain
 from tracer.backends.calling import chain
-from tracer.backends.graphs import is_tensor, placeholders, tensors_in, value_of
+from tracer.backends.graphs import ends_with_history, is_tensor, placeholders, tensors_in, value_of
 from tracer.backends.histories import Histories, find_histories
 from tracer.backends.job import CompiledGraph, Job
 from tracer.torch_compat.graph_modules import quiet_module
@@ -101,10 +101,9 @@ def _names(nodes: Any) -> str:
 def _has_several_histories(job: Job) -> bool:
     """Among the results and the inputs that are written to."""
     graph = job.module.graph
-    results = [meta for node in graph.output_node().all_input_nodes for meta in tensors_in(value_of(node))]
     writes_with_grad = bool(job.written) and any(node.meta.get("gives_input_a_history") for node in graph.nodes)
-    count = sum(not meta.is_leaf for meta in results) + (len(job.written) if writes_with_grad else 0)
-    return count > 1
+    results = sum(map(ends_with_history, graph.output_node().all_input_nodes))
+    return results + (len(job.written) if writes_with_grad else 0) > 1
 
 
 def _is_negated_result(node: Node) -> bool:
@@ -217,6 +216,9 @@ class _Builder:
         placeholder = graph.placeholder(node.name)
         placeholder.target = placeholder.name
         placeholder.meta["value"] = self._meta_at(node, part.start) if is_tensor(node) else value_of(node)
+        fake = self._histories.fakes[node]
+        if isinstance(fake, Tensor) and self._histories.writes.get(memory_of(fake), [-1])[-1] >= part.span.stop:
+            placeholder.meta["is_written_later"] = True
         return placeholder
 
     def _meta_at(self, node: Node, position: int) -> Any:
@@ -240,5 +242,7 @@ def _structure_of(job: Job) -> Hashable:
         target = None if node.op == "placeholder" else node.target
         arguments = map_arg((node.args, node.kwargs), numbers.__getitem__)
         metas = tuple(tensors_in(value_of(node))) or str(tree_leaves(value_of(node)))
-        steps.append((node.op, target, repr(arguments), metas, "recompute" in node.meta))
+        steps.append(
+            (node.op, target, repr(arguments), metas, "recompute" in node.meta, "is_written_later" in node.meta)
+        )
     return tuple(steps), job.written

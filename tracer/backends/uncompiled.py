@@ -13,12 +13,20 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from tracer.backends.graphs import devices_of, placeholders, requiring_grad
+from tracer.backends.graphs import (
+    devices_drawn_on,
+    ends_with_history,
+    is_tensor,
+    placeholders,
+    requiring_grad,
+    value_of,
+)
 from tracer.backends.job import Job
 from tracer.backends.passes.editing import operation
 from tracer.backends.script import forward_source
 from tracer.ir.operator_facts import facts_of_module
 from tracer.torch_compat.isolation import generator_of, modes_restored
+from tracer.torch_compat.metadata import TensorMeta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, current_modes
 
 
@@ -39,6 +47,10 @@ class Uncompiled:
     written: frozenset[int]
     statistics: frozenset[int]
     """Those of `written` that have no bearing on the results."""
+    copied: frozenset[int]
+    """The inputs that are read, and then overwritten by this graph or by a later part."""
+    passing: tuple[int, ...]
+    """The inputs that the program may go on to write a result into. Parameters and buffers don't count."""
     drawn_on: tuple[torch.device, ...]
     is_repeatable: bool
     """Whether it involves no other process, and draws the numbers that its compiled form draws."""
@@ -49,14 +61,19 @@ class Uncompiled:
     def of(cls, job: Job, has_eager_draws: bool = True) -> Uncompiled:
         """Under the modes of the call."""
         graph, modes, facts = job.module.graph, current_modes(), facts_of_module(job.module)
-        inputs = placeholders(graph)
+        inputs, results = placeholders(graph), graph.output_node().args[0]
+        statistics = frozenset(position for position in job.written if _only_keeps_statistics(inputs[position]))
+        overwritten = {at for at, node in enumerate(inputs) if at in job.written or "is_written_later" in node.meta}
+        metas = {at: value_of(node) for at, node in enumerate(inputs) if is_tensor(node) and at not in job.static}
         return cls(
             job.module,
-            requiring_grad(graph.output_node().args[0]),  # type: ignore[arg-type]
+            tuple(at for at, node in enumerate(results) if requiring_grad([node]) or ends_with_history(node)),  # type: ignore[arg-type]
             frozenset(requiring_grad(inputs)),
             job.written,
-            frozenset(position for position in job.written if _only_keeps_statistics(inputs[position])),
-            tuple(device for device in devices_of(graph) if facts.draws and device.type != "meta"),
+            statistics,
+            frozenset(overwritten - statistics),
+            tuple(at for at, meta in metas.items() if _may_gain_history(meta)),
+            devices_drawn_on(job.module),
             not facts.exchanges and (has_eager_draws or not facts.draws),
             modes.grad,
             modes.autocast,
@@ -69,7 +86,7 @@ class Uncompiled:
     def start(self, inputs: Sequence[Any]) -> Start:
         """Ahead of a call."""
         inputs = list(inputs)
-        for position in self.written - self.statistics if self.is_repeatable else ():
+        for position in self.copied if self.is_repeatable else ():
             with torch.enable_grad():
                 inputs[position] = inputs[position].clone()
         return Start(inputs, [generator_of(device).get_state() for device in self.drawn_on])
@@ -121,11 +138,17 @@ class Source:
     _forward = functools.cached_property(load)
 
 
+def _may_gain_history(meta: TensorMeta) -> bool:
+    """By a write in place, which a leaf that requires grad doesn't allow."""
+    return (meta.dtype.is_floating_point or meta.dtype.is_complex) and not (meta.requires_grad and meta.is_leaf)
+
+
 def _only_keeps_statistics(tensor: Node) -> bool:
     """Whether `tensor` is only updated, as the running mean and the counter of a batch norm are in training."""
     for user in tensor.users:
         name, in_place = operation(user)
-        is_training_norm = name == "batch_norm" and user.args[5:6] == (True,)
+        running = user.args[1:3] if user.target is torch.nn.functional.batch_norm else user.args[3:5]
+        is_training_norm = name == "batch_norm" and user.args[5:6] == (True,) and tensor in running
         is_update = in_place and user.args[0] is tensor and not requiring_grad([user]) and _only_keeps_statistics(user)
         if not (is_training_norm or is_update):
             return False

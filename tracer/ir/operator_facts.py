@@ -91,6 +91,8 @@ _NEVER_FAIL = frozenset(
 
 _ONLY_FAIL_ON_TENSOR_PARAMETERS = ("bernoulli", "normal")
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+_NEED_AN_ELEMENT = ("max", "min", "aminmax", "linalg_vector_norm")
+"""Their fake kernels don't ask whether there is one."""
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 """Their schemas don't admit that they write to the running mean and variance."""
 
@@ -170,6 +172,8 @@ def checks_values(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
         )
     if not _is_listed(op):
         return True
+    if family in _NEED_AN_ELEMENT and any(_depends_on_data(size) for each in _tensors(args[:1]) for size in each.shape):
+        return True
     if family in _DIVISIONS and _may_divide_by_zero(op, args, kwargs):
         return True
     if family in _INDEX_EACH_DIMENSION and any(each is not None and each.element_size() == 1 for each in args[1]):
@@ -190,6 +194,10 @@ def _is_listed(op: OpOverload) -> bool:
     packet = getattr(torch.ops.aten, forward, None)
     overloads = (getattr(packet, name) for name in packet.overloads()) if isinstance(packet, OpOverloadPacket) else ()
     return any(torch.Tag.pointwise in each.tags or each.is_view for each in overloads)
+
+
+def _depends_on_data(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.has_hint()
 
 
 def _may_divide_by_zero(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

@@ -39,6 +39,8 @@ class Hazards:
         """Whether a custom operator has given too much for the journal."""
         self.has_exchanged = False
         """Whether the graph has talked to other processes, which nothing can take back."""
+        self.has_changed_history = False
+        """Whether a write has given an input another `grad_fn`, which can't be put back."""
         self.has_output = False
         """Whether the epilogue prints or logs, which another process may rely on having happened."""
         self.exposed = 0
@@ -55,7 +57,9 @@ class Hazards:
         self.lines_before_failure: int | None = None
         """How many lines the epilogue had at the first operator that may fail."""
 
-    def note_write(self, tensor: TensorVariable) -> None:
+    def note_write(self, tensor: TensorVariable, changes_history: bool) -> None:
+        if changes_history:
+            self._undo.assign(self, "has_changed_history", True)
         if tensor not in self.written:
             self._undo.store(self.written, tensor, None)
             self._undo.assign(self, "_bytes", self._bytes + self._bytes_of(tensor.meta) + _BYTES_PER_COPY)
@@ -77,14 +81,14 @@ class Hazards:
 
     @property
     def is_cheap_to_save(self) -> bool:
-        return self._bytes <= _CHEAP_BYTES and not self.has_exchanged and not self.has_unrecorded_call
+        return self._bytes <= _CHEAP_BYTES and self.can_save
 
     @property
     def can_save_inputs(self) -> bool:
         if self._bytes > self._allowance:
             traffic = sum(self._bytes_of(node.meta["value"]) for node in self._graph.nodes if not _is_alias(node))
             self._allowance = max(_CHEAP_BYTES, traffic * _SHARE_OF_TRAFFIC)
-        return self._bytes <= self._allowance
+        return self._bytes <= self._allowance and not self.has_changed_history
 
     @property
     def can_save(self) -> bool:
@@ -94,7 +98,7 @@ class Hazards:
         if self.lines_before_failure is None:
             self._undo.assign(self, "lines_before_failure", lines)
         self._undo.assign(self, "saved_random_devices", self._random_devices)
-        self._undo.assign(self, "can_rerun", not self.has_exchanged)
+        self._undo.assign(self, "can_rerun", not self.has_exchanged and not self.has_changed_history)
         self._undo.assign(self, "exposed", len(self.written) if self.can_rerun else 0)
         self._undo.assign(self, "_exposed_calls", len(self._custom_calls))
 

@@ -163,7 +163,7 @@ class Space(Recording, abc.ABC):
     def before_possible_failure(self, name: str, *, is_custom: bool = False) -> None:
         """For the next node of the graph. It is a break if plain Python couldn't take over at a fair cost."""
         hazards = self.hazards
-        if hazards.has_exchanged and (hazards.must_rerun or self.is_catching()):
+        if (hazards.has_exchanged or hazards.has_changed_history) and (hazards.must_rerun or self.is_catching()):
             raise GraphBreak(reasons.MAY_FAIL, operator=name)
         # A chain of custom operators would otherwise break at each link.
         goes_on = hazards.can_save or (is_custom and hazards.can_save_inputs and not hazards.has_exchanged)

@@ -61,3 +61,9 @@ def grad_fn_of(value: Any) -> Any:
         return value.grad_fn if isinstance(value, torch.Tensor) else None
     except RuntimeError:
         return None
+
+
+def is_batched(tensor: torch.Tensor | None) -> bool:
+    """By `torch.vmap`, or by the older one that `is_grads_batched` uses."""
+    functorch = torch._C._functorch
+    return tensor is not None and (functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor))

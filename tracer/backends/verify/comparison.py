@@ -53,7 +53,7 @@ class Comparison:
         if torch._C._is_any_autocast_enabled():  # It may be used inside an operator, and appear in no result.
             dtypes.add(torch.bfloat16)
         self._dtype = max(dtypes & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default=torch.float64)
-        recorder = Recorder(lambda each: each.is_custom, custom_calls)
+        recorder = Recorder(lambda each: each.is_custom, self._subject, custom_calls)
         try:
             with recorder if facts.is_custom else contextlib.nullcontext():
                 self._expected = observe(self._run, self._subject)
@@ -120,7 +120,7 @@ class Comparison:
 
     def _entries(self) -> list[Entry]:
         """Random numbers are replayed like custom calls, since other dtypes would draw others."""
-        recorder = Recorder(lambda facts: facts.draws, self.custom_calls)
+        recorder = Recorder(lambda facts: facts.draws, self._subject, self.custom_calls)
         if self._subject.facts.draws:
             with recorder:
                 observe(self._run, self._subject)

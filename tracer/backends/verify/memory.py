@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from tracer.backends.graphs import placeholders, tensors_in, value_of
+from tracer.backends.graphs import ends_with_history, placeholders, tensors_in, value_of
 from tracer.backends.job import Job
 
 _SHARE = 1 / 4
@@ -36,10 +36,8 @@ def room_for_check(job: Job) -> Room:
     sizes = {node: size for node, size in sizes.items() if node.op.startswith("call")}
     results = sum(sizes.get(node, 0) for node in graph.output_node().all_input_nodes)
     written = sum(job.inputs[position].untyped_storage().nbytes() for position in job.written)
-    saved = sum(size for node, size in sizes.items() if any(not meta.is_leaf for meta in tensors_in(value_of(node))))
-    has_history = any(
-        not meta.is_leaf for node in graph.output_node().all_input_nodes for meta in tensors_in(value_of(node))
-    )
+    saved = sum(size for node, size in sizes.items() if ends_with_history(node))
+    has_history = any(map(ends_with_history, graph.output_node().all_input_nodes))
     gradients = _total(each for each in tensors if each.requires_grad) if has_history else 0
     largest = max(sizes.values(), default=0)
     one_run = _peak(sizes) + saved + largest + written + gradients

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
-from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of
+from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of, states_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
 from tracer.torch_compat.backward_nodes import grad_fn_of
 from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
@@ -87,11 +87,11 @@ def _stand_ins(subject: Subject, prepare: Callable[[Tensor], Tensor] | None) -> 
 
 @contextlib.contextmanager
 def _unwatched() -> Iterator[None]:
-    """Hooks on saved tensors are the program's code, and autocast's cache would keep the stand-ins."""
+    """Hooks on saved tensors are the program's code, anomaly detection warns, and autocast's cache keeps tensors."""
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        with saved_tensor_hooks_hidden():
+        with saved_tensor_hooks_hidden(), torch.autograd.set_detect_anomaly(False):
             yield
     finally:
         torch.set_autocast_cache_enabled(cached)
@@ -108,9 +108,10 @@ def _pattern(like: Tensor) -> Tensor:
 class Recorder(Replay):
     """Notes what the operators give that `chooses` picks by their facts, for a Replay."""
 
-    def __init__(self, chooses: Callable[[Facts], bool], replayed: Sequence[Entry] = ()) -> None:
+    def __init__(self, chooses: Callable[[Facts], bool], subject: Subject, replayed: Sequence[Entry]) -> None:
         super().__init__(replayed)
         self._chooses = chooses
+        self._drawn_on = [torch.device("cpu"), *subject.gpus] if subject.facts.draws else []
         self.entries: list[Entry] = []
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -121,7 +122,8 @@ class Recorder(Replay):
         except Exception as error:
             self.entries.append(Entry(name_of(func), error=error))
             raise
-        self.entries.append(Entry(name_of(func), copied((result, written_by(func, args, kwargs)))))
+        outcome = copied((result, written_by(func, args, kwargs)))
+        self.entries.append(Entry(name_of(func), outcome, generators=states_of(self._drawn_on)))
         return result
 
 

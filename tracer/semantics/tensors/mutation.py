@@ -6,6 +6,7 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
+from tracer.recording.modes import GRAD
 from tracer.semantics.space import Space
 from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import TensorVariable
@@ -26,7 +27,7 @@ def before_writing(space: Space, name: str, tensor: TensorVariable, versions: in
     if space.epilogue.shown or space.epilogue.shows_objects:
         _preserve_shown(space, name, tensor)
     if owner is not None:
-        space.hazards.note_write(owner)
+        space.hazards.note_write(owner, changes_history=tensor.meta.requires_grad and space.modes.read(GRAD))
 
 
 def note_view(name: str, view: TensorVariable, parent: TensorVariable) -> None:
@@ -72,6 +73,8 @@ def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: Tenso
         # A tensor that needs gradients was written into this one, and so into all views of the same base.
         for relative in _family(tensor):
             space.undo.assign(relative, "meta", relative.meta._replace(requires_grad=True, is_leaf=False))
+            if relative.node is not None:
+                space.undo.store(relative.node.meta, "gains_history", True)
     space.undo.assign(tensor, "meta", meta)
 
 
