@@ -71,16 +71,16 @@ def test_a_batch_of_programs(seed, monkeypatch):
     def compare(sources):
         tracer.reset()
         capture = compare_scenario(
-            functools.partial(observe, sources, size, trains), 1e-7, backend="inductor", dynamic=dynamic
+            functools.partial(observe, sources, size, trains), 1e-7, backend="inductor", dynamic=dynamic, fullgraph=True
         )
-        assert not capture.fallbacks, capture
+        assert capture.is_whole, capture
 
     try:
         compare(sources)
-    except (AssertionError, tracer.TracerWarning) as together:
+    except (AssertionError, tracer.TracerError, tracer.TracerWarning) as together:
         for source in sources:
             try:
                 compare([source])
-            except (AssertionError, tracer.TracerWarning) as error:
+            except (AssertionError, tracer.TracerError, tracer.TracerWarning) as error:
                 pytest.fail(f"{size=}, {trains=}, {dynamic=}\n{source}{error}", pytrace=False)
         pytest.fail(f"{size=}, {trains=}, {dynamic=}, only together\n{''.join(sources)}{together}", pytrace=False)
