@@ -278,6 +278,11 @@ def remainder_in_half_precision(jit):
     return jit(lambda x: x.fmod(math.tau))(torch.tensor([math.tau, 2 * math.tau], dtype=torch.bfloat16))
 
 
+@program
+def comparisons_in_half_precision(jit):
+    return jit(lambda x: (x == 0.1, x <= 0.1, x < 257))(torch.tensor([0.1, 256], dtype=torch.bfloat16))
+
+
 @program(only_on="AVX512")
 def extremes_of_small_integers(jit):
     pixels = torch.arange(21, 0, -1, dtype=torch.uint8) + 20

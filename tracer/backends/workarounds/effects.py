@@ -30,10 +30,11 @@ def eager_random_numbers(module: GraphModule) -> dict[str, Any]:
 @workaround(Patch("torch.fx.node:Node.is_impure"), for_aot_eager=True)
 def keep_operators_whose_result_is_unused(is_impure: Original, node: Node, *args: Any, **kwargs: Any) -> bool:
     """Such an operator may be there for its error alone, as `cholesky` is in a test for positive definiteness."""
-    return is_impure(node, *args, **kwargs) or (not is_backward(node) and _has_effect(node))
+    is_needed = not is_backward(node) and _has_effect(node)
+    return is_impure(node, *args, **kwargs) or is_needed or facts_of_aten_node(node).exchanges
 
 
-@workaround(Patch("torch._functorch.partitioners:fx_graph_cse"), for_aot_eager=True)
+@workaround(Patch("torch._functorch.partitioners:fx_graph_cse"), before="2.14", for_aot_eager=True)
 def keep_equal_calls_apart(merge: Original, graph: Graph, *args: Any, **kwargs: Any) -> Any:
     """Two collectives on equal operands become one, which the other ranks don't expect. So do two custom calls."""
     facts = map(facts_of_aten_node, graph.nodes)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._dispatch.python import no_python_dispatcher
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tracer.backends.graphs import dtypes_of
 from tracer.backends.passes.editing import operation
@@ -55,6 +56,16 @@ def floor_division_of_floats(op: OpOverload, args: Args, kwargs: Keywords) -> bo
 def remainder_in_half_precision(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     """Eager rounds a Python number to the tensor's precision first."""
     return args[0].dtype in _HALF
+
+
+@workaround(Replacement("eq ne lt le gt ge"), before="2.13")
+def comparisons_in_half_precision(op: OpOverload, x: Tensor, other: Any) -> Any:
+    """Eager rounds a Python number to the tensor's precision first."""
+    if x.dtype not in _HALF or type(other) not in (int, float):
+        return NotImplemented
+    with _disable_current_modes():
+        rounded = torch.tensor(other, dtype=torch.float64, device="cpu").to(x.dtype).item()
+    return op(x, rounded)
 
 
 @workaround(EagerKernel(f"{_EXTREMES} prod"), issue=191499)
@@ -111,7 +122,7 @@ def truth_of_bytes(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     return args[0].dtype is torch.uint8
 
 
-@workaround(EagerKernel("sum prod cumsum cumprod"), issue=197106)
+@workaround(EagerKernel("sum prod cumsum cumprod"), before="2.14", issue=197106)
 def reductions_to_narrow_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
     """Inductor writes C++ for these that doesn't compile, or that adds up lanes which it hasn't loaded."""
     return kwargs.get("dtype") in (torch.bool, *_SMALL_INTEGERS)
