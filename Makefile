@@ -13,7 +13,7 @@ CONDA_TORCH_3.14 := 'pytorch=2.10.0=cpu_mkl*'
 PYTHONS_TESTS ?= tests
 NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
 
-.PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup setup-pythons clean
+.PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup download-pythons clean
 .SECONDARY:
 
 demo: setup
@@ -47,7 +47,7 @@ $(BIN)/python:
 	$(BIN)/python setup.py -q build_ext --inplace --force
 	@touch $@
 
-setup-pythons: $(PYTHONS:%=.envs/%/.built)
+download-pythons: $(PYTHONS:%=.envs/%/.installed)
 
 test-pythons: $(PYTHONS:%=test-python-%)
 
@@ -64,10 +64,10 @@ test-python-%: .envs/%/.built
 	print(*(name for name in project["dependencies"] + project["optional-dependencies"]["dev"] if "torch" not in name), sep="\n")' \
 	> .envs/$*/requirements.txt
 	.envs/$*/bin/python -m pip install -q -r .envs/$*/requirements.txt $(PIP_TORCH_$*)
-	.envs/$*/bin/python -m pip install -q --no-deps --no-build-isolation -e .
 	@touch $@
 
 .envs/%/.built: .envs/%/.installed $(NATIVE)
+	.envs/$*/bin/python -m pip install -q --no-deps --no-build-isolation -e .
 	.envs/$*/bin/python setup.py -q build_ext --inplace --force
 	@touch $@
 

@@ -497,6 +497,15 @@ def layouts_where_sizes_depend_on_data(jit):
     return jit(pick)(torch.rand(6, 4))
 
 
+@program
+def results_keep_a_common_base(jit):
+    def two_views(x):
+        whole = x.t() * 2
+        return whole.t(), whole[None][0].mul_(0.5)
+
+    return jit(two_views)(*matrices(1))
+
+
 @program(only_on="cuda")
 def no_tiles_where_sizes_depend_on_data(jit):
     return jit(lambda x: x[x[:, 0] > 0].t().contiguous() + 1)(-torch.rand(40, 32, device="cuda"))

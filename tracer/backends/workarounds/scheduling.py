@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -110,7 +111,24 @@ def layouts_where_sizes_depend_on_data(lower: Original, graph: Any, node: Node) 
     result, strides = lower(graph, node), graph.user_visible_output_strides.get(node)
     if not (isinstance(result, ir.TensorBox) and strides and free_unbacked_symbols(strides)):
         return result
-    return ir.ExternKernel.require_stride_order(result, ir.get_stride_order(strides, graph.sizevars.shape_env))
+    return _in_order_of(strides, result)
+
+
+@workaround(Patch("torch._inductor.graph:GraphLowering.run_node"))
+def results_keep_a_common_base(lower: Original, graph: Any, node: Node) -> Any:
+    """Inductor lays a temporary out as it likes, and then copies each result that is a view of it into its strides."""
+    if "tracer_result_bases" not in vars(graph):
+        results = (each for each, strides in graph.user_visible_output_strides.items() if strides is not None)
+        graph.tracer_result_bases = Counter(base_of(each) for each in results if isinstance(each, Node))
+    result = lower(graph, node)
+    if graph.tracer_result_bases[node] < 2 or node.op != "call_function" or not isinstance(result, ir.TensorBox):
+        return result
+    result.realize()
+    return _in_order_of(node.meta["val"].stride(), result)
+
+
+def _in_order_of(strides: Any, tensor: Any) -> Any:
+    return ir.ExternKernel.require_stride_order(tensor, ir.get_stride_order(strides, V.graph.sizevars.shape_env))
 
 
 @workaround(Options(), before="2.13")
