@@ -89,10 +89,10 @@ def floats_wrap_into_small_integers(convert: Original, x: Any, dtype: torch.dtyp
 
 
 def _wrapping(symbol: str, original: Original, a: Any, b: Any) -> Any:
-    dtype: Any = getattr(a, "dtype", None)
+    dtype = getattr(a, "dtype", None)
     if dtype not in (torch.int32, torch.int64) or getattr(b, "dtype", None) is not dtype:
         return original(a, b)
-    return f"int{dtype.itemsize * 8}_t(uint64_t({a}) {symbol} uint64_t({b}))"
+    return f"int{a.dtype.itemsize * 8}_t(uint64_t({a}) {symbol} uint64_t({b}))"
 
 
 @workaround(Patch(f"{_CPP}:CppOverrides.add"), before="2.14")
