@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import assert_runs_like, compiled
+from jobs import assert_runs_like, call, compiled
 
 from differential import compare_scenario
 
@@ -170,3 +170,9 @@ def test_an_index_out_of_range_raises_from_any_thread_and_stops_the_kernel():
             graph.run(table, tokens, few + 9, total)
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("count", [4, 5])
+def test_counted_indices_are_checked_only_if_they_may_be_too_large(count):
+    graph = compiled(lambda table: F.embedding(call(torch.arange, count), table) + 1, torch.ones(4, 2))
+    assert ("index out of bounds in embedding" in graph.code()) == (count > 4)

@@ -19,6 +19,7 @@ from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from tracer.backends.graphs import with_subgraphs
@@ -53,6 +54,8 @@ class Decomposer:
                     self._replacements.setdefault(name, []).append(each.mend)
         self._overridden = overridden_operators()
         self._checked: dict[tuple[Any, ...], Tensor] = {}
+        self._counts: dict[int, tuple[Tensor, Any]] = {}
+        """By `id`, the results of `arange(n)` with their `n`."""
         self._depth = 0
         """How many decompositions are under way. At 0, an operator is one that eager mode would run."""
         self._undecomposed: OpOverload | None = None
@@ -83,6 +86,8 @@ class Decomposer:
                 result = replace(op, *args, **kwargs) if result is NotImplemented else result
             if result is NotImplemented and decomposition is not None:
                 result = decomposition(*args, **kwargs)
+            if op is aten.arange.default and isinstance(result, Tensor) and result.dtype is torch.int64:
+                self._counts[id(result)] = result, args[0]
             return self._in_eager_strides(op, args, kwargs, result) if is_forward else result
         finally:
             self._depth -= 1
@@ -117,6 +122,8 @@ class Decomposer:
     def _check_indices(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
         """A kernel checks only the indices whose elements it needs, and counts negative ones from the end."""
         for indices, *bounds in operator_facts.index_ranges(op, args, kwargs):
+            if id(indices) in self._counts and statically_known_true(self._counts[id(indices)][1] <= bounds[1]):
+                continue
             key = (id(indices), *map(str, bounds))
             if key not in self._checked and indices.device.type != "meta":
                 self._checked[key] = indices
