@@ -160,7 +160,8 @@ def keep_roundings_in_kernels(jit):
 @program(only_on="AVX512")
 def floats_wrap_into_small_integers(jit):
     values = torch.tensor([math.nan, math.inf, -math.inf, 300.5, -129.0, 70000.0, 3e9, -1.5]).repeat(8)
-    return jit(lambda x: (x.char(), x.byte(), x.short(), x.double().char(), x.bfloat16().char()))(values)
+    flat = jit(lambda x: (x.char(), x.byte(), x.short(), x.double().char(), x.bfloat16().char()))(values)
+    return flat, jit(lambda x: x.char(memory_format=torch.channels_last))(values[:36].view(2, 3, 2, 3))
 
 
 @program

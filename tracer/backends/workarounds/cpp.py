@@ -84,7 +84,9 @@ def keep_roundings_in_kernels(remember: Original, kernel: Any, *conversion: Any)
 def floats_wrap_into_small_integers(convert: Original, x: Any, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
     """Eager keeps the low bits of a float that is out of range. The vector code saturates."""
     if dtype is torch.int8 and x.dtype is not None and x.dtype.is_floating_point:
-        return convert(convert(x, torch.int32), dtype)
+        wide = convert(x, torch.int32, x.dtype)
+        wide.dtype = torch.int32
+        return convert(wide, dtype, torch.int32)
     return convert(x, dtype, *args, **kwargs)
 
 
