@@ -58,6 +58,12 @@ def write_to_a_piece_of_cat(x, y, w):
     return z
 
 
+def stack_a_written_input(x, y, w):
+    x.scatter_(0, ORDER[None], y[:1])
+    total = torch.stack([x, x + 1]).sum(0).cumsum(0)
+    return torch.stack([total, total.sin()]).cumsum(1)
+
+
 def write_to_a_clone_of_a_written_input(x, y, w):
     old, new = x.clone(), y.index_put((ORDER[:2],), x[0])
     x.add_(1)
@@ -143,6 +149,7 @@ WHOLE = [
     permute_between_writes,
     return_a_view_of_a_piece_of_cat,
     write_to_a_piece_of_cat,
+    stack_a_written_input,
     write_to_a_clone_of_a_written_input,
     return_a_clone_of_a_written_input,
     keep_strides,

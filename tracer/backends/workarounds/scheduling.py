@@ -92,7 +92,10 @@ def reads_through_other_dtypes_before_writes(mark: Original, graph: Any, name: s
 
 @workaround(Patch("torch._inductor.ir:ConcatKernel.realize_into"))
 def pieces_kept_apart(realize_into: Original, cls: Any, piece: Any, target: Any) -> Any:
-    """Inductor computes the pieces of a `cat` straight into its result, which a write or a caller would notice."""
+    """Inductor computes the pieces of a `cat` straight into its result, which a write or a caller would notice.
+
+    And if a scatter has made the piece, it reuses the result's memory while the piece is still needed.
+    """
     node = V.graph.current_node
     if "tracer_may_show" not in node.meta:
         results, pieces = (
@@ -100,9 +103,14 @@ def pieces_kept_apart(realize_into: Original, cls: Any, piece: Any, target: Any)
             set(map(base_of, node.all_input_nodes)),
         )
         node.meta["tracer_may_show"] = not results.isdisjoint(pieces) or any(map(is_written, {node, *pieces}))
-    if isinstance(piece, ir.TensorBox) and node.meta["tracer_may_show"]:
+    if isinstance(piece, ir.TensorBox) and (node.meta["tracer_may_show"] or _has_been_written(piece)):
         piece = lowering.clone(piece)
     return realize_into(cls, piece, target)
+
+
+def _has_been_written(tensor: Any) -> bool:
+    stored = tensor.data.data if isinstance(tensor.data, ir.StorageBox) else None
+    return isinstance(stored, ir.Buffer) and stored.name in V.graph.mutated_buffers
 
 
 @workaround(Patch("torch._inductor.graph:GraphLowering.run_node"))
