@@ -201,7 +201,8 @@ def a_failure_repeats_no_collective():
             after(x, index)
         return before(batch(), index)
 
-    assert set(compare_scenario(scenario).breaks) == {"collective", *["may-fail"] * dist.get_rank()}
+    capture = compare_scenario(scenario)
+    assert set(capture.breaks) == {"may-fail" if dist.get_rank() else "collective"}, capture
 
 
 @on_two_ranks(backend="eager")
