@@ -52,7 +52,7 @@ download-pythons: $(PYTHONS:%=.envs/%/.installed)
 test-pythons: $(PYTHONS:%=test-python-%)
 
 test-python-%: .envs/%/.built
-	OMP_NUM_THREADS=1 .envs/$*/bin/python -m pytest -q -n auto --maxprocesses 8 $(PYTHONS_TESTS) $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 .envs/$*/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(PYTHONS_TESTS) $(PYTEST_ARGS)
 
 .envs/%/bin/python:
 	@command -v micromamba >/dev/null || { echo "The other Pythons are installed by micromamba, which isn't on PATH."; exit 1; }

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import sys
 
 import torch
 
@@ -423,7 +424,7 @@ def test_f_string_reads_a_list_when_it_is_evaluated(jit):
     return f(vec(), [5])
 
 
-@case(breaks=[], fallbacks=["frame-access"])
+@case(**{"breaks": ["frame-access"]} if sys.version_info >= (3, 13) else {"breaks": [], "fallbacks": ["frame-access"]})
 def test_locals_last_as_long_as_this_python_keeps_them(jit):
     @jit
     def stores(x):
