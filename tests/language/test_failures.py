@@ -121,5 +121,5 @@ def test_effects_ahead_of_a_failure_that_cannot_be_repeated(jit):
 
     log = []
     with contextlib.suppress(IndexError):
-        f(torch.zeros(200_000), torch.tensor([200_000]), log)
+        f(torch.zeros(400_000), torch.tensor([400_000]), log)
     return log

@@ -15,6 +15,8 @@ from tracer.variables import TensorVariable
 _CHEAP_BYTES = 1 << 18
 _BYTES_PER_COPY = 1 << 10
 """Copying any tensor takes about as long as copying this much more."""
+_BYTES_WORTH_A_BREAK = 1 << 20
+"""Up to this much is saved rather than end the graph, which would cost fusion and more compilations."""
 _SHARE_OF_TRAFFIC = 1 / 8
 """More may be saved, up to this share of the bytes that the graph's inputs and results have."""
 
@@ -32,7 +34,7 @@ class Hazards:
         self.written: dict[TensorVariable, None] = {}
         """The inputs that are changed in place."""
         self._bytes = 0
-        self._allowance = float(_CHEAP_BYTES)
+        self._allowance = float(_BYTES_WORTH_A_BREAK)
         self._random_devices: tuple[torch.device, ...] = ()
         self._custom_calls: list[fx.Node] = []
         self.has_unrecorded_call = False
@@ -87,7 +89,7 @@ class Hazards:
     def can_save_inputs(self) -> bool:
         if self._bytes > self._allowance:
             traffic = sum(self._bytes_of(node.meta["value"]) for node in self._graph.nodes if not _is_alias(node))
-            self._allowance = max(_CHEAP_BYTES, traffic * _SHARE_OF_TRAFFIC)
+            self._allowance = max(_BYTES_WORTH_A_BREAK, traffic * _SHARE_OF_TRAFFIC)
         return self._bytes <= self._allowance and not self.has_changed_history
 
     @property

@@ -9,13 +9,13 @@ import torch
 
 from tracer.backends import NothingHasRun
 from tracer.runtime.segment import Recovery
-from tracer.torch_compat.isolation import generator_of
+from tracer.torch_compat.isolation import clone_all, generator_of
 
 Backup = tuple[list[torch.Tensor], list[torch.Tensor]]
 
 
 def back_up(recovery: Recovery, inputs: Sequence[Any]) -> Backup:
-    copies = [torch.Tensor.clone(inputs[index].data) for index in recovery.saved]
+    copies = clone_all([inputs[index] for index in recovery.saved]) if recovery.saved else []
     return copies, [generator_of(device).get_state() for device in recovery.random_devices]
 
 

@@ -41,6 +41,14 @@ def random_state_restored(gpus: Sequence[torch.device]) -> Iterator[None]:
             torch.cuda.set_rng_state(state, gpu)
 
 
+def clone_all(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies with no history, in one call where torch has such an operator."""
+    with torch._C.DisableTorchFunction(), torch.no_grad():
+        if hasattr(torch, "_foreach_clone"):
+            return list(torch._foreach_clone(tensors))
+        return [tensor.clone() for tensor in tensors]
+
+
 def generator_of(device: torch.device) -> torch.Generator:
     """The one that operators on `device` draw from by default."""
     if device.type == "cpu":
