@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from torch.fx import Graph, GraphModule
@@ -15,6 +16,7 @@ def quiet_module(root: Any, graph: Graph) -> GraphModule:
     module = _LazyGraphModule(root, graph)
     type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]
     type(module)._real_recompile = _generate_code  # type: ignore[assignment,method-assign]
+    type(module)._generating = threading.RLock()  # type: ignore[attr-defined]
     return module
 
 
@@ -23,6 +25,8 @@ def _call_forward(module: GraphModule, _: GraphModule, *inputs: Any) -> Any:
 
 
 def _generate_code(module: _LazyGraphModule) -> Any:
-    code = _LazyGraphModule._real_recompile(module)
-    forget_source_with(type(module).forward)
+    """FX keeps names on the nodes while it writes code, so two threads at once would mix them up."""
+    with type(module)._generating:  # type: ignore[attr-defined]
+        code = _LazyGraphModule._real_recompile(module)
+        forget_source_with(type(module).forward)
     return code
