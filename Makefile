@@ -11,7 +11,7 @@ PIP_TORCH_3.12 := torch==2.11.0
 CONDA_TORCH_3.13 := 'pytorch=2.14.1=cpu_mkl*'
 CONDA_TORCH_3.14 := 'pytorch=2.10.0=cpu_mkl*'
 PYTHONS_TESTS ?= tests
-NATIVE_TESTS := tests/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
+NATIVE_TESTS := tests/ir/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
 
 .PHONY: demo test lint format test-pythons test-cuda-lowering test-asan setup download-pythons clean
 .SECONDARY:

@@ -52,7 +52,7 @@ def test_nothing_imports_dynamo():
 
 def test_no_import_cycle():
     trees = dict(modules())
-    assert {"tracer.variables", "tracer.runtime.checker"} <= trees.keys()
+    assert {"tracer.variables", "tracer.support.checker"} <= trees.keys()
     graph = {
         name: {
             target if target in trees or target == "tracer._native" else target.rpartition(".")[0]
@@ -61,5 +61,5 @@ def test_no_import_cycle():
         }
         for name, tree in trees.items()
     }
-    assert "tracer.guards.sources" in graph["tracer.guards.predicates"]
+    assert "tracer.ir.guards.sources" in graph["tracer.ir.guards.predicates"]
     graphlib.TopologicalSorter(graph).prepare()

@@ -39,7 +39,7 @@ def call_unhooked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
 
 @final
 class Checker:
-    """Runs a `tracer.guards.program.Program`."""
+    """Runs a `tracer.ir.guards.program.Program`."""
 
     def __new__(
         cls, steps: tuple[Any, ...], constants: tuple[Any, ...], gathered: tuple[int, ...], missing: object, /

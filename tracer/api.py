@@ -13,7 +13,7 @@ import torch
 from tracer import backends, events
 from tracer.report import Report
 from tracer.report.log import enable_from_environment
-from tracer.runtime import cache
+from tracer.runtime import code_cache
 from tracer.runtime.wrappers import is_traced, traced_class, traced_function, traced_module
 from tracer.settings import Settings
 
@@ -99,8 +99,8 @@ def _wrap(target: Any, settings: Settings) -> Any:
 
 def reset() -> None:
     """Forgets all that was compiled in this process. The cache on disk stays."""
-    cache.clear_all()
-    if (inference := sys.modules.get("tracer.recording.inference")) is not None:
+    code_cache.clear_all()
+    if (inference := sys.modules.get("tracer.recording.shape_inference")) is not None:
         inference.forget()
 
 

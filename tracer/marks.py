@@ -10,7 +10,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from tracer import _native
-from tracer.torch_compat.kinds import mark_dimensions
+from tracer.support.tensors import mark_dimensions
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.cpython.instructions import Marker
-from tracer.guards.sources import Literal, Source
+from tracer.ir.guards.sources import Literal, Source
 
 
 class VariableTracker:

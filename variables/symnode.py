@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tracer.guards.sources import Source
+from tracer.ir.guards.sources import Source
 from tracer.variables.base import ClassVariable, VariableTracker, fixed_class
 
 if TYPE_CHECKING:

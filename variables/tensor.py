@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.variables.base import ClassVariable
 from tracer.variables.objects import ObjectVariable
 

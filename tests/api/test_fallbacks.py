@@ -8,7 +8,7 @@ import torch
 
 import tracer
 from differential import Capture, assert_same
-from tracer.runtime import compiler
+from tracer.compile import compiler
 
 X = torch.arange(4.0)
 
@@ -154,7 +154,7 @@ def test_a_bug_of_ours_leaves_nothing_half_done(said, bug_in_segment, number):
 
 
 def test_a_compiler_that_cant_be_imported(monkeypatch, said):
-    monkeypatch.setitem(sys.modules, "tracer.runtime.compiler", None)
+    monkeypatch.setitem(sys.modules, "tracer.compile.compiler", None)
     check_effects(tracer.trace(with_effects, backend="eager"))
     assert "ModuleNotFoundError" in only(said)
 

@@ -8,9 +8,9 @@ from torch.fx import Graph, GraphModule, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
 
-from tracer.backends.graphs import copy_module, placeholders, tensors_in, value_of
-from tracer.torch_compat.fakes import fake_of, meta_of
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.ir.fake_tensors import fake_of, meta_of
+from tracer.ir.graph import copy_module, placeholders, tensors_in, value_of
+from tracer.ir.tensor_meta import TensorMeta
 
 GPU = torch.device("cuda", 0)
 

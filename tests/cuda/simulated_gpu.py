@@ -26,7 +26,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder, TensorHandle
 
-from tracer.backends import calling, inductor
+from tracer.backends import calling
+from tracer.backends.inductor import backend
 
 _H100 = SimpleNamespace(
     name="H100",
@@ -69,7 +70,7 @@ class SimulatedGpu:
         """What Inductor generated for each job."""
         self.cubins = []
 
-    def compile_job(self, job, settings, compile_job=inductor.compile_job):
+    def compile_job(self, job, settings, compile_job=backend.compile_job):
         return compile_job(on_gpu(job), settings)
 
     @contextlib.contextmanager
@@ -90,7 +91,7 @@ class SimulatedGpu:
         patches = [
             config.patch(_OPTIONS),
             torch._functorch.config.patch(enable_autograd_cache=False),
-            mock.patch.object(inductor, "compile_job", self.compile_job),
+            mock.patch.object(backend, "compile_job", self.compile_job),
             mock.patch.object(calling, "_pack", lambda floats, device: pack(floats, torch.device("cpu"))),
             mock.patch.object(GraphLowering, "_compile_to_module_lines", load_edited),
             mock.patch.object(AsyncCompile, "triton", lambda _, name, source, **options: _Kernel(self, name, source)),

@@ -10,7 +10,7 @@ from tensor_programs import write_tensor_program
 
 import tracer
 from differential import compare_scenario
-from tracer.torch_compat.kinds import memory_of
+from tracer.ir.aliasing import memory_of
 
 CALLS = [(4, 0.5, 1), (5, -2.0, 0)]
 

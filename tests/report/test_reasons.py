@@ -19,8 +19,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tracer
 from differential import compare_scenario
+from tracer.compile import compiler
 from tracer.reasons import CATALOGUE
-from tracer.runtime import compiler
 
 PROGRAMS = {}
 X = torch.tensor([1.0, -2.0, 3.0])

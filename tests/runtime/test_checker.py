@@ -9,9 +9,9 @@ from collections import OrderedDict
 import pytest
 
 from tracer import _native
-from tracer.guards.predicates import Different, Distinct, Equal, Keys, Length, Same
-from tracer.guards.program import flatten
-from tracer.guards.sources import (
+from tracer.ir.guards.predicates import Different, Distinct, Equal, Keys, Length, Same
+from tracer.ir.guards.program import flatten
+from tracer.ir.guards.sources import (
     MISSING,
     Argument,
     Attribute,
@@ -24,7 +24,7 @@ from tracer.guards.sources import (
     Namespace,
     TypeOf,
 )
-from tracer.runtime.checker import load_checker, make_checker
+from tracer.support.checker import load_checker, make_checker
 
 X, Y = Argument(0, "x"), Argument(1, "y")
 

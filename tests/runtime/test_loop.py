@@ -8,10 +8,10 @@ import weakref
 import pytest
 
 from tracer import _native
-from tracer.guards.predicates import Equal
-from tracer.guards.sources import Argument
-from tracer.runtime.checker import make_checker
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Argument
 from tracer.runtime.segment import Segment
+from tracer.support.checker import make_checker
 
 FIRST = Argument(0, "first")
 

@@ -11,10 +11,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tracer.guards.explain import evaluate, first_failure
-from tracer.guards.predicates import SameModes, TensorLike, Unshared
-from tracer.guards.sources import Argument, Attribute, Computed, Literal
-from tracer.runtime.checker import bind_torch, make_checker, uses_shortcuts
+from tracer.ir.guards.explain import evaluate, first_failure
+from tracer.ir.guards.predicates import SameModes, TensorLike, Unshared
+from tracer.ir.guards.sources import Argument, Attribute, Computed, Literal
+from tracer.support.checker import bind_torch, make_checker, uses_shortcuts
 from tracer.torch_compat import shortcuts
 from tracer.torch_compat.modes import current_modes
 from tracer.torch_compat.probes import describe_tensor

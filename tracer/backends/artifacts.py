@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from torch.fx import GraphModule
 
-from tracer.backends.backward import with_eager_backward
+from tracer.backends.aot.backward import with_eager_backward
+from tracer.backends.aot.eager_graph import Source, Uncompiled
 from tracer.backends.calling import Convention, Run, adapt, chain
 from tracer.backends.environment import gpus
+from tracer.backends.inductor.stored_code import Bundle, Program
 from tracer.backends.script import forward_source
-from tracer.backends.uncompiled import Source, Uncompiled
-from tracer.torch_compat.stored_code import Bundle, Program
 
 
 @dataclass(frozen=True)

@@ -12,21 +12,21 @@ from types import ModuleType
 from typing import Any
 
 from tracer.backends import journal
-from tracer.backends.graphs import copy_module, devices_drawn_on
+from tracer.backends.inductor.options import inductor_options, mode_options
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.first_run import Complain, checked
 from tracer.backends.verify.strict import verified
+from tracer.ir.graph import copy_module, devices_drawn_on
 from tracer.ir.operator_facts import facts_of_module
 from tracer.settings import Settings
-from tracer.torch_compat.inductor_settings import inductor_options, mode_options
-from tracer.torch_compat.isolation import modes_restored
-from tracer.torch_compat.lazy import runs_only_once
+from tracer.support.lazy_modules import runs_only_once
+from tracer.torch_compat.modes import modes_restored
 from tracer.torch_compat.versions import warn_if_untested
 
 BACKENDS = {
-    "inductor": "tracer.backends.inductor",
+    "inductor": "tracer.backends.inductor.backend",
     "eager": "tracer.backends.eager",
-    "aot_eager": "tracer.backends.aot_eager",
+    "aot_eager": "tracer.backends.aot.backend",
 }
 """Each of these modules has a `compile_job(job, settings)`. They take seconds to import, so they go by name."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tracer.torch_compat.kinds import memory_of
+from tracer.ir.aliasing import memory_of
 
 
 def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]:

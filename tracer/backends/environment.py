@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from tracer import _native
+from tracer.backends.inductor.options import cache_key_tag, changed_settings, kernel_settings, triton_version
 from tracer.settings import Settings
-from tracer.torch_compat.inductor_settings import cache_key_tag, changed_settings, kernel_settings, triton_version
+from tracer.torch_compat.versions import torch_build
 
 _VARIABLES = ("TORCHINDUCTOR_", "INDUCTOR_", "TRITON_", "ATEN_CPU_CAPABILITY", "CXX")
 _WITHOUT_EFFECT_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_WORKER_START", "_LIBDEVICE_PATH", "_PTXAS_PATH")
@@ -30,7 +31,7 @@ def environment_key(settings: Settings) -> str:
         if name.startswith(_VARIABLES) and not name.endswith(_WITHOUT_EFFECT_ON_CODE)
     }
     parts = {
-        "torch": (str(torch.__version__), torch.version.git_version),
+        "torch": torch_build(),
         "tracer": own_digest(),
         "triton": triton_version(),
         "tag": cache_key_tag(),

@@ -19,10 +19,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from tracer.backends.calling import Run
-from tracer.backends.graphs import copy_module, is_tensor, value_of
 from tracer.backends.job import Job
+from tracer.ir.graph import copy_module, is_tensor, value_of
 from tracer.ir.operator_facts import facts_of_node, is_custom, written_by
-from tracer.torch_compat.isolation import generator_of
+from tracer.support.random_state import generator_of
 
 
 class Entry(NamedTuple):

@@ -13,10 +13,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name
 
-from tracer.backends.graphs import placeholders, tensors_in, value_of
 from tracer.events import users_place
-from tracer.torch_compat.higher_order import HigherOrder
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.ir.graph import HigherOrder, placeholders, tensors_in, value_of
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, Modes, current_modes
 
 _HEAD = '''\

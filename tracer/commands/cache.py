@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from tracer.commands.status import WrongCall
+from tracer.disk_cache import storage
 from tracer.report.layout import printable
-from tracer.runtime import storage
 
 
 def run(options: argparse.Namespace) -> int:

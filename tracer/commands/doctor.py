@@ -19,8 +19,8 @@ from typing import NamedTuple
 import tracer
 from tracer.commands.cache import describe_usage
 from tracer.commands.status import FAILED_CHECK
+from tracer.disk_cache import storage
 from tracer.report.layout import Drawing, Sheet, plain, prose
-from tracer.runtime import storage
 
 _MARKS = {"ok": ("✓", "green"), "absent": ("·", "dim"), "broken": ("✗", "red")}
 _PROBE = "#include <Python.h>\n#include <optional>\nstd::optional<int> probe() { return PY_MAJOR_VERSION; }\n"

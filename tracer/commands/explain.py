@@ -19,11 +19,11 @@ from tracer.commands.imports import after_import
 from tracer.commands.program import Outcome, Program
 from tracer.commands.status import FAILED_CHECK, WrongCall
 from tracer.commands.targets import CompileRouter, Target
+from tracer.disk_cache import storage
 from tracer.report import Report, page, summary, terminal
 from tracer.report.layout import Drawing, Sheet, plain
 from tracer.report.ranks import own_rank
 from tracer.report.report import as_json
-from tracer.runtime import storage
 
 BACKENDS = ("eager", "aot_eager", "inductor")
 

@@ -1,0 +1,1 @@
+"""What differs between versions of CPython: decodes bytecode, and makes frames that CPython will run."""

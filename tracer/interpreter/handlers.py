@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from tracer.cpython.frames import unbound_free_message, unbound_local_message
 from tracer.cpython.instructions import Op
-from tracer.semantics import tables
-from tracer.semantics.fields import field, namespace_of, store_field
-from tracer.semantics.models.callables import keywords_of
-from tracer.semantics.models.exceptions import set_context
-from tracer.semantics.operators import is_identical, is_true
-from tracer.semantics.sequences import items_of
+from tracer.semantics.builtins.callables import keywords_of
+from tracer.semantics.builtins.exceptions import set_context
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.fields import field, namespace_of, store_field
+from tracer.semantics.protocol.operators import is_identical, is_true
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NO_KEYWORDS, Raised, Space
 from tracer.variables import (
     EXHAUSTED,
@@ -129,9 +129,9 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
         # Nobody patches the tracer's own polyfills, so their globals need no guards.
         frame.stack.append(space.literal(frame.globals.value.get(name, vars(builtins).get(name))))
         return
-    value = tables.find(space, space.look(frame.globals), name)  # type: ignore[arg-type]
+    value = mappings.find(space, space.look(frame.globals), name)  # type: ignore[arg-type]
     if value is None:
-        value = tables.find(space, _builtins_of(space, frame), name)
+        value = mappings.find(space, _builtins_of(space, frame), name)
     if value is None:
         raised = space.error(NameError, f"name {name!r} is not defined")
         raised.exception.fields["name"] = space.constant(name)
@@ -140,7 +140,7 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
 
 
 def _builtins_of(space: Space, frame: Frame) -> Any:
-    found = tables.find(space, space.look(frame.globals), "__builtins__")  # type: ignore[arg-type]
+    found = mappings.find(space, space.look(frame.globals), "__builtins__")  # type: ignore[arg-type]
     holder = space.literal(builtins) if found is None else space.look(found)
     return holder if isinstance(holder, DictVariable) else namespace_of(space, holder)
 

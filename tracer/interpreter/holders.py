@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from types import GeneratorType, ModuleType
 from typing import Any
 
-from tracer.recording.shells import state_of
 from tracer.semantics.space import Space
+from tracer.support.generators import state_of
 from tracer.variables import DictVariable, Frame, GeneratorVariable, VariableTracker
 
 _MOST_REAL_OBJECTS = 300

@@ -13,13 +13,14 @@ from tracer.interpreter.lifetimes import Lifetimes
 from tracer.interpreter.plans import plan_of
 from tracer.limits import Limits
 from tracer.reasons import GiveUp, GraphBreak
-from tracer.recording.history import History
-from tracer.semantics import arrays, calls, distributed, keys, models, stdlib, tensors, transforms  # noqa: F401 (importing the models registers them)
-from tracer.semantics.models.exceptions import set_context
-from tracer.semantics.models.generators import leaving_generator, set_state
-from tracer.semantics.operators import is_identical
+from tracer.recording.value_profile import History
+from tracer.semantics import catalogue
+from tracer.semantics.builtins.exceptions import set_context
+from tracer.semantics.builtins.generators import leaving_generator, set_state
+from tracer.semantics.protocol import calls, keys
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.tracebacks import extend_traceback, keep_with_traceback
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
-from tracer.semantics.tracebacks import extend_traceback, keep_with_traceback
 from tracer.variables import NONE, Frame, Site, VariableTracker
 
 _INSTRUCTIONS_OF_A_CALL = 30
@@ -38,6 +39,7 @@ class Stopped(Exception):  # noqa: N818
 class Interpreter(Space):
     def __init__(self, history: History, dynamic: bool | None, limits: Limits) -> None:
         super().__init__(history, dynamic)
+        self.models = catalogue
         self._limits = limits
         self._instructions_left = limits.instructions
         self._nesting = 0

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from tracer.cpython.decode import decode
 from tracer.interpreter.holders import find_path, identity, is_changed
 from tracer.reasons import GraphBreak
-from tracer.recording.shells import state_of
-from tracer.semantics.classes import lookup
-from tracer.semantics.descriptors import call_special
+from tracer.semantics.protocol.classes import lookup
+from tracer.semantics.protocol.descriptors import call_special
 from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.support.generators import state_of
 from tracer.variables import Frame, GeneratorVariable, ObjectVariable, StartedCall, VariableTracker
 
 _HOLDERS = (ObjectVariable, StartedCall)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.cpython.instructions import Instruction, Op, Routine
 from tracer.interpreter.handlers import HANDLERS, Call, Handler
-from tracer.recording.lifting import constant_variable, is_constant
+from tracer.recording.variable_builder import constant_variable, is_constant
 from tracer.semantics.space import NO_KEYWORDS, Space
 from tracer.variables import FALSE, TRUE, ConstantVariable, Frame, VariableTracker
 

@@ -7,16 +7,16 @@ from types import CellType
 from typing import Any
 
 from tracer import reasons
-from tracer.continuation import Ending, Entry, Position, Saved, Stop, split
 from tracer.cpython.frames import cell_content
 from tracer.cpython.instructions import Marker, Op
 from tracer.cpython.liveness import live_slots
 from tracer.events import Break
-from tracer.guards.sources import Argument
 from tracer.interpreter.interpreter import Interpreter, Stopped
-from tracer.interpreter.parking import park, resumed_frame
-from tracer.semantics.frames import code_of, new_frame
-from tracer.semantics.sequences import items_of
+from tracer.interpreter.spilling import park, resumed_frame
+from tracer.ir.continuation import Ending, Entry, Position, Saved, Stop, split
+from tracer.ir.guards.sources import Argument
+from tracer.semantics.protocol.frames import code_of, new_frame
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Raised
 from tracer.variables import (
     FALSE,

@@ -1,1 +1,1 @@
-"""What a trace is made of, as plain records that the tracer writes and the backends read."""
+"""What a trace is, as plain records: graph, operator facts, aliasing, guards, side effects and continuation."""

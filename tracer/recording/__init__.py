@@ -1,1 +1,1 @@
-"""What a trace produces: guards, a graph, shapes, a log of effects, and a log to undo them."""
+"""What builds a trace while the interpreter runs: guards, the graph, symbolic sizes and side effects."""

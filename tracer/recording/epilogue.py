@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import fx
 
-from tracer.guards.sources import Source
+from tracer.ir.guards.sources import Source
 from tracer.recording.undo import UndoLog
 from tracer.variables import TensorVariable, VariableTracker
 

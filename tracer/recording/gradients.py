@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from tracer.ir.aliasing import memory_of
+from tracer.ir.fake_tensors import fake_of, meta_of
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.graph import GraphBuilder
-from tracer.recording.inference import ShapeInference
 from tracer.recording.modes import ModeTracker, apply
+from tracer.recording.shape_inference import ShapeInference
 from tracer.recording.undo import UndoLog
-from tracer.torch_compat.autograd import history_of
-from tracer.torch_compat.backward_nodes import saves_tensors
-from tracer.torch_compat.fakes import fake_of, meta_of
-from tracer.torch_compat.kinds import memory_of
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.support.autograd import history_of
+from tracer.support.backward_nodes import saves_tensors
 from tracer.variables import TensorVariable
 
 Step = Any

@@ -13,15 +13,16 @@ from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from tracer.guards.render import spell
-from tracer.recording.modes import CUDA_DEVICE, ModeTracker, Setting
-from tracer.recording.places import Origins
+from tracer.ir.fake_tensors import symint_of
+from tracer.ir.graph import quiet_module
+from tracer.ir.guards.render import spell
+from tracer.ir.modes import CUDA_DEVICE, Setting
+from tracer.ir.recomputation import tag_backward_pass, tag_for_recomputation
+from tracer.ir.tensor_meta import Size, TensorMeta
+from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
 from tracer.recording.undo import UndoLog
-from tracer.torch_compat.fakes import symint_of
-from tracer.torch_compat.graph_modules import quiet_module
-from tracer.torch_compat.metadata import Size, TensorMeta
-from tracer.torch_compat.recomputation import tag_backward_pass, tag_for_recomputation
+from tracer.recording.user_stacks import Origins
 from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
 
 

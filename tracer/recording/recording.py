@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from tracer.recording.building import Builder
 from tracer.recording.epilogue import Epilogue
 from tracer.recording.gradients import Gradients
 from tracer.recording.graph import GraphBuilder
-from tracer.recording.guardlog import GuardLog
-from tracer.recording.hazards import Hazards
-from tracer.recording.history import History
-from tracer.recording.inference import ShapeInference
-from tracer.recording.lifting import Lifter
+from tracer.recording.guard_log import GuardLog
 from tracer.recording.modes import ModeTracker
+from tracer.recording.reconstruction import Builder
+from tracer.recording.rollback import Hazards
+from tracer.recording.shape_inference import ShapeInference
 from tracer.recording.sizes import Sizes
 from tracer.recording.tensor_inputs import TensorInputs
 from tracer.recording.undo import UndoLog
+from tracer.recording.value_profile import History
+from tracer.recording.variable_builder import Lifter
 from tracer.variables import LazyVariable, Site
 
 

@@ -12,12 +12,12 @@ from torch._guards import GuardSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy.printers import PythonPrinter
 
-from tracer.guards.predicates import Equal
-from tracer.guards.sources import Computed, Formula, Literal, Source
-from tracer.recording.guardlog import GuardLog
-from tracer.torch_compat.fake_mode import QuietShapeEnv
-from tracer.torch_compat.fakes import size_of, symint_of
-from tracer.torch_compat.metadata import Size
+from tracer.ir.fake_tensors import size_of, symint_of
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Computed, Formula, Literal, Source
+from tracer.ir.tensor_meta import Size
+from tracer.recording.fake_mode import QuietShapeEnv
+from tracer.recording.guard_log import GuardLog
 from tracer.variables import InputScalar
 
 # Arithmetic that shape inference follows, so that it knows how `n + 1` relates to `n`.

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.graph import GraphBuilder
-from tracer.torch_compat.metadata import TensorMeta
 
 BOXED_FLOAT = TensorMeta(torch.float64, torch.device("cpu"), (), (), 0, False)
 """Higher-order operators take tensors and ints, so a float that changes is passed as such a tensor."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import torch
 
-from tracer.guards.predicates import Equal, TensorLike
-from tracer.guards.sources import Computed, Literal, Source
-from tracer.recording.guardlog import GuardLog
-from tracer.recording.history import History
+from tracer.ir.fake_tensors import meta_of
+from tracer.ir.guards.predicates import Equal, TensorLike
+from tracer.ir.guards.sources import Computed, Literal, Source
+from tracer.ir.tensor_meta import Size, TensorMeta
+from tracer.recording.guard_log import GuardLog
 from tracer.recording.sizes import Sizes
-from tracer.torch_compat.fakes import meta_of
-from tracer.torch_compat.kinds import PLAIN_TENSORS, marked_dimensions
-from tracer.torch_compat.metadata import Size, TensorMeta
+from tracer.recording.value_profile import History
+from tracer.support.tensors import PLAIN_TENSORS, marked_dimensions
 
 
 class TensorInputs:

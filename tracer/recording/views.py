@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.recording.epilogue import Epilogue
-from tracer.torch_compat.autograd import make_inference_tensors, relate, separate
+from tracer.support.results import make_inference_tensors, relate, separate
 from tracer.variables import TensorVariable
 
 

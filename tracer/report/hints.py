@@ -35,7 +35,7 @@ _FOR_CAUSES = {
         "or an item. To save this compilation, pass it as a tensor."
     ),
 }
-"""By a pattern for the words of `tracer.guards.explain`. The first that matches holds."""
+"""By a pattern for the words of `tracer.ir.guards.explain`. The first that matches holds."""
 _FOR_OTHER_CAUSES = "A graph for each of a few cases does no harm. If there are many, keep this the same between calls."
 
 

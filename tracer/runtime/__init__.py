@@ -1,1 +1,1 @@
-"""What runs on every call: the frame hook, the guard evaluator, the driver and the caches."""
+"""Dispatch: the frame hook, the guard evaluator, and the driver that runs one segment after another."""

@@ -23,14 +23,14 @@ from tracer.backends import NothingHasRun, journal
 from tracer.cpython.reentry import reraise
 from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
-from tracer.runtime import natively
-from tracer.runtime.cache import Cache
+from tracer.libraries import runs_as_a_whole
+from tracer.runtime import native_calls
+from tracer.runtime.code_cache import Cache
 from tracer.runtime.misses import Misses
 from tracer.runtime.recovery import Backup, recover
 from tracer.runtime.segment import Match, Point, Segment
-from tracer.torch_compat.autograd import ends_recomputation
+from tracer.support.autograd import ends_recomputation
 from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo
-from tracer.torch_compat.libraries import runs_as_a_whole
 from tracer.torch_compat.probes import call_plainly
 
 
@@ -73,7 +73,7 @@ class Driver(Loop):
 
     def native_call_failed(self, error: BaseException) -> BaseException:
         """Gives the exception to the continuation."""
-        natively.drop_own_frames(error)
+        native_calls.drop_own_frames(error)
         return error
 
     # Each of the next three ends the frames that wait at the point, and gives the result of the outermost.
@@ -81,7 +81,7 @@ class Driver(Loop):
     def fall_back(self, point: Point, values: list[Any], segment: Segment) -> Any:
         if listeners and segment.fallback is not None:
             events.emit(segment.fallback)
-        return natively.finish(point.entry, values) if point.entry.positions else RUN_UNHOOKED
+        return native_calls.finish(point.entry, values) if point.entry.positions else RUN_UNHOOKED
 
     def interrupted(self, point: Point, values: list[Any], error: BaseException) -> Any:
         """No line of the program has raised this, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
@@ -91,7 +91,7 @@ class Driver(Loop):
             if not point.entry.positions:
                 reraise(error)
             values[-1] = error
-            return natively.finish(point.entry._replace(throws=True), values)
+            return native_calls.finish(point.entry._replace(throws=True), values)
         finally:
             del error  # The traceback holds this frame.
 
@@ -129,7 +129,7 @@ class Driver(Loop):
             return self.fall_back(point, values, Segment(fallback=fallback))
         events.emit(fallback)
         with journal.Replay(custom_calls):
-            return natively.finish(point.entry, values) if point.entry.positions else natively.start(values)
+            return native_calls.finish(point.entry, values) if point.entry.positions else native_calls.start(values)
 
     # These two are called only while something listens.
 

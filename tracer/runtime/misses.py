@@ -10,23 +10,23 @@ from typing import Any
 
 from tracer import events, reasons
 from tracer._native import first_match
+from tracer.compile import progress
+from tracer.compile.exclusion import compiling_alone
 from tracer.cpython import tools
+from tracer.disk_cache.cache import Shelf
 from tracer.errors import TracerError, TracerWarning
 from tracer.events import FellBack, Stack, users_place
-from tracer.guards.explain import first_failure
-from tracer.guards.predicates import Guard, SameModes
+from tracer.ir.guards.explain import first_failure
+from tracer.ir.guards.predicates import Guard, SameModes
 from tracer.limits import current_limits
 from tracer.reasons import GiveUp, Reason, refusal
-from tracer.recording.history import History
-from tracer.runtime import progress
-from tracer.runtime.assembly import assemble, native_segment
-from tracer.runtime.cache import Cache
-from tracer.runtime.exclusion import compiling_alone
-from tracer.runtime.persistence import Shelf
+from tracer.recording.value_profile import History
+from tracer.runtime.code_cache import Cache
+from tracer.runtime.linking import assemble, native_segment
 from tracer.runtime.recompiles import stack_of, why_none_fits
 from tracer.runtime.segment import Blueprint, Match, Point, Request, Segment
+from tracer.support.torch_function import without_users_modes
 from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
-from tracer.torch_compat.overridable import without_users_modes
 
 _MOST_CANDIDATES = 256
 _WORTH_A_WARNING = (reasons.RECOMPILE_LIMIT, reasons.TRACE_LIMIT, reasons.INTERNAL_ERROR)
@@ -115,7 +115,7 @@ class Misses:
         try:
             # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
             with without_users_modes():
-                from tracer.runtime.compiler import Compilation
+                from tracer.compile.compiler import Compilation
             compilation = Compilation(request)
         except Exception as error:
             return self._native([], self._bug(error), request.start)

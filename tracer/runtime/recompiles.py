@@ -7,11 +7,11 @@ from typing import Any
 
 from tracer.cpython.instructions import Marker
 from tracer.events import Place, Stack, is_own_file
-from tracer.guards.explain import first_failure
-from tracer.guards.program import in_order
-from tracer.guards.sources import Argument, Source
-from tracer.recording.waiting import return_through
+from tracer.ir.guards.explain import first_failure
+from tracer.ir.guards.program import in_order
+from tracer.ir.guards.sources import Argument, Source
 from tracer.runtime.segment import Point
+from tracer.support.suspended_frames import return_through
 
 
 def stack_of(point: Point, main_code: CodeType) -> Stack:

@@ -9,7 +9,8 @@ import torch
 
 from tracer.backends import NothingHasRun
 from tracer.runtime.segment import Recovery
-from tracer.torch_compat.isolation import clone_all, generator_of
+from tracer.support.random_state import generator_of
+from tracer.torch_compat.versions import clone_all
 
 Backup = tuple[list[torch.Tensor], list[torch.Tensor]]
 

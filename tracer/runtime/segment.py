@@ -9,12 +9,12 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tracer._native import Checker
-from tracer.continuation import Ending, Entry, Stop
 from tracer.events import FellBack, SegmentInfo, Stack
-from tracer.guards.predicates import Guard
-from tracer.guards.program import Program
+from tracer.ir.continuation import Ending, Entry, Stop
+from tracer.ir.guards.predicates import Guard
+from tracer.ir.guards.program import Program
 from tracer.limits import Limits
-from tracer.recording.history import History
+from tracer.recording.value_profile import History
 from tracer.settings import Settings
 
 new_segment_id = itertools.count(1).__next__
@@ -22,7 +22,7 @@ new_segment_id = itertools.count(1).__next__
 
 @dataclass(frozen=True)
 class Recovery:
-    """What to do when a graph raises. `tracer.recording.hazards` explains the choices."""
+    """What to do when a graph raises. `tracer.recording.rollback` explains the choices."""
 
     modes: dict[Any, Any]
     """The settings that the graph changes, as they were before it."""

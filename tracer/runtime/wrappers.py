@@ -13,10 +13,10 @@ import torch
 
 from tracer import marks
 from tracer.events import is_own_file
-from tracer.runtime.cache import cache_for
+from tracer.libraries import is_torch_file
+from tracer.runtime.code_cache import cache_for
 from tracer.runtime.driver import Driver
 from tracer.settings import Settings
-from tracer.torch_compat.libraries import is_torch_file
 
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

@@ -12,30 +12,24 @@ positional only, unless they stand after a `/` or a `*`.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
-from tracer.semantics.scalars import constant_of
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.protocol.scalars import constant_of
+from tracer.semantics.space import Mismatch, Model, Outcome, Space
 from tracer.variables import ConstantVariable, VariableTracker
 
 Looked = Annotated[VariableTracker, "looked at"]
 Constant = Annotated[Any, "constant"]
 
-Model = Callable[[Space, Sequence[VariableTracker], Mapping[str, VariableTracker]], Outcome]
 Preparer = Callable[[Space, VariableTracker], Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MODELS: dict[Any, Model] = {}
 _BY_CODE: dict[int, tuple[types.CodeType, Model]] = {}
-_FAMILIES: list[Callable[[Any], Model | None]] = []
-_CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = []
-_INTERCEPTORS: list[Callable[[Any, Model], Model]] = []
-_FOUND: dict[Any, Model] = {}
 GETTERS: dict[Any, Model] = {}
 SETTERS: dict[Any, Model] = {}
 
@@ -87,70 +81,22 @@ def writes(*descriptors: Any) -> Callable[[F], F]:
     return register
 
 
-def family(finder: Callable[[Any], Model | None]) -> Callable[[Any], Model | None]:
-    """Registers a function that finds models for callables too many to list, such as torch's operators."""
-    _FAMILIES.append(finder)
-    return finder
-
-
-def code_family(finder: Callable[[types.CodeType], Model | None]) -> Callable[[types.CodeType], Model | None]:
-    """As `family`, for Python functions that are known by their file, since to import them would take long."""
-    _CODE_FAMILIES.append(finder)
-    return finder
-
-
-def intercepts(wrapper: Callable[[Any, Model], Model]) -> Callable[[Any, Model], Model]:
-    """Registers a function that may put a step ahead of any model, as `__torch_function__` needs.
-
-    It gets the real callable (for an attribute, its descriptor's `__get__` or `__set__`) and its model,
-    and gives the model to use.
-    """
-    _INTERCEPTORS.append(wrapper)
-    return wrapper
-
-
-def _intercepted(target: Any, model: Model) -> Model:
-    for wrapper in _INTERCEPTORS:
-        model = wrapper(target, model)
-    return model
-
-
 def add_model(target: Any, model: Model) -> None:
     """A Python function is known by its code, so that a patched one is traced instead."""
     code = getattr(target, "__code__", target)
+    if listed_model(code) is not None:
+        raise ValueError(f"{target!r} has a model already")
     if isinstance(code, types.CodeType):
         _BY_CODE[id(code)] = code, model
     else:
         _MODELS[target] = model
 
 
-def model_of(target: Any) -> Model | None:
-    model = _FOUND.get(target)
-    if model is None:
-        model = _MODELS.get(target) or next(filter(None, (finder(target) for finder in _FAMILIES)), None)
-        if model is not None:
-            model = _FOUND[target] = _intercepted(target, model)
-    return model
-
-
-@functools.cache
-def getter_of(descriptor: Any) -> Model:
-    return _intercepted(descriptor.__get__, GETTERS[descriptor])
-
-
-@functools.cache
-def setter_of(descriptor: Any) -> Model:
-    return _intercepted(descriptor.__set__, SETTERS[descriptor])
-
-
-def model_of_code(code: types.CodeType) -> Model | None:
-    found = _BY_CODE.get(id(code))
-    if found is not None:
-        return found[1]
-    for finder in _CODE_FAMILIES:
-        if (model := finder(code)) is not None:
-            return model
-    return None
+def listed_model(target: Any) -> Model | None:
+    """The model that was registered for this very native callable or code object."""
+    if isinstance(target, types.CodeType):
+        return _BY_CODE[id(target)][1] if id(target) in _BY_CODE else None
+    return _MODELS.get(target)
 
 
 def adapt(function: Callable[..., Any], *leading: Any) -> Model:
@@ -237,3 +183,23 @@ def _preparer(annotation: Any) -> Preparer:
         return prepared
 
     return checked
+
+
+def replaces(*targets: Any) -> Callable[[F], F]:
+    """A call that doesn't fit the polyfill's signature runs natively, and so fails with CPython's own message."""
+
+    def register(polyfill: F) -> F:
+        signature = inspect.signature(polyfill)
+
+        def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError:
+                raise Mismatch from None
+            return space.begin(space.literal(polyfill), args, kwargs)
+
+        for target in targets:
+            add_model(target, model)
+        return polyfill
+
+    return register

@@ -5,17 +5,18 @@ from __future__ import annotations
 import abc
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from types import CodeType
+from typing import Any, Protocol
 
 import torch
 
 from tracer import reasons
-from tracer.guards.render import spell
-from tracer.guards.sources import Computed, Literal, Source
+from tracer.ir.guards.render import spell
+from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.reasons import GraphBreak
-from tracer.recording.history import History
 from tracer.recording.recording import Recording
-from tracer.recording.waiting import return_through
+from tracer.recording.value_profile import History
+from tracer.support.suspended_frames import return_through
 from tracer.variables import (
     NONE,
     ConstantVariable,
@@ -49,7 +50,25 @@ class Mismatch(Exception):  # noqa: N818
     """A model doesn't cover these arguments. The call becomes a graph break."""
 
 
+Model = Callable[["Space", Sequence[VariableTracker], Mapping[str, VariableTracker]], Outcome]
+"""What runs in place of a callable. It takes the space, the call's arguments and its keywords."""
+
+
+class Models(Protocol):
+    """What `catalogue.py` offers. It imports every model, so models reach it only through the space."""
+
+    def model_of(self, target: Any) -> Model | None: ...
+
+    def model_of_function(self, code: CodeType, function: Any) -> Model | None: ...
+
+    def getter_of(self, descriptor: Any) -> Model: ...
+
+    def setter_of(self, descriptor: Any) -> Model: ...
+
+
 class Space(Recording, abc.ABC):
+    models: Models
+
     def __init__(self, history: History, dynamic: bool | None) -> None:
         self.frames: list[Frame] = []
         super().__init__(history, dynamic)
@@ -114,7 +133,7 @@ class Space(Recording, abc.ABC):
         return self.frames[-1].site()
 
     def places(self, count: int) -> VariableTracker:
-        """The innermost of the user's frames, as `tracer.recording.streams.call_from` takes them."""
+        """The innermost of the user's frames, as `tracer.support.output.call_from` takes them."""
         frames = [frame for frame in reversed(self.frames) if not frame.routine.is_own][:count]
         return TupleVariable(
             TupleVariable([ConstantVariable(frame.routine.code), ConstantVariable(frame.pc), frame.globals])

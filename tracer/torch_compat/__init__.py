@@ -1,0 +1,1 @@
+"""What differs between versions of torch: tests for a version, and tables of its private names."""

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import torch._compile
 
-from tracer.torch_compat.libraries import TORCH
+from tracer.libraries import TORCH
 
 P = ParamSpec("P")
 R = TypeVar("R")

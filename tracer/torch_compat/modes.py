@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -160,3 +160,18 @@ def named_settings(modes: Modes) -> dict[str, object]:
         "kernels registered over torch's": modes.has_user_kernels,
         **dict(zip(NUMERICS, modes.numerics, strict=False)),
     }
+
+
+@contextlib.contextmanager
+def modes_restored() -> Iterator[None]:
+    """A graph that fails half way may leave grad mode or autocast switched."""
+    grad = torch.is_grad_enabled()
+    autocast = [(name, torch.is_autocast_enabled(name), torch.get_autocast_dtype(name)) for name in AUTOCAST_DEVICES]
+    try:
+        yield
+    finally:
+        with torch._C.DisableTorchFunction():
+            torch._C._set_grad_enabled(grad)
+        for name, enabled, dtype in autocast:
+            torch.set_autocast_enabled(name, enabled)
+            torch.set_autocast_dtype(name, dtype)

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import types
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-
-from tracer.torch_compat.kinds import PLAIN_TENSORS
-from tracer.torch_compat.modes import EVERYONES, function_state, set_function_modes, set_function_state
 
 TensorBase = torch._C.TensorBase
 
@@ -60,36 +55,4 @@ def all_declined(function: Any, mode: object, overriders: tuple[Any, ...]) -> Ty
     return TypeError(
         f"Multiple dispatch failed for '{place}.{function.__name__}'; all __torch_function__ handlers returned "
         f"NotImplemented:\n\n{''.join(handlers)}\nFor more information, try re-running with TORCH_LOGS=not_implemented"
-    )
-
-
-@contextlib.contextmanager
-def without_users_modes() -> Iterator[None]:
-    """As in a program that has none. Torch's compilers need `__torch_function__` for their own proxies."""
-    state, stack = function_state(), torch.overrides._get_current_function_mode_stack()
-    set_function_modes()
-    set_function_state(EVERYONES)
-    try:
-        yield
-    finally:
-        set_function_modes(*stack)
-        set_function_state(state)
-
-
-def with_class(tensor: torch.Tensor, cls: type[torch.Tensor]) -> torch.Tensor:
-    """A graph's result as an instance of a subclass. It keeps its history, whatever the grad mode is by now."""
-    with torch._C.DisableTorchFunction(), torch.enable_grad():
-        return TensorBase.as_subclass(tensor, cls)
-
-
-def run_plainly(graph: Callable[..., Any], *inputs: Any) -> Any:
-    """Runs a graph with no handler, on plain aliases of its inputs: AOTAutograd's wrappers refuse other classes."""
-    with torch._C.DisableTorchFunction():
-        return graph(*(TensorBase.as_subclass(each, torch.Tensor) if _is_subclassed(each) else each for each in inputs))
-
-
-def _is_subclassed(value: Any) -> bool:
-    """The graph fills in a lazy parameter itself, so it needs the very one."""
-    return (
-        type(value) not in PLAIN_TENSORS and isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
     )

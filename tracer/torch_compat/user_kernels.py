@@ -7,7 +7,7 @@ import re
 
 import torch
 
-from tracer.torch_compat.libraries import is_torch_file
+from tracer.libraries import is_torch_file
 
 _REGISTERED: set[str] = torch.library._impls
 """Each kernel that Python code has registered, as in `aten/add.Tensor/CPU`."""

@@ -1,4 +1,4 @@
-"""The versions of torch whose private corners this package has been checked against."""
+"""The versions of torch that this package has been checked against, and the functions that some of them lack."""
 
 from __future__ import annotations
 
@@ -10,8 +10,17 @@ import torch
 
 from tracer.errors import TracerWarning
 
-OLDEST, NEWEST = (2, 10), (2, 14)
-"""Installation asks for 2.11. The tests of Python 3.14 run on 2.10."""
+OLDEST, NEWEST = (2, 11), (2, 14)
+
+
+def torch_is_in(since: str, before: str | None) -> bool:
+    """Whether torch's version is `since` or later, and earlier than `before` if that is given."""
+    return torch.__version__ >= since and (before is None or torch.__version__ < before)
+
+
+def torch_build() -> tuple[str, str]:
+    """Tells one build of torch from another."""
+    return str(torch.__version__), torch.version.git_version
 
 
 @functools.cache
@@ -24,3 +33,11 @@ def warn_if_untested() -> None:
             f"versions. The newest that it knows is {NEWEST[0]}.{NEWEST[1]}. `verify=True` checks the compiled graphs."
         )
         warnings.warn(message, TracerWarning, stacklevel=4)
+
+
+def clone_all(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies with no history, in one call where torch has such an operator."""
+    with torch._C.DisableTorchFunction(), torch.no_grad():
+        if hasattr(torch, "_foreach_clone"):
+            return list(torch._foreach_clone(tensors))
+        return [tensor.clone() for tensor in tensors]

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from tracer.backends.graphs import is_tensor, placeholders, value_of
 from tracer.backends.passes.editing import operation
-from tracer.backends.passes.float_twins import ARITHMETIC, CPU, Twins, failure_of, in_memory
+from tracer.backends.passes.scalar_tensors import ARITHMETIC, CPU, Twins, failure_of, in_memory
+from tracer.ir.graph import is_tensor, placeholders, value_of
 
 
 class _Count(NamedTuple):

@@ -16,11 +16,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.passes import foreach
 from tracer.backends.passes.counters import batch_counters
 from tracer.backends.passes.editing import operation, replace
-from tracer.backends.passes.float_twins import Twins
+from tracer.backends.passes.scalar_tensors import Twins
+from tracer.ir.graph import is_tensor, value_of
 
 aten = torch.ops.aten
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from tracer.backends.graphs import is_tensor, tensors_in, value_of
 from tracer.backends.passes.editing import operation, replace_by_items
+from tracer.ir.graph import is_tensor, tensors_in, value_of
 
 PREFIX = "_foreach_"
 _METHODS = frozenset(

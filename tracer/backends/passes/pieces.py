@@ -12,8 +12,8 @@ import operator
 import torch
 from torch.fx import Graph, Node
 
-from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.passes.editing import operation, replace_later_uses
+from tracer.ir.graph import is_tensor, value_of
 
 _SPLITS = frozenset({"split", "split_with_sizes", "chunk", "tensor_split", "unbind"})
 

@@ -10,10 +10,9 @@ from collections.abc import Callable
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.comparison import Comparison
-from tracer.torch_compat.graph_modules import quiet_module
+from tracer.ir.graph import is_tensor, quiet_module, value_of
 
 _MODE_SWITCHES = (torch._C._set_grad_enabled, torch.set_autocast_enabled, torch.set_autocast_dtype)
 

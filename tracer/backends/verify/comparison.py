@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from tracer.backends.calling import Run
-from tracer.backends.graphs import devices_of, dtypes_of, placeholders
 from tracer.backends.job import Job, NothingHasRun
 from tracer.backends.journal import Entry, Replay, note_failure
 from tracer.backends.verify.runs import Disturbed, Outcome, Recorder, Subject, observe
+from tracer.ir.aliasing import memory_of
+from tracer.ir.graph import devices_of, dtypes_of, placeholders
 from tracer.ir.operator_facts import facts_of_module
-from tracer.torch_compat.isolation import random_state_restored
-from tracer.torch_compat.kinds import memory_of
+from tracer.support.random_state import random_state_restored
 
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """A difference of up to this share of a tensor's largest value needs no closer look. The coarsest dtype counts."""

@@ -16,7 +16,7 @@ from torch.fx import Node
 from tracer.backends import eager, journal
 from tracer.backends.calling import Run
 from tracer.backends.job import CompiledGraph, Job, NothingHasRun
-from tracer.backends.passes.float_twins import NO_FLOAT_RESULT
+from tracer.backends.passes.scalar_tensors import NO_FLOAT_RESULT
 from tracer.backends.verify.bisection import first_wrong_operator
 from tracer.backends.verify.comparison import Comparison, Difference
 from tracer.backends.verify.memory import room_for_check

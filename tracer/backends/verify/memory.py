@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from tracer.backends.graphs import ends_with_history, placeholders, tensors_in, value_of
 from tracer.backends.job import Job
+from tracer.ir.graph import ends_with_history, placeholders, tensors_in, value_of
 
 _SHARE = 1 / 4
 _ALWAYS_ROOM = 32 << 20

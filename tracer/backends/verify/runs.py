@@ -16,9 +16,9 @@ from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
 from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of, states_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
-from tracer.torch_compat.backward_nodes import grad_fn_of
-from tracer.torch_compat.isolation import generator_states, modes_restored, random_state_restored
-from tracer.torch_compat.modes import saved_tensor_hooks_hidden
+from tracer.support.backward_nodes import grad_fn_of
+from tracer.support.random_state import generator_states, random_state_restored
+from tracer.torch_compat.modes import modes_restored, saved_tensor_hooks_hidden
 
 _EXACT = frozenset(
     """clone copy _to_copy _unsafe_view lift_fresh_copy cat stack flip roll repeat constant_pad_nd index index_put

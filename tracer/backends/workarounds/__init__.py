@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule
 
+from tracer.backends.patching import patched
 from tracer.backends.workarounds import (  # noqa: F401
     copies,
     cpp,
@@ -20,16 +21,14 @@ from tracer.backends.workarounds import (  # noqa: F401
     writes,
 )
 from tracer.backends.workarounds.table import WORKAROUNDS, Options, Partition, Patch, Stage, Workaround
-from tracer.torch_compat.patching import patched
 
 
 class Workarounds:
     """Those that one compilation needs."""
 
     def __init__(self, for_aot_eager: bool = False) -> None:
-        self.all = [
-            each for each in WORKAROUNDS.values() if each.is_needed and (each.for_aot_eager or not for_aot_eager)
-        ]
+        needed = (each for each in WORKAROUNDS.values() if each.is_needed and (each.for_aot_eager or not for_aot_eager))
+        self.all = sorted(needed, key=lambda each: each.rank)
 
     def of_kind(self, kind: type) -> list[Workaround]:
         return [each for each in self.all if isinstance(each.kind, kind)]

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node, map_arg
 
+from tracer.backends.aot.aten_graphs import base_of, is_view, is_written
 from tracer.backends.passes.editing import operation
 from tracer.backends.workarounds.table import Patch, Stage, workaround
-from tracer.torch_compat.aten_graphs import base_of, is_view, is_written
 
 aten = torch.ops.aten
 

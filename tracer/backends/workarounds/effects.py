@@ -9,8 +9,8 @@ import torch
 from torch._inductor import ir
 from torch.fx import Graph, GraphModule, Node
 
+from tracer.backends.aot.aten_graphs import facts_of_aten_node, is_backward
 from tracer.backends.workarounds.table import Options, Patch, workaround
-from tracer.torch_compat.aten_graphs import facts_of_aten_node, is_backward
 
 Original = Callable[..., Any]
 _ASSERTION = torch.ops.aten._assert_async.msg

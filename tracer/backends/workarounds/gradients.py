@@ -10,9 +10,9 @@ from torch._decomp import decompositions
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
+from tracer.backends.aot.aten_graphs import base_of, inputs_written_by_forward, is_backward, is_view, name_of
 from tracer.backends.workarounds.table import Partition, Patch, Stage, workaround
-from tracer.torch_compat.aten_graphs import base_of, inputs_written_by_forward, is_backward, is_view, name_of
-from tracer.torch_compat.recomputation import forbid_recomputation
+from tracer.ir.recomputation import forbid_recomputation
 
 aten = torch.ops.aten
 _SAVED = "tracer_saved_by_eager"

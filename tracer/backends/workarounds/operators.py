@@ -12,9 +12,9 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tracer.backends.graphs import dtypes_of
 from tracer.backends.passes.editing import operation
 from tracer.backends.workarounds.table import EagerKernel, Options, Patch, Replacement, Stage, workaround
+from tracer.ir.graph import dtypes_of
 from tracer.ir.operator_facts import arguments_of
 
 Args = Sequence[Any]

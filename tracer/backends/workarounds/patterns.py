@@ -9,8 +9,8 @@ import torch
 from torch._inductor.pattern_matcher import FailedMatch
 from torch.fx import Graph, GraphModule, Node
 
+from tracer.backends.aot.aten_graphs import is_backward
 from tracer.backends.workarounds.table import Options, Patch, Stage, workaround
-from tracer.torch_compat.aten_graphs import is_backward
 
 aten = torch.ops.aten
 _CONVERT = torch.ops.prims.convert_element_type.default

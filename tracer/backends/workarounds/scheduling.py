@@ -14,9 +14,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
-from tracer.backends.graphs import devices_of
+from tracer.backends.aot.aten_graphs import base_of, is_written
 from tracer.backends.workarounds.table import Options, Patch, workaround
-from tracer.torch_compat.aten_graphs import base_of, is_written
+from tracer.ir.graph import devices_of
 
 aten = torch.ops.aten
 Original = Callable[..., Any]

@@ -1,7 +1,7 @@
 """The table of workarounds: what is wrong in torch's compilers, in which versions, and how it is avoided.
 
-Each has a program in `tests/backends/faulty_programs.py` that goes wrong without it. That test fails once torch is
-mended, which is how we learn to set `before`.
+Each has a program in `tests/backends/workarounds/faulty_programs.py` that goes wrong without it. That test fails
+once torch is mended, which is how we learn to set `before`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import torch
+from tracer.torch_compat.versions import torch_is_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -78,13 +78,17 @@ class Workaround:
         return self.mend.__name__
 
     @property
+    def rank(self) -> tuple[str, int]:
+        """Those of one kind apply in the order of their files' names, and within a file from the top down."""
+        return self.mend.__module__, self.mend.__code__.co_firstlineno
+
+    @property
     def is_needed(self) -> bool:
-        version = torch.__version__
-        return version >= self.since and (self.before is None or version < self.before)
+        return torch_is_in(self.since, self.before)
 
 
 WORKAROUNDS: dict[str, Workaround] = {}
-"""By name. Passes of one stage run in this order."""
+"""By name."""
 
 
 def workaround(

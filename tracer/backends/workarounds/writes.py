@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from tracer.backends.graphs import is_tensor, value_of
 from tracer.backends.passes.editing import operation, replace_later_uses
 from tracer.backends.workarounds.table import Stage, workaround
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.ir.graph import is_tensor, value_of
+from tracer.ir.tensor_meta import TensorMeta
 
 aten = torch.ops.aten
 

@@ -1,4 +1,4 @@
-/* The guard evaluator. `tracer/guards/program.py` describes its programs, and `predicates.py` what each check means.
+/* The guard evaluator. `tracer/ir/guards/program.py` describes its programs, and `predicates.py` what each check means.
  *
  * A check gives 1 if it holds and 0 if not. A source gives a new reference, or NULL if it has no value. Either kind
  * of failure may leave an exception set. */

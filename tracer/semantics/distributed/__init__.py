@@ -1,8 +1,1 @@
-"""Models of `torch.distributed`. Importing a module registers its models."""
-
-import torch
-
-if torch.distributed.is_available():
-    from tracer.semantics.distributed import collectives, dtensors, groups, wrappers
-
-    __all__ = ["collectives", "dtensors", "groups", "wrappers"]
+"""Models of `torch.distributed`: collectives, DTensor, DDP and FSDP."""

@@ -16,18 +16,12 @@ from torch import Tensor
 from tracer import reasons
 from tracer.ir.operator_facts import is_exchange
 from tracer.reasons import GraphBreak
-from tracer.semantics.frames import closed_over
-from tracer.semantics.registry import Looked, Model, code_family, intercepts, models_each
-from tracer.semantics.scalars import wrap
-from tracer.semantics.space import Mismatch, Outcome, Raised, Space
-from tracer.torch_compat.distributed import (
-    C10D,
-    C10D_LOGGER,
-    FUNCTIONAL_COLLECTIVES,
-    describe_group,
-    name_of_reduction,
-)
-from tracer.torch_compat.kinds import PLAIN_TENSORS
+from tracer.semantics.protocol.frames import closed_over
+from tracer.semantics.protocol.scalars import wrap
+from tracer.semantics.registry import Looked, models_each
+from tracer.semantics.space import Mismatch, Model, Outcome, Raised, Space
+from tracer.support.distributed import C10D, C10D_LOGGER, FUNCTIONAL_COLLECTIVES, describe_group, name_of_reduction
+from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import TRUE, ConstantVariable, VariableTracker
 
 Arguments = Sequence[VariableTracker]
@@ -173,8 +167,7 @@ def _are_we_tracing(space: Space, args: Arguments, kwargs: Keywords) -> Variable
     return TRUE
 
 
-@code_family
-def _collectives(code: CodeType) -> Model | None:
+def collective_model(code: CodeType) -> Model | None:
     if code.co_filename == FUNCTIONAL_COLLECTIVES and code.co_name == "_are_we_tracing":
         return _are_we_tracing
     if code.co_filename == C10D_LOGGER and code.co_name == "wrapper":
@@ -182,8 +175,7 @@ def _collectives(code: CodeType) -> Model | None:
     return _collective if code.co_filename == C10D and code.co_qualname in _EQUIVALENTS else None
 
 
-@intercepts
-def _run_just_once(function: Any, model: Model) -> Model:
+def run_just_once(function: Any, model: Model) -> Model:
     """A graph that fails is usually run again as plain Python, but the other ranks would not repeat a collective."""
     if not is_exchange(function):
         return model

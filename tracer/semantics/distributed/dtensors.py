@@ -14,24 +14,23 @@ import torch
 from torch import fx
 
 from tracer import reasons
-from tracer.guards.predicates import Equal
-from tracer.guards.sources import Attribute, Literal
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Attribute, Literal
+from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
-from tracer.recording.building import built_by
-from tracer.recording.inference import GroupKey
-from tracer.recording.modes import GRAD
+from tracer.recording.reconstruction import built_by
+from tracer.recording.shape_inference import GroupKey
+from tracer.semantics.autograd.state import set_grad
 from tracer.semantics.distributed.plans import Call, Made, Operand, Plan, Position, Unplannable, make_plan
-from tracer.semantics.fields import looked_field
-from tracer.semantics.registry import Model, code_family, intercepts
-from tracer.semantics.scalars import constant_of, parts_of_slice, wrap
-from tracer.semantics.sequences import items_of
-from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.tensors.autograd import set_grad
+from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.space import Mismatch, Model, Outcome, Space
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.operators import operator_of
-from tracer.semantics.values import apply_outside
-from tracer.torch_compat.distributed import DTENSOR
-from tracer.torch_compat.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of, is_mesh, is_placement
+from tracer.support.distributed import DTENSOR
+from tracer.support.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of, is_mesh, is_placement
 from tracer.variables import (
     NONE,
     ListVariable,
@@ -194,8 +193,7 @@ def _new_dtensor(space: Space, local: TensorVariable, spec: Any) -> VariableTrac
     return ObjectVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
 
 
-@intercepts
-def _take_dtensors(function: Any, model: Model) -> Model:
+def take_dtensors(function: Any, model: Model) -> Model:
     """An operator's own model refuses a DTensor, so that programs without any pay nothing here."""
     if function == ATTRIBUTES["grad"].__set__:
         return functools.partial(_set_grad, model)
@@ -247,6 +245,5 @@ def _is_differentiable_input(space: Space, tensor: VariableTracker) -> bool:
     return space.modes.read(GRAD) and _parts_of(space, tensor)[2]
 
 
-@code_family
-def _methods(code: CodeType) -> Model | None:
+def dtensor_method_model(code: CodeType) -> Model | None:
     return _method if code.co_filename == DTENSOR and code.co_qualname in _METHODS else None

@@ -13,15 +13,15 @@ import torch.distributed as dist
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.calls import title_of
-from tracer.semantics.descriptors import bound_method
-from tracer.semantics.fields import looked_field
-from tracer.semantics.registry import Looked, Model, adapt, code_family, family, intercepts
-from tracer.semantics.scalars import constant_of
-from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_outside
-from tracer.torch_compat.distributed import C10D, DEVICE_MESH, is_native_question
-from tracer.torch_compat.dtensors import is_placement
+from tracer.semantics.protocol.calls import title_of
+from tracer.semantics.protocol.descriptors import bound_method
+from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.scalars import constant_of
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.registry import Looked, adapt
+from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.support.distributed import C10D, DEVICE_MESH, is_native_question
+from tracer.support.dtensors import is_placement
 from tracer.variables import NONE, VariableTracker
 
 _PYBIND: Any = type(dist.ProcessGroup.BackendType)
@@ -48,8 +48,7 @@ def _ask(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, Var
     return apply_outside(space, function.value, *args, *kwargs.values())
 
 
-@code_family
-def _questions(code: CodeType) -> Model | None:
+def query_model(code: CodeType) -> Model | None:
     return _ask if code.co_name in _QUESTIONS.get(code.co_filename, ()) else None
 
 
@@ -83,15 +82,13 @@ def _ask_natively(space: Space, function: Any, *args: VariableTracker) -> Variab
     return apply_outside(space, function, *args)
 
 
-@family
-def _pybind_functions(function: Any) -> Model | None:
+def native_query_model(function: Any) -> Model | None:
     if function in _PYBIND_MODELS:
         return adapt(_PYBIND_MODELS[function])
     return adapt(_ask_natively, function) if is_native_question(function) else None
 
 
-@intercepts
-def _make_placements(function: Any, model: Model) -> Model:
+def make_placements(function: Any, model: Model) -> Model:
     """A placement, such as `Shard(0)`, is immutable, and so one that is made now serves every call."""
     if function is not type.__call__ and function is not _PYBIND.__call__:
         return model

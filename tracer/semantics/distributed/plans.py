@@ -10,11 +10,11 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tracer.ir.fake_tensors import fake_of
 from tracer.ir.operator_facts import may_draw
-from tracer.recording.inference import GroupKey, ShapeInference
-from tracer.torch_compat.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of
-from tracer.torch_compat.fakes import fake_of
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.ir.tensor_meta import TensorMeta
+from tracer.recording.shape_inference import GroupKey, ShapeInference
+from tracer.support.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of
 
 
 class Operand(NamedTuple):

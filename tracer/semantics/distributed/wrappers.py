@@ -10,9 +10,8 @@ from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.registry import Model, code_family
-from tracer.semantics.space import Space
-from tracer.torch_compat.distributed import DDP, FSDP2
+from tracer.semantics.space import Model, Space
+from tracer.support.distributed import DDP, FSDP2
 
 _DDP_STEPS = ("DistributedDataParallel._pre_forward", "DistributedDataParallel._post_forward")
 
@@ -22,7 +21,6 @@ def _coordinate(space: Space, *call: Any) -> NoReturn:
     raise GraphBreak(reasons.DATA_PARALLEL, function=getattr(function, "__qualname__", "FSDP"))
 
 
-@code_family
-def _wrapper_steps(code: CodeType) -> Model | None:
+def wrapper_step_model(code: CodeType) -> Model | None:
     is_step = code.co_filename.startswith(FSDP2) or (code.co_filename == DDP and code.co_qualname in _DDP_STEPS)
     return _coordinate if is_step else None

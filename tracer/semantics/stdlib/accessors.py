@@ -7,11 +7,10 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracer.guards.sources import Computed
-from tracer.recording.building import built_by
-from tracer.recording.guardlog import source_of
-from tracer.semantics.registry import models_each
-from tracer.semantics.replacing import replaces
+from tracer.ir.guards.sources import Computed
+from tracer.recording.guard_log import source_of
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.registry import models_each, replaces
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
 

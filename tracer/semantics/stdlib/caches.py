@@ -15,20 +15,20 @@ from typing import Any
 
 from tracer import _native
 from tracer.cpython.lru_caches import cached_result, function_of, parts_of
-from tracer.guards.predicates import Equal, Guard, Same
-from tracer.guards.sources import MISSING, Computed, Literal, Source
-from tracer.recording.building import built_by
-from tracer.recording.guardlog import source_of
-from tracer.recording.lifting import is_constant
-from tracer.semantics.descriptors import bound_method
-from tracer.semantics.fields import looked_field
-from tracer.semantics.keys import has_own_equality, is_same_key, key_of
-from tracer.semantics.operators import is_identical, is_true
+from tracer.ir.guards.predicates import Equal, Guard, Same
+from tracer.ir.guards.sources import MISSING, Computed, Literal, Source
+from tracer.recording.guard_log import source_of
+from tracer.recording.reconstruction import built_by
+from tracer.recording.variable_builder import is_constant
+from tracer.semantics.protocol.descriptors import bound_method
+from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.keys import has_own_equality, is_same_key, key_of
+from tracer.semantics.protocol.operators import is_identical, is_true
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.values import outside_value
 from tracer.semantics.registry import Constant, Looked, models
-from tracer.semantics.scalars import SCALAR_VARIABLES, compute
-from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Outcome, Raised, Space
-from tracer.semantics.values import outside_value
 from tracer.variables import (
     NONE,
     BoxedVariable,

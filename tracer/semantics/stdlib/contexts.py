@@ -9,10 +9,10 @@ import threading
 from contextvars import Context, ContextVar, Token
 from typing import Any
 
-from tracer.guards.sources import MISSING, Computed, Literal
-from tracer.recording.guardlog import source_of
+from tracer.ir.guards.sources import MISSING, Computed, Literal
+from tracer.recording.guard_log import source_of
+from tracer.semantics.protocol.scalars import defer
 from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.scalars import defer
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 

@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 
-from tracer.guards.predicates import Unshared
-from tracer.recording.guardlog import source_of
-from tracer.semantics.classes import inherits
-from tracer.semantics.fields import namespace_of
-from tracer.semantics.models.instances import allocator_of
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.replacing import replaces
+from tracer.ir.guards.predicates import Unshared
+from tracer.recording.guard_log import source_of
+from tracer.semantics.builtins.instances import allocator_of
+from tracer.semantics.protocol.classes import inherits
+from tracer.semantics.protocol.fields import namespace_of
+from tracer.semantics.registry import Looked, models, replaces
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import FALSE, NONE, TensorVariable
 

@@ -10,18 +10,17 @@ import reprlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracer.guards.sources import Computed
-from tracer.recording.building import built_by
-from tracer.recording.guardlog import source_of
-from tracer.semantics.fields import field, looked_field
-from tracer.semantics.frames import closed_over, unmodelled
-from tracer.semantics.iteration import all_items
-from tracer.semantics.models.callables import keywords_of
-from tracer.semantics.operators import COMPARISONS, is_true
-from tracer.semantics.registry import Looked, adapt, add_model, models
-from tracer.semantics.replacing import replaces
+from tracer.ir.guards.sources import Computed
+from tracer.recording.guard_log import source_of
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.builtins.callables import keywords_of
+from tracer.semantics.protocol.fields import field, looked_field
+from tracer.semantics.protocol.frames import closed_over, unmodelled
+from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.operators import COMPARISONS, is_true
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.registry import Looked, adapt, add_model, models, replaces
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_outside
 from tracer.variables import NONE, LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
 
 _NOTHING = object()

@@ -7,7 +7,7 @@ import bisect
 import heapq
 from typing import Any
 
-from tracer.semantics.replacing import replaces
+from tracer.semantics.registry import replaces
 
 
 def _for_maximum(name: str) -> list[Any]:

@@ -14,12 +14,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from tracer.guards.sources import Computed, Element, Literal
-from tracer.recording.building import built_by
-from tracer.semantics.iteration import all_items, next_item, steps
-from tracer.semantics.operators import index_of, is_true
+from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.protocol.iteration import all_items, next_item, steps
+from tracer.semantics.protocol.operators import index_of, is_true
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.stdlib import recipes
 from tracer.variables import (

@@ -14,11 +14,11 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from tracer.semantics.classes import lookup
+from tracer.semantics.protocol.classes import lookup
+from tracer.semantics.protocol.scalars import constant_of, fold
+from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.scalars import constant_of, fold
 from tracer.semantics.space import Outcome, Space
-from tracer.semantics.values import apply_pure
 from tracer.variables import ConstantVariable, VariableTracker
 
 

@@ -9,12 +9,12 @@ import _random
 from random import Random
 from typing import Any
 
-from tracer.guards.sources import Computed, Element, Literal
-from tracer.recording.readers import call_by_names
+from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.semantics.protocol.scalars import scalar_source
+from tracer.semantics.protocol.values import made_in_prologue
 from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.scalars import scalar_source
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import made_in_prologue
+from tracer.support.objects import call_by_names
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
 _MOST_TRACES = 8

@@ -5,9 +5,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from tracer.guards.sources import Computed
-from tracer.recording.guardlog import source_of
-from tracer.semantics.operators import COMPARISONS
+from tracer.ir.guards.sources import Computed
+from tracer.recording.guard_log import source_of
+from tracer.semantics.protocol.operators import COMPARISONS
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.variables import (

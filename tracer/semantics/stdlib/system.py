@@ -10,11 +10,11 @@ import sys
 import threading
 from typing import Any
 
-from tracer.semantics.classes import lookup
-from tracer.semantics.operators import special
+from tracer.semantics.protocol.classes import lookup
+from tracer.semantics.protocol.operators import special
+from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_outside
 from tracer.variables import ConstantVariable, VariableTracker
 
 

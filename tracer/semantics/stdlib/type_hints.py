@@ -7,13 +7,13 @@ import types
 import typing
 from typing import Any
 
-from tracer.semantics import tables
-from tracer.semantics.attributes import missing
-from tracer.semantics.classes import name_of
-from tracer.semantics.fields import class_namespace
-from tracer.semantics.registry import Looked, adapt, family, models, models_each, reads
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.attributes import missing
+from tracer.semantics.protocol.classes import name_of
+from tracer.semantics.protocol.fields import class_namespace
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.registry import Looked, adapt, models, models_each, reads
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import apply_outside
 from tracer.variables import ClassVariable, ConstantVariable, DictVariable, VariableTracker
 
 
@@ -30,8 +30,7 @@ def _make_alias(space: Space, function: Any, *args: VariableTracker) -> Variable
     return apply_outside(space, function, *args)
 
 
-@family
-def _subscripts_of_builtins(method: Any) -> Any:
+def subscript_model(method: Any) -> Any:
     is_native = isinstance(method, types.ClassMethodDescriptorType)
     return adapt(_make_alias, method) if is_native and method.__name__ == "__class_getitem__" else None
 
@@ -40,7 +39,7 @@ def _subscripts_of_builtins(method: Any) -> Any:
 def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
     if cls.fixed:
         raise space.error(AttributeError, f"type object {name_of(space, cls)!r} has no attribute '__annotations__'")
-    if (own := tables.find(space, class_namespace(space, cls), "__annotations__")) is not None:
+    if (own := mappings.find(space, class_namespace(space, cls), "__annotations__")) is not None:
         if isinstance(space.look(own), DictVariable):
             return own
     if "__annotate_func__" in space.changed_class_attributes:

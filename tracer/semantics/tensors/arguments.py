@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from tracer import reasons
+from tracer.ir.fake_tensors import size_of
 from tracer.reasons import GraphBreak
-from tracer.recording.inference import GroupKey, SizeKey, TensorKey
-from tracer.semantics.scalars import constant_of, graph_operand, parts_of_slice
-from tracer.semantics.sequences import items_of
+from tracer.recording.shape_inference import GroupKey, SizeKey, TensorKey
+from tracer.semantics.protocol.scalars import constant_of, graph_operand, parts_of_slice
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Mismatch, Space
-from tracer.torch_compat.fakes import size_of
-from tracer.torch_compat.kinds import unusual_kind
+from tracer.support.tensors import unusual_kind
 from tracer.variables import (
     ClassVariable,
     ConstantVariable,

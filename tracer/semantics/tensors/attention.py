@@ -9,8 +9,8 @@ from torch.nn.attention import flex_attention
 from torch.nn.modules import transformer
 
 from tracer import reasons
+from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
-from tracer.recording.modes import GRAD
 from tracer.semantics.registry import Looked, models
 from tracer.semantics.space import Space
 from tracer.variables import FALSE, NONE, TRUE, TensorVariable, VariableTracker, boolean

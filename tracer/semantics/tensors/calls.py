@@ -11,18 +11,18 @@ from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tracer import reasons
+from tracer.ir.fake_tensors import size_of, symint_of
+from tracer.ir.modes import GRAD
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.recording.conduct import Conduct
-from tracer.recording.inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
-from tracer.recording.modes import GRAD
-from tracer.semantics.scalars import size_variable, wrap
+from tracer.recording.operator_effects import Conduct
+from tracer.recording.shape_inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
+from tracer.semantics.protocol.scalars import size_variable, wrap
 from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.failures import before_operator, dense_span, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
-from tracer.torch_compat.fakes import size_of, symint_of
-from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import (
     GraphScalar,
     ListVariable,

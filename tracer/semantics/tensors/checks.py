@@ -12,12 +12,12 @@ from torch.fx.experimental import symbolic_shapes
 from tracer import reasons
 from tracer.cpython.instructions import Instruction, Op
 from tracer.reasons import GraphBreak
-from tracer.semantics.frames import Keywords, unmodelled
-from tracer.semantics.registry import Looked, Model, intercepts, models
-from tracer.semantics.scalars import negate
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.protocol.frames import Keywords, unmodelled
+from tracer.semantics.protocol.scalars import negate
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Model, Outcome, Space
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.torch_compat.kinds import PLAIN_TENSORS
+from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import NONE, Frame, GraphScalar, TensorVariable, VariableTracker, boolean
 
 RUNS_IN_BACKWARD = "runs in backward"
@@ -41,8 +41,7 @@ def _record_check(space: Space, condition: GraphScalar) -> None:
     space.graph.operator(torch._check, (condition.node,), {}, None)
 
 
-@intercepts
-def _assume_no_error(function: Any, model: Model) -> Model:
+def assume_no_error(function: Any, model: Model) -> Model:
     """A branch on a tensor needs no break if one side only raises, as in `assert` or the validation of an argument."""
     if function is not operator.truth:
         return model

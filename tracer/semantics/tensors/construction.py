@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.semantics.tensors.overrides import without_overrides
 from tracer.semantics.tensors.subclasses import as_subclass, with_class
-from tracer.semantics.values import apply_pure
+from tracer.semantics.tensors.torch_function import without_overrides
 from tracer.variables import (
     FALSE,
     NONE,

@@ -9,9 +9,9 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.models.callables import keywords_of
+from tracer.semantics.builtins.callables import keywords_of
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, Looked, models, models_each
-from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Outcome, Space
 from tracer.semantics.tensors.settings import read_setting
 from tracer.variables import NONE, ConstantVariable, FunctionVariable, SequenceVariable, VariableTracker

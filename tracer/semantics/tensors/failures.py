@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from tracer import reasons
-from tracer.guards.predicates import Equal
-from tracer.guards.sources import Computed, Literal
+from tracer.ir.fake_tensors import symint_of
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Computed, Literal
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.recording.conduct import Bounds, Conduct, Update
+from tracer.recording.operator_effects import Bounds, Conduct, Update
 from tracer.semantics.space import Space
 from tracer.semantics.tensors.known_values import found_ahead
-from tracer.torch_compat.counters import indices_are_within
-from tracer.torch_compat.fakes import symint_of
-from tracer.torch_compat.metadata import TensorMeta
+from tracer.support.small_tensors import indices_are_within
 from tracer.variables import TensorVariable
 
 

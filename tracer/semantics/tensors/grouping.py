@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.replacing import replaces
+from tracer.semantics.registry import replaces
 
 
 @replaces(torch._C._group_tensors_by_device_and_dtype)

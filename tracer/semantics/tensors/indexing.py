@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.operators import is_true
+from tracer.semantics.protocol.operators import is_true
+from tracer.semantics.protocol.scalars import parts_of_slice
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Looked, models_each
-from tracer.semantics.scalars import parts_of_slice
-from tracer.semantics.sequences import items_of
 from tracer.semantics.space import Space
 from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import (

@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tracer.guards.sources import Computed, Element, Literal, Source
-from tracer.recording.guardlog import packed, source_of
-from tracer.recording.history import is_passed_in
-from tracer.recording.modes import FUNCTION_STATE, GRAD
-from tracer.semantics.scalars import parts_of_slice
-from tracer.semantics.sequences import items_of
+from tracer.ir.guards.sources import Computed, Element, Literal, Source, is_passed_in
+from tracer.ir.modes import FUNCTION_STATE, GRAD
+from tracer.recording.guard_log import packed, source_of
+from tracer.semantics.protocol.scalars import parts_of_slice
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Space
-from tracer.torch_compat.counters import has_its_own_memory, on_copies
+from tracer.support.small_tensors import has_its_own_memory, on_copies
 from tracer.variables import (
     ConstantVariable,
     GraphScalar,

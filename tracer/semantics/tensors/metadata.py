@@ -10,15 +10,15 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.iteration import all_items
-from tracer.semantics.models.text import render
-from tracer.semantics.operators import as_index
+from tracer.semantics.builtins.text import render
+from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.operators import as_index
+from tracer.semantics.protocol.scalars import constant_of, size_variable
+from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import GETTERS, Looked, adapt, models
-from tracer.semantics.scalars import constant_of, size_variable
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.semantics.values import apply_outside
 from tracer.variables import (
     NONE,
     ClassVariable,

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 
 from tracer import reasons
+from tracer.ir.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, FUNCTION_STATE, GRAD, INFERENCE, Switch
 from tracer.reasons import GraphBreak
-from tracer.recording.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, FUNCTION_STATE, GRAD, INFERENCE, Switch
-from tracer.semantics.attributes import find_on_class, missing
+from tracer.semantics.protocol.attributes import find_on_class, missing
+from tracer.semantics.protocol.scalars import wrap
+from tracer.semantics.protocol.values import plain_value
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.scalars import wrap
 from tracer.semantics.space import Mismatch, Outcome, Space
-from tracer.semantics.values import plain_value
+from tracer.support.scopes import InferenceScope
 from tracer.torch_compat.modes import ATTENTION_SETTINGS, AUTOCAST_DEVICES, attention_order
-from tracer.torch_compat.scopes import InferenceScope
 from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
 
 _WRITERS: dict[Any, Any] = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 
 from tracer import reasons
+from tracer.ir.modes import GRAD
+from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.recording.modes import GRAD
 from tracer.semantics.space import Space
-from tracer.torch_compat.metadata import TensorMeta
 from tracer.variables import TensorVariable
 
 

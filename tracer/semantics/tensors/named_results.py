@@ -6,7 +6,7 @@ import types
 
 import torch
 
-from tracer.semantics.iteration import all_items
+from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.registry import GETTERS, adapt, models
 from tracer.semantics.space import Mismatch, Space
 from tracer.variables import ClassVariable, TupleVariable, VariableTracker

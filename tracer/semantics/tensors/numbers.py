@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.models.text import shown
+from tracer.semantics.builtins.text import shown
+from tracer.semantics.protocol.scalars import defer, wrap
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.scalars import defer, wrap
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.semantics.tensors.known_values import constant_values

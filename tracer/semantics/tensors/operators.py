@@ -13,9 +13,8 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.operators import BINARY
-from tracer.semantics.registry import Model, family
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
+from tracer.semantics.protocol.operators import BINARY
+from tracer.semantics.space import NO_KEYWORDS, Mismatch, Model, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.variables import (
     NOT_IMPLEMENTED,
@@ -82,8 +81,7 @@ def _call_for_tuple(packet: Any, /, *args: Any, **kwargs: Any) -> Any:
     return tuple(result) if type(result) is list else result
 
 
-@family
-def _operators(function: Any) -> Model | None:
+def torch_operator_model(function: Any) -> Model | None:
     op = operator_of(function)
     return None if op is None else operator_model(op)
 
@@ -92,7 +90,7 @@ def record_operator(
     space: Space, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
 ) -> VariableTracker:
     """For the model of an operator: goes on as for any other."""
-    model = _operators(function)
+    model = torch_operator_model(function)
     assert model is not None
     return space.settle(model(space, args, kwargs))
 

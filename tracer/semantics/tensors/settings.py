@@ -12,12 +12,12 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.recording.lifting import is_constant
-from tracer.semantics.calls import title_of
-from tracer.semantics.registry import Constant, adapt, family, models_each
-from tracer.semantics.scalars import constant_of
+from tracer.recording.variable_builder import is_constant
+from tracer.semantics.protocol.calls import title_of
+from tracer.semantics.protocol.scalars import constant_of
+from tracer.semantics.registry import Constant, adapt, models_each
 from tracer.semantics.space import Mismatch, Space
-from tracer.torch_compat.scopes import CudnnScope
+from tracer.support.scopes import CudnnScope
 from tracer.variables import NONE, ConstantVariable, VariableTracker
 
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
@@ -71,8 +71,7 @@ def _set_flag(space: Space, function: Any, *args: VariableTracker) -> VariableTr
     _change_setting(space, function)
 
 
-@family
-def _settings(function: Any) -> Any:
+def setting_model(function: Any) -> Any:
     if not isinstance(function, types.BuiltinFunctionType) or str(function.__module__).split(".")[0] != "torch":
         return None
     if getattr(torch._C._VariableFunctions, function.__name__, None) is function:

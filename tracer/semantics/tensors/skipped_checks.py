@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from tracer import reasons
+from tracer.ir.fake_tensors import symint_of
 from tracer.reasons import GraphBreak
+from tracer.semantics.protocol.values import plain_value
 from tracer.semantics.registry import Looked, models, models_each
 from tracer.semantics.space import Space
 from tracer.semantics.tensors.operators import TensorBase, record_operator
-from tracer.semantics.values import plain_value
-from tracer.torch_compat.fakes import symint_of
 from tracer.variables import NONE, ConstantVariable, TensorVariable, VariableTracker
 
 _nn: Any = torch._C._nn

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from tracer.guards.sources import Computed
-from tracer.recording.building import built_by
+from tracer.ir.guards.sources import Computed
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.protocol.scalars import compute, defer
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.scalars import compute, defer
 from tracer.semantics.space import Mismatch, Space
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.torch_compat.kinds import address_of, storage_of
+from tracer.support.tensors import address_of, storage_of
 from tracer.variables import ConstantVariable, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 StorageBase: Any = torch._C.StorageBase

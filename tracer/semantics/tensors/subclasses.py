@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch._tensor import _convert
 
-from tracer.semantics.classes import inherits, is_subclass, lookup
+from tracer.semantics.protocol.classes import inherits, is_subclass, lookup
 from tracer.semantics.registry import models
 from tracer.semantics.space import Mismatch, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
-from tracer.semantics.tensors.overrides import without_overrides
+from tracer.semantics.tensors.torch_function import without_overrides
+from tracer.support.scopes import FunctionStateScope
 from tracer.torch_compat.modes import MODES_ONLY
-from tracer.torch_compat.scopes import FunctionStateScope
 from tracer.variables import ClassVariable, TensorVariable, VariableTracker
 
 _KEEP_THEIR_RESULT = tuple(vars(TensorBase)[name].__get__ for name in ("_base", "grad", "_grad"))

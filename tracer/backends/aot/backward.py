@@ -1,0 +1,149 @@
+"""Lets the autograd node of a compiled graph be differentiated in its turn, and notice what eager's nodes would.
+
+For `create_graph=True` and for batched gradients, a hook on the node runs the uncompiled graph again, and gives that
+one's gradients.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tracer.backends.aot.eager_graph import Start, Uncompiled
+from tracer.backends.aot.saved_inputs import KeptInputs
+from tracer.backends.aot.saved_views import SavedViews
+from tracer.backends.calling import Run
+from tracer.support import backward_nodes
+from tracer.support.autograd import history_of
+
+Gradients = tuple[Tensor | None, ...]
+
+_CANNOT_REPEAT = (
+    "A double backward or a batched one through a compiled graph runs that graph again, and this one would give other "
+    "results: it uses Inductor's random numbers, involves other processes, or reads a tensor that has changed since "
+    'the call. Trace it with backend="eager".'
+)
+
+
+class _Root(NamedTuple):
+    """Where an output of the node is found, among the results and then the inputs. It may be that tensor's base."""
+
+    position: int
+    is_base: bool = False
+
+    def among(self, values: Sequence[Any]) -> Tensor:
+        value = values[self.position]
+        return value._base if self.is_base and value._base is not None else value
+
+
+def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
+    if not uncompiled.differentiable:
+        return run
+    saved_views = SavedViews()
+    moving = uncompiled.requiring_grad & {*uncompiled.written, *uncompiled.passing}
+
+    def run_and_watch(*inputs: Any) -> Sequence[Any]:
+        start = uncompiled.start(inputs)
+        kept = KeptInputs(start.inputs, uncompiled.passing) if uncompiled.is_repeatable else None
+        edges = {at: _edge_of(inputs[at]) for at in moving}
+        first_number = backward_nodes.next_node_number()
+        results = run(*inputs)
+        node, roots = None, {}
+        for index in uncompiled.differentiable:
+            for tensor, is_base in ((results[index], False), (results[index]._base, True)):
+                if tensor is not None and backward_nodes.is_compiled_node(tensor.grad_fn, first_number):
+                    node, roots[tensor.output_nr] = tensor.grad_fn, _Root(index, is_base)
+        for index in uncompiled.written:  # Such an input gets its history from a copy out of the node's result.
+            for step, number in getattr(inputs[index].grad_fn, "next_functions", ()):
+                if backward_nodes.is_compiled_node(step, first_number):
+                    node, roots[number] = step, _Root(len(results) + index)
+        if node is not None:
+            saved_views.watch(node, (*inputs, *results))
+            call = _Call(uncompiled, kept, start.generators, node, roots, edges)
+            node.register_prehook(call.before_backward)
+            node.register_hook(call.after_backward)
+        return results
+
+    return run_and_watch
+
+
+def _edge_of(tensor: Tensor) -> tuple[Any, int]:
+    with torch.enable_grad():
+        return history_of(tensor), tensor.output_nr
+
+
+class _Call:
+    """One call of the graph. Outputs go by their numbers in the node, and inputs by their positions in the job."""
+
+    def __init__(
+        self,
+        uncompiled: Uncompiled,
+        kept: KeptInputs | None,
+        generators: list[Tensor],
+        node: Any,
+        roots: dict[int, _Root],
+        edges: dict[int, Any],
+    ) -> None:
+        self._uncompiled, self._roots, self._node = uncompiled, roots, weakref.ref(node)
+        self._kept, self._generators = kept, generators
+        self._edges = edges
+        """For the inputs that may have another history by now: where their gradients went at the call."""
+        self._batched_seeds: Gradients | None = None
+        if kept is not None:
+            kept.note_versions()
+
+    def before_backward(self, seeds: Gradients) -> Gradients | None:
+        """Compiled code can't take a batch of gradients, as from `jacobian(vectorize=True)`. It runs on zeros."""
+        self._batched_seeds = seeds if any(map(backward_nodes.is_batched, seeds)) else None
+        if self._batched_seeds is None:
+            return None
+        return tuple(x if x is None else torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in seeds)
+
+    def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients:
+        batched, self._batched_seeds = self._batched_seeds, None
+        given = {number: seed for number, seed in enumerate(batched or seeds) if seed is not None}
+        if given and (batched or torch.is_grad_enabled()):
+            if (better := self._uncompiled_gradients(given, create_graph=torch.is_grad_enabled())) is not None:
+                gradients = self._replace(gradients, better)
+            elif batched:
+                raise RuntimeError(_CANNOT_REPEAT)
+            else:
+                gradients = tuple(map(_refusing_derivatives, gradients))
+        if not backward_nodes.backward_retains_graph():
+            self._kept = None
+        return gradients
+
+    @torch.enable_grad()
+    def _uncompiled_gradients(self, seeds: dict[int, Tensor], create_graph: bool) -> dict[Any, Tensor | None] | None:
+        """By the edge that each takes. None if the call can't be repeated."""
+        uncompiled, kept = self._uncompiled, self._kept
+        if kept is None or not seeds.keys() <= self._roots.keys() or kept.changed() - uncompiled.statistics:
+            return None
+        values = kept.values()
+        # One input may be computed from another. With views in their place, no path between them is counted.
+        wanted = {at: values[at] for at in uncompiled.requiring_grad if values[at].requires_grad}
+        views = {at: tensor.view_as(tensor) for at, tensor in wanted.items()}
+        results, inputs = uncompiled.repeat(Start([views.get(*each) for each in enumerate(values)], self._generators))
+        roots = [self._roots[number].among([*results, *inputs]) for number in seeds]
+        found = torch.autograd.grad(
+            roots, [*views.values()], [*seeds.values()], create_graph=create_graph, allow_unused=True
+        )
+        by_edge: dict[Any, Tensor | None] = {}
+        for (at, tensor), gradient in zip(wanted.items(), found, strict=True):
+            edge = self._edges.get(at) or _edge_of(tensor)
+            earlier = by_edge.get(edge)  # The same tensor may be passed twice.
+            by_edge[edge] = gradient if earlier is None else earlier if gradient is None else earlier + gradient
+        return by_edge
+
+    def _replace(self, gradients: Gradients, better: dict[Any, Tensor | None]) -> Gradients:
+        edges = self._node().next_functions  # type: ignore[union-attr]
+        return tuple(old if old is None else better.pop(edge, None) for edge, old in zip(edges, gradients, strict=True))
+
+
+def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:
+    """Otherwise it could pass for a constant."""
+    return None if gradient is None else backward_nodes.with_failing_history(gradient, _CANNOT_REPEAT)

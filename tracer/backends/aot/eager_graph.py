@@ -1,0 +1,148 @@
+"""The graph as it was traced, kept beside its compiled form, since only eager autograd gives second derivatives."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from tracer.backends.job import Job
+from tracer.backends.passes.editing import operation
+from tracer.backends.script import forward_source
+from tracer.ir.graph import devices_drawn_on, ends_with_history, is_tensor, placeholders, requiring_grad, value_of
+from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.tensor_meta import TensorMeta
+from tracer.support.random_state import generator_of
+from tracer.torch_compat.modes import AUTOCAST_DEVICES, current_modes, modes_restored
+
+
+class Start(NamedTuple):
+    """What a call of the graph starts from."""
+
+    inputs: list[Any]
+    """With copies in the place of those that the graph reads and then overwrites."""
+    generators: list[Tensor]
+
+
+@dataclass
+class Uncompiled:
+    forward: Callable[..., Sequence[Any]]
+    differentiable: tuple[int, ...]
+    """The results that have a history."""
+    requiring_grad: frozenset[int]
+    written: frozenset[int]
+    statistics: frozenset[int]
+    """Those of `written` that have no bearing on the results."""
+    copied: frozenset[int]
+    """The inputs that are read, and then overwritten by this graph or by a later part."""
+    passing: tuple[int, ...]
+    """The inputs that the program may go on to write a result into. Parameters and buffers don't count."""
+    drawn_on: tuple[torch.device, ...]
+    is_repeatable: bool
+    """Whether it involves no other process, and draws the numbers that its compiled form draws."""
+    grad: bool
+    autocast: tuple[torch.dtype | None, ...]
+
+    @classmethod
+    def of(cls, job: Job, has_eager_draws: bool = True) -> Uncompiled:
+        """Under the modes of the call."""
+        graph, modes, facts = job.module.graph, current_modes(), facts_of_module(job.module)
+        inputs, results = placeholders(graph), graph.output_node().args[0]
+        statistics = frozenset(position for position in job.written if _only_keeps_statistics(inputs[position]))
+        overwritten = {at for at, node in enumerate(inputs) if at in job.written or "is_written_later" in node.meta}
+        metas = {at: value_of(node) for at, node in enumerate(inputs) if is_tensor(node) and at not in job.static}
+        return cls(
+            job.module,
+            tuple(at for at, node in enumerate(results) if requiring_grad([node]) or ends_with_history(node)),  # type: ignore[arg-type]
+            frozenset(requiring_grad(inputs)),
+            job.written,
+            statistics,
+            frozenset(overwritten - statistics),
+            tuple(at for at, meta in metas.items() if _may_gain_history(meta)),
+            devices_drawn_on(job.module),
+            not facts.exchanges and (has_eager_draws or not facts.draws),
+            modes.grad,
+            modes.autocast,
+        )
+
+    def storable(self) -> Uncompiled:
+        assert isinstance(self.forward, GraphModule)
+        return dataclasses.replace(self, forward=Source(forward_source(self.forward) if self.differentiable else ""))
+
+    def start(self, inputs: Sequence[Any]) -> Start:
+        """Ahead of a call."""
+        inputs = list(inputs)
+        for position in self.copied if self.is_repeatable else ():
+            with torch.enable_grad():
+                inputs[position] = inputs[position].clone()
+        return Start(inputs, [generator_of(device).get_state() for device in self.drawn_on])
+
+    def repeat(self, start: Start) -> tuple[Sequence[Any], list[Any]]:
+        """The results of an earlier call once more, and the inputs as it left them. It has no effect."""
+        inputs = [value.clone() if position in self.written else value for position, value in enumerate(start.inputs)]
+        generators = list(map(generator_of, self.drawn_on))
+        states = [generator.get_state() for generator in generators]
+        try:
+            for generator, state in zip(generators, start.generators, strict=True):
+                generator.set_state(state)
+            with self._modes():
+                return self.forward(*inputs), inputs
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+
+    @contextlib.contextmanager
+    def _modes(self) -> Iterator[None]:
+        with modes_restored():
+            torch.set_grad_enabled(self.grad)
+            for device, dtype in zip(AUTOCAST_DEVICES, self.autocast, strict=True):
+                torch.set_autocast_enabled(device, dtype is not None)
+                if dtype is not None:
+                    torch.set_autocast_dtype(device, dtype)
+            cached = torch.is_autocast_cache_enabled()
+            torch.set_autocast_cache_enabled(False)
+            try:
+                yield
+            finally:
+                torch.set_autocast_cache_enabled(cached)
+
+
+@dataclass
+class Source:
+    """Python that defines `forward`. It is run when it is first needed."""
+
+    text: str
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        return self._forward(*inputs)
+
+    def load(self) -> Callable[..., Sequence[Any]]:
+        namespace: dict[str, Any] = {}
+        exec(compile(self.text, "<stored graph>", "exec"), namespace)
+        return namespace["forward"]
+
+    _forward = functools.cached_property(load)
+
+
+def _may_gain_history(meta: TensorMeta) -> bool:
+    """By a write in place, which a leaf that requires grad doesn't allow."""
+    return (meta.dtype.is_floating_point or meta.dtype.is_complex) and not (meta.requires_grad and meta.is_leaf)
+
+
+def _only_keeps_statistics(tensor: Node) -> bool:
+    """Whether `tensor` is only updated, as the running mean and the counter of a batch norm are in training."""
+    for user in tensor.users:
+        name, in_place = operation(user)
+        running = user.args[1:3] if user.target is torch.nn.functional.batch_norm else user.args[3:5]
+        is_training_norm = name == "batch_norm" and user.args[5:6] == (True,) and tensor in running
+        is_update = in_place and user.args[0] is tensor and not requiring_grad([user]) and _only_keeps_statistics(user)
+        if not (is_training_norm or is_update):
+            return False
+    return True

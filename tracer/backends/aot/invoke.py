@@ -1,0 +1,111 @@
+"""Calls AOTAutograd, and reads what it found out about a graph."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._functorch import config
+from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule
+
+from tracer.backends.retention import fx_sources_not_retained
+from tracer.ir.operator_facts import is_custom
+from tracer.torch_compat.user_kernels import overridden_operators
+
+Partitioner = Callable[[Callable[[], Any], GraphModule, int], Any]
+"""Takes a function that splits the joint graph, that graph and its count of results. It gives forward and backward."""
+
+_SETTINGS = {
+    # A backward that is compiled on its first use could fail there, or add guards that nobody checks.
+    "force_non_lazy_backward_lowering": True,
+    # A backward that overwrites its saved tensors can't serve `retain_graph=True`.
+    "donated_buffer": False,
+    # `backward()` belongs outside `torch.autocast`.
+    "backward_pass_autocast": "off",
+    # With this, a cache entry holds the generated code itself, so that it can be stored elsewhere.
+    "bundled_autograd_cache": True,
+}
+
+
+@contextlib.contextmanager
+def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingContext]:
+    context = TracingContext(mode)
+    caching = {} if _calls_only_torch(module) and _subgraphs_can_be_cached(module) else {"enable_autograd_cache": False}
+    with tracing(context), config.patch({**_SETTINGS, **caching}), fx_sources_not_retained():
+        yield context
+
+
+def _calls_only_torch(module: GraphModule) -> bool:
+    """A key holds the name of a custom operator, but neither its backward nor what it is composed of."""
+    nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    return not overridden_operators() and not any(is_custom(node.target) for node in nodes)
+
+
+def _subgraphs_can_be_cached(module: GraphModule) -> bool:
+    """A key names the functions that a graph calls, so they must be torch's own. Torch checks the outer graph alone."""
+    try:
+        for subgraph in module.modules():
+            if subgraph is not module and isinstance(subgraph, GraphModule):
+                for node in subgraph.graph.nodes:
+                    check_node_safe(node)
+    except BypassAOTAutogradCache:
+        return False
+    return True
+
+
+def donate_nothing() -> None:
+    """For a compiler that AOTAutograd calls. A backward refuses `retain_graph=True` unless this is an empty list."""
+    metadata: Any = TracingContext.get().fw_metadata
+    metadata.bw_donated_idxs = []
+
+
+def trace_to_aten(
+    module: GraphModule, fakes: Sequence[Any], mode: FakeTensorMode, partitioner: Partitioner
+) -> tuple[Callable[..., Any], list[GraphModule]]:
+    """A function that does what `module` does, and the ATen graphs that it runs."""
+    graphs = []
+
+    def keep(graph: GraphModule, inputs: Sequence[Any]) -> Any:
+        donate_nothing()
+        graphs.append(graph)
+
+        def run(*args: Any) -> Any:
+            # Otherwise a result could be a view that was made with grad mode off, which can't be written to later.
+            with torch._C._AutoDispatchBelowADInplaceOrView():
+                return graph(*args)
+
+        return make_boxed_func(run)
+
+    def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        split = functools.partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
+        return partitioner(split, joint, kwargs["num_fwd_outputs"])
+
+    with aot_context(module, mode), config.patch(unlift_effect_tokens=True):
+        call = aot_module_simplified(
+            module,
+            fakes,
+            keep,  # type: ignore[arg-type]
+            partition_fn=partition,
+            keep_inference_input_mutations=True,
+        )
+    return call, graphs
+
+
+def needs_wrappers(metadata: Any) -> bool:
+    """Whether an inference graph leaves more to AOTAutograd's wrappers than grad mode, autocast and versions."""
+    return bool(
+        metadata.num_outputs_aliased
+        or metadata.num_intermediate_bases
+        or metadata.num_mutated_inp_runtime_indices
+        or metadata.tokens
+        or metadata.is_rng_op_functionalized
+        or metadata.grad_enabled_mutation not in (None, torch.is_grad_enabled())
+    )

@@ -1,0 +1,1 @@
+"""The `inductor` backend. Importing the package, its `options` or its `stored_code` imports no compiler."""

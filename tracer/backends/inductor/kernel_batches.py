@@ -1,0 +1,131 @@
+"""Builds a graph's C++ kernels in as few runs of the compiler as there are workers.
+
+Inductor runs the compiler once for each kernel, and most of each run goes into reading the same header. Ahead of its
+first kernel it also precompiles that header, and builds a test program for each instruction set.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor import config
+from torch._inductor.async_compile import AsyncCompile, get_compile_threads
+from torch._inductor.codecache import _HEADER_DIR, CppPythonBindingsCodeCache
+
+from tracer.backends.inductor.kernel_errors import FAILURE_CLASS, with_errors_carried
+
+_PLAIN_KERNEL = re.compile(
+    r'(\s*#include <torch/csrc/inductor/cpp_prefix\.h>\s*extern "C"\s+void\s+kernel)(\(.*)', re.S
+)
+"""A kernel with nothing ahead of it but the common header. Others, such as templates, are built on their own."""
+
+_BINDING = """
+static PyObject* call_kernel_{index}(PyObject* self, PyObject* args) {{
+    try {{
+        if (PyTuple_GET_SIZE(args) != {count}) throw std::runtime_error("requires {count} args");
+        kernel_{index}({arguments});
+        Py_RETURN_NONE;
+    }} catch (std::exception const& error) {{
+        PyErr_SetString(PyExc_RuntimeError, error.what());
+    }} catch (...) {{
+        PyErr_SetString(PyExc_RuntimeError, "unhandled error");
+    }}
+    return nullptr;
+}}
+"""
+
+_BUILDS_BEFORE_PRECOMPILING = 2
+"""Precompiling the header takes as long as reading it two or three times, so it doesn't pay for a single graph."""
+_builds = 0
+"""For how many graphs this process has run the compiler."""
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    types: tuple[str, ...]
+    head: str
+    rest: str
+
+
+@contextlib.contextmanager
+def building_in_batches() -> Iterator[None]:
+    """Applies to the generated modules that this thread loads. They ask for each kernel, and then wait for all."""
+    thread, build_one, wait = threading.get_ident(), AsyncCompile.cpp_pybinding, AsyncCompile.wait
+
+    def put_off(self: AsyncCompile, argtypes: list[str], source_code: str) -> Any:
+        if threading.get_ident() == thread and (parts := _PLAIN_KERNEL.fullmatch(source_code)):
+            return _Kernel(tuple(argtypes), *parts.groups())
+        return build_one(self, argtypes, source_code)
+
+    def build_and_wait(self: AsyncCompile, scope: dict[str, Any]) -> None:
+        kernels = {name: value for name, value in scope.items() if isinstance(value, _Kernel)}
+        built = _build(list(dict.fromkeys(kernels.values())))
+        scope.update({name: built[kernel] for name, kernel in kernels.items()})
+        wait(self, scope)
+
+    shortcuts = {"cpp.vec_isa_ok": True} if config.cpp.vec_isa_ok is None and _torch_uses_widest_vectors() else {}
+    with mock.patch.multiple(AsyncCompile, cpp_pybinding=put_off, wait=build_and_wait), config.patch(shortcuts):
+        yield
+
+
+def _torch_uses_widest_vectors() -> bool:
+    """If so, a wheel of torch has the vector routines that Inductor's test programs would look for."""
+    # The linker looks beside Python first. A torch there, such as conda's, may keep them in another library.
+    if sys.platform != "linux" or Path(sysconfig.get_config_var("LIBDIR") or "", "libtorch_cpu.so").exists():
+        return False
+    capability = torch.backends.cpu.get_cpu_capability()
+    return capability == ("AVX512" if torch.cpu._is_avx512_supported() else "AVX2")
+
+
+def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
+    global _builds
+    workers = min(get_compile_threads(), len(kernels))
+    kernels.sort(key=lambda kernel: len(kernel.rest))  # So that the batches come out alike in size.
+    batches = [kernels[start::workers] for start in range(workers)]
+    started: list[Future[None]] = []
+
+    # Inductor's own `submit` builds at once if it has one thread, and waits forever for a lock that its caller holds.
+    def submit(build: Callable[[], None]) -> Future[None]:
+        started.append(pool.submit(build))
+        return started[-1]
+
+    precompile = config.cpp_cache_precompile_headers and _header_pays()
+    with ThreadPoolExecutor(max(workers, 1)) as pool, config.patch(cpp_cache_precompile_headers=precompile):
+        libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit) for batch in batches]
+    _builds += bool(started)
+    return {
+        kernel: library().kernel(index)
+        for batch, library in zip(batches, libraries, strict=True)
+        for index, kernel in enumerate(batch)
+    }
+
+
+def _header_pays() -> bool:
+    return _builds >= _BUILDS_BEFORE_PRECOMPILING or any(Path(_HEADER_DIR).glob("*.[gp]ch"))
+
+
+def _source(batch: Sequence[_Kernel]) -> str:
+    """An extension module whose `kernel(index)` gives the function called `kernel_INDEX`."""
+    definitions, bindings, table = [FAILURE_CLASS], [], []
+    for index, kernel in enumerate(batch):
+        arguments = (f"parse_arg<{kind.replace('const ', '')}>(args, {at})" for at, kind in enumerate(kernel.types))
+        definitions.append(f"{kernel.head}_{index}{with_errors_carried(kernel.rest)}")
+        bindings.append(_BINDING.format(index=index, count=len(kernel.types), arguments=", ".join(arguments)))
+        table.append(f'{{"kernel_{index}", call_kernel_{index}, METH_VARARGS, ""}}')
+    return "".join(definitions) + CppPythonBindingsCodeCache.suffix_template.format(
+        entry_func="kernel",
+        arg_len=1,
+        extra_parse_arg=f"{''.join(bindings)}static PyMethodDef kernels[] = {{{', '.join(table)}}};",
+        call_entry_func="return PyCFunction_New(&kernels[parse_arg<int64_t>(args, 0)], self);",
+    )

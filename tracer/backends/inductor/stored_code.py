@@ -1,0 +1,72 @@
+"""The two forms in which Inductor's code goes to another process. A Program loads without importing Inductor."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tracer.backends.isolation import COMPILER_LOCK, compiling
+
+_POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
+"""While it is being loaded, a kernel finds here the address of the function that turns an argument into a pointer."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Python source that defines `call(args)`, and the values of the global names that it leaves undefined."""
+
+    source: str
+    kernels: dict[str, tuple[bytes, str]]
+    """For each, a shared library and the kernel's name in it. The source passes them addresses, as ints."""
+    constants: dict[str, Any]
+
+    def load(self) -> Callable[[list[Any]], Any]:
+        namespace = {**self.constants, **{name: _load_kernel(*kernel) for name, kernel in self.kernels.items()}}
+        exec(compile(self.source, "<stored Inductor code>", "exec"), namespace)
+        return namespace["call"]
+
+
+def _load_kernel(library: bytes, name: str) -> Any:
+    """A library has one kernel, or else a batch of them and a function that gives each by its number."""
+    entry = _load_library(library).kernel
+    return entry if name == "kernel" else entry(int(name.removeprefix("kernel_")))
+
+
+@functools.cache  # A library can't be unloaded anyway.
+def _load_library(library: bytes) -> Any:
+    with COMPILER_LOCK, tempfile.TemporaryDirectory(prefix="tracer-", ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "kernel" + importlib.machinery.EXTENSION_SUFFIXES[-1])
+        with open(path, "wb") as file:
+            file.write(library)
+        loader = importlib.machinery.ExtensionFileLoader("tracer_stored.kernel", path)
+        spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=path)
+        before = os.environ.get(_POINTER_READER)
+        os.environ[_POINTER_READER] = str(ctypes.cast(ctypes.pythonapi.PyLong_AsVoidPtr, ctypes.c_void_p).value)
+        try:
+            return importlib.util.module_from_spec(spec)
+        finally:
+            if before is None:
+                del os.environ[_POINTER_READER]
+            else:
+                os.environ[_POINTER_READER] = before
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A pickled entry of AOTAutograd's cache. Loading it imports Inductor, which builds any kernel that it lacks."""
+
+    entry: bytes
+
+    def load(self) -> Callable[..., Any]:
+        results = importlib.import_module("torch._functorch._aot_autograd.aot_autograd_result")
+        batches = importlib.import_module("tracer.backends.inductor.kernel_batches")
+        with compiling(), batches.building_in_batches():
+            return results.deserialize_bundled_cache_entry(pickle.loads(self.entry))

@@ -1,0 +1,155 @@
+"""Edits the Python module that Inductor generates around its kernels, whose `call(args)` runs the graph."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tracer.backends.inductor.stored_code import Program
+
+_INPUT = re.compile(r"arg\d+_1")
+_LIGHT_MODULES = ("torch", "math", "cmath", "ctypes")
+_NEEDS_COMPILER = re.compile(
+    r"torch\._(inductor|dynamo|higher_order_ops)\b|\.higher_order\.|prims\.inductor_|\bsympy\b"
+)
+
+_STAND_INS = """
+def assert_tensor_metadata(tensor, size, stride, dtype, name=None):
+    assert_size_stride(tensor, size, stride, name)
+    if tensor.dtype != dtype:
+        raise AssertionError(f"{name} gave {tensor.dtype} where its fake kernel gave {dtype}")
+"""
+"""For helpers that newer versions of the generated module import from Inductor."""
+
+
+def without_input_checks(call: Callable[..., Any], source: str) -> Callable[..., Any]:
+    """`call`, less its checks of the inputs' sizes and strides, which guards have made already.
+
+    The checks on what other operators return stay: they catch a fake kernel that disagrees with the real one.
+    """
+    function = _find_call(call, source)
+    if function is None:
+        return call
+    defined: dict[str, Any] = {}
+    exec(compile(ast.Module([function], []), call.__code__.co_filename, "exec"), call.__globals__, defined)
+    return defined["call"]
+
+
+def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> Program | None:
+    """`call` with its built C++ kernels, or None if it needs more than `import torch` provides."""
+    function = _find_call(call, source)
+    if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
+        return None
+    stand_ins = [helper for helper in ast.parse(_STAND_INS).body if _names_in(function).issuperset(_defined_by(helper))]
+    definitions = {name: statement for statement in ast.parse(source).body for name in _defined_by(statement)}
+    provided = {"torch", "extern_kernels", *constants, *(name for helper in stand_ins for name in _defined_by(helper))}
+    needed = list(stand_ins)
+    kernels, pointers, read = {}, {}, functools.cache(Path.read_bytes)
+    for name in sorted(_names_in(ast.Module([function, *stand_ins], [])) & definitions.keys() - provided):
+        statement = definitions[name]
+        if (types := _argument_types(statement)) is not None:
+            try:
+                kernel = call.__globals__[name]
+                kernels[name] = read(Path(kernel.__self__.__file__)), kernel.__name__
+            except OSError:  # Inductor's cache has been cleared since the kernel was loaded.
+                return None
+            pointers[name] = [kind.endswith("*") for kind in types]
+        elif _is_light(statement):
+            needed.append(statement)
+        else:
+            return None
+    editor = _Editor(pointers, call.__globals__.get("extern_kernels"))
+    text = "import torch\n" + ast.unparse(ast.Module([*needed, editor.visit(function)], []))
+    if editor.failed or _NEEDS_COMPILER.search(text):
+        return None
+    return Program(text, kernels, constants)
+
+
+def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:
+    """The definition of `call` as a free function that checks no input. None if something is wrapped around it."""
+    if getattr(call, "__qualname__", None) not in ("call", "Runner.call"):
+        return None
+    for outer in ast.parse(source).body:
+        for function in outer.body if isinstance(outer, ast.ClassDef) else [outer]:
+            if isinstance(function, ast.FunctionDef) and function.name == "call":
+                if "self" in _names_in(function):
+                    return None
+                function.args.args = function.args.args[-1:]
+                return _InputCheckRemover().visit(function)
+    return None
+
+
+class _InputCheckRemover(ast.NodeTransformer):
+    def visit_Expr(self, statement: ast.Expr) -> ast.stmt:
+        match statement.value:
+            case ast.Call(ast.Name("assert_size_stride" | "assert_size_stride_grouped"), [checked, *_]):
+                if all(map(_INPUT.fullmatch, _names_in(checked))):
+                    return ast.copy_location(ast.Pass(), statement)
+        return statement
+
+
+class _Editor(ast.NodeTransformer):
+    """Passes addresses to the kernels, and calls torch's functions by their own names."""
+
+    def __init__(self, pointers: dict[str, list[bool]], extern_kernels: Any) -> None:
+        self.pointers = pointers
+        self.extern_kernels = extern_kernels
+        self.failed = False
+
+    def visit_Call(self, call: ast.Call) -> ast.AST:
+        self.generic_visit(call)
+        if isinstance(call.func, ast.Name) and call.func.id in self.pointers:
+            call.args = [
+                ast.Call(ast.Attribute(argument, "data_ptr", ast.Load()), [], []) if is_pointer else argument
+                for argument, is_pointer in zip(call.args, self.pointers[call.func.id], strict=True)
+            ]
+        return call
+
+    def visit_Attribute(self, attribute: ast.Attribute) -> ast.AST:
+        if not (isinstance(attribute.value, ast.Name) and attribute.value.id == "extern_kernels"):
+            return self.generic_visit(attribute)
+        function = getattr(self.extern_kernels, attribute.attr)
+        if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+            return ast.parse(f"torch.ops.{function}", mode="eval").body
+        self.failed |= getattr(torch, function.__name__, None) is not function
+        return ast.parse(f"torch.{function.__name__}", mode="eval").body
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _defined_by(statement: ast.stmt) -> Iterator[str]:
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        yield from ((alias.asname or alias.name).partition(".")[0] for alias in statement.names)
+    elif isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+        yield statement.name
+    elif isinstance(statement, ast.Assign):
+        for target in statement.targets:
+            yield from _names_in(target)
+
+
+def _argument_types(statement: ast.stmt) -> list[str] | None:
+    """Those of the C++ kernel that `statement` builds, if it does."""
+    match statement:
+        case ast.Assign(value=ast.Call(ast.Attribute(attr="cpp_pybinding"), [types, *_])):
+            return list(ast.literal_eval(types))
+    return None
+
+
+def _is_light(statement: ast.stmt) -> bool:
+    """An import from the standard library or of torch itself, or a short name for something in torch."""
+    match statement:
+        case ast.Import(names):
+            return all(alias.name in _LIGHT_MODULES for alias in names)
+        case ast.ImportFrom(module):
+            return module in _LIGHT_MODULES
+        case ast.Assign(value=ast.Attribute() as value):
+            return _names_in(value) == {"torch"}
+    return False

@@ -1,0 +1,96 @@
+"""Describes a segment as text, for reports and logs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+from torch import fx
+
+from tracer import backends
+from tracer.backends.script import node_code
+from tracer.events import Listing, Node
+from tracer.ir.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
+from tracer.ir.guards.render import MOST_ITEMS, describe, prologue_text, spell
+from tracer.ir.guards.sources import Source
+
+_KINDS = {"placeholder": "input", "get_attr": "input", "output": "output"}
+
+
+def lister(
+    module: fx.GraphModule | None,
+    compiled: backends.CompiledGraph | None,
+    guards: Sequence[Guard],
+    gathered: Sequence[Source],
+    first_input: int,
+    epilogue: str,
+) -> Callable[[], Listing]:
+    @functools.cache
+    def listing() -> Listing:
+        nodes = list(module.graph.nodes) if module is not None else []
+        names = [f"given[{index}]" for index in range(first_input)] + [node.name for node in nodes]
+        return Listing(
+            tuple(_describe_nodes(module)) if module is not None else (),
+            tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
+            prologue_text(dict(zip(names, gathered, strict=False))),
+            "".join(_with_legend(line, gathered) for line in epilogue.splitlines()),
+            _text_of(compiled.code) if compiled is not None else "",
+            _text_of(backends.export_script, module) if module is not None else "",
+        )
+
+    return listing
+
+
+def _text_of(write: Callable[..., str], *subjects: Any) -> str:
+    """Graphs may hold anything that is callable. One that has no name must not cost the user the whole report."""
+    try:
+        return write(*subjects)
+    except Exception as error:
+        return f"...  # This can't be written as Python: {error!r}"
+
+
+def _with_legend(line: str, gathered: Sequence[Source]) -> str:
+    """A break hands on all the values of its frames. Those go without a legend."""
+    used = dict.fromkeys(map(int, re.findall(r"\bgiven\[(\d+)\]", line)))
+    legend = ", ".join(f"given[{index}] is {spell(gathered[index])}" for index in used if index < len(gathered))
+    return f"{line}  # {legend}\n" if 0 < len(used) <= MOST_ITEMS else f"{line}\n"
+
+
+def _is_about_structure(guard: Guard) -> bool:
+    """The many guards on classes, functions and absent attributes seldom fail, so they are listed last."""
+    if isinstance(guard, Equal):
+        return isinstance(guard.value, CodeType)
+    if isinstance(guard, Length):
+        return guard.length == 0
+    return not isinstance(guard, TensorLike | Keys | SameModes)
+
+
+def _describe_nodes(module: fx.GraphModule) -> Iterator[Node]:
+    """Inner graphs, such as the branches of `torch.cond`, come last. Their nodes' names start with the graph's."""
+    for path, inner in module.named_modules():
+        if isinstance(inner, fx.GraphModule):
+            yield from (_describe_node(node, f"{path}." if path else "") for node in inner.graph.nodes)
+
+
+def _describe_node(node: fx.Node, prefix: str) -> Node:
+    name, kind, meta = prefix + node.name, _KINDS.get(node.op, "operator"), node.meta
+    if kind == "operator":
+        call = _text_of(node_code, node)
+        code, target = (
+            f"{name} = {call}",
+            f"Tensor.{node.target}" if node.op == "call_method" else call.partition("(")[0],
+        )
+    else:
+        code, target = f"return {node.args[0]!r}" if kind == "output" else name, str(node.target)
+    inputs = tuple(prefix + parent.name for parent in node.all_input_nodes)
+    value = _show(meta.get("value"))
+    return Node(name, kind, target, code, inputs, value, meta.get("stack", ()), meta.get("callers", ()))
+
+
+def _show(value: Any) -> str:
+    if type(value) in (list, tuple):
+        return f"({', '.join(map(_show, value))})"
+    return "" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Keeps compiled segments on disk for other processes: keys, storage and loading."""

@@ -1,0 +1,125 @@
+"""The disk cache: finds the stored segment that fits a call, and stores new ones. No fault of it fails a call."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import fx
+
+from tracer import backends
+from tracer.backends.inductor.options import caches_are_disabled
+from tracer.disk_cache import storage
+from tracer.disk_cache.names import Absent, Unstorable, code_digest
+from tracer.disk_cache.portability import check_graph
+from tracer.disk_cache.serialisation import dump_segment, load_segment
+from tracer.errors import TracerWarning
+from tracer.events import users_place
+from tracer.runtime.segment import Blueprint, Request
+
+_warned_about: set[Path | None] = set()
+
+
+class Shelf:
+    """The stored segments that start at one point, under the settings of this moment."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._key: str | None = None
+        self._why_no_key = ""
+        if storage.folder() is not None:
+            try:
+                self._key = _key_for(request)
+            except Unstorable as cause:
+                self._why_no_key = f"not stored: {cause}"
+            except Exception as error:
+                self._why_no_key = f"not stored: {_describe(error)}"
+                self._warn("The disk cache is passed over, since its key can't be worked out", error)
+
+    def load(self) -> Blueprint | None:
+        for entry in self._unseen_entries():
+            try:
+                blueprint = load_segment(storage.read(entry), self._request)
+            except (Absent, FileNotFoundError):  # It is another program's, or has just been evicted.
+                continue
+            except Exception as error:
+                with contextlib.suppress(OSError):
+                    storage.remove(entry)
+                self._warn("An entry of the disk cache can't be used, so its code is compiled again", error)
+                continue
+            if blueprint is not None:
+                storage.mark_used(entry)
+                self._request.point.stored.add(entry.name)
+                return blueprint
+        return None
+
+    def store(
+        self,
+        blueprint: Blueprint,
+        module: fx.GraphModule | None,
+        inputs: Sequence[Any],
+        compiled: backends.CompiledGraph | None,
+    ) -> str:
+        """Gives the text for `SegmentInfo.storage`."""
+        if self._key is None:
+            return self._why_no_key
+        point = self._request.point
+        try:
+            if module is not None:
+                check_graph(module, inputs)
+            entry = storage.write(self._key, len(point.candidates), dump_segment(blueprint, compiled, self._request))
+        except Unstorable as cause:
+            return f"not stored: {cause}"
+        except Exception as error:
+            self._warn("The disk cache can't be written, so the next process will compile again", error)
+            return f"not stored: {_describe(error)}"
+        point.stored.add(entry.name)
+        return "stored"
+
+    def _unseen_entries(self) -> list[Path]:
+        try:
+            entries = [] if self._key is None else storage.entries(self._key)
+        except OSError as error:
+            self._warn("The disk cache can't be read, so all is compiled again", error)
+            return []
+        return [entry for entry in entries if entry.name not in self._request.point.stored]
+
+    def _warn(self, what: str, error: Exception) -> None:
+        """Once for each folder."""
+        if (folder := storage.folder()) not in _warned_about:
+            _warned_about.add(folder)
+            hint = f"Its folder is {folder}. Set TRACER_CACHE_DIR to another, or to `off`."
+            warning = TracerWarning(f"{what}: {_describe(error)}. {hint}")
+            warning.__cause__ = error
+            place = users_place(self._request.start)
+            warnings.warn_explicit(warning, TracerWarning, place.file, place.line)
+
+
+def _describe(error: Exception) -> str:
+    return (isinstance(error, OSError) and error.strerror) or f"{type(error).__name__}: {error}"
+
+
+def _key_for(request: Request) -> str:
+    """All that a segment depends on and that no guard checks. The code of the frames that it resumes is such."""
+    settings, point = request.settings, request.point
+    if settings.backend != "inductor":
+        raise Unstorable("only Inductor's work is kept")
+    if caches_are_disabled():
+        raise Unstorable("torch's `force_disable_caches` is set")
+    if settings.verify:
+        raise Unstorable("`verify=True` checks each graph as it is compiled")
+    parts = [
+        sys.version,
+        getattr(sys.modules.get("numpy"), "__version__", None),
+        backends.environment_key(settings),
+        (settings.fullgraph, settings.dynamic),
+        (code_digest(request.main_code), code_digest(point.code)),
+        [(code_digest(routine.code), pc, depth) for routine, pc, depth in point.entry.positions],
+        point.entry.throws,
+    ]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]

@@ -1,0 +1,121 @@
+"""Keeps a break inside a recursion from costing a new continuation at each depth.
+
+A continuation names all of its frames, and a recursion has ever new stacks of them. So its outer frames are parked:
+they become a linked list, which one frame of `return_through` holds in their place. A later trace takes them up
+again as it returns to them.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tracer import reasons
+from tracer.cpython.decode import decode
+from tracer.cpython.instructions import Op
+from tracer.events import Place
+from tracer.ir.continuation import Saved
+from tracer.reasons import GiveUp, GraphBreak
+from tracer.semantics.protocol.fields import field
+from tracer.semantics.protocol.scalars import compute, constant_of, decide
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Outcome, Raised, Space
+from tracer.support import suspended_frames
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    Frame,
+    LazyVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_FRAMES_OF_A_RECURSION = 3
+"""A function that is on the stack less often may just be a wrapper, or the `forward` of two nested blocks."""
+_RETURNS_IN_A_SEGMENT = 8
+
+_BASE = decode(suspended_frames.return_through.__code__)
+_BASE_WAITS_AT = next(pc for pc, instruction in enumerate(_BASE.instructions) if instruction.op is Op.CALL)
+
+
+def resumed_frame(routine: Any, pc: int, saved: Saved[VariableTracker]) -> Frame:
+    frame = Frame(routine, saved.globals, saved.slots)
+    frame.pc, frame.stack, frame.handled, frame.generator = pc, saved.stack, saved.handled, saved.generator
+    for value in (*saved.slots, *saved.stack):
+        if type(value) is LazyVariable:
+            value.may_be_marker = True
+    return frame
+
+
+def park(space: Space, save: Callable[[Frame], Saved[VariableTracker]]) -> None:
+    """Replaces the frames below the innermost call of a recursion, if there is one."""
+    frames = space.frames
+    has_base = frames[0].routine is _BASE
+    count = _count_outer_frames(space, 2 if has_base else _FRAMES_OF_A_RECURSION)
+    if count <= has_base:
+        return
+    parked = frames[0].slots[0] if has_base else NONE
+    depth = compute(space, operator.add, _depth_of(space, parked), ConstantVariable(count - has_base))
+    if decide(space, compute(space, operator.gt, depth, ConstantVariable(limit := sys.getrecursionlimit()))):
+        raise GiveUp(reasons.TRACE_LIMIT, limit=limit, things="nested calls")
+    for frame in frames[has_base:count]:
+        place = ConstantVariable(frame.routine.code), ConstantVariable(frame.pc)
+        parked = TupleVariable([TupleVariable([*place, *save(frame).flat()]), depth, parked])
+    globals_ = field(space, space.literal(suspended_frames.return_through), "__globals__") or NONE
+    base = Frame(_BASE, globals_, [parked, *[NONE] * (len(_BASE.slot_names) - 1)])
+    base.pc = _BASE_WAITS_AT
+    frames[:count] = [base]
+
+
+def _count_outer_frames(space: Space, repeats: int) -> int:
+    """A frame that is handling an exception stays, since the frames above it must see that exception."""
+    counts: collections.Counter[Any] = collections.Counter()
+    outer = 0
+    for index, frame in enumerate(space.frames):
+        code = frame.routine.code
+        counts[frame.routine] += not Place(code.co_filename, code.co_qualname, code.co_firstlineno).in_library
+        if counts[frame.routine] >= repeats:
+            outer = index
+        if space.look(frame.handled) is not NONE:
+            break
+    return outer
+
+
+def _depth_of(space: Space, parked: VariableTracker) -> VariableTracker:
+    node = space.look(parked)
+    if not isinstance(node, TupleVariable):
+        return ConstantVariable(0)
+    depth = items_of(space, node)[1]
+    if type(depth) is LazyVariable:
+        depth.volatile = True
+    return space.look(depth)
+
+
+@models(suspended_frames.go_on)
+def _go_on(space: Space, parked: Looked, outcome: VariableTracker, throws: bool) -> Outcome:
+    if not isinstance(parked, TupleVariable):
+        if throws:
+            raise Raised(space.look(outcome))  # type: ignore[arg-type]
+        return outcome
+    code, pc, *values = items_of(space, parked)
+    routine = decode(constant_of(space, code))
+    frame = resumed_frame(routine, constant_of(space, pc), suspended_frames.saved_of(routine, values))
+    space.frames[-1].slots[_BASE.slot_names.index("frame")] = NONE  # Or it would keep alive what the frame drops.
+    if throws:
+        frame.thrown = space.look(outcome)
+    else:
+        frame.stack.append(outcome)
+        frame.pc += 1
+    return frame
+
+
+@models(suspended_frames.take_breath)
+def _take_breath(space: Space) -> VariableTracker:
+    space.notes[suspended_frames.take_breath] = returns = space.notes.get(suspended_frames.take_breath, 0) + 1
+    if returns == _RETURNS_IN_A_SEGMENT:
+        raise GraphBreak(reasons.DEEP_RETURN)
+    return NONE

@@ -1,0 +1,120 @@
+"""Reads and copies the graphs that a Job describes."""
+
+from __future__ import annotations
+
+import copy
+import linecache
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node, graph_module
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.tensor_meta import TensorMeta
+
+
+def copy_module(module: GraphModule) -> GraphModule:
+    """A module with nodes and subgraphs of its own. It shares the values in their `meta`."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    copied = quiet_module(module, graph)
+    for name, child in copied.named_children():
+        if isinstance(child, HigherOrder):
+            child = copy.copy(child)
+            child._modules = {"subgraphs": torch.nn.ModuleList(map(copy_module, child.subgraphs))}  # type: ignore[arg-type]
+            setattr(copied, name, child)
+    return copied
+
+
+def with_subgraphs(module: GraphModule) -> list[GraphModule]:
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
+def placeholders(graph: Graph) -> list[Node]:
+    return list(graph.find_nodes(op="placeholder"))
+
+
+def value_of(argument: Any) -> Any:
+    """What a node gives. Any other argument stands for itself."""
+    return argument.meta.get("value") if isinstance(argument, Node) else argument
+
+
+def is_tensor(argument: Any) -> bool:
+    return isinstance(value_of(argument), TensorMeta)
+
+
+def requiring_grad(nodes: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(index for index, node in enumerate(nodes) if is_tensor(node) and value_of(node).requires_grad)
+
+
+def ends_with_history(node: Any) -> bool:
+    """Whether a tensor that it gives has a `grad_fn` when the graph ends. A later write may have given it one."""
+    return any(not meta.is_leaf or "gains_history" in node.meta for meta in tensors_in(value_of(node)))
+
+
+def tensors_in(value: Any) -> Iterator[TensorMeta]:
+    if isinstance(value, TensorMeta):
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def devices_of(graph: Graph) -> set[torch.device]:
+    return {meta.device for node in graph.nodes for meta in tensors_in(value_of(node))}
+
+
+def devices_drawn_on(module: GraphModule) -> tuple[torch.device, ...]:
+    devices = devices_of(module.graph) if facts_of_module(module).draws else ()
+    return tuple(device for device in devices if device.type != "meta")
+
+
+def dtypes_of(module: GraphModule) -> set[torch.dtype]:
+    nodes = (node for each in with_subgraphs(module) for node in each.graph.nodes)
+    return {meta.dtype for node in nodes for meta in tensors_in(value_of(node))}
+
+
+def forget_source_with(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that FX has generated."""
+    for sources in (graph_module._loader.eval_cache, linecache.cache):
+        weakref.finalize(function, sources.pop, function.__code__.co_filename, None).atexit = False
+    return function
+
+
+def quiet_module(root: Any, graph: Graph) -> GraphModule:
+    """FX's own wrapper prints a graph's error, which the user's code may be about to handle."""
+    module = _LazyGraphModule(root, graph)
+    type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]
+    type(module)._real_recompile = _generate_code  # type: ignore[assignment,method-assign]
+    type(module)._generating = threading.RLock()  # type: ignore[attr-defined]
+    return module
+
+
+def _call_forward(module: GraphModule, _: GraphModule, *inputs: Any) -> Any:
+    return module.forward(*inputs)
+
+
+def _generate_code(module: _LazyGraphModule) -> Any:
+    """FX keeps names on the nodes while it writes code, so two threads at once would mix them up."""
+    with type(module)._generating:  # type: ignore[attr-defined]
+        code = _LazyGraphModule._real_recompile(module)
+        forget_source_with(type(module).forward)
+    return code
+
+
+class HigherOrder(torch.nn.Module):
+    def __init__(self, *subgraphs: GraphModule) -> None:
+        super().__init__()
+        self.subgraphs = torch.nn.ModuleList(subgraphs)
+
+    def __call__(self, *args: Any) -> Any:
+        """Past the hooks that a program may have put on all modules."""
+        return self.forward(*args)
+
+    def function(self, index: int = 0, captured: Sequence[Any] = ()) -> Callable[..., Any]:
+        forward = self.subgraphs[index].forward
+        return lambda *parameters: forward(*parameters, *captured)

@@ -1,0 +1,95 @@
+"""The mode and the ShapeEnv under which operators are tried on fake tensors."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch._decomp import meta_table
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
+from torch.utils._pytree import tree_flatten
+
+from tracer.ir.strides import in_order, true_orders
+from tracer.recording import fake_kernels  # noqa: F401 (importing it registers its kernels)
+
+_NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+_BACKWARD = torch.ops.aten.convolution_backward.default
+_CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
+
+
+class QuietShapeEnv(ShapeEnv):
+    """Torch's logs search for the user's line. That imports much of Inductor, and would only find the tracer's own."""
+
+    def _skip(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def _get_user_frame(self) -> FrameType:
+        return sys._getframe(1)
+
+    _log_guard = _log_create_unbacked_symbol = _skip
+
+
+class WatchingMode(FakeTensorMode):
+    """Shows the ATen operators under a torch-level call to a watcher, and mends what fake kernels misjudge."""
+
+    watcher: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs, watcher = kwargs or {}, self.watcher
+        if not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim" or _is_composite(func):
+            return super().dispatch(func, types, args, kwargs)
+        if watcher is not None:
+            watcher(func, args, kwargs)
+        self.watcher = None  # What a fake kernel calls says nothing about the real one.
+        try:
+            if func in _CONVOLUTIONS and _is_plainly_laid_out(args[1:3] if func is _BACKWARD else args[:2]):
+                return self._convolve(func, types, args, kwargs)
+            return self._with_true_strides(func, args, kwargs, super().dispatch(func, types, args, kwargs))
+        finally:
+            self.watcher = watcher
+
+    def _with_true_strides(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+        if result is NotImplemented or not (orders := true_orders(func, args, kwargs, result)):
+            return result
+        leaves, structure = tree_flatten(result)
+        with self:
+            return structure.unflatten(in_order(x, orders[at]) if at in orders else x for at, x in enumerate(leaves))
+
+    def _convolve(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Torch would guard on the sizes that pick a kernel, though all give the same layout for such tensors."""
+        if func is _BACKWARD:
+            with self.shape_env.suppress_guards():  # type: ignore[union-attr]
+                return super().dispatch(func, types, args, kwargs)
+        with self:
+            return meta_table[func](*args, **kwargs)
+
+    def can_run_unsafe_fallback(self, func: Any) -> bool:
+        """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
+        return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    """Such an operator gets this far in inference mode. Those that it is made of come next."""
+    name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
+
+
+def _is_plainly_laid_out(pair: Sequence[torch.Tensor]) -> bool:
+    """Whether a convolution's input has symbolic sizes, and neither it nor the weight could be channels-last."""
+    data, weight = pair
+    if not data._has_symbolic_sizes_strides or (data.dtype, data.device) != (weight.dtype, weight.device):
+        return False
+    # A 1-d convolution makes its input contiguous.
+    return all(map(_has_channels_first, pair[data.dim() == 3 :]))
+
+
+def _has_channels_first(tensor: torch.Tensor) -> bool:
+    channel, last = tensor.stride(1), tensor.stride(-1)
+    is_pointwise = all(statically_known_true(size == 1) for size in tensor.shape[2:])
+    return statically_known_true(last == 1) and (is_pointwise or statically_known_true(channel > 1))

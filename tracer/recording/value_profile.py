@@ -1,0 +1,79 @@
+"""Remembers the numbers and sizes that earlier traces met, to tell which of them change between calls."""
+
+from __future__ import annotations
+
+import types
+import zlib
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+from tracer.ir.guards.sources import Literal, Source
+
+_CHANGES = ...
+_MOST_VALUES = 12
+_NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+
+
+class History:
+    def __init__(self) -> None:
+        self.restless: set[Hashable] = set()
+        """The places in the code where a guard has fixed too many values in turn. A function's points share it."""
+        self._fixed: dict[int, set[Hashable]] = {}
+        self._seen: dict[Hashable, Any] = {}
+        self._counts: Counter[Hashable] = Counter()
+        self.conditions_hold = True
+        """False once a graph has failed that took the side of a branch that doesn't raise for granted."""
+
+    def changes(self, source: Source, aspect: Hashable, value: Any) -> bool:
+        """Notes the value, and tells whether this aspect of the source has ever had another."""
+        return self._note((_fingerprint(source), aspect), value)
+
+    def keeps_changing(self, place: Hashable, source: Source, value: Hashable, has_changed: bool) -> bool:
+        """Notes a value that a guard is about to fix, and tells whether this place had better stop doing that."""
+        values = self._fixed.setdefault(_fingerprint(source), set())
+        values.add(value)
+        if len(values) > _MOST_VALUES:
+            self.restless.add(place)
+        return (has_changed or len(values) > 1) and place in self.restless
+
+    def known(self) -> dict[Hashable, Any]:
+        """What another process can `learn` along with a stored segment."""
+        return self._seen
+
+    def learn(self, known: dict[Hashable, Any]) -> None:
+        for key, value in known.items():
+            self._note(key, value)
+
+    def _note(self, key: Hashable, value: Any) -> bool:
+        first = self._seen.setdefault(key, value)
+        if first is value or (type(first) is type(value) and repr(first) == repr(value)):
+            return False
+        self._seen[key] = _CHANGES
+        return True
+
+    def count(self, event: Hashable) -> int:
+        """Notes that something has happened, and tells how often it has in all traces from this point."""
+        self._counts[event] += 1
+        return self._counts[event]
+
+
+def _fingerprint(source: Any) -> int:
+    """Equal for equal recipes, in any process. A collision only makes a number symbolic that need not have been."""
+    if isinstance(source, Literal):
+        return _fingerprint(source.value) if type(source.value) in (int, float, str, tuple) else _by_name(source.value)
+    if isinstance(source, tuple):
+        return hash(tuple(map(_fingerprint, source)))
+    if isinstance(source, str):
+        return zlib.crc32(source.encode(errors="replace"))
+    if not isinstance(source, Source):
+        return hash(source) if isinstance(source, (int, float)) else _by_name(source)
+    state = source.__dict__
+    if "fingerprint" not in state:
+        parts = (_fingerprint(state[name]) for name in source.__match_args__)  # type: ignore[attr-defined]
+        state["fingerprint"] = hash((_by_name(type(source)), *parts))
+    return state["fingerprint"]
+
+
+def _by_name(value: Any) -> int:
+    return _fingerprint(value.__qualname__) if isinstance(value, _NAMED) else id(value)

@@ -1,0 +1,79 @@
+"""The segments in memory. Functions with the same code and settings share them."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Hashable
+from types import CodeType
+from typing import Any
+
+from tracer.ir.continuation import Entry
+from tracer.runtime.segment import Point
+from tracer.settings import Settings
+
+_KEPT_WITHOUT_OWNER = 64
+
+
+class Cache:
+    """It refers to code, but to no function, module or tensor of the user's."""
+
+    def __init__(self, code: CodeType, settings: Settings) -> None:
+        self.code, self.settings = code, settings
+        self.starts: dict[int, Point] = {}
+        """By the address of the code."""
+        self._by_content: dict[tuple[str, CodeType], Point] = {}
+        self.continuations: dict[Entry, Point] = {}
+        self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
+        self.restless: set[Hashable] = set()
+        """What the histories of all its points share."""
+        self.warnings: set[str] = set()
+        """The reasons that the user has been warned of."""
+
+    def start_of(self, code: CodeType) -> Point:
+        """Code that is made anew on each call, by `exec`, shares the point of its first copy."""
+        point = self._by_content.setdefault((code.co_filename, code), Point(Entry(), code))
+        return self.starts.setdefault(id(point.code), point)
+
+    def continuation(self, entry: Entry) -> Point:
+        return self.continuations.setdefault(entry, Point(entry, entry.positions[0].routine.code))
+
+    def clear(self) -> None:
+        for table in (self.starts, self._by_content, self.continuations, self.restless, self.warnings):
+            table.clear()
+
+
+_caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
+_recent: deque[Cache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
+"""Keeps `trace(f)(x)` from compiling anew on every call, though nothing holds the traced function."""
+
+
+def cache_for(code: CodeType, settings: Settings) -> Cache:
+    backend = settings.backend if isinstance(settings.backend, str) else _identity(settings.backend)
+    key = (
+        id(code),
+        backend,
+        settings.fullgraph,
+        settings.dynamic,
+        settings.mode,
+        repr(settings.options),
+        settings.verify,
+    )
+    cache = _caches.get(key)
+    if cache is None:
+        cache = _caches[key] = Cache(code, settings)
+        _recent.append(cache)
+    return cache
+
+
+def _identity(backend: Any) -> Hashable:
+    """A bound method is a new object each time that it is named."""
+    return (id(backend.__self__), id(backend.__func__)) if hasattr(backend, "__func__") else id(backend)
+
+
+def clear_all() -> None:
+    for reference in _caches.valuerefs():
+        if (cache := reference()) is not None:
+            cache.clear()
+    _recent.clear()

@@ -1,0 +1,100 @@
+"""Activation checkpointing. The function is traced in line, and its nodes are tagged to be computed again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch.utils import checkpoint as torchs
+
+from tracer.ir.modes import GRAD
+from tracer.semantics.autograd.custom_backward import is_default
+from tracer.semantics.builtins.callables import keywords_of
+from tracer.semantics.higher_order.bodies import switched
+from tracer.semantics.higher_order.regions import Region, all_or_nothing
+from tracer.semantics.protocol.frames import Keywords
+from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.operators import is_true
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.torch_compat.autograd import CHECKPOINT, PACKED_CHECKPOINT
+from tracer.variables import (
+    FALSE,
+    NONE,
+    TRUE,
+    ConstantVariable,
+    DictVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_OPTIONS = {"use_reentrant", "preserve_rng_state", "context_fn", "debug"}
+_OPTIONS |= {"determinism_check", "early_stop", "respect_saved_tensors_hooks"}
+
+
+@models(CHECKPOINT)
+def _checkpoint(space: Space, function: VariableTracker, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    options = {name: space.look(kwargs.pop(name)) for name in sorted(_OPTIONS.intersection(kwargs))}
+    return _recomputed(space, function, args, kwargs, options)
+
+
+@models(*filter(None, [PACKED_CHECKPOINT]))
+def _packed_checkpoint(
+    space: Space, function: VariableTracker, args: Looked, kwargs: DictVariable, **options: Looked
+) -> Outcome:
+    return _recomputed(space, function, all_items(space, args), keywords_of(space, kwargs), options)
+
+
+def _recomputed(
+    space: Space, function: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords, options: Keywords
+) -> Outcome:
+    use_reentrant, context = options.get("use_reentrant", NONE), options.get("context_fn")
+    with all_or_nothing("checkpoint") as refusal:
+        is_reentrant = use_reentrant is NONE or is_true(space, use_reentrant)
+        has_context = context is not None and not is_default(space, context, torchs.noop_context_fn)
+        if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
+            raise Mismatch
+        if space.modes.transforms:
+            raise refusal("runs inside a `torch.func` transform")
+        if use_reentrant is NONE:
+            space.builder.effect(_warn_of_default)
+        if is_reentrant and not any(_requires_grad(space.look(arg)) for arg in args):
+            space.apply(torchs.check_backward_validity, TupleVariable(args))
+            with switched(space, {GRAD: False}):
+                return space.call(function, *args)
+        if not space.modes.read(GRAD):
+            return space.begin(function, args, kwargs)
+        region = Region(space, [function, *args, *kwargs.values()], refusal)
+        result = space.look(space.call(function, *args, **kwargs))
+        region.require_no_effects()  # They would happen again in the backward pass.
+        if region.draws and not is_true(space, options.get("preserve_rng_state", TRUE)):
+            raise refusal("draws other random numbers when it runs again")
+        if is_reentrant:
+            result = _as_results_of_a_function(space, region, result)
+        space.graph.recompute(region.nodes)
+        return result
+
+
+def _warn_of_default() -> None:
+    """Torch's own warning, about a call that doesn't say `use_reentrant`."""
+    with torch.enable_grad():
+        torchs.checkpoint(len, torch.empty(1, requires_grad=True))
+
+
+def _requires_grad(variable: VariableTracker) -> bool:
+    return isinstance(variable, TensorVariable) and variable.meta.requires_grad
+
+
+def _as_results_of_a_function(space: Space, region: Region, result: VariableTracker) -> VariableTracker:
+    """The reentrant form is an `autograd.Function`: each float result has a history, and nothing nested in one has."""
+    items = [space.look(item) for item in items_of(space, result)] if isinstance(result, TupleVariable) else [result]
+    for item in items:
+        if isinstance(item, TensorVariable):
+            is_plain = item.meta.requires_grad == item.meta.dtype.is_floating_point and not region.is_older(item)
+        else:
+            is_plain = type(item) is ConstantVariable
+        if not is_plain:
+            raise region.refusal("returns something that `use_reentrant=True` treats in its own way")
+    return TupleVariable(items) if isinstance(result, TupleVariable) else result

@@ -1,0 +1,209 @@
+"""A tensor's autograd state. Changing it gives the tensor a new node, and is an effect if the tensor exists."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NoReturn
+
+import torch
+
+from tracer import reasons
+from tracer.ir.guards.sources import Attribute, Computed, Literal
+from tracer.reasons import GraphBreak
+from tracer.semantics.protocol.scalars import compute
+from tracer.semantics.registry import Looked, models, models_each, reads, writes
+from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.tensors.metadata import ATTRIBUTES
+from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
+from tracer.semantics.tensors.operators import TensorBase
+from tracer.support.autograd import attribute_of, set_data
+from tracer.torch_compat.probes import grad_of
+from tracer.variables import (
+    NONE,
+    TRUE,
+    ConstantVariable,
+    LazyVariable,
+    ObjectVariable,
+    TensorVariable,
+    VariableTracker,
+    boolean,
+)
+
+
+@reads(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
+def get_grad(space: Space, tensor: ObjectVariable) -> VariableTracker:
+    if "grad" not in tensor.fields and tensor.source is not None:
+        tensor.fields["grad"] = LazyVariable(Attribute(tensor.source, "grad"), grad_of(tensor.value))
+    return tensor.fields.get("grad") or NONE
+
+
+@writes(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
+def set_grad(space: Space, tensor: TensorVariable, grad: Looked) -> VariableTracker:
+    if grad is not NONE and (not isinstance(grad, TensorVariable) or grad is tensor or not _fits(space, grad, tensor)):
+        raise Mismatch
+    space.undo.store(tensor.fields, "grad", grad)
+    if space.epilogue.is_real(tensor):
+        space.guards.note_change(tensor)
+        space.epilogue.emit(f"{space.builder.name(tensor)}.grad = {space.builder.name(grad)}")
+    return NONE
+
+
+def _fits(space: Space, grad: TensorVariable, tensor: TensorVariable) -> bool:
+    one, other = grad.meta, tensor.meta
+    return (one.dtype, one.device) == (other.dtype, other.device) and space.sizes.are_equal(one.shape, other.shape)
+
+
+def _from_outside(tensor: TensorVariable, name: str) -> LazyVariable:
+    assert tensor.source is not None
+    return LazyVariable(Computed(attribute_of, (tensor.source, Literal(name))), attribute_of(tensor.value, name))
+
+
+@reads(ATTRIBUTES["is_leaf"])
+def is_leaf(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if tensor.source is not None and attribute_of(tensor.value, "requires_grad"):
+        space.look(_from_outside(tensor, "is_leaf"))
+    return boolean(tensor.meta.is_leaf)
+
+
+@reads(ATTRIBUTES["grad_fn"])
+def _grad_fn(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if is_leaf(space, tensor) is TRUE:
+        return NONE
+    if tensor.source is not None and not space.hazards.written:
+        return _from_outside(tensor, "grad_fn")
+    raise GraphBreak(reasons.TENSOR_STATE, action="`grad_fn` is a node of the real autograd graph")
+
+
+@reads(ATTRIBUTES["_version"])
+def _version(space: Space, tensor: TensorVariable) -> VariableTracker:
+    memory, owner = tensor.memory, tensor.memory.owner
+    if memory.version is None or (owner is not None and space.hazards.written.keys() - {owner}):
+        raise GraphBreak(reasons.TENSOR_STATE, action="`_version` depends on which tensors share a counter")
+    if owner is None:
+        return ConstantVariable(memory.version)
+    if owner.meta.is_inference:
+        raise Mismatch
+    at_entry = _from_outside(owner, "_version")
+    at_entry.volatile = True
+    return compute(space, operator.add, space.look(at_entry), ConstantVariable(memory.version))
+
+
+@reads(ATTRIBUTES["_base"])
+def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
+    root = tensor.base or tensor
+    if root.is_hidden_view:
+        raise GraphBreak(reasons.TENSOR_STATE, action="`_base` is a temporary inside an operator")
+    outer = NONE if root.source is None else space.look(_from_outside(root, "_base"))
+    return root if outer is NONE and root is not tensor else outer
+
+
+@models(TensorBase._is_view)
+def _is_view(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return boolean(tensor.base is not None or tensor.is_hidden_view or _base(space, tensor) is not NONE)
+
+
+def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
+    """From here on the tensor is a leaf, with the memory of `values`."""
+    meta = values.meta._replace(requires_grad=False, is_leaf=True)
+    space.undo.assign(tensor, "node", space.graph.operator("detach", (space.graph.node_of(values),), {}, meta))
+    space.undo.assign(tensor, "meta", meta._replace(requires_grad=requires_grad))
+    if requires_grad:
+        tensor.node = space.graph.operator("requires_grad_", (tensor.node,), {}, tensor.meta)
+        note_new_leaf(space, tensor)
+    elif not space.epilogue.is_real(tensor):
+        space.undo.assign(tensor, "on_escape", None)
+
+
+@models(TensorBase.requires_grad_)
+@writes(ATTRIBUTES["requires_grad"])
+def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool = True) -> VariableTracker:
+    meta = tensor.meta
+    if requires_grad == meta.requires_grad and (requires_grad or meta.is_leaf):
+        return tensor
+    is_differentiable = meta.dtype.is_floating_point or meta.dtype.is_complex
+    if is_leaf(space, tensor) is not TRUE or meta.is_inference or not is_differentiable:
+        raise Mismatch
+    if tensor.views:
+        raise GraphBreak(reasons.TENSOR_STATE, action="`requires_grad` is changed on a tensor that has views")
+    if not requires_grad:
+        space.undo.assign(tensor, "frozen_node", space.graph.node_of(tensor))
+    if requires_grad and tensor.frozen_node is not None:
+        space.undo.assign(tensor, "node", tensor.frozen_node)
+        space.undo.assign(tensor, "meta", meta._replace(requires_grad=True))
+        space.undo.assign(tensor, "on_escape", TensorBase.requires_grad_)
+    else:
+        _start_anew(space, tensor, tensor, requires_grad)
+    space.change(tensor, TensorBase.requires_grad_, boolean(requires_grad))
+    return tensor
+
+
+@models(TensorBase.detach_)
+def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if _is_view(space, tensor) is TRUE or tensor.views:
+        raise Mismatch
+    if tensor.meta.requires_grad:
+        _start_anew(space, tensor, tensor, requires_grad=False)
+        space.change(tensor, TensorBase.detach_)
+    return tensor
+
+
+def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) -> None:
+    old, new = tensor.meta, values.meta
+    is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
+    if not is_alike or new.is_conj or new.is_neg or (old.requires_grad and new.dtype != old.dtype):
+        raise Mismatch
+    if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
+        raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
+    _start_anew(space, tensor, values, old.requires_grad)
+    space.undo.assign(tensor.memory, "known", {})
+    for memory in (tensor.memory, values.memory):
+        space.undo.assign(memory, "version", None)
+    for name, value in (("memory", values.memory), ("views", []), ("frozen_node", None), ("has_new_data", True)):
+        space.undo.assign(tensor, name, value)
+
+
+@writes(ATTRIBUTES["data"])
+def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
+    if values is not tensor:  # As it is under `module.to(...)`, if that has nothing to convert.
+        _adopt_memory(space, tensor, values)
+        space.change(tensor, set_data, values)
+    return NONE
+
+
+@models(TensorBase.set_)
+def _set(space: Space, tensor: TensorVariable, source: TensorVariable) -> VariableTracker:
+    if tensor.meta.requires_grad or source.meta.requires_grad or tensor.meta.dtype != source.meta.dtype:
+        raise Mismatch
+    _adopt_memory(space, tensor, source)
+    space.change(tensor, TensorBase.set_, source)
+    return tensor
+
+
+@models(torch._C._LegacyVariableBase.__new__)
+def _new_variable(
+    space: Space, /, cls: VariableTracker, data: TensorVariable, requires_grad: bool = False
+) -> VariableTracker:
+    return space.apply(TensorBase.requires_grad_, space.apply(TensorBase.detach, data), boolean(requires_grad))
+
+
+@reads(ATTRIBUTES["retains_grad"])
+def _retains_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if tensor.source is not None:
+        return _from_outside(tensor, "retains_grad")
+    return boolean(tensor in space.gradients.retained)
+
+
+@models(TensorBase.retain_grad)
+def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+    if not tensor.meta.requires_grad:
+        raise Mismatch
+    if is_leaf(space, tensor) is not TRUE:
+        require_private_history(space, "`retain_grad` is called", is_private=not space.epilogue.is_real(tensor))
+        space.undo.store(space.gradients.retained, tensor, None)
+    return NONE
+
+
+@models_each(torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
+def _register_hook(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    """The tensor leaves one graph and enters the next, so that torch's own engine calls the hook."""
+    raise GraphBreak(reasons.TENSOR_STATE, action=f"`{method.__name__}` puts a hook on the real autograd graph")

@@ -1,0 +1,1 @@
+"""Models of the builtins: `dict`, `print`, `isinstance`, generators, exceptions and the rest."""

@@ -1,0 +1,229 @@
+"""Functions, methods, cells, and the builtins that wrap a callable."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+from tracer.cpython.intrinsics import make_function
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Attribute
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.classes import ancestors, is_subclass, lookup_in, name_of
+from tracer.semantics.protocol.descriptors import bind, bound_method, stored_fields, write_through
+from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.protocol.frames import code_of
+from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.scalars import wrap
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.registry import Looked, models, models_each, reads, replaces
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    ConstantVariable,
+    DictVariable,
+    FunctionVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+_FUNCTION = vars(types.FunctionType)
+stored_fields(
+    types.FunctionType, "__code__", "__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__"
+)
+stored_fields(types.FunctionType, "__doc__", "__annotations__", *{"__type_params__", "__annotate__"} & _FUNCTION.keys())
+stored_fields(types.CellType, "cell_contents")
+stored_fields(types.BuiltinFunctionType, "__self__", "__qualname__")
+built_by(types.CellType, types.CellType)
+built_by(staticmethod, staticmethod, "__func__")
+built_by(classmethod, classmethod, "__func__")
+
+
+@models(types.FunctionType)
+def _new_function(
+    space: Space,
+    /,
+    code: ConstantVariable,
+    globals: DictVariable,
+    name: Looked = NONE,
+    argdefs: Looked = NONE,
+    closure: Looked = NONE,
+) -> VariableTracker:
+    cells = [] if closure is NONE else [space.look(cell).cls.value for cell in all_items(space, closure)]
+    if code.cls.value is not types.CodeType or cells != [types.CellType] * len(code.value.co_freevars):
+        raise Mismatch
+    if any(part is not NONE and part.cls.value is not kind for part, kind in ((name, str), (argdefs, tuple))):
+        raise Mismatch
+    function: Any = space.apply(make_function, code, globals, argdefs, NONE, NONE, closure)
+    if name is not NONE:
+        function.fields["__name__"] = name
+    return function
+
+
+def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
+    """An attribute that a new function has from its code."""
+    code = code_of(space, function)
+    if name == "__module__":
+        return mappings.find(space, looked_field(space, function, "__globals__"), "__name__") or NONE
+    if name != "__annotations__":
+        return wrap(space, getattr(types.FunctionType(code, {}, closure=_cells_for(code)), name))
+    pairs = function.fields["annotations"] or NONE
+    if isinstance(pairs, FunctionVariable):
+        return space.call(pairs, ConstantVariable(1))
+    items = [] if pairs is NONE else all_items(space, pairs)
+    return space.apply(dict, TupleVariable(map(TupleVariable, zip(items[::2], items[1::2], strict=True))))
+
+
+def _cells_for(code: types.CodeType) -> tuple[types.CellType, ...]:
+    return tuple(types.CellType() for _ in code.co_freevars)
+
+
+def function_field(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
+    found = field(space, function, name)
+    if found is None and name == "__annotate__":
+        return function.fields["annotations"] or NONE
+    if found is None and name == "__annotations__":  # It is made once, and can be changed.
+        store_field(space, function, name, found := _derived(space, function, name))
+    return found or _derived(space, function, name)
+
+
+def _reader_of(name: str) -> None:
+    @reads(_FUNCTION[name])
+    def read(space: Space, function: FunctionVariable) -> VariableTracker:
+        return function_field(space, function, name)
+
+
+for _name in {
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__annotations__",
+    "__type_params__",
+    "__annotate__",
+}:
+    if _name in _FUNCTION:
+        _reader_of(_name)
+
+
+def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracker | None:
+    return None if is_identical(space, instance, NONE) else instance
+
+
+@models(
+    *(types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__),
+    *(types.MemberDescriptorType.__get__, types.GetSetDescriptorType.__get__),
+)
+def _get_explicitly(space: Space, descriptor: Looked, instance: Looked, cls: Looked = NONE) -> Outcome:
+    if instance is not NONE:
+        _check_applies(space, descriptor, instance)
+    return bind(space, descriptor, _instance_or_none(space, instance), instance.cls)
+
+
+def _check_applies(space: Space, descriptor: VariableTracker, instance: VariableTracker) -> None:
+    if type(descriptor) is not FunctionVariable:
+        owner: Any = space.look(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
+        if not is_subclass(space, instance.cls, owner):
+            names = descriptor.value.__name__, name_of(space, owner), name_of(space, instance.cls)
+            raise space.error(
+                TypeError, "descriptor {!r} for {!r} objects doesn't apply to a {!r} object".format(*names)
+            )
+
+
+@models(types.MemberDescriptorType.__set__, types.GetSetDescriptorType.__set__)
+def _set_explicitly(space: Space, descriptor: Looked, instance: Looked, value: VariableTracker) -> Outcome:
+    _check_applies(space, descriptor, instance)
+    return write_through(space, descriptor, instance, value)
+
+
+@reads(vars(types.BuiltinMethodType)["__name__"], vars(types.MethodWrapperType)["__name__"])
+def _name_of_native_method(space: Space, method: Looked) -> Outcome:
+    if (function := getattr(method, "fields", {}).get("__func__")) is not None:
+        return ConstantVariable(function.value.__name__)
+    return apply_outside(space, getattr, method, ConstantVariable("__name__"))
+
+
+@models(types.MethodType)
+def _new_method(space: Space, function: VariableTracker, owner: VariableTracker) -> VariableTracker:
+    return bound_method(function, owner)
+
+
+@replaces(types.MethodType.__hash__)
+def _hash_method(method: Any, /) -> int:
+    return object.__hash__(method.__self__) ^ hash(method.__func__)
+
+
+@models_each(types.MethodType.__eq__, types.MethodType.__ne__)
+def _compare_methods(space: Space, method: Any, left: Looked, right: Looked) -> VariableTracker:
+    if left.cls is not right.cls:
+        return NOT_IMPLEMENTED
+    parts = ([looked_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
+    return boolean(all(is_identical(space, *pair) for pair in parts) == (method is types.MethodType.__eq__))
+
+
+@models(types.BuiltinMethodType.__call__, types.MethodWrapperType.__call__)
+def _call_method_from_outside(
+    space: Space, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
+    """Such as `append = items.append`, bound before the segment began."""
+    owner, name = looked_field(space, method, "__self__"), method.value.__name__
+    space.guards.add(Equal(Attribute(method.source, "__name__"), name))  # type: ignore[arg-type]
+    for cls in ancestors(space, owner.cls):
+        descriptor = vars(cls.value).get(name)
+        if isinstance(descriptor, (types.MethodDescriptorType, types.WrapperDescriptorType)):
+            if descriptor.__get__(method.value.__self__, cls.value) == method.value:
+                return space.begin(lookup_in(space, [cls], name) or NONE, (owner, *args), kwargs)
+    raise Mismatch
+
+
+@models_each(staticmethod, classmethod)
+def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
+    return space.hand_over(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
+
+
+_COPIED_NAMES = tuple(vars(staticmethod(_get_explicitly)))
+
+
+def _named_like(wrapper: Any, function: Any) -> Any:
+    for name in _COPIED_NAMES:
+        if hasattr(function, name):
+            setattr(wrapper, name, getattr(function, name))
+    return wrapper
+
+
+@reads(vars(staticmethod)["__wrapped__"], vars(classmethod)["__wrapped__"])
+def _wrapped(space: Space, wrapper: Looked) -> VariableTracker:
+    return looked_field(space, wrapper, "__func__")
+
+
+@models(staticmethod.__get__)
+def _get_static(
+    space: Space, wrapper: Looked, instance: VariableTracker, cls: VariableTracker = NONE
+) -> VariableTracker:
+    return looked_field(space, wrapper, "__func__")
+
+
+@models(staticmethod.__call__)
+def _call_static(space: Space, wrapper: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.begin(looked_field(space, wrapper, "__func__"), args, kwargs)
+
+
+@models(classmethod.__get__)
+def _get_for_class(space: Space, wrapper: Looked, instance: VariableTracker, cls: Looked = NONE) -> VariableTracker:
+    function = looked_field(space, wrapper, "__func__")
+    if function.cls.value is property:
+        raise Mismatch  # Only some Pythons look through one.
+    return bound_method(function, space.look(instance).cls if cls is NONE else cls)
+
+
+def keywords_of(space: Space, mapping: DictVariable) -> dict[str, VariableTracker]:
+    keywords: dict[Any, VariableTracker] = {key: entry[1] for key, entry in mappings.entries_of(space, mapping).items()}
+    if not all(type(name) is str for name in keywords):
+        raise space.error(TypeError, "keywords must be strings")
+    return keywords

@@ -1,0 +1,176 @@
+"""Exceptions: making them, their fields, and their tracebacks."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import types
+from typing import Any
+
+from tracer.cpython import intrinsics
+from tracer.semantics.builtins.instances import allocated
+from tracer.semantics.protocol.attributes import find_or_none
+from tracer.semantics.protocol.classes import is_subclass, name_of
+from tracer.semantics.protocol.descriptors import stored_fields
+from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.tracebacks import traceback_of
+from tracer.semantics.registry import Looked, models, models_each, writes
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    FALSE,
+    NONE,
+    TRUE,
+    ClassVariable,
+    ConstantVariable,
+    ExceptionVariable,
+    ListVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+# The others take their arguments apart in ways of their own, and are made natively.
+_INTRICATE = (OSError, UnicodeError, SyntaxError, SystemExit, BaseExceptionGroup)
+_SIMPLE = [
+    kind
+    for kind in vars(builtins).values()
+    if isinstance(kind, type) and issubclass(kind, BaseException) and not issubclass(kind, _INTRICATE)
+]
+_FIELDS = vars(BaseException)
+
+stored_fields(BaseException, "args")
+stored_fields(BaseException, "__context__", "__cause__", "__traceback__", default=NONE)
+stored_fields(BaseException, "__suppress_context__", default=FALSE)
+stored_fields(StopIteration, "value", default=NONE)
+stored_fields(AttributeError, "name", "obj", default=NONE)
+stored_fields(NameError, "name", default=NONE)
+stored_fields(ImportError, "name", "path", "msg", default=NONE)
+
+
+@models_each(*{kind.__new__ for kind in _SIMPLE})
+def _new(space: Space, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return allocated(space, ExceptionVariable(cls, args=TupleVariable(args)), new)
+
+
+@models_each(*{kind.__init__ for kind in _SIMPLE})
+def _init(
+    space: Space, init: Any, error: ExceptionVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
+    kind = init.__objclass__
+    if kwargs.keys() - {name for name in ("name", "obj", "path") if hasattr(kind, name)}:
+        raise Mismatch
+    if kind is StopIteration and args:
+        kwargs["value"] = args[0]
+    if issubclass(kind, ImportError) and len(args) == 1:
+        kwargs["msg"] = args[0]
+    for name, value in {"args": TupleVariable(args), **kwargs}.items():
+        store_field(space, error, name, value)
+    return NONE
+
+
+@writes(_FIELDS["__cause__"])
+def _set_cause(space: Space, error: ExceptionVariable, cause: Looked) -> VariableTracker:
+    if cause is not NONE and not isinstance(cause, ExceptionVariable):
+        raise Mismatch
+    store_field(space, error, "__cause__", cause)
+    store_field(space, error, "__suppress_context__", TRUE)
+    return NONE
+
+
+@writes(_FIELDS["args"])
+def _set_args(space: Space, error: ExceptionVariable, args: VariableTracker) -> VariableTracker:
+    store_field(space, error, "args", space.apply(tuple, args))
+    return NONE
+
+
+@writes(_FIELDS["__traceback__"])
+def _set_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+    if traceback is not NONE and traceback.cls.value is not types.TracebackType:
+        raise Mismatch
+    store_field(space, error, "__traceback__", traceback)
+    return NONE
+
+
+@models(BaseException.with_traceback)
+def _with_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+    _set_traceback(space, error, traceback)
+    return error
+
+
+@models(BaseException.add_note)
+def _add_note(space: Space, error: ExceptionVariable, note: Looked) -> VariableTracker:
+    notes = find_or_none(space, error, "__notes__")
+    if note.cls.value is not str:
+        raise Mismatch
+    if notes is None:
+        return space.apply(setattr, error, ConstantVariable("__notes__"), ListVariable([note]))
+    return space.apply(list.append, space.settle(notes), note)
+
+
+@models(BaseException.__repr__)
+def _represent(space: Space, error: ExceptionVariable) -> Outcome:
+    name = ConstantVariable(name_of(space, error.cls).rpartition(".")[2])
+    return space.hand_over(_as_call, name, looked_field(space, error, "args"))
+
+
+def _as_call(name: str, args: tuple[Any, ...]) -> str:
+    return f"{name}({args[0]!r})" if len(args) == 1 else name + repr(args)
+
+
+@models(KeyError.__str__)
+def _missing_key(space: Space, error: ExceptionVariable) -> Outcome:
+    items = items_of(space, looked_field(space, error, "args"))
+    return space.hand_over(repr, items[0]) if len(items) == 1 else _message(space, error)
+
+
+@models(BaseException.__str__, AttributeError.__str__, NameError.__str__)
+def _message(space: Space, error: ExceptionVariable) -> Outcome:
+    args = looked_field(space, error, "args")
+    items = items_of(space, args)
+    return space.hand_over(str, items[0] if len(items) == 1 else args) if items else ConstantVariable("")
+
+
+@models(sys.exception, intrinsics.handled_exception)
+def _handled(space: Space) -> VariableTracker:
+    return space.handled_exception()
+
+
+@models(sys.exc_info)
+def _handled_in_parts(space: Space) -> VariableTracker:
+    error = space.look(space.handled_exception())
+    return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, traceback_of(space, error)])
+
+
+@models(intrinsics.exception_matches)
+def _matches(space: Space, error: Looked, classes: Looked) -> Outcome:
+    candidates = (
+        [space.look(each) for each in items_of(space, classes)] if isinstance(classes, TupleVariable) else [classes]
+    )
+    root = fixed_class(BaseException)
+    if not all(isinstance(each, ClassVariable) and is_subclass(space, each, root) for each in candidates):
+        return unmodelled(space, (error, classes))
+    return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
+
+
+def set_context(space: Space, error: ExceptionVariable, handled: VariableTracker) -> None:
+    """As `raise` does while `handled` is being handled. It lets no cycle form among the contexts."""
+    if error.source is None and "__context__" not in error.fields and handled is space.ambient_exception:
+        store_field(space, error, "__context__", handled)  # Whatever that is, so this needs no guard.
+        return
+    link = space.look(handled)
+    if link is NONE or is_identical(space, link, error):
+        return
+    visited = set()
+    while isinstance(link, ExceptionVariable) and link not in visited:
+        visited.add(link)
+        # Nothing from outside can lead to a new exception, unless traced code has made it so.
+        context = link.fields.get("__context__") if error.source is None else field(space, link, "__context__")
+        if context is not None and is_identical(space, context, error):
+            store_field(space, link, "__context__", NONE)
+            break
+        link = space.look(context or NONE) if error.source is not None else context or NONE
+    store_field(space, error, "__context__", handled)

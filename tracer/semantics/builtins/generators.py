@@ -1,0 +1,127 @@
+"""Generators. To resume one puts its frame on the interpreter's stack."""
+
+from __future__ import annotations
+
+from types import GeneratorType
+
+from tracer import reasons
+from tracer.cpython import intrinsics
+from tracer.cpython.flow import is_delegating
+from tracer.cpython.frames import BEFORE_START
+from tracer.cpython.versions import CLOSE_GIVES_RESULT, CONVERTS_STOP_BEFORE_START
+from tracer.reasons import GraphBreak
+from tracer.semantics.protocol import polyfills
+from tracer.semantics.protocol.classes import is_subclass, lookup
+from tracer.semantics.protocol.descriptors import stored_fields
+from tracer.semantics.protocol.iteration import steps
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.tracebacks import extend_traceback
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.support.generators import SuspendedGenerator
+from tracer.variables import (
+    NONE,
+    TRUE,
+    ClassVariable,
+    ExceptionVariable,
+    Frame,
+    GeneratorVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+stored_fields(GeneratorType, "__name__", "__qualname__")
+
+
+def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
+    for name, value in (("frame", frame), ("running", running), ("started", True)):
+        space.undo.assign(generator, name, value)
+    space.touch(generator)
+    if space.epilogue.is_real(generator):
+        space.guards.note_change(generator)
+        space.undo.store(space.builder.stale_generators, generator, None)
+    elif frame is not None and is_delegating(frame.routine, frame.pc) and _may_have_work(space, frame.stack[-1]):
+        space.watch(generator)
+
+
+def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
+    """Closing a generator closes the iterator that it delegates to."""
+    if delegate.source is None and isinstance(delegate, GeneratorVariable):
+        return delegate in space.mortals or space.epilogue.is_real(delegate)
+    return lookup(space, space.look(delegate).cls, "close") is not None
+
+
+def leaving_generator(space: Space, exception: ExceptionVariable) -> Raised:
+    """What the caller gets when an exception ends a generator's frame."""
+    if not is_subclass(space, exception.cls, fixed_class(StopIteration)):
+        return Raised(exception)
+    wrapped = space.error(RuntimeError, "generator raised StopIteration")
+    wrapped.exception.fields.update(__cause__=exception, __context__=exception, __suppress_context__=TRUE)
+    return wrapped
+
+
+def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
+    if not isinstance(generator, GeneratorVariable):
+        raise GraphBreak(reasons.NATIVE_CALL, function=f"next({generator.value.__qualname__}(...))")
+    if generator.running:
+        raise space.error(ValueError, "generator already executing")
+    return generator
+
+
+def _wake(space: Space, generator: GeneratorVariable, frame: Frame) -> Frame:
+    """Runs a copy, so that undoing the step needs only the old frame."""
+    frame = frame.copy()
+    frame.generator = generator
+    set_state(space, generator, None, running=True)
+    return frame
+
+
+@steps(GeneratorType)
+@models(GeneratorType.send, SuspendedGenerator.send)
+def send(space: Space, target: Looked, value: VariableTracker = NONE) -> Outcome:
+    generator = _ours(space, target)
+    if generator.frame is None:
+        raise space.error(StopIteration)
+    if not generator.started:
+        if not is_identical(space, value, NONE):
+            raise space.error(TypeError, "can't send non-None value to a just-started generator")
+        return _wake(space, generator, generator.frame)
+    frame = _wake(space, generator, generator.frame)
+    frame.stack.append(value)
+    frame.pc += 1
+    return frame
+
+
+@models(GeneratorType.throw, SuspendedGenerator.throw)
+def throw(
+    space: Space, target: Looked, thrown: Looked, value: Looked | None = None, traceback: VariableTracker = NONE
+) -> Outcome:
+    generator = _ours(space, target)
+    if value is not None and not isinstance(value, ExceptionVariable):
+        raise Mismatch
+    if not isinstance(thrown, ExceptionVariable) and not (
+        isinstance(thrown, ClassVariable) and is_subclass(space, thrown, fixed_class(BaseException))
+    ):
+        raise Mismatch
+    exception = value or space.look(space.apply(intrinsics.make_exception, thrown))
+    assert isinstance(exception, ExceptionVariable)
+    if generator.frame is None or not generator.started:
+        unstarted = generator.frame
+        set_state(space, generator, None)
+        if unstarted is not None:
+            extend_traceback(space, exception, unstarted, BEFORE_START)
+        raise leaving_generator(space, exception) if unstarted and CONVERTS_STOP_BEFORE_START else Raised(exception)
+    frame = _wake(space, generator, generator.frame)
+    frame.thrown = exception
+    return frame
+
+
+@models(GeneratorType.close)
+def close(space: Space, target: Looked) -> Outcome:
+    generator = _ours(space, target)
+    frame = generator.frame
+    if frame is not None and generator.started and frame.routine.instructions[frame.pc].handler is not None:
+        return space.hand_over(polyfills.close_generator, generator, boolean(CLOSE_GIVES_RESULT))
+    set_state(space, generator, None)
+    return NONE

@@ -1,0 +1,181 @@
+"""The builtins that wrap iterators or use them up."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tracer.cpython.iterators import count_on, parts_of
+from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.protocol import polyfills
+from tracer.semantics.protocol.descriptors import chain
+from tracer.semantics.protocol.iteration import next_item, plain_items, steps, take
+from tracer.semantics.protocol.operators import as_index, is_identical, is_true
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    EXHAUSTED,
+    FALSE,
+    NONE,
+    ConstantVariable,
+    DictIterator,
+    Frame,
+    LazyVariable,
+    ObjectVariable,
+    RealIterator,
+    SequenceIterator,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+_ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
+
+
+def _make_zip(iterators: tuple[Any, ...], strict: bool) -> Any:
+    return zip(*iterators, strict=strict)
+
+
+def _make_map(function: Any, iterators: tuple[Any, ...]) -> Any:
+    return map(function, *iterators)
+
+
+built_by(zip, _make_zip, "first", "second")
+built_by(map, _make_map, "first", "second")
+built_by(enumerate, enumerate, "first", "second")
+built_by(filter, filter, "first", "second")
+
+
+def _wrapper(cls: type, first: VariableTracker, second: VariableTracker) -> VariableTracker:
+    """The two fields are those of `parts_of`."""
+    return ObjectVariable(fixed_class(cls), first=first, second=second)
+
+
+def _parts(space: Space, wrapper: Any) -> tuple[Any, Any]:
+    if not wrapper.fields:
+        try:
+            values = parts_of(wrapper.value)
+        except TypeError:
+            raise Mismatch from None
+        source = Computed(parts_of, (wrapper.source,))
+        for index, name in enumerate(("first", "second")):
+            wrapper.fields[name] = LazyVariable(Element(source, Literal(index)), values[index], volatile=True)
+    return space.look(wrapper.fields["first"]), space.look(wrapper.fields["second"])
+
+
+def _iterators(space: Space, iterables: tuple[VariableTracker, ...]) -> TupleVariable:
+    return TupleVariable([space.apply(iter, iterable) for iterable in iterables])
+
+
+def _is_plain(space: Space, iterator: VariableTracker) -> bool:
+    return isinstance(space.look(iterator), (SequenceIterator, DictIterator, RealIterator))
+
+
+@models(zip)
+def _zip(space: Space, /, *iterables: VariableTracker, strict: VariableTracker = FALSE) -> VariableTracker:
+    return _wrapper(zip, _iterators(space, iterables), boolean(is_true(space, strict)))
+
+
+@steps(zip)
+def _step_zip(space: Space, wrapper: ObjectVariable) -> Outcome:
+    iterators, strict = _parts(space, wrapper)
+    sources = items_of(space, iterators)
+    if strict is not FALSE or not sources or not all(_is_plain(space, source) for source in sources):
+        return space.hand_over(polyfills.next_of_zip, iterators, strict)
+    items = []
+    for source in sources:
+        if (item := take(space, source)) is None:
+            return EXHAUSTED
+        items.append(item)
+    return TupleVariable(items)
+
+
+@models(enumerate)
+def _enumerate(space: Space, /, iterable: VariableTracker, start: Looked = _ZERO) -> VariableTracker:
+    return _wrapper(enumerate, space.apply(iter, iterable), as_index(space, start))
+
+
+@steps(enumerate)
+def _step_enumerate(space: Space, wrapper: ObjectVariable) -> Outcome:
+    outcome = next_item(space, _parts(space, wrapper)[0], EXHAUSTED)
+    if type(outcome) is Frame:
+        return chain(space, outcome, polyfills.numbered, space.literal(count_on), wrapper)
+    return EXHAUSTED if outcome is EXHAUSTED else TupleVariable([_count_on(space, wrapper), outcome])  # type: ignore[list-item]
+
+
+@models(count_on)
+def _count_on(space: Space, wrapper: ObjectVariable) -> VariableTracker:
+    index = _parts(space, wrapper)[1]
+    space.undo.store(wrapper.fields, "second", compute(space, operator.add, index, _ONE))
+    space.change(wrapper, count_on)
+    return index
+
+
+@models(map)
+def _map(space: Space, function: VariableTracker, first: VariableTracker, *more: VariableTracker) -> VariableTracker:
+    return _wrapper(map, function, _iterators(space, (first, *more)))
+
+
+@steps(map)
+def _step_map(space: Space, wrapper: ObjectVariable) -> Outcome:
+    return space.hand_over(polyfills.next_of_map, *_parts(space, wrapper))
+
+
+@models(filter)
+def _filter(space: Space, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
+    return _wrapper(filter, function, space.apply(iter, iterable))
+
+
+@steps(filter)
+def _step_filter(space: Space, wrapper: ObjectVariable) -> Outcome:
+    return space.hand_over(polyfills.next_of_filter, *_parts(space, wrapper))
+
+
+@models_each(any, all)
+def _test_items(space: Space, function: Any, iterable: VariableTracker) -> Outcome:
+    return space.hand_over(polyfills.any_of if function is any else polyfills.all_of, iterable)
+
+
+def _total(start: Any, *items: Any) -> Any:
+    return sum(items, start)
+
+
+@models(sum)
+def _sum(space: Space, iterable: Looked, /, start: Looked = _ZERO) -> Outcome:
+    items = plain_items(space, iterable)
+    operands = [start, *map(space.look, items or ())]
+    if items is None or not all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
+        return space.hand_over(polyfills.sum_of, iterable, start)
+    if any(operand.cls.value is not int for operand in operands):
+        return compute(space, _total, *operands)
+    for operand in operands[1:]:
+        start = compute(space, operator.add, start, operand)
+    return start
+
+
+@models_each(min, max)
+def _extreme(
+    space: Space,
+    function: Any,
+    first: Looked,
+    /,
+    *more: Looked,
+    key: VariableTracker = NONE,
+    default: VariableTracker | None = None,
+) -> Outcome:
+    if more and default is not None:
+        raise Mismatch
+    items = [first, *more] if more else plain_items(space, first)
+    if items and is_identical(space, key, NONE):
+        items = [space.look(item) for item in items]
+        if all(isinstance(item, SCALAR_VARIABLES) for item in items):
+            return items[0] if len(items) == 1 else compute(space, function, *items)
+    if items == [] and default is None:
+        return compute(space, function, ConstantVariable(""))
+    beats, fallback = operator.lt if function is min else operator.gt, TupleVariable([default] if default else [])
+    iterable = TupleVariable([first, *more]) if more else first
+    return space.hand_over(polyfills.extreme, space.literal(function), space.literal(beats), iterable, key, fallback)

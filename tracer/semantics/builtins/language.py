@@ -1,0 +1,169 @@
+"""The intrinsics that statements are lowered to, and the builtins that look at the running frame."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import sys
+from typing import Any, NoReturn
+
+from tracer import reasons
+from tracer.cpython import intrinsics
+from tracer.cpython.versions import FRAMES_KEEP_THEIR_LOCALS
+from tracer.reasons import GiveUp, GraphBreak
+from tracer.semantics.builtins import dicts, sets
+from tracer.semantics.builtins.instances import names_of, variables_of
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.attributes import find_or_none
+from tracer.semantics.protocol.classes import lookup
+from tracer.semantics.protocol.descriptors import bind
+from tracer.semantics.protocol.fields import field, namespace_of
+from tracer.semantics.protocol.frames import inline
+from tracer.semantics.protocol.iteration import plain_items
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.scalars import constant_of
+from tracer.semantics.registry import Constant, Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NULL,
+    UNBOUND,
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    FunctionVariable,
+    SetVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+
+def _the_long_way(space: Space, intrinsic: Any, *args: VariableTracker) -> Outcome:
+    """Traces an intrinsic's own code, for the cases that its model leaves out."""
+    return inline(space, space.literal(intrinsic), args, {})  # type: ignore[arg-type]
+
+
+@models(intrinsics.build_dict)
+def _build_dict(space: Space, *keys_and_values: VariableTracker) -> VariableTracker:
+    mapping = DictVariable()
+    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+        dicts.set_item(space, mapping, key, value)
+    return mapping
+
+
+@models(intrinsics.build_set)
+def _build_set(space: Space, *items: VariableTracker) -> VariableTracker:
+    members = SetVariable()
+    for item in items:
+        sets.add(space, members, item)
+    return members
+
+
+@models(intrinsics.update_dict)
+def _update_dict(space: Space, target: DictVariable, mapping: Looked) -> Outcome:
+    if not dicts.is_plain_mapping(space, mapping):
+        return _the_long_way(space, intrinsics.update_dict, target, mapping)
+    return dicts.update(space, dict.update, target, mapping)
+
+
+@models(intrinsics.merge_keywords)
+def _merge_keywords(space: Space, target: DictVariable, mapping: Looked, callee: VariableTracker) -> Outcome:
+    if dicts.is_plain_mapping(space, mapping):
+        if mappings.entries_of(space, target).keys().isdisjoint(mappings.entries_of(space, mapping)):  # type: ignore[arg-type]
+            return dicts.update(space, dict.update, target, mapping)
+    return _the_long_way(space, intrinsics.merge_keywords, target, mapping, callee)
+
+
+@models(intrinsics.star_arguments)
+def _star_arguments(space: Space, iterable: Looked, callee: VariableTracker) -> Outcome:
+    items = plain_items(space, iterable)
+    return _the_long_way(space, intrinsics.star_arguments, iterable, callee) if items is None else TupleVariable(items)
+
+
+@models(intrinsics.make_function)
+def _make_function(space: Space, *parts: VariableTracker) -> VariableTracker:
+    names = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "annotations", "__closure__")
+    return FunctionVariable(**dict(zip(names, parts, strict=True)))
+
+
+@models(intrinsics._lookup)
+def _lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker:
+    return lookup(space, cls, name) or NULL
+
+
+@models(intrinsics.lookup_special)
+def _lookup_special(space: Space, owner: Looked, name: str) -> Outcome:
+    found = lookup(space, owner.cls, name)
+    return NULL if found is None else bind(space, found, owner, owner.cls)
+
+
+def module_attribute(space: Space, module: Any, name: str) -> Any:
+    return space.look(mappings.find(space, namespace_of(space, space.literal(module)), name))  # type: ignore[arg-type]
+
+
+def _imported(space: Space, name: str) -> VariableTracker:
+    module = mappings.find(space, module_attribute(space, sys, "modules"), name)
+    if module is None or is_identical(space, module, NONE):
+        raise GraphBreak(reasons.IMPORT, module=name)
+    return module
+
+
+@models(intrinsics.import_name)
+def _import(space: Space, name: str, globals_: DictVariable, wanted: Constant, level: int) -> VariableTracker:
+    if level:
+        package = constant_of(space, mappings.find(space, globals_, "__package__") or NONE)
+        try:
+            name = importlib.util.resolve_name("." * level + name, package)
+        except ImportError:
+            raise Mismatch from None
+    module = _imported(space, name)
+    if not wanted:
+        return _imported(space, name.partition(".")[0])
+    for each in wanted:
+        if (found := find_or_none(space, space.look(module), each)) is None:
+            raise GraphBreak(reasons.IMPORT, module=f"{name}.{each}")
+        space.settle(found)
+    return module
+
+
+@models(importlib.import_module)
+def _import_module(space: Space, name: str) -> VariableTracker:
+    return _imported(space, name)
+
+
+@models(globals)
+def _globals(space: Space) -> VariableTracker:
+    return space.frames[-1].globals
+
+
+@models(locals)
+def _locals(space: Space) -> VariableTracker:
+    frame, variables = space.frames[-1], DictVariable()
+    if FRAMES_KEEP_THEIR_LOCALS:
+        variables = space.notes.setdefault((locals, frame), variables)
+    for slot, (name, value) in enumerate(zip(frame.routine.slot_names, frame.slots, strict=True)):
+        if slot in frame.routine.cell_slots:
+            value = field(space, space.look(value), "cell_contents") or UNBOUND
+        if not is_identical(space, value, UNBOUND):
+            dicts.set_item(space, variables, ConstantVariable(name), value)
+        elif name in variables.entries:
+            space.apply(dict.pop, variables, ConstantVariable(name))
+    return variables
+
+
+@models(vars)
+def _vars(space: Space, owner: Looked | None = None) -> Outcome:
+    return _locals(space) if owner is None else variables_of(space, owner)
+
+
+@models(dir)
+def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
+    return _needs_a_frame(space, dir) if owner is None else space.hand_over(names_of, owner)
+
+
+@models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
+def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
+    if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
+        raise GiveUp(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
+    raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)

@@ -1,0 +1,104 @@
+"""`property` and its subclasses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.builtins.instances import allocated
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.fields import looked_field, namespace_of
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ConstantVariable,
+    ObjectVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+_DOC = ConstantVariable("__doc__")
+_ACCESSORS = {property.getter: "fget", property.setter: "fset", property.deleter: "fdel"}
+built_by(property, property, "fget", "fset", "fdel", "doc")
+
+
+@models(property)
+def _new_property(
+    space: Space,
+    /,
+    fget: VariableTracker = NONE,
+    fset: VariableTracker = NONE,
+    fdel: VariableTracker = NONE,
+    doc: VariableTracker = NONE,
+) -> VariableTracker:
+    return ObjectVariable(fixed_class(property), fget=fget, fset=fset, fdel=fdel, doc=doc)
+
+
+@models(property.__new__)
+def _new_derived_property(
+    space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
+    return allocated(space, ObjectVariable(cls), property.__new__)
+
+
+@models(property.__init__)
+def _init_derived_property(
+    space: Space, descriptor: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
+    parts: Any = space.apply(property, *args, **kwargs).fields  # type: ignore[attr-defined]
+    namespace = namespace_of(space, descriptor)
+    if namespace is None or is_identical(space, parts["fget"], NONE):
+        raise Mismatch
+    # Its fields can't be assigned, so it is made at once.
+    space.builder.effect(property.__init__, descriptor, *parts.values())
+    for name in _ACCESSORS.values():
+        space.undo.store(descriptor.fields, name, parts[name])
+    if is_identical(space, parts["doc"], NONE):
+        mappings.store(space, namespace, "__doc__", _DOC, space.apply(getattr, parts["fget"], _DOC, NONE))
+    return NONE
+
+
+@models_each(*_ACCESSORS)
+def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
+    if not descriptor.cls.fixed:
+        raise Mismatch
+    accessors = {name: looked_field(space, descriptor, name) for name in _ACCESSORS.values()}
+    has_own_doc = descriptor.source is not None and space.guards.fact(_has_own_doc, descriptor)
+    doc = space.apply(getattr, descriptor, _DOC) if has_own_doc else descriptor.fields.get("doc") or NONE
+    return space.begin(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
+
+
+def _has_own_doc(descriptor: property) -> bool:
+    return descriptor.__doc__ is not getattr(descriptor.fget, "__doc__", None)
+
+
+@models(property.__set_name__)  # type: ignore[attr-defined]
+def _name_property(space: Space, descriptor: ObjectVariable, cls: VariableTracker, name: VariableTracker) -> Outcome:
+    space.builder.effect(property.__set_name__, descriptor, cls, name)  # type: ignore[attr-defined]
+    return NONE
+
+
+def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
+    if (function := looked_field(space, descriptor, name)) is NONE:
+        raise Mismatch
+    return function
+
+
+@models(property.__get__)
+def _get_property(space: Space, descriptor: Looked, instance: VariableTracker, cls: VariableTracker = NONE) -> Outcome:
+    if is_identical(space, instance, NONE):
+        return descriptor
+    return space.begin(_accessor(space, descriptor, "fget"), (instance,))
+
+
+@models(property.__set__)
+def _set_property(space: Space, descriptor: Looked, instance: VariableTracker, value: VariableTracker) -> Outcome:
+    return space.begin(_accessor(space, descriptor, "fset"), (instance, value))
+
+
+@models(property.__delete__)
+def _delete_property(space: Space, descriptor: Looked, instance: VariableTracker) -> Outcome:
+    return space.begin(_accessor(space, descriptor, "fdel"), (instance,))

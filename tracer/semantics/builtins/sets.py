@@ -1,0 +1,200 @@
+"""`set` and `frozenset`. Their methods are the real ones, run on sets of keys."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tracer.ir.guards.sources import Computed
+from tracer.recording.guard_log import source_of
+from tracer.semantics.builtins.instances import allocated
+from tracer.semantics.protocol import mappings, polyfills
+from tracer.semantics.protocol.addresses import Address, may_be_address
+from tracer.semantics.protocol.classes import lookup
+from tracer.semantics.protocol.iteration import all_items, plain_items
+from tracer.semantics.protocol.keys import guard_order, has_own_equality, key_in, keys_of_set
+from tracer.semantics.registry import Looked, methods_of, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    NONE,
+    NOT_IMPLEMENTED,
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    ListVariable,
+    SetVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+from tracer.variables.containers import Key
+
+_methods = functools.partial(methods_of, (set, frozenset))
+
+
+@models(set.__new__)
+def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    return allocated(space, SetVariable(cls), set.__new__)
+
+
+@models(frozenset.__new__)
+def _new_frozen(space: Space, cls: ClassVariable, iterable: Looked | None = None) -> VariableTracker:
+    if cls.value is frozenset and iterable is not None and iterable.cls is cls:
+        return iterable
+    members: Any = allocated(space, SetVariable(cls), frozenset.__new__)
+    if iterable is not None:
+        space.settle(_update(space, members, iterable))
+    return members
+
+
+@models(polyfills.listed_for_sorting)
+def _list_for_sorting(space: Space, iterable: Looked, options: DictVariable) -> Outcome:
+    """Where no two members can tie, the order in which a set gives them doesn't matter."""
+    if isinstance(iterable, SetVariable) and iterable.cls.fixed and "key" not in options.entries:
+        keys = keys_of_set(space, iterable)
+        if {*map(type, keys)} in ({str}, {int}):
+            return ListVariable([iterable.members[key] for key in sorted(keys)])  # type: ignore[type-var]
+    return space.hand_over(list, iterable)
+
+
+@models(set.__init__)
+def _init(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+    if keys_of_set(space, members) or len(iterables) > 1:
+        raise Mismatch
+    return _update(space, members, *iterables)
+
+
+@models(set.add)
+def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = key_in(space, members, item)
+    if key not in members.keys:
+        space.undo.later(members.keys.discard, key)
+        members.keys.add(key)
+        space.undo.store(members.members, key, item)
+        space.change(members, set.add, item)
+    return NONE
+
+
+@models(set.update)
+def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+    if any(isinstance(iterable, SetVariable) for iterable in iterables):
+        return _change(space, set.update, members, *iterables)
+    if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
+        return space.hand_over(polyfills.extend, space.literal(set.add), members, iterables[0])
+    for item in (item for iterable in iterables for item in all_items(space, iterable)):
+        add(space, members, item)
+    return NONE
+
+
+def _sought_key(space: Space, members: SetVariable, item: VariableTracker) -> Key:
+    """To look for a set is to look for the equal frozenset."""
+    is_set = issubclass(space.look(item).cls.value, set) and lookup(space, space.look(item).cls, "__hash__") is NONE
+    return key_in(space, members, space.apply(frozenset, item) if is_set else item)
+
+
+@models_each(*_methods("__contains__"))
+def _contains(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = _sought_key(space, members, item)
+    if members.loaded or key in members.keys or (outside := mappings.outside_key(key)) is None:
+        return boolean(key in members.keys)
+    found = method(members.value, outside[1])
+    return boolean(space.guards.identity(Computed(method, (source_of(members), outside[0])), found, True))
+
+
+@models(*_methods("__len__"))
+def _length(space: Space, members: SetVariable) -> VariableTracker:
+    return ConstantVariable(len(keys_of_set(space, members)))
+
+
+@models_each(set.remove, set.discard)
+def _remove(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+    key = _sought_key(space, members, item)
+    if key in keys_of_set(space, members):
+        space.undo.later(members.keys.add, key)
+        members.keys.remove(key)
+        space.change(members, set.remove, item)
+    elif method is set.remove:
+        raise space.error(KeyError, item)
+    return NONE
+
+
+@models(set.pop)
+def _pop(space: Space, members: SetVariable) -> VariableTracker:
+    if not keys_of_set(space, members):
+        raise space.error(KeyError, "pop from an empty set")
+    if len(members.keys) > 1 and (space.epilogue.is_real(members) or not members.ordered):
+        raise Mismatch  # Which one comes depends on where the last `pop` left off.
+    guard_order(space, members.keys)
+    space.undo.snapshot(members, "keys")
+    item = members.members[members.keys.pop()]
+    space.change(members, set.remove, item)
+    return item
+
+
+def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker, ...]) -> tuple[list[Any], SetVariable]:
+    """Real operands made of keys, and an empty set that knows the variable of each key."""
+    operands: list[Any] = []
+    result = SetVariable(fixed_class(frozenset if issubclass(members.cls.value, frozenset) else set))
+    for other in (members, *others):
+        if isinstance(other, SetVariable):
+            operands.append(keys_of_set(space, other))
+            found = {key: other.members[key] for key in other.keys}
+            result.ordered &= other.ordered
+        else:
+            found = {key_in(space, members, item): item for item in reversed(all_items(space, other))}
+            operands.append(list(reversed(found)))
+        result.members = found | result.members
+    rivals = [key for key in result.members if isinstance(key, VariableTracker) and has_own_equality(space, key)]
+    if rivals and sum(map(bool, operands)) > 1:
+        raise Mismatch  # Real sets of keys would miss that two of these are equal.
+    if any(map(may_be_address, result.members)) and any(type(key) is Address for key in result.members):
+        raise Mismatch
+    return operands, result
+
+
+@models_each(
+    *_methods(
+        "union", "intersection", "difference", "symmetric_difference", "copy", "issubset", "issuperset", "isdisjoint"
+    ),
+    *_methods("__or__", "__and__", "__sub__", "__xor__", "__ror__", "__rand__", "__rsub__", "__rxor__"),
+    *_methods("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+)
+def _combine(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+    if method.__name__.startswith("__") and not all(isinstance(other, SetVariable) for other in others):
+        return NOT_IMPLEMENTED
+    if method is frozenset.copy and members.cls.value is frozenset:
+        return members
+    operands, result = _operands(space, members, others)
+    keys = _really(getattr(set, method.__name__), operands)
+    if isinstance(keys, bool):
+        return boolean(keys)
+    result.keys = keys
+    return result
+
+
+def _really(method: Any, operands: list[Any]) -> Any:
+    try:
+        return method(*operands)
+    except TypeError:
+        raise Mismatch from None
+
+
+@models_each(
+    *_methods("clear", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *_methods("__ior__", "__iand__", "__isub__", "__ixor__"),
+)
+def _change(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+    is_operator = method.__name__.startswith("__")
+    if is_operator and not all(isinstance(other, SetVariable) for other in others):
+        return NOT_IMPLEMENTED
+    others = tuple(
+        other if isinstance(other, SetVariable) else TupleVariable(all_items(space, other)) for other in others
+    )
+    operands, merged = _operands(space, members, others)
+    space.change(members, method, *others)
+    space.undo.snapshot(members, "keys")
+    space.undo.assign(members, "members", merged.members)
+    space.undo.assign(members, "ordered", merged.ordered)
+    _really(method, operands)
+    return members if is_operator else NONE

@@ -1,0 +1,241 @@
+"""Turning values into strings. One that shows a tensor's content is put off until the epilogue."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracer import reasons
+from tracer.cpython import intrinsics
+from tracer.reasons import GraphBreak
+from tracer.recording.epilogue import Shown
+from tracer.recording.guard_log import source_of
+from tracer.semantics.builtins.object_reprs import describe
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.descriptors import chain
+from tracer.semantics.protocol.iteration import drain_then, plain_items
+from tracer.semantics.protocol.operators import special
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer, fold
+from tracer.semantics.protocol.values import apply_outside, apply_pure, plain_value
+from tracer.semantics.registry import Looked, adapt, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.support.objects import call_by_names
+from tracer.variables import (
+    BoxedVariable,
+    ClassVariable,
+    ConstantVariable,
+    DeferredVariable,
+    DictVariable,
+    Frame,
+    GraphScalar,
+    InputScalar,
+    LazyVariable,
+    ListVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+from tracer.variables.ndarray import NumpyNdarrayVariable
+
+_EMPTY = ConstantVariable("")
+_DEEPEST = 3
+
+
+def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
+    """What the epilogue must show in the variable's place, so that it looks as it does now."""
+    if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
+        space.guards.fact(_is_immutable, variable)
+        return variable
+    variable = space.look(variable)
+    kind = variable.cls.value
+    if isinstance(variable, TensorVariable):
+        stand_in = DeferredVariable(kind)
+        name = space.epilogue.define(stand_in, space.builder.name(variable))
+        space.undo.append(space.epilogue.shown, Shown(variable, name, len(space.epilogue.lines) - 1))
+        return stand_in
+    if isinstance(variable, NumpyNdarrayVariable) and variable.source is None:
+        tensor = shown(space, variable.fields["tensor"])  # type: ignore[arg-type]
+        return NumpyNdarrayVariable(variable.cls, **{**variable.fields, "tensor": tensor})
+    if isinstance(variable, NumpyNdarrayVariable) and variable.is_scalar:
+        return variable
+    if kind in (list, tuple, torch.Size, dict) and getattr(variable, "loaded", False):
+        return _shown_container(space, variable, {} if copies is None else copies)
+    if kind in (list, tuple, dict) and _is_plain(space, variable):
+        return variable
+    if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
+        space.undo.assign(space.epilogue, "shows_objects", True)
+    return variable
+
+
+def _shown_container(space: Space, container: Any, copies: dict[Any, Any]) -> VariableTracker:
+    """`copies` lets one that holds itself be shown as such."""
+    if container in copies:
+        return copies[container]
+    if isinstance(container, TupleVariable):
+        items = [shown(space, item, copies) for item in container.items]
+        return copies.setdefault(container, TupleVariable(items, container.cls))
+    if isinstance(container, ListVariable):
+        copies[container] = ListVariable([])
+        copies[container].items += [shown(space, item, copies) for item in container.items]
+    else:
+        copies[container] = DictVariable()
+        entries = mappings.entries_of(space, container).items()
+        copies[container].entries = {at: (key, shown(space, value, copies)) for at, (key, value) in entries}
+    return copies[container]
+
+
+def _holds_only_scalars(container: Any) -> bool:
+    items = [*container, *container.values()] if type(container) is dict else container
+    return all(item is None or _is_immutable(item) for item in items)
+
+
+def _is_immutable(value: object) -> bool:
+    return type(value) in (str, int, float, bool)
+
+
+@models_each(str.format, str.__mod__, str.format_map)
+def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
+    """A function in C that makes a string from any objects."""
+    operands = (*args, *kwargs.values())
+    if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
+        return compute(space, function, *args)
+    if (described := describe(space, function, args, kwargs)) is not None:
+        return described
+    if (text := _rendered_in_prologue(space, function, args, kwargs)) is not None:
+        return text
+    try:
+        leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+        if any(isinstance(leaf, (BoxedVariable, TensorVariable, GraphScalar, DeferredVariable)) for leaf in leaves):
+            raise Mismatch
+        values = (
+            [plain_value(space, arg) for arg in args],
+            {name: plain_value(space, arg) for name, arg in kwargs.items()},
+        )
+    except (Mismatch, GraphBreak):
+        if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
+            raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
+        frozen = [shown(space, operand) for operand in operands]
+        return defer(space, str, call_by_names, space.literal(function), ConstantVariable(tuple(kwargs)), *frozen)
+    return fold(space, function, *values)
+
+
+def _rendered_in_prologue(
+    space: Space, function: Any, args: tuple[VariableTracker, ...], kwargs: dict[str, VariableTracker]
+) -> VariableTracker | None:
+    """A string of plain data that may change, such as a shape. None if the data is constant, or isn't plain."""
+    operands = (*args, *kwargs.values())
+    leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+    if all(type(leaf) is ConstantVariable for leaf in leaves) or not all(_is_plain(space, leaf) for leaf in leaves):
+        return None
+    call = map(ConstantVariable, (function, tuple(kwargs)))
+    text = apply_outside(space, call_by_names, *call, *operands)
+    space.guards.presence(source_of(text), text.value)  # With other data it may raise.
+    return InputScalar(source_of(text), text.value)
+
+
+def _leaves(space: Space, variable: VariableTracker, depth: int) -> list[VariableTracker]:
+    variable = space.look(variable)
+    if depth and variable.source is None and variable.cls.value in (list, tuple, torch.Size):
+        return [leaf for item in variable.items for leaf in _leaves(space, item, depth - 1)]  # type: ignore[attr-defined]
+    return [variable]
+
+
+def _is_plain(space: Space, leaf: VariableTracker) -> bool:
+    if isinstance(leaf, (ConstantVariable, InputScalar)):
+        return True
+    is_unchanged = leaf.source is not None and not getattr(leaf, "changed", False)
+    return is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.fact(_holds_only_scalars, leaf)
+
+
+def repr_model(method: Any) -> Any:
+    is_method = isinstance(method, (types.WrapperDescriptorType, types.MethodDescriptorType))
+    if is_method and method.__name__ in ("__repr__", "__str__") and method.__objclass__ not in (int, float, str):
+        return adapt(render, method)
+    return None
+
+
+@models(type.__repr__)
+def _name_class(space: Space, cls: ClassVariable) -> VariableTracker:
+    return ConstantVariable(space.guards.fact(type.__repr__, cls))
+
+
+@models(str)
+def to_string(space: Space, /, *args: Looked, **kwargs: VariableTracker) -> Outcome:
+    if len(args) == 1 and not kwargs and args[0].cls.value is str:
+        return args[0]
+    if len(args) != 1 or kwargs or isinstance(args[0], SCALAR_VARIABLES):
+        return apply_pure(space, str, args, kwargs)
+    return _checked(space, special(space, str, "__str__", args[0]), "__str__")
+
+
+@models(repr, object.__str__)
+def represent(space: Space, value: Looked) -> Outcome:
+    if isinstance(value, SCALAR_VARIABLES):
+        return compute(space, repr, value)
+    return _checked(space, special(space, repr, "__repr__", value), "__repr__")
+
+
+def _checked(space: Space, outcome: Outcome, method: str) -> Outcome:
+    return chain(space, outcome, _require_string, ConstantVariable(method)) if type(outcome) is Frame else outcome
+
+
+def _require_string(attempt: Callable[[], Any], method: str) -> str:
+    result = attempt()
+    if isinstance(result, str):
+        return result
+    if method == "__format__":
+        raise TypeError(f"__format__ must return a str, not {type(result).__name__}")
+    raise TypeError(f"{method} returned non-string (type {type(result).__name__})")
+
+
+@models(ascii)
+def _represent_in_ascii(space: Space, value: Looked) -> VariableTracker:
+    return compute(space, _escape, space.look(space.settle(represent(space, value))))
+
+
+def _escape(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+@models(format)
+def _format(space: Space, value: Looked, spec: Looked = _EMPTY) -> Outcome:
+    if value.cls.value is str and type(spec) is ConstantVariable and spec.value == "":
+        return value
+    if isinstance(value, SCALAR_VARIABLES):
+        return compute(space, format, value, spec)
+    return _checked(space, special(space, format, "__format__", value, spec), "__format__")
+
+
+@models_each(int.__format__, float.__format__, str.__format__)
+def _format_content(space: Space, method: Any, value: Looked, spec: str) -> Outcome:
+    """With no spec they defer to the `__str__` of a subclass."""
+    if not spec and isinstance(value, BoxedVariable):
+        return to_string(space, value)
+    return apply_pure(space, method, (value, ConstantVariable(spec)), {})
+
+
+@models(object.__format__)
+def _format_object(space: Space, value: Looked, spec: str) -> Outcome:
+    if spec:
+        raise Mismatch
+    return to_string(space, value)
+
+
+def _joined(separator: str, *parts: str) -> str:
+    return separator.join(parts)
+
+
+@models(str.join)
+def _join(space: Space, separator: Looked, iterable: Looked) -> Outcome:
+    parts = plain_items(space, iterable)
+    if parts is None:
+        return drain_then(space, str.join, (separator,), iterable)
+    return apply_pure(space, _joined, (separator, *parts), {})
+
+
+@models(intrinsics.build_string)
+def _build_string(space: Space, *parts: VariableTracker) -> VariableTracker:
+    return apply_pure(space, _joined, (_EMPTY, *parts), {})

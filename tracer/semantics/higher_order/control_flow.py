@@ -1,0 +1,93 @@
+"""`torch.cond`, `torch.while_loop` and `associative_scan`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._higher_order_ops.associative_scan import associative_scan
+
+from tracer.semantics.higher_order.bodies import Body, close, flatten, plain_tensors, record_higher_order, unflatten
+from tracer.semantics.higher_order.regions import all_or_nothing
+from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.operators import is_true
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.support.higher_order import Cond, WhileLoop
+from tracer.variables import ConstantVariable, SequenceVariable, TensorVariable, TupleVariable, VariableTracker
+
+
+def _choose(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return if_true(*operands) if condition else if_false(*operands)
+
+
+def _end(space: Space, body: Body, result: VariableTracker, parameters: Sequence[TensorVariable] = ()) -> Any:
+    """Gives the structure of the result."""
+    leaves, structure = flatten(space, result)
+    tensors = plain_tensors(space, leaves)
+    body.require_no_effects()
+    if any(tensor.memory is parameter.memory for tensor in body.written for parameter in parameters):
+        raise body.refusal("changes an argument in place")
+    memories = [tensor.memory for tensor in (*tensors, *parameters)]
+    if any(map(body.has_older_memory, tensors)) or len(set(memories)) < len(memories):
+        raise body.refusal("returns a tensor that shares memory with another")
+    body.end(tensors)
+    return structure
+
+
+def _require_equal(space: Space, one: VariableTracker, other: VariableTracker) -> None:
+    if not is_true(space, space.apply(operator.eq, one, other)):
+        raise Mismatch
+
+
+@models(torch.cond)
+def _cond(
+    space: Space, /, pred: Looked, true_fn: VariableTracker, false_fn: VariableTracker, operands: Looked | None = None
+) -> Outcome:
+    operands = operands or TupleVariable()
+    if pred.cls.value in (bool, int, float):
+        return space.hand_over(_choose, pred, true_fn, false_fn, operands)
+    with all_or_nothing("cond") as refusal:
+        if not isinstance(operands, SequenceVariable):
+            raise Mismatch
+        condition, *tensors = plain_tensors(space, [pred, *flatten(space, operands)[0]])
+        bodies, structures = [], []
+        for branch in (true_fn, false_fn):
+            bodies.append(Body(space, [branch, operands], refusal))
+            structures.append(_end(space, bodies[-1], space.call(branch, *all_items(space, operands))))
+        _require_equal(space, *structures)
+        branches, captured = close(space, bodies, tensors)
+        return unflatten(space, record_higher_order(space, "cond", Cond(*branches), condition, captured), structures[0])
+
+
+@models(torch.while_loop)
+def _while_loop(
+    space: Space, /, cond_fn: VariableTracker, body_fn: VariableTracker, carried_inputs: SequenceVariable
+) -> VariableTracker:
+    with all_or_nothing("while_loop") as refusal:
+        leaves, structure = flatten(space, carried_inputs)
+        carried = plain_tensors(space, leaves)
+        bodies = []
+        for function in (cond_fn, body_fn):
+            bodies.append(Body(space, [function], refusal))
+            state = [bodies[-1].parameter(tensor.meta._replace(offset=0)) for tensor in carried]
+            result = space.call(function, *all_items(space, unflatten(space, state, structure)))
+            result_structure = _end(space, bodies[-1], result, state)
+        parts, captured = close(space, bodies)
+        final = record_higher_order(space, "while_loop", WhileLoop(*parts), carried, captured)
+        return unflatten(space, final, result_structure)
+
+
+@models(associative_scan)
+def _associative_scan(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    """Its generic form is Python code over `vmap`, and gives what the form for GPUs gives."""
+    frame: Any = unmodelled(space, args, kwargs)
+    parameters = frame.routine.slot_names
+    with all_or_nothing("associative_scan"):
+        tensors = plain_tensors(space, flatten(space, frame.slots[parameters.index("xs")])[0])
+        if all(tensor.meta.device.type == "cuda" for tensor in tensors):
+            frame.slots[parameters.index("combine_mode")] = ConstantVariable("generic")
+        return space.settle(frame)

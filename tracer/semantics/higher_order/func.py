@@ -1,0 +1,87 @@
+"""What the transforms of `torch.func` share.
+
+A function is traced once, on single examples, and torch's real transform is applied to its graph. Torch's own Python
+is traced down to four functions, so `jacrev`, `hessian`, chunking and most checks come with it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from tracer.semantics.higher_order.bodies import plain_tensors
+from tracer.semantics.higher_order.regions import Refusal, all_or_nothing
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.frames import closed_over, inline
+from tracer.semantics.registry import Looked, models
+from tracer.semantics.space import Outcome, Space
+from tracer.torch_compat import functorch
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    DictVariable,
+    TensorVariable,
+    VariableTracker,
+    boolean,
+)
+
+
+@contextlib.contextmanager
+def transforming(space: Space, name: str) -> Iterator[Refusal]:
+    outer = space.modes.transforms
+    space.modes.transforms = (*outer, name)
+    try:
+        with all_or_nothing(name) as refusal:
+            yield refusal
+    finally:
+        space.modes.transforms = outer
+
+
+@models(torch._C._are_functorch_transforms_active)
+def _are_transforms_active(space: Space) -> VariableTracker:
+    return boolean(space.modes.transforms)
+
+
+@models(torch._C._functorch.unwrap_if_dead)
+def _unwrap_if_dead(space: Space, tensor: TensorVariable) -> VariableTracker:
+    return tensor
+
+
+@models(functorch.LOAD_DECOMPOSITIONS)
+def _load_decompositions(space: Space) -> VariableTracker:
+    """The real `vmap` in the graph sees to it."""
+    return NONE
+
+
+@models(functorch.WITHOUT_HOOKS)
+def _without_hooks(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """The real transform in the graph makes this check."""
+    return space.begin(closed_over(space, "f"), args, kwargs)
+
+
+@models(functorch.SWAP_TENSOR)
+def _swap_tensor(
+    space: Space, module: Looked, name: str, tensor: VariableTracker, /, allow_missing: bool = False
+) -> Outcome:
+    """`functional_call` puts every tensor back, so where no break can come between the two, neither is an effect."""
+    function: Any = space.callee
+    if space.modes.transforms and isinstance(space.look(tensor), TensorVariable):
+        for holder in ("_parameters", "_buffers"):
+            table: Any = space.look(space.apply(getattr, module, ConstantVariable(holder)))
+            if isinstance(table, DictVariable) and (old := mappings.find(space, table, name)) is not None:
+                mappings.store(space, table, name, ConstantVariable(name), tensor)
+                space.guards.note_change(table)
+                return old
+    return inline(space, function, (module, ConstantVariable(name), tensor, boolean(allow_missing)), {})
+
+
+def tensors_among(space: Space, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
+    return plain_tensors(space, [leaf for leaf in leaves if issubclass(leaf.cls.value, torch.Tensor)])
+
+
+def replacing_tensors(leaves: Sequence[VariableTracker], tensors: Sequence[Any]) -> list[VariableTracker]:
+    new = iter(tensors)
+    return [next(new) if isinstance(leaf, TensorVariable) else leaf for leaf in leaves]

@@ -1,0 +1,85 @@
+"""The attributes of arrays and dtypes, and the special methods that aren't arithmetic."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.guards.sources import Attribute
+from tracer.semantics.builtins.text import render
+from tracer.semantics.numpy.calls import call
+from tracer.semantics.numpy.in_prologue import setting_of
+from tracer.semantics.numpy.memory import Differs, tensor_of
+from tracer.semantics.protocol.scalars import wrap
+from tracer.semantics.registry import GETTERS, Looked, adapt, models, models_each
+from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
+from tracer.support.arrays import NUMPY_DTYPES, SCALAR_TYPES
+from tracer.variables import ConstantVariable, LazyVariable, NumpyNdarrayVariable, VariableTracker
+
+# What each attribute is, in terms of the array's tensor. These are traced.
+_METADATA = {
+    "shape": lambda tensor: tuple(tensor.shape),
+    "ndim": lambda tensor: tensor.dim(),
+    "size": lambda tensor: math.prod(tensor.shape),
+    "itemsize": lambda tensor: tensor.element_size(),
+    "nbytes": lambda tensor: math.prod(tensor.shape) * tensor.element_size(),
+}
+
+
+def _read(space: Space, name: str, array: NumpyNdarrayVariable) -> Outcome:
+    if array.source is not None and "tensor" not in array.fields:
+        value = getattr(array.value, name)
+        if array.is_constant or array.is_scalar:
+            return space.literal(value)
+        return LazyVariable(Attribute(array.source, name), value)
+    tensor = tensor_of(space, array)
+    if name == "dtype":
+        return space.literal(NUMPY_DTYPES[tensor.meta.dtype])
+    return space.hand_over(_METADATA[name], tensor)
+
+
+def _read_view(space: Space, descriptor: Any, array: NumpyNdarrayVariable) -> VariableTracker:
+    name = descriptor.__name__
+    return call(space, operator.attrgetter(name), f".{name}", [array], NO_KEYWORDS)
+
+
+def _read_of_dtype(space: Space, name: str, dtype: Looked) -> VariableTracker:
+    try:
+        return wrap(space, getattr(setting_of(space, dtype), name))
+    except Differs:
+        raise Mismatch from None
+
+
+for _cls in (np.ndarray, np.generic):
+    GETTERS.update({vars(_cls)[name]: adapt(_read, name) for name in (*_METADATA, "dtype")})
+    GETTERS.update({vars(_cls)[name]: adapt(_read_view, vars(_cls)[name]) for name in ("T", "real", "imag")})
+GETTERS.update({vars(np.dtype)[name]: adapt(_read_of_dtype, name) for name in ("kind", "itemsize", "name", "type")})
+
+
+def _first_size(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
+    shape = space.look(space.settle(_read(space, "shape", array)))
+    if space.apply(operator.truth, shape).value is False:
+        raise Mismatch
+    return space.apply(operator.getitem, shape, ConstantVariable(0))
+
+
+models(np.ndarray.__len__)(_first_size)
+
+
+def _rows(array: Any, count: int) -> Iterator[Any]:
+    for index in range(count):
+        yield array[index]
+
+
+@models(np.ndarray.__iter__)
+def _iterate(space: Space, array: NumpyNdarrayVariable) -> Outcome:
+    return space.hand_over(_rows, array, _first_size(space, array))
+
+
+@models_each(*{cls.__format__ for cls in (np.ndarray, *SCALAR_TYPES)} - {float.__format__, complex.__format__})
+def _format(space: Space, method: Any, array: NumpyNdarrayVariable, spec: Looked) -> VariableTracker:
+    return render(space, method, array, spec)

@@ -1,0 +1,58 @@
+"""`id`, whose result is mostly a key that stands for the object. As such it needs no guard on the address itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tracer.ir.guards.sources import Computed
+from tracer.recording.guard_log import source_of
+from tracer.semantics.protocol.operators import is_identical
+from tracer.semantics.protocol.scalars import defer
+from tracer.semantics.space import Space
+from tracer.variables import ConstantVariable, InputScalar, TupleVariable, VariableTracker
+from tracer.variables.containers import Key
+
+_LOWEST_ADDRESS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Address:
+    """The key that `id(target)` is in a dict or set that traced code has made."""
+
+    target: VariableTracker
+
+
+def address_of(space: Space, target: VariableTracker) -> VariableTracker:
+    looked = space.look(target)
+    target = target if _has_many_variables(looked) else looked
+    address: VariableTracker
+    if target.source is None and type(target) is not ConstantVariable:
+        address = defer(space, int, id, target)
+    else:
+        address = InputScalar(Computed(id, (source_of(target),)), id(target.value))
+    space.notes[Address, address] = target
+    return address
+
+
+def _has_many_variables(looked: VariableTracker) -> bool:
+    """Values are guarded by equality, so two variables may stand for the same one."""
+    return isinstance(looked, (ConstantVariable, InputScalar, TupleVariable))
+
+
+def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> Address | None:
+    """None if the number is no result of `id`, or if the keys hold addresses as plain numbers."""
+    target = space.notes.get((Address, number))
+    if target is None or any(map(may_be_address, keys)):
+        return None
+    looked = space.look(target)
+    if not _has_many_variables(looked):
+        space.guards.tell_apart(looked)
+        return Address(looked)
+    rivals = (key for key in keys if type(key) is Address and space.look(key.target).cls is looked.cls)
+    return next((key for key in rivals if is_identical(space, key.target, target)), Address(target))
+
+
+def may_be_address(key: Key) -> bool:
+    number = key.value if isinstance(key, InputScalar) else key
+    return type(number) is int and number >= _LOWEST_ADDRESS

@@ -1,0 +1,67 @@
+"""Keys of a dict that hold a changing number or string, as in `losses[step]` or `masks[length, dtype]`.
+
+Its variable stands in the key, and guards only say which of the dict's other keys it equals.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Computed, Literal
+from tracer.semantics.protocol.scalars import compute, decide, scalar_source
+from tracer.semantics.space import Space
+from tracer.variables import ConstantVariable, DictVariable, InputScalar, VariableTracker
+from tracer.variables.containers import Key
+
+_SCALARS = (int, float, bool, str)
+
+
+def has_changing_keys(space: Space, mapping: VariableTracker) -> bool:
+    return (has_changing_keys, mapping) in space.notes
+
+
+def can_stay_unpinned(mapping: DictVariable, variable: VariableTracker) -> bool:
+    """All strings among the keys of a loaded dict are constants, since they may serve as keywords."""
+    if not isinstance(variable, InputScalar) or variable.pinned:
+        return False
+    return variable.kind is not str or not mapping.loaded
+
+
+def equal_key(space: Space, mapping: DictVariable, key: Key) -> Key:
+    """The key of the dict that equals this one, or else this one."""
+    outline, scalars = _take_apart(key)
+    changes = any(isinstance(scalar, InputScalar) for scalar in scalars)
+    if not scalars or key in mapping.entries or not (changes or has_changing_keys(space, mapping)):
+        return key
+    if changes:
+        space.notes[has_changing_keys, mapping] = True
+    rivals = []
+    for other in mapping.entries:
+        other_outline, others = _take_apart(other)
+        if other_outline == outline and (changes or any(isinstance(scalar, InputScalar) for scalar in others)):
+            if [scalar.value for scalar in scalars] == [scalar.value for scalar in others]:
+                for pair in zip(scalars, others, strict=True):
+                    decide(space, compute(space, operator.eq, *pair))
+                return other
+            rivals += others
+    if rivals:
+        operands = Literal(len(scalars)), *map(scalar_source, (*scalars, *rivals))
+        space.guards.add(Equal(Computed(differs_from_the_rest, operands), True))
+    return key
+
+
+def differs_from_the_rest(size: int, *scalars: Any) -> bool:
+    """The scalars come in groups of this size."""
+    return all(scalars[:size] != scalars[start : start + size] for start in range(size, len(scalars), size))
+
+
+def _take_apart(key: Key) -> tuple[Any, list[VariableTracker]]:
+    """The key with a blank for each scalar, and the scalars."""
+    if type(key) is tuple:
+        parts = [_take_apart(part) for part in key]
+        return tuple(outline for outline, _ in parts), [scalar for _, scalars in parts for scalar in scalars]
+    if isinstance(key, InputScalar):
+        return InputScalar, [key]
+    return (InputScalar, [ConstantVariable(key)]) if type(key) in _SCALARS else (key, [])

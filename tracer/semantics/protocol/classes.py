@@ -1,0 +1,89 @@
+"""Looks things up on classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer import _native
+from tracer.cpython.flags import HEAP_TYPE
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import MISSING, Attribute, Inherited
+from tracer.recording.variable_builder import is_constant
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.fields import class_namespace, looked_field
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.space import Raised, Space
+from tracer.variables import ClassVariable, ConstantVariable, VariableTracker
+
+
+def lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker | None:
+    """What the class or its first ancestor that has it holds under this name, looked at."""
+    if name in space.changed_class_attributes and not cls.fixed:
+        return lookup_in(space, ancestors(space, cls), name)
+    try:
+        return cls.inherited[name]
+    except KeyError:
+        value = _native.type_lookup(cls.value, name, MISSING)
+    found: VariableTracker | None
+    if cls.fixed:
+        found = None if value is MISSING else space.literal(value)
+        if found is not None and not is_constant(value):
+            return found  # All traces share a fixed class, and this variable belongs to one.
+    elif value is MISSING:
+        found = None
+        space.guards.presence(Inherited(cls.source, name), value)
+    else:
+        found = space.lifter.lift(Inherited(cls.source, name), value)
+    cls.inherited[name] = found
+    return found
+
+
+def ancestors(space: Space, cls: ClassVariable) -> list[ClassVariable]:
+    """The method resolution order, starting with the class itself."""
+    if cls.fixed:
+        return [space.literal(each) for each in cls.value.__mro__]  # type: ignore[misc]
+    return [space.look(each) for each in items_of(space, looked_field(space, cls, "__mro__"))]  # type: ignore[misc]
+
+
+def lookup_in(space: Space, classes: list[ClassVariable], name: str) -> VariableTracker | None:
+    for cls in classes:
+        if cls.fixed:
+            if name in vars(cls.value):
+                return space.literal(vars(cls.value)[name])
+        elif (found := mappings.find(space, class_namespace(space, cls), name)) is not None:
+            return space.look(found)
+    return None
+
+
+def inherits(space: Space, cls: ClassVariable, name: str, expected: Any) -> bool:
+    """Whether the class has this very function, written in C, under the name."""
+    found = lookup(space, cls, name)
+    return type(found) is ConstantVariable and found.value is expected
+
+
+def is_subclass(space: Space, cls: ClassVariable, base: ClassVariable) -> bool:
+    """By inheritance alone, with no say for a metaclass."""
+    if cls is base or base.value is object:
+        return True
+    if cls.fixed and base.fixed:
+        return base.value in cls.value.__mro__
+    key = is_subclass, cls, base
+    if key not in space.notes:
+        space.notes[key] = space.guards.fact(type.__subclasscheck__, base, cls)
+    return space.notes[key]
+
+
+def is_error(space: Space, raised: Raised, kind: type) -> bool:
+    return is_subclass(space, raised.exception.cls, space.literal(kind))  # type: ignore[arg-type]
+
+
+def name_of(space: Space, cls: ClassVariable) -> str:
+    """The name as CPython's error messages give it."""
+    kind = cls.value
+    if cls.fixed:
+        is_static = not kind.__flags__ & HEAP_TYPE
+        return f"{kind.__module__}.{kind.__name__}" if is_static and kind.__module__ != "builtins" else kind.__name__
+    if (name_of, cls) not in space.notes:
+        space.notes[name_of, cls] = True
+        space.guards.add(Equal(Attribute(cls.source, "__name__"), kind.__name__))
+    return kind.__name__

@@ -1,0 +1,29 @@
+"""Tells whether the program would do anything on its way out, if an exception were raised here."""
+
+from __future__ import annotations
+
+from types import MethodType
+
+from tracer.cpython.flow import enclosing_blocks
+from tracer.libraries import only_switches_modes
+from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.space import Space
+from tracer.variables import FunctionVariable, VariableTracker
+
+
+def reacts_to_errors(space: Space) -> bool:
+    """Whether any `except`, `finally` or `with` is around. A `with` that only switches torch's modes doesn't count."""
+    if space.is_catching():
+        return True
+    for frame in space.frames:
+        for place in () if frame.routine.is_own else enclosing_blocks(frame.routine, frame.pc):
+            if place is None or not _leaves_a_mode(space, space.look(frame.stack[place])):
+                return True
+    return False
+
+
+def _leaves_a_mode(space: Space, exit_method: VariableTracker) -> bool:
+    function = looked_field(space, exit_method, "__func__") if exit_method.cls.value is MethodType else None
+    if not isinstance(function, FunctionVariable):
+        return False
+    return only_switches_modes(looked_field(space, function, "__code__").value.co_filename)

@@ -1,0 +1,83 @@
+"""Where an object keeps its state: fields in C, and its `__dict__`."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from tracer import _native
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import MISSING, Attribute, Computed, Literal, Namespace, Source
+from tracer.recording.reconstruction import set_field
+from tracer.semantics.space import Space
+from tracer.support.objects import class_dict, read_slot
+from tracer.variables import (
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    LazyVariable,
+    ObjectVariable,
+    VariableTracker,
+)
+
+
+def field(space: Space, owner: Any, name: str, descriptor: VariableTracker | None = None) -> VariableTracker | None:
+    """None if it is unset. The descriptor is needed where the owner's class may hide or intercept the name."""
+    if name in owner.fields or owner.source is None:
+        return owner.fields.get(name)
+    source: Source
+    if descriptor is None or owner.cls.fixed:
+        source = Attribute(owner.source, name)
+        try:
+            value = getattr(owner.value, name)
+        except (AttributeError, ValueError):
+            value = MISSING
+    else:
+        source = Computed(read_slot, (descriptor.source or Literal(descriptor.value), owner.source))
+        value = read_slot(descriptor.value, owner.value)
+    # A field that can't be unset needs no guard on its presence.
+    is_set = space.guards.presence(source, value) if value is MISSING or not name.startswith("__") else True
+    owner.fields[name] = LazyVariable(source, value) if is_set else None
+    return owner.fields[name]
+
+
+def looked_field(space: Space, owner: VariableTracker, name: str) -> Any:
+    """A field that is always set."""
+    found = owner.fields.get(name) or field(space, owner, name)  # type: ignore[attr-defined]
+    assert found is not None, name
+    return space.look(found)
+
+
+def store_field(space: Space, owner: ObjectVariable, name: str, value: VariableTracker) -> None:
+    space.undo.store(owner.fields, name, value)
+    space.change(owner, set_field, ConstantVariable(name), value)
+
+
+def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
+    """The `__dict__` of an instance, if it has one."""
+    if not isinstance(owner, ObjectVariable):
+        return None
+    if owner.namespace is None:
+        cls = owner.cls
+        if not cls.value.__dictoffset__:
+            if not cls.fixed:
+                space.guards.add(Equal(Attribute(cls.source, "__dictoffset__"), 0))
+            return None
+        if owner.source is not None:
+            owner.namespace = space.lifter.lift(Namespace(owner.source), _native.instance_dict(owner.value))
+        else:
+            namespace = DictVariable()
+            namespace.owner = weakref.ref(owner)
+            space.undo.assign(owner, "namespace", namespace)
+            if space.epilogue.is_real(owner):
+                space.epilogue.alias(namespace, space.builder.call(_native.instance_dict, owner))
+    return owner.namespace
+
+
+def class_namespace(space: Space, cls: ClassVariable) -> DictVariable:
+    """What the class itself defines, without its ancestors."""
+    if cls.fixed:
+        return space.literal(class_dict(cls.value))  # type: ignore[return-value]
+    if cls.namespace is None:
+        cls.namespace = space.lifter.lift(Computed(class_dict, (cls.source,)), class_dict(cls.value))
+    return cls.namespace

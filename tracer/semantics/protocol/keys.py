@@ -1,0 +1,219 @@
+"""Decides which key of a dict or set an object is."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from tracer.cpython.versions import HASH_ERROR_NAMES_USE
+from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.recording.guard_log import source_of
+from tracer.recording.variable_builder import VALUES
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.addresses import Address, address_key, may_be_address
+from tracer.semantics.protocol.changing_keys import can_stay_unpinned, equal_key, has_changing_keys
+from tracer.semantics.protocol.classes import inherits, lookup, name_of
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, decide
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.space import Mismatch, Space
+from tracer.support.objects import members_of
+from tracer.variables import (
+    NONE,
+    TRUE,
+    BoxedVariable,
+    ConstantVariable,
+    DeferredVariable,
+    DictVariable,
+    LazyVariable,
+    SetVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+)
+from tracer.variables.containers import Key
+
+_IDENTITY_TESTS = (object.__eq__, torch._C.TensorBase.__eq__)
+
+
+def key_of(space: Space, variable: VariableTracker) -> Key:
+    variable = space.look(variable)
+    if isinstance(variable, SCALAR_VARIABLES):
+        return constant_of(space, variable)
+    cls = variable.cls
+    if lookup(space, cls, "__hash__") is NONE:
+        if HASH_ERROR_NAMES_USE:
+            raise Mismatch
+        raise space.error(TypeError, f"unhashable type: {name_of(space, cls)!r}")
+    if isinstance(variable, BoxedVariable) and inherits(space, cls, "__eq__", type(variable.content).__eq__):
+        return variable.content
+    if isinstance(variable, TupleVariable) and inherits(space, cls, "__eq__", tuple.__eq__):
+        if not has_own_equality(space, variable):
+            return tuple(key_of(space, part) for part in items_of(space, variable))
+    if isinstance(variable, SetVariable) and inherits(space, cls, "__eq__", frozenset.__eq__):
+        return frozenset(keys_of_set(space, variable))
+    space.guards.tell_apart(variable)
+    return variable
+
+
+def has_own_equality(space: Space, variable: VariableTracker) -> bool:
+    """Whether it may equal another object, by a rule that only its `__eq__` knows."""
+    if isinstance(variable, SCALAR_VARIABLES):
+        return False
+    test = lookup(space, variable.cls, "__eq__")
+    if type(test) is not ConstantVariable:
+        return True
+    if isinstance(variable, TupleVariable):
+        return any(has_own_equality(space, space.look(part)) for part in items_of(space, variable))
+    return test.value not in _IDENTITY_TESTS and not isinstance(variable, (BoxedVariable, SetVariable))
+
+
+def key_in(space: Space, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
+    """The key under which the container has this object, or would put it."""
+    if type(variable) is ConstantVariable and not may_be_address(variable.value):
+        if not has_changing_keys(space, container):
+            return variable.value
+    keys = container.entries if isinstance(container, DictVariable) else container.keys
+    if container.source is None and (address := address_key(space, keys, variable)) is not None:
+        return address
+    key = (
+        _unpinned_key_of(space, container, variable) if isinstance(container, DictVariable) else key_of(space, variable)
+    )
+    if may_be_address(key) and Address in map(type, keys):
+        raise Mismatch
+    if isinstance(container, DictVariable):
+        key = equal_key(space, container, key)
+    if isinstance(key, VariableTracker) and has_own_equality(space, key):
+        _known_hash(space, key)  # It may raise.
+        for other, other_variable in _present(space, container):
+            if other is key or _is_equal_key(space, space.look(other_variable), key):
+                return other
+    return key
+
+
+def _unpinned_key_of(space: Space, mapping: DictVariable, variable: VariableTracker) -> Key:
+    variable = space.look(variable)
+    if can_stay_unpinned(mapping, variable):
+        return variable
+    if variable.cls.value in (tuple, torch.Size) and not has_own_equality(space, variable):
+        return tuple(_unpinned_key_of(space, mapping, part) for part in items_of(space, variable))  # type: ignore[arg-type]
+    return key_of(space, variable)
+
+
+def _present(space: Space, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
+    if isinstance(container, DictVariable):
+        return [(key, entry[0]) for key, entry in mappings.entries_of(space, container).items()]
+    return [(key, container.members[key]) for key in keys_of_set(space, container)]
+
+
+def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+    """Whether a dict would take two looked-at objects for the same key. It pins no changing number."""
+    if one is other:
+        return True
+    if isinstance(one, SCALAR_VARIABLES) and isinstance(other, SCALAR_VARIABLES):
+        return decide(space, compute(space, operator.eq, one, other))
+    if one.cls is other.cls and one.cls.value in (tuple, torch.Size):
+        parts = [[space.look(part) for part in items_of(space, each)] for each in (one, other)]  # type: ignore[arg-type]
+        return len(parts[0]) == len(parts[1]) and all(is_same_key(space, *pair) for pair in zip(*parts, strict=True))
+    if has_own_equality(space, one) or has_own_equality(space, other):
+        return _is_equal_key(space, one, other)
+    return key_of(space, one) == key_of(space, other)
+
+
+def _is_equal_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+    """`__eq__` never sees an object with another hash, and often couldn't cope with one."""
+    hashes = [_known_hash(space, each) for each in (one, other)]
+    if None not in hashes and not decide(space, compute(space, operator.eq, *hashes)):  # type: ignore[arg-type]
+        return False
+    return space.apply(operator.truth, space.apply(operator.eq, one, other)) is TRUE
+
+
+def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | None:
+    """None if it depends on the address of an object that doesn't exist yet."""
+    if (hash, variable) not in space.notes:
+        mark = len(space.undo.steps)
+        result = space.look(space.apply(hash, variable))
+        if isinstance(result, DeferredVariable):
+            space.undo.roll_back(mark)
+        space.notes[hash, variable] = None if isinstance(result, DeferredVariable) else result
+    return space.notes[hash, variable]
+
+
+def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
+    """The variable's own set of keys, which guards the members of a set from outside."""
+    if not members.loaded:
+        members.loaded, members.ordered = True, False
+        base = frozenset if issubclass(members.cls.value, frozenset) else set
+        values = members_of(members.value, base)
+        source: Any = members.source
+        listed = Computed(members_of, (source, Literal(base)))
+        variables: list[VariableTracker]
+        if all(type(value) is str for value in values):
+            # Their order differs from process to process, and is guarded only once something sees an order.
+            space.guards.add(Equal(Computed(_holds_just, (source, Literal(base), Literal(frozenset(values)))), True))
+            space.notes.setdefault(guard_order, []).append(Equal(listed, values))
+            variables = list(map(ConstantVariable, values))
+        elif all(type(value) in VALUES for value in values):
+            space.guards.add(Equal(listed, values))
+            variables = list(map(ConstantVariable, values))
+        else:
+            space.guards.add(Equal(Computed(base.__len__, (source,)), len(values)))
+            variables = [LazyVariable(Element(listed, Literal(index)), value) for index, value in enumerate(values)]
+        added = members.members
+        members.members = {key_of(space, variable): variable for variable in variables}
+        if not added and all(type(variable) is ConstantVariable for variable in variables):
+            members.ordered = _copy_layout(space, members, base)
+        members.members |= {key: variable for key, variable in added.items() if key not in members.members}
+        members.keys.update(key for key in members.members if key not in members.keys)
+    return members.keys
+
+
+def _holds_just(members: Any, base: Any, texts: frozenset[str]) -> bool:
+    return base.__eq__(members, texts) and {*map(type, base.__iter__(members))} <= {str}
+
+
+def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
+    """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
+    layout = _table_size(members.value, base), members_of(members.value, base)
+    for twin in (set(layout[1]), set(base.copy(members.value))):
+        if (_table_size(twin, set), tuple(twin)) == layout:
+            size = Computed(_table_size, (source_of(members), Literal(base)))
+            space.notes.setdefault(guard_order, []).append(Equal(size, layout[0]))
+            members.keys = twin
+            return True
+    return False
+
+
+def _table_size(members: Any, base: Any) -> int:
+    return base.__sizeof__(members) - type(members).__basicsize__
+
+
+def guard_order(space: Space, keys: set[Key]) -> None:
+    """The order of a set follows from those that it was made of, and for strings from the process's hash seed."""
+    if len(keys) > 1:
+        for guard in space.notes.pop(guard_order, ()):
+            space.guards.add(guard)
+        if not all(type(key) in (int, bool, float) for key in keys):
+            space.guards.fact(hash, ConstantVariable("the seed of str's hash"))
+
+
+def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker]:
+    keys = keys_of_set(space, members)
+    is_as_listed = members.source is not None and not members.changed
+    if len(keys) > 1 and not is_as_listed:
+        if all(_is_hashed_by_address(space, key) for key in keys):  # No program can rely on their order.
+            return [member for key, member in members.members.items() if key in keys]
+        if not members.ordered or not all(mappings.is_plain(key) and type(key) is not Address for key in keys):
+            raise Mismatch
+    guard_order(space, keys)
+    return [members.members[key] for key in (members.members if is_as_listed else keys)]
+
+
+def _is_hashed_by_address(space: Space, key: Key) -> bool:
+    if type(key) in (tuple, frozenset):
+        return any(_is_hashed_by_address(space, part) for part in key)  # type: ignore[attr-defined]
+    if isinstance(key, VariableTracker):
+        return isinstance(key, TensorVariable) or inherits(space, key.cls, "__hash__", object.__hash__)
+    return type(key) is Address

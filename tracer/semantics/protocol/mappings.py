@@ -1,0 +1,126 @@
+"""Reads and changes the content of a dict by key. Logging a change as an effect is the caller's part."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.ir.guards.predicates import Keys, Length
+from tracer.ir.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
+from tracer.recording.guard_log import packed
+from tracer.recording.variable_builder import VALUES
+from tracer.semantics.protocol.changing_keys import equal_key, has_changing_keys
+from tracer.semantics.protocol.scalars import pin
+from tracer.semantics.space import Space
+from tracer.support.objects import keys_of, values_of
+from tracer.variables import ConstantVariable, DictVariable, InputScalar, LazyVariable, VariableTracker
+from tracer.variables.containers import Key
+
+Pair = tuple[VariableTracker, VariableTracker]
+
+
+def find(space: Space, mapping: DictVariable, key: Key) -> VariableTracker | None:
+    key = _resolved(space, mapping, key)
+    entry = mapping.entries.get(key)
+    if entry is None and not mapping.loaded and key not in mapping.entries:
+        entry = mapping.entries[key] = _read(space, mapping, key)
+    return entry[1] if entry else None
+
+
+def _resolved(space: Space, mapping: DictVariable, key: Key) -> Key:
+    """A name may be the same as a changing string that was stored."""
+    if mapping.journal and type(key) is str and has_changing_keys(space, mapping):
+        return equal_key(space, mapping, key)
+    return key
+
+
+def _read(space: Space, mapping: DictVariable, key: Key) -> Pair | None:
+    outside = outside_key(key)
+    if outside is None:
+        return None
+    source, value = Entry(mapping.source, outside[0]), dict.get(mapping.value, outside[1], MISSING)  # type: ignore[arg-type]
+    if not space.guards.presence(source, value):
+        return None
+    return ConstantVariable(key), LazyVariable(source, value)
+
+
+def outside_key(key: Key) -> tuple[Source, Any] | None:
+    """The source and the real value of a key. None if it holds a new object, which nothing outside can."""
+    if isinstance(key, VariableTracker):
+        return None if key.source is None else (key.source, key.value)
+    if type(key) in (tuple, frozenset) and not is_plain(key):
+        parts: Any = [outside_key(part) for part in key]  # type: ignore[attr-defined]
+        return None if None in parts else packed(type(key), parts)
+    return Literal(key), key
+
+
+def is_plain(key: Any) -> bool:
+    """Whether it is made of constants alone."""
+    return all(map(is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
+
+
+def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker) -> None:
+    key = _resolved(space, mapping, key)
+    old = mapping.entries.get(key)
+    space.undo.store(mapping.entries, key, (old[0] if old and mapping.loaded else key_variable, value))
+    if not mapping.loaded:
+        space.undo.append(mapping.journal, (key, True))
+
+
+def remove(space: Space, mapping: DictVariable, key: Key) -> None:
+    """The key is known to be there."""
+    key = _resolved(space, mapping, key)
+    if mapping.loaded:
+        space.undo.snapshot(mapping, "entries")
+        del mapping.entries[key]
+    else:
+        space.undo.store(mapping.entries, key, None)
+        space.undo.append(mapping.journal, (key, False))
+
+
+def growth_of(space: Space, mapping: DictVariable) -> int:
+    """How many more keys a dict that isn't loaded has than it had before the segment."""
+    touched = dict.fromkeys(key for key, _ in mapping.journal)
+    return sum((mapping.entries[key] is not None) - (_read(space, mapping, key) is not None) for key in touched)
+
+
+def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
+    """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
+    if not mapping.loaded:
+        known = {_pinned(space, key): entry for key, entry in mapping.entries.items()}
+        entries = dict(_original_entries(space, mapping))
+        for loose_key, is_store in mapping.journal:
+            key = _pinned(space, loose_key)
+            if is_store:
+                entries.setdefault(key, known[key])  # type: ignore[arg-type]
+            else:
+                del entries[key]
+        mapping.entries.clear()
+        for key, entry in entries.items():
+            now = known.get(key) or entry
+            mapping.entries[key] = entry[0], now[1]
+        mapping.loaded = True
+    return mapping.entries  # type: ignore[return-value]
+
+
+def _pinned(space: Space, key: Key) -> Key:
+    if type(key) is tuple:
+        return tuple(_pinned(space, part) for part in key)
+    return pin(space, key) if isinstance(key, InputScalar) else key
+
+
+def _original_entries(space: Space, mapping: DictVariable) -> list[tuple[Key, Pair]]:
+    source: Any = mapping.source
+    keys, values = keys_of(mapping.value), values_of(mapping.value)
+    if all(type(key) in VALUES and key == key for key in keys):
+        space.guards.add(Keys(source, tuple(keys)) if keys else Length(source, 0))
+        return [
+            (key, (ConstantVariable(key), LazyVariable(Entry(source, Literal(key)), value)))
+            for key, value in zip(keys, values, strict=True)
+        ]
+    space.guards.add(Length(source, len(keys)))
+    all_keys, all_values = Computed(keys_of, (source,)), Computed(values_of, (source,))
+    entries: list[tuple[Key, Pair]] = []
+    for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+        variable = LazyVariable(Element(all_keys, Literal(index)), key)
+        entries.append((space.key_of(variable), (variable, LazyVariable(Element(all_values, Literal(index)), value))))
+    return entries

@@ -1,0 +1,348 @@
+"""Python's rules for operators, truth, identity, length and subscripts."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from tracer import reasons
+from tracer.cpython.intrinsics import type_name
+from tracer.ir.guards.predicates import Different, Same
+from tracer.ir.guards.sources import Argument, Literal
+from tracer.reasons import GraphBreak
+from tracer.recording.variable_builder import VALUES
+from tracer.semantics.protocol import polyfills
+from tracer.semantics.protocol.attributes import find_or_none
+from tracer.semantics.protocol.classes import is_subclass, lookup, name_of
+from tracer.semantics.protocol.descriptors import bind, call_special, chain
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, decide, negate
+from tracer.semantics.registry import Constant, Looked, models, models_each
+from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.variables import (
+    FALSE,
+    NONE,
+    NOT_IMPLEMENTED,
+    TRUE,
+    ClassVariable,
+    ConstantVariable,
+    DeferredVariable,
+    Frame,
+    LazyVariable,
+    SymNodeVariable,
+    TensorVariable,
+    TupleVariable,
+    VariableTracker,
+    boolean,
+    fixed_class,
+)
+
+
+class Binary(NamedTuple):
+    symbol: str
+    method: str
+    reflected: str
+    in_place: str | None = None
+    plain: Callable[..., Any] | None = None
+    """The form that makes a new object, which is all that numbers have."""
+
+
+BINARY: dict[Any, Binary] = {divmod: Binary("divmod()", "__divmod__", "__rdivmod__")}
+for _name, _symbol in {
+    **{"add": "+", "sub": "-", "mul": "*", "matmul": "@", "truediv": "/", "floordiv": "//", "mod": "%"},
+    **{"pow": "**", "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^"},
+}.items():
+    _plain, _methods = getattr(operator, f"__{_name}__"), (f"__{_name}__", f"__r{_name}__")
+    BINARY[_plain] = Binary("** or pow()" if _name == "pow" else _symbol, *_methods)
+    BINARY[getattr(operator, f"__i{_name}__")] = Binary(f"{_symbol}=", *_methods, f"__i{_name}__", _plain)
+COMPARISONS: dict[Any, Binary] = {
+    operator.eq: Binary("==", "__eq__", "__eq__"),
+    operator.ne: Binary("!=", "__ne__", "__ne__"),
+    operator.lt: Binary("<", "__lt__", "__gt__"),
+    operator.le: Binary("<=", "__le__", "__ge__"),
+    operator.gt: Binary(">", "__gt__", "__lt__"),
+    operator.ge: Binary(">=", "__ge__", "__le__"),
+}
+BINARY |= COMPARISONS
+UNARY = {operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__", operator.abs: "__abs__"}
+UNARY[abs] = "__abs__"
+_NUMBERS = (int, float, bool)
+_SEQUENCES = (list, tuple)
+_SEQUENCE_OPERATORS = (list.__add__, list.__iadd__, list.__mul__, list.__imul__, tuple.__add__, tuple.__mul__)
+_SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bool, type(None))
+
+
+@models_each(*BINARY.keys() - {operator.iadd, operator.isub})
+def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
+    rule = BINARY[function]
+    if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
+        are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
+        return compute(space, (are_numbers and rule.plain) or function, left, right)
+    attempts = [(left, rule.method, right)]
+    if left.cls is not right.cls or function in COMPARISONS:
+        attempts.insert(0 if _goes_first(space, function, right, left) else 1, (right, rule.reflected, left))
+    if rule.in_place:
+        attempts.insert(0, (left, rule.in_place, right))
+    if left.cls is not right.cls and issubclass(left.cls.value, _SEQUENCES):
+        attempts.sort(key=lambda attempt: _joins_or_repeats(lookup(space, attempt[0].cls, attempt[1])))
+    for index, (owner, name, other) in enumerate(attempts):
+        method = lookup(space, owner.cls, name)
+        outcome = NOT_IMPLEMENTED if method is None else call_special(space, method, owner, other)
+        if type(outcome) is Frame:
+            others = TupleVariable(filter(None, (_later_attempt(space, *each) for each in attempts[index + 1 :])))
+            return chain(space, outcome, polyfills.or_next_operand, others, *_last_resort(space, function, left, right))
+        if not is_identical(space, outcome, NOT_IMPLEMENTED):  # type: ignore[arg-type]
+            return outcome
+    last_resort, *operands = _last_resort(space, function, left, right)
+    return space.begin(last_resort, operands)
+
+
+@models_each(operator.iadd, operator.isub)
+def _count(space: Space, function: Any, total: VariableTracker, step: Looked) -> Outcome:
+    """A number from outside that is added to, as in `self.steps += 1`, will differ on the next call.
+
+    So it is symbolic from the first trace on, which saves the compilation that would find that out.
+    """
+    if type(total) is LazyVariable and type(total.source) is not Argument:
+        total.volatile |= type(total.value) in (int, float)
+    return binary(space, function, space.look(total), step)
+
+
+def _later_attempt(space: Space, owner: VariableTracker, name: str, other: VariableTracker) -> VariableTracker | None:
+    """A function and its two arguments."""
+    if (method := lookup(space, owner.cls, name)) is None:
+        return None
+    return TupleVariable([space.literal(operator.call), space.settle(bind(space, method, owner, owner.cls)), other])
+
+
+def _joins_or_repeats(method: VariableTracker | None) -> bool:
+    """A builtin sequence's `+` and `*` have the last say, so that `items += array` is the array's to answer."""
+    return type(method) is ConstantVariable and method.value in _SEQUENCE_OPERATORS
+
+
+def _goes_first(space: Space, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
+    """A subclass on the right has the first say, if it has a reflected method of its own."""
+    if right.cls is left.cls or not is_subclass(space, right.cls, left.cls):
+        return False
+    own, inherited = (lookup(space, operand.cls, BINARY[function].reflected) for operand in (right, left))
+    return function in COMPARISONS or (own and own.value) is not (inherited and inherited.value)
+
+
+def _last_resort(space: Space, function: Any, left: VariableTracker, right: VariableTracker) -> list[VariableTracker]:
+    """The call to make when neither operand knows the other."""
+    if function in (operator.eq, operator.ne):
+        return [space.literal(operator.is_ if function is operator.eq else operator.is_not), left, right]
+    return [space.literal(_unsupported), space.literal(function), left, right]
+
+
+def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
+    """Has CPython raise its own error, about stand-ins that know no operator."""
+    function(*(_stand_in(type(operand), type_name(type(operand))) for operand in (left, right)))
+    raise TypeError(f"unsupported operand type(s) for {BINARY[function].symbol}")
+
+
+@models(_unsupported)
+def _refuse_operands(space: Space, function: Constant, left: Looked, right: Looked) -> NoReturn:
+    raise refusal(space, function, left, right)
+
+
+def _stand_in(kind: type, name: str) -> Any:
+    return kind() if kind in _SPECIMEN_TYPES else type(name, (), {})()
+
+
+def refusal(space: Space, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
+    """The error of a builtin whose operand lacks a special method, from a stand-in whose class has the same name."""
+    try:
+        function(*(_stand_in(operand.cls.value, name_of(space, operand.cls)) for operand in operands))
+    except TypeError as error:
+        return as_traced(space, error)
+    return Mismatch()
+
+
+@models(pow)
+def power(space: Space, base: Looked, exponent: Looked, modulus: Looked | None = None) -> Outcome:
+    if modulus is None:
+        return binary(space, operator.pow, base, exponent)
+    return compute(space, pow, *scalars(base, exponent, modulus))
+
+
+def scalars(*variables: VariableTracker) -> tuple[VariableTracker, ...]:
+    if not all(isinstance(variable, SCALAR_VARIABLES) for variable in variables):
+        raise Mismatch
+    return variables
+
+
+@models_each(*UNARY)
+def unary(space: Space, function: Any, operand: Looked) -> Outcome:
+    if isinstance(operand, SCALAR_VARIABLES):
+        return compute(space, function, operand)
+    return special(space, function, UNARY[function], operand)
+
+
+def special(
+    space: Space, function: Callable[..., Any], name: str, owner: VariableTracker, *args: VariableTracker
+) -> Outcome:
+    """Calls the special method behind a builtin function."""
+    method = lookup(space, owner.cls, name)
+    if method is None or method is NONE:
+        raise refusal(space, lambda stand_in: function(stand_in, *[0] * len(args)), owner)
+    return call_special(space, method, owner, *args)
+
+
+def is_identical(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
+    """`left is right`. Testing a lazy value against None or the like guards nothing else about it."""
+    if left is right:
+        return True
+    for one, other in ((left, right), (right, left)):
+        if type(one) is LazyVariable and one.resolved is None and type(other) is ConstantVariable:
+            if type(other.value) is bool or type(other.value) not in VALUES:
+                return space.guards.identity(one.source, one.value, other.value)
+    if (
+        left.source
+        and right.source
+        and not isinstance(left, SymNodeVariable)
+        and not isinstance(right, SymNodeVariable)
+    ):
+        if type(left.source) is not Literal or type(right.source) is not Literal:
+            space.guards.add((Same if left.value is right.value else Different)(left.source, right.source))
+        return left.value is right.value
+    left, right = space.look(left), space.look(right)
+    if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES) and left.cls is right.cls:
+        return left is right or constant_of(space, left) is constant_of(space, right)
+    return left is right
+
+
+@models(operator.is_)
+def identical(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+    return TRUE if is_identical(space, left, right) else FALSE
+
+
+@models(operator.is_not)
+def not_identical(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+    return FALSE if is_identical(space, left, right) else TRUE
+
+
+def as_bool(space: Space, value: VariableTracker) -> VariableTracker:
+    """`bool(value)`, which stays symbolic where it can."""
+    if type(value) is ConstantVariable:
+        return TRUE if value.value else FALSE
+    if isinstance(value, (SymNodeVariable, DeferredVariable)):
+        if value.kind is int:
+            return compute(space, operator.ne, value, ConstantVariable(0))
+        return value if value.kind is bool else compute(space, bool, value)
+    if (method := lookup(space, value.cls, "__bool__")) is not None:
+        result = space.look(space.settle(call_special(space, method, value)))
+        if result.cls.value is not bool:
+            raise Mismatch
+        return result
+    if (method := lookup(space, value.cls, "__len__")) is None:
+        return TRUE
+    if type(method) is ConstantVariable and (test := EMPTINESS.get(method.value)) is not None:
+        return boolean(not test(space, value))
+    return as_bool(space, length(space, value))
+
+
+EMPTINESS: dict[Any, Callable[[Space, Any], bool]] = {}
+"""For the `__len__` of a builtin container, a test of emptiness that doesn't guard the exact length."""
+
+
+def is_true(space: Space, value: VariableTracker) -> bool:
+    value = space.look(value)
+    if type(value) is ConstantVariable:
+        return bool(value.value)
+    if isinstance(value, TensorVariable) and value.cls.value in (torch.Tensor, torch.nn.Parameter):
+        if not value.memory.known and value.memory.owner is None:  # Otherwise its value may be known.
+            raise GraphBreak(reasons.TENSOR_BRANCH)
+    return decide(space, as_bool(space, value))
+
+
+@models(operator.truth)
+def truth(space: Space, value: VariableTracker) -> VariableTracker:
+    return TRUE if is_true(space, value) else FALSE
+
+
+@models(bool)
+def to_bool(space: Space, value: Looked = FALSE) -> VariableTracker:
+    return as_bool(space, value)
+
+
+@models(operator.not_)
+def logical_not(space: Space, value: Looked) -> VariableTracker:
+    return negate(space, as_bool(space, value))
+
+
+def is_equal(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
+    """As containers compare their items: identity first."""
+    if type(left) is LazyVariable and type(right) is LazyVariable and _is_nan(left.value) and _is_nan(right.value):
+        space.look(left)  # NaN equals nothing, so identity alone decides.
+        return is_identical(space, left, right)
+    left, right = space.look(left), space.look(right)
+    if not isinstance(left, SCALAR_VARIABLES) and is_identical(space, left, right):
+        return True
+    if type(left) is ConstantVariable and type(right) is ConstantVariable and left.value is right.value:
+        return True
+    return is_true(space, space.settle(binary(space, operator.eq, left, right)))
+
+
+def _is_nan(value: object) -> bool:
+    return type(value) is float and math.isnan(value)
+
+
+@models(len)
+def length(space: Space, sized: Looked) -> VariableTracker:
+    if isinstance(sized, SCALAR_VARIABLES):
+        return compute(space, len, sized)
+    result = space.look(space.settle(special(space, len, "__len__", sized)))
+    if result.cls.value is not int or (type(result) is ConstantVariable and result.value < 0):
+        raise Mismatch
+    return result
+
+
+@models(operator.getitem)
+def get_item(space: Space, container: Looked, key: VariableTracker) -> Outcome:
+    if isinstance(container, ClassVariable) and lookup(space, container.cls, "__getitem__") is None:
+        if (method := find_or_none(space, container, "__class_getitem__")) is None:
+            raise Mismatch
+        return space.begin(space.settle(method), (key,))
+    return special(space, operator.getitem, "__getitem__", container, key)
+
+
+@models(operator.setitem)
+def set_item(space: Space, container: Looked, key: VariableTracker, value: VariableTracker) -> Outcome:
+    return special(space, operator.setitem, "__setitem__", container, key, value)
+
+
+@models(operator.delitem)
+def delete_item(space: Space, container: Looked, key: VariableTracker) -> Outcome:
+    return special(space, operator.delitem, "__delitem__", container, key)
+
+
+@models(operator.contains)
+def contains(space: Space, container: Looked, item: VariableTracker) -> Outcome:
+    if (method := lookup(space, container.cls, "__contains__")) is None:
+        if not (lookup(space, container.cls, "__iter__") or lookup(space, container.cls, "__getitem__")):
+            raise refusal(space, lambda stand_in: 0 in stand_in, container)
+        return space.hand_over(polyfills.search, container, item)
+    if method is NONE:
+        raise Mismatch
+    outcome = call_special(space, method, container, item)
+    if type(outcome) is Frame:
+        return chain(space, outcome, polyfills.then, fixed_class(bool))
+    return as_bool(space, space.look(outcome))  # type: ignore[arg-type]
+
+
+@models(operator.index)
+def as_index(space: Space, value: Looked) -> VariableTracker:
+    if value.cls.value is int:
+        return value
+    result = space.look(space.settle(special(space, operator.index, "__index__", value)))
+    if result.cls.value is not int:
+        raise Mismatch
+    return result
+
+
+def index_of(space: Space, value: VariableTracker) -> int:
+    return constant_of(space, as_index(space, space.look(value)))

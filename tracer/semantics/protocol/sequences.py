@@ -1,0 +1,93 @@
+"""Reads the content of lists, tuples and deques."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from typing import Any
+
+from tracer.ir.guards.predicates import Equal, Length
+from tracer.ir.guards.sources import Attribute, Computed, Element, Literal, Source
+from tracer.semantics.space import Space
+from tracer.support.objects import members_of
+from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
+
+_LONG = 5
+"""Shorter tuples are too many to keep a history of, and can't have many lengths."""
+
+
+def base_of(sequence: SequenceVariable) -> Any:
+    """The builtin that its class derives from."""
+    return tuple if isinstance(sequence, TupleVariable) else type(sequence.items)
+
+
+def items_of(space: Space, sequence: SequenceVariable) -> Any:
+    """The variable's own container of items, which guards the length of a sequence from outside."""
+    if not sequence.loaded:
+        source: Any = sequence.source
+        base = base_of(sequence)
+        values = members_of(sequence.value, base)
+        if base is not tuple or len(values) >= _LONG:
+            space.before_fixing("the length of {}", source, len(values))
+        for index, _ in sequence.stores:
+            space.before_fixing("the value of {}", index.source, index.value, has_changed=True)
+        sequence.loaded = True
+        space.guards.add(Length(source, len(values)))
+        front, back = sequence.popped
+        left = slice(front, len(values) - back)
+        if base is deque:
+            space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))  # type: ignore[attr-defined]
+            source, appended = Computed(members_of, (source, Literal(deque))), list(sequence.items)
+            deque.__init__(sequence.items, [*_lazy_items(source, values)[left], *appended], limit)
+        elif _is_steady_tuple_of_ints(space, sequence):
+            space.guards.add(Equal(source, values))
+            sequence.items[:0] = map(ConstantVariable, values)
+        else:
+            items = _lazy_items(source, values)
+            for index, item in sequence.stores:
+                space.guards.add(Equal(index.source, index.value))
+                items[index.value] = item
+            sequence.items[:0] = items[left]
+    return sequence.items
+
+
+def _lazy_items(source: Source, values: tuple[Any, ...]) -> list[VariableTracker]:
+    return [LazyVariable(Element(source, Literal(index)), value) for index, value in enumerate(values)]
+
+
+def _is_steady_tuple_of_ints(space: Space, sequence: SequenceVariable) -> bool:
+    """Kernel sizes, strides and the like are so many that one guard for each tuple is worth having."""
+    values: Any = sequence.value
+    if type(values) is not tuple or space.dynamic or not all(type(value) is int for value in values):
+        return False
+    source: Any = sequence.source
+    changes = [space.history.changes(Element(source, Literal(index)), None, item) for index, item in enumerate(values)]
+    return not any(changes)
+
+
+def item_from_outside(space: Space, sequence: SequenceVariable, index: Source, position: int) -> VariableTracker | None:
+    """An item of an unchanged list or tuple, with no guard on its length. None if there is no such item."""
+    source = Element(sequence.source, index)  # type: ignore[arg-type]
+    try:
+        value = base_of(sequence).__getitem__(sequence.value, position)
+    except IndexError:
+        return None
+    space.guards.presence(source, value)
+    return LazyVariable(source, value)
+
+
+def item_at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
+    """Counts from either end of what is left of an unloaded list or deque, and guards only that it is long enough."""
+    base, (front, back) = base_of(sequence), sequence.popped
+    needed = front + back + (index + 1 if index >= 0 else -index)
+    if base.__len__(sequence.value) < needed:
+        return None
+    outside: Any = sequence.source
+    space.guards.add(Equal(Computed(operator.ge, (Computed(base.__len__, (outside,)), Literal(needed))), True))
+    position = front + index if index >= 0 else index - back
+    source = (
+        Element(outside, Literal(position))
+        if base is list
+        else Computed(base.__getitem__, (outside, Literal(position)))
+    )
+    return LazyVariable(source, base.__getitem__(sequence.value, position))

@@ -1,0 +1,55 @@
+"""Tracebacks: one entry for each frame that an exception has passed, which is built only if it escapes."""
+
+from __future__ import annotations
+
+from types import TracebackType
+
+from tracer.cpython.decode import decode
+from tracer.cpython.frames import line_of
+from tracer.recording.reconstruction import built_by
+from tracer.semantics.protocol.descriptors import stored_fields
+from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.registry import reads
+from tracer.semantics.space import Mismatch, Space
+from tracer.support.objects import keep_alive, traceback_entry
+from tracer.variables import (
+    NONE,
+    ConstantVariable,
+    ExceptionVariable,
+    Frame,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
+
+stored_fields(TracebackType, "tb_next")
+built_by(TracebackType, traceback_entry, "tb_next", "code", "pc", "globals", "kept")
+
+
+def traceback_of(space: Space, error: VariableTracker) -> VariableTracker:
+    return field(space, error, "__traceback__") or NONE
+
+
+def extend_traceback(space: Space, error: ExceptionVariable, frame: Frame, pc: int) -> None:
+    place = {"code": ConstantVariable(frame.routine.code), "pc": ConstantVariable(pc), "globals": frame.globals}
+    entry = ObjectVariable(fixed_class(TracebackType), tb_next=traceback_of(space, error), kept=NONE, **place)
+    store_field(space, error, "__traceback__", entry)
+
+
+def keep_with_traceback(space: Space, error: ExceptionVariable, values: list[VariableTracker]) -> None:
+    """A real traceback holds the locals of each frame. These hold just the ones whose lifetime shows."""
+    entry = space.look(traceback_of(space, error))
+    if isinstance(entry, ObjectVariable):
+        kept = TupleVariable([entry.fields.get("kept") or NONE, *values])
+        space.undo.store(entry.fields, "kept", kept)
+        space.change(entry, keep_alive, kept)
+
+
+@reads(vars(TracebackType)["tb_lineno"])
+def _line(space: Space, entry: ObjectVariable) -> VariableTracker:
+    if entry.source is not None:
+        raise Mismatch
+    return ConstantVariable(
+        line_of(decode(looked_field(space, entry, "code").value), looked_field(space, entry, "pc").value)
+    )

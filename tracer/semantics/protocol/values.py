@@ -1,0 +1,100 @@
+"""Gives real functions the real values behind variables: copies of plain data, or the objects from outside."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tracer.ir.guards.sources import Computed, Literal, Source
+from tracer.recording.guard_log import packed
+from tracer.semantics.protocol import mappings
+from tracer.semantics.protocol.keys import members_in_order
+from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
+from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.space import Mismatch, Space
+from tracer.support.objects import call_by_names
+from tracer.variables import (
+    BoxedVariable,
+    ClassVariable,
+    ConstantVariable,
+    DictVariable,
+    LazyVariable,
+    ListVariable,
+    SetVariable,
+    TupleVariable,
+    VariableTracker,
+)
+
+_DEEPEST = 50
+
+
+def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
+    """A copy of a constant or of builtin containers of constants. Raises Mismatch for anything else."""
+    variable = space.look(variable)
+    kind = variable.cls.value
+    if depth > _DEEPEST or (depth and isinstance(variable, BoxedVariable)):
+        raise Mismatch
+    if kind in (list, tuple) and isinstance(variable, (ListVariable, TupleVariable)):
+        return kind(plain_value(space, item, depth + 1) for item in items_of(space, variable))
+    if kind is dict and isinstance(variable, DictVariable):
+        pairs = mappings.entries_of(space, variable).values()
+        return {plain_value(space, key, depth + 1): plain_value(space, value, depth + 1) for key, value in pairs}
+    if kind in (set, frozenset) and isinstance(variable, SetVariable):
+        return kind(plain_value(space, member, depth + 1) for member in members_in_order(space, variable))
+    if isinstance(variable, ClassVariable) and variable.fixed:
+        return variable.value
+    return constant_of(space, variable)
+
+
+def apply_pure(
+    space: Space, function: Callable[..., Any], args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+) -> VariableTracker:
+    """The model of a function that has no effects and doesn't call back: it is really called."""
+    operands = [
+        ConstantVariable(arg.content) if isinstance(arg, BoxedVariable) else arg for arg in map(space.look, args)
+    ]
+    if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
+        return compute(space, function, *operands)
+    everything = [*operands, *map(space.look, kwargs.values())]
+    if all(isinstance(operand, SCALAR_VARIABLES) for operand in everything):
+        return compute(space, call_by_names, ConstantVariable(function), ConstantVariable(tuple(kwargs)), *everything)
+    named = {name: plain_value(space, value) for name, value in kwargs.items()}
+    return fold(space, function, [plain_value(space, operand) for operand in operands], named)
+
+
+def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:
+    """The source and real value of a constant, an unchanged object from outside, or a new tuple or list of these."""
+    if type(variable) is LazyVariable:
+        variable = variable.resolved or variable
+    if variable.source is not None and not getattr(variable, "changed", False):
+        return variable.source, variable.value
+    if type(variable) is ConstantVariable:
+        return Literal(variable.value), variable.value
+    if variable.source is None and variable.cls.value in (tuple, list, torch.Size):
+        parts = [outside_value(space, item) for item in items_of(space, variable)]  # type: ignore[arg-type]
+        return packed(variable.cls.value, parts)
+    raise Mismatch
+
+
+def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+    """The model of a function that only reads. It is called again by the guards, if its result is ever needed."""
+    operands = [outside_value(space, arg) for arg in args]
+    try:
+        value = function(*(value for _, value in operands))
+    except Exception:
+        raise Mismatch from None
+    return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)
+
+
+def made_in_prologue(space: Space, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+    """A new object on every call, which counts as one from outside. To make it must have no effects."""
+    serial = ConstantVariable(next(space.notes.setdefault(made_in_prologue, itertools.count())))
+    return space.look(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
+
+
+def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
+    """`serial` keeps the prologue from taking two equal calls for one."""
+    return make(*args)

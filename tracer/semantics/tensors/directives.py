@@ -1,0 +1,101 @@
+"""What code says to a compiler: our own marks, and torch's twins of them."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+import torch._compile
+
+from tracer import marks, reasons
+from tracer.reasons import GraphBreak
+from tracer.semantics.protocol.frames import closed_over, code_of, unmodelled
+from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.registry import models
+from tracer.semantics.space import Outcome, Space
+from tracer.semantics.tensors.calls import function_operator, record
+from tracer.torch_compat.dynamo import (
+    constant_result,
+    is_torch_optim,
+    is_torchs_own,
+    only_forwards,
+)
+from tracer.variables import NONE, TRUE, ConstantVariable, TensorVariable, VariableTracker, boolean
+
+
+@models(marks.graph_break)
+def _graph_break(space: Space) -> NoReturn:
+    raise GraphBreak(reasons.EXPLICIT)
+
+
+@models(marks.disable(print))
+def _disabled(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    raise GraphBreak(reasons.DISABLED, function=getattr(space.callee.value, "__qualname__", "a callable"))
+
+
+@models(marks.TRACED_CODE)
+def _already_traced(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.begin(closed_over(space, "target"), args, kwargs)
+
+
+@models(torch._compile._disable_dynamo(print))
+def hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Torch puts this on its own functions that Dynamo can't trace."""
+    return space.begin(closed_over(space, "fn"), args, kwargs)
+
+
+@models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
+def _is_compiling(space: Space) -> VariableTracker:
+    """Torch's own code is told no. It would work around Dynamo's limits, and not do what it does in eager mode."""
+    return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
+
+
+def past_dynamos_patch(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """Dynamo wraps `Module.__init__` and `__setstate__` once it has run, for its own bookkeeping."""
+    return space.begin(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
+
+
+def assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    function = space.callee
+    try:
+        return _traced_as_a_whole(space, args, kwargs)
+    except GraphBreak:
+        if kwargs or any(isinstance(space.look(arg), TensorVariable) for arg in args):
+            raise
+    return apply_outside(space, constant_result, function, *args)
+
+
+def allowed_in_graph(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    function: Any = space.callee
+    try:
+        return _traced_as_a_whole(space, args, kwargs)
+    except GraphBreak:
+        space.guards.identity(function.source, function.value, function.value)
+    return record(space, function_operator(function.value), args, kwargs)
+
+
+def call_into_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """For those of Dynamo's functions that bear none of the other marks."""
+    function, name = space.callee, code_of(space, space.callee).co_name
+    if only_forwards(function.value):
+        return unmodelled(space, args, kwargs)
+    if name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
+        return space.begin(space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
+    if name == "is_compiling":
+        return TRUE
+    if name != "graph_break":
+        reason = reasons.DISABLED if "_torchdynamo_disable" in vars(function.value) else reasons.NATIVE_CALL
+        raise GraphBreak(reason, function=function.value.__qualname__)
+    if is_torch_optim(space.frames[-1].routine.code.co_filename):
+        return NONE  # It works around a fault of Dynamo's.
+    raise GraphBreak(reasons.EXPLICIT)
+
+
+def _traced_as_a_whole(space: Space, args: Any, kwargs: Any) -> VariableTracker:
+    """A function with one of these marks is taken on trust only if it can't be traced."""
+    mark = len(space.undo.steps)
+    try:
+        return space.settle(unmodelled(space, args, kwargs))
+    except GraphBreak:
+        space.undo.roll_back(mark)
+        raise

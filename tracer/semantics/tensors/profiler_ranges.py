@@ -1,0 +1,52 @@
+"""Scopes that mean nothing to a compiled graph. One is really entered only if it outlasts the segment."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.registry import models, models_each
+from tracer.semantics.space import Outcome, Space
+from tracer.support.scopes import CudnnScope
+from tracer.variables import NONE, ObjectVariable, VariableTracker
+
+_RANGE = torch.autograd.profiler.record_function
+
+
+@models_each(_RANGE.__enter__, CudnnScope.__enter__)
+def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
+    if space.epilogue.is_real(scope):
+        space.builder.effect(enter, scope)
+    else:
+        space.undo.assign(scope, "on_escape", enter)
+    if enter is CudnnScope.__enter__:
+        space.undo.store(space.notes, CudnnScope, True)
+    return scope
+
+
+@models_each(_RANGE.__exit__, CudnnScope.__exit__)
+def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
+    if space.epilogue.is_real(scope):
+        space.builder.effect(leave, scope, NONE, NONE, NONE)
+        if leave is CudnnScope.__exit__:
+            space.undo.store(space.notes, CudnnScope, True)
+    else:
+        space.undo.assign(scope, "on_escape", None)
+    return NONE
+
+
+@models(inspect.unwrap(torch.backends.cudnn.flags))
+def _cudnn_flags(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    """With no GPU, no operator depends on them."""
+    if space.guards.fact(torch.cuda.is_available):
+        return unmodelled(space, args, kwargs)
+    return space.hand_over(_with_late_flags, *args, **kwargs)
+
+
+def _with_late_flags(*args: Any, **kwargs: Any) -> Iterator[None]:
+    with CudnnScope(*args, **kwargs):
+        yield

@@ -1,0 +1,50 @@
+"""Looks at the autograd state of real tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def attribute_of(tensor: torch.Tensor, name: str) -> Any:
+    """Past any `__torch_function__`."""
+    with torch._C.DisableTorchFunction():
+        return getattr(tensor, name)
+
+
+def set_data(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    with torch._C.DisableTorchFunction():
+        tensor.data = values
+
+
+def history_of(tensor: torch.Tensor) -> Any:
+    """The node of the autograd graph that the tensor's gradient goes to."""
+    if tensor.grad_fn is not None:
+        return tensor.grad_fn
+    with torch.inference_mode(False):
+        return torch.autograd.graph.get_gradient_edge(tensor).node
+
+
+def is_plain_leaf(tensor: Any) -> bool:
+    """Whether all that a backward pass does at this tensor is to store its gradient."""
+    if not tensor.is_leaf or tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        return False
+    # A node that accumulates the gradient holds the tensor. So with one holder there is no node, and no hook on it.
+    return not tensor.requires_grad or tensor._use_count() == 1 or not _may_have_hooked_accumulator(tensor)
+
+
+def _may_have_hooked_accumulator(tensor: torch.Tensor) -> bool:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return True  # The hooks of DistributedDataParallel are in C++, where they can't be seen.
+    node = history_of(tensor)
+    for register in (node.register_hook, node.register_prehook):
+        with register(print) as handle:
+            if len(handle.hooks_dict_ref()) > 1:
+                return True
+    return False
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """A checkpoint around the traced code raises this from inside an operator, once it has all that it needs."""
+    return (type(error).__module__, type(error).__name__) == ("torch.utils.checkpoint", "_StopRecomputationError")

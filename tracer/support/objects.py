@@ -1,0 +1,92 @@
+"""Small functions that guards and epilogues call to reach what Python has no attribute for."""
+
+from __future__ import annotations
+
+import gc
+from collections import OrderedDict
+from collections.abc import Callable
+from types import CodeType, TracebackType
+from typing import Any
+
+from tracer.cpython.decode import decode
+from tracer.cpython.frames import new_traceback
+from tracer.cpython.iterators import skip
+from tracer.ir.guards.sources import MISSING
+
+
+def mapping_of(view: Any) -> Any:
+    """The mapping behind a dict view or a mapping proxy."""
+    return gc.get_referents(view)[0]
+
+
+def class_dict(cls: type) -> dict[str, Any]:
+    return mapping_of(type.__dict__["__dict__"].__get__(cls))
+
+
+def read_slot(descriptor: Any, owner: Any) -> Any:
+    try:
+        return descriptor.__get__(owner)
+    except AttributeError:
+        return MISSING
+
+
+def keys_of(mapping: dict[Any, Any]) -> list[Any]:
+    return list(OrderedDict.keys(mapping) if isinstance(mapping, OrderedDict) else dict.keys(mapping))
+
+
+def values_of(mapping: dict[Any, Any]) -> list[Any]:
+    return list(OrderedDict.values(mapping) if isinstance(mapping, OrderedDict) else dict.values(mapping))
+
+
+def members_of(collection: Any, base: Any) -> tuple[Any, ...]:
+    """The items of a set or deque, past any `__iter__` of a subclass."""
+    return tuple(base.__iter__(collection))
+
+
+def new_proxy(start: type, owner: Any, cls: type) -> Any:
+    """The class follows from the other two."""
+    return super(start, owner)
+
+
+class Spoilt:
+    """Stands for an iterator whose container was changed under it."""
+
+    def __init__(self, complaint: str) -> None:
+        self.complaint = complaint
+
+    def __iter__(self) -> Spoilt:
+        return self
+
+    def __next__(self) -> Any:
+        raise RuntimeError(self.complaint)
+
+
+def positioned(iterator: Any, index: int) -> Any:
+    iterator.__setstate__(index)
+    return iterator
+
+
+def advanced(iterator: Any, count: int) -> Any:
+    skip(iterator, count)
+    return iterator
+
+
+def traceback_entry(inner: TracebackType | None, code: CodeType, pc: int, globals_: Any, kept: Any) -> TracebackType:
+    entry = new_traceback(inner, decode(code), pc, globals_)
+    if kept is not None:
+        keep_alive(entry, kept)
+    return entry
+
+
+def keep_alive(entry: TracebackType, values: tuple[Any, ...]) -> None:
+    entry.tb_frame.f_locals.setdefault(".kept", []).append(values)
+
+
+def pack(kind: type, *items: Any) -> Any:
+    return slice(*items) if kind is slice else kind(items)
+
+
+def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    """The last values are those of the keywords in `names`."""
+    positional = len(values) - len(names)
+    return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))

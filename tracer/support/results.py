@@ -1,0 +1,50 @@
+"""Makes the results of compiled code stand to one another, and to autograd, as eager mode's would."""
+
+from __future__ import annotations
+
+import torch
+
+from tracer.ir.aliasing import memory_of
+
+_SPENT = (
+    "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
+    "been freed). Saved intermediate values of the graph are freed when you call .backward() or autograd.grad(). "
+    "Specify retain_graph=True if you need to backward through the graph a second time or if you need to access saved "
+    "tensors after calling backward."
+)
+
+
+def with_spent_history(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as eager mode leaves it after `backward()`: it requires grad, but its history has been freed."""
+    with torch.enable_grad():
+        return torch._C._functions.DelayedError(_SPENT, 1)(tensor.requires_grad_())  # type: ignore[attr-defined]
+
+
+def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:
+    if results[position] is results[earlier]:
+        with torch._C.DisableTorchFunction():
+            results[position] = results[earlier].detach()
+
+
+def make_inference_tensors(results: list[torch.Tensor], positions: list[int]) -> None:
+    """Over the same memory."""
+    with torch._C.DisableTorchFunction(), torch.inference_mode():
+        for position in positions:
+            if not (result := results[position]).is_inference():
+                results[position] = tensor = result.new_empty(0).set_(result)  # type: ignore[call-overload]
+                torch._C._set_conj(tensor, result.is_conj())
+                torch._C._set_neg(tensor, result.is_neg())
+
+
+def relate(results: list[torch.Tensor], base_position: int | None, positions: list[int]) -> None:
+    """Makes the results at `positions` views of one base, unless they are views already."""
+    base = None if base_position is None else results[base_position]
+    with torch._C.DisableTorchFunction(), torch.enable_grad():
+        for position in positions:
+            view = results[position]
+            if type(view) is not torch.Tensor or view._is_view() or view.is_conj() or view.is_neg():
+                continue
+            if base is None:  # All of the memory, under the version counter of this result.
+                base = view.as_strided((view.untyped_storage().nbytes() // view.itemsize,), (1,), 0).detach()
+            if memory_of(view) == memory_of(base):
+                results[position] = base.as_strided(view.shape, view.stride(), view.storage_offset())
