@@ -25,7 +25,7 @@ def is_own_file(file: str) -> bool:
     return file.startswith(_OWN_FOLDER)
 
 
-class Place(NamedTuple):
+class SourceSpan(NamedTuple):
     """A span of source code. Columns count UTF-8 bytes from 0, as in `code.co_positions()`."""
 
     file: str
@@ -36,7 +36,7 @@ class Place(NamedTuple):
     end_column: int | None = None
 
     @classmethod
-    def of(cls, code: CodeType, position: tuple[int, int | None, int | None, int | None]) -> Place:
+    def of(cls, code: CodeType, position: tuple[int, int | None, int | None, int | None]) -> SourceSpan:
         return cls(code.co_filename, code.co_qualname, *position)
 
     @property
@@ -48,11 +48,11 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-Stack = tuple[Place, ...]
+Stack = tuple[SourceSpan, ...]
 """Outermost frame first."""
 
 
-def users_place(stack: Stack) -> Place:
+def innermost_user_span(stack: Stack) -> SourceSpan:
     """The innermost place in the user's own code, or else the innermost of all."""
     return next((place for place in reversed(stack) if not place.in_library), stack[-1])
 
@@ -61,14 +61,14 @@ def from_users_code(stack: Stack) -> Stack:
     """A stack that lies wholly in libraries, with the running frames ahead of it that lead there from the user's."""
     if not all(place.in_library for place in stack):
         return stack
-    callers: list[Place] = []
+    callers: list[SourceSpan] = []
     frame = inspect.currentframe()
     while (frame := frame and frame.f_back) is not None:
         if not is_own_file(frame.f_code.co_filename):
             span = inspect.getframeinfo(frame, context=0).positions
             assert span is not None
             callers.append(
-                Place.of(frame.f_code, (frame.f_lineno, span.end_lineno, span.col_offset, span.end_col_offset))
+                SourceSpan.of(frame.f_code, (frame.f_lineno, span.end_lineno, span.col_offset, span.end_col_offset))
             )
             if not callers[-1].in_library:
                 return (*reversed(callers), *stack)
@@ -139,7 +139,7 @@ class Called:
     """A traced function was called from outside the tracer."""
 
     function: str
-    place: Place
+    place: SourceSpan
 
 
 @dataclass(frozen=True)

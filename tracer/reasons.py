@@ -39,7 +39,7 @@ class GraphBreak(_Interruption):
     """Whether nothing below the call may be traced either, as in a function that `vmap` or `checkpoint` runs."""
 
 
-class GiveUp(_Interruption):
+class AbortTrace(_Interruption):
     """Raised while tracing, to discard the trace and run the rest of the frames natively."""
 
 

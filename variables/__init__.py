@@ -22,7 +22,7 @@ from tracer.variables.iterators import DictIterator, RealIterator, SequenceItera
 from tracer.variables.ndarray import NUMPY_TYPES, NumpyNdarrayVariable
 from tracer.variables.objects import BoxedVariable, ExceptionVariable, ObjectVariable
 from tracer.variables.symnode import GraphScalar, InputScalar, SymNodeVariable
-from tracer.variables.tensor import Memory, TensorVariable
+from tracer.variables.tensor import Storage, TensorVariable
 
 __all__ = [
     "EXHAUSTED",
@@ -47,7 +47,7 @@ __all__ = [
     "InputScalar",
     "LazyVariable",
     "ListVariable",
-    "Memory",
+    "Storage",
     "NumpyNdarrayVariable",
     "ObjectVariable",
     "RealIterator",

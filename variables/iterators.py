@@ -13,7 +13,7 @@ from tracer.variables.objects import ObjectVariable
 class SequenceIterator(ObjectVariable):
     """Walks a sequence by index, and so sees it grow as Python's iterators do."""
 
-    steady: tuple[Any, int] | None = None
+    watched_container: tuple[Any, int] | None = None
     """The set or deque that must not change meanwhile, and its size or its count of moves."""
 
     def __init__(self, cls: ClassVariable, sequence: VariableTracker, start: Callable[[Any], Any], index: int) -> None:
@@ -26,9 +26,9 @@ class SequenceIterator(ObjectVariable):
         self.step = -1 if start.__name__ == "__reversed__" else 1
 
     @property
-    def complaint(self) -> str | None:
+    def error_message(self) -> str | None:
         """The message of the RuntimeError that the next step raises, if it does."""
-        container, size = self.steady or (None, 0)
+        container, size = self.watched_container or (None, 0)
         if isinstance(container, SetVariable):
             return "Set changed size during iteration" if len(container.keys) != size else None
         return "deque mutated during iteration" if container is not None and container.moves != size else None
@@ -53,7 +53,7 @@ class DictIterator(ObjectVariable):
         return 0 < len(keys) == len(entries) and next(reversed(entries)) is not keys[0 if self.backwards else -1]
 
     @property
-    def complaint(self) -> str | None:
+    def error_message(self) -> str | None:
         """The message of the RuntimeError that the next step raises, if it does."""
         mapping = self.mapping
         if not mapping.changed or self.index > len(self.keys):

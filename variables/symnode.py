@@ -24,7 +24,7 @@ class InputScalar(SymNodeVariable):
     """A number or string that is known before the graph runs. Arithmetic extends its source; a branch is a guard."""
 
     source: Source
-    pinned = False
+    is_specialised = False
     """Whether a guard has fixed it to this call's value after all."""
 
     def __init__(self, source: Source, value: Any) -> None:

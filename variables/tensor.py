@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torch.fx import Node
 
 
-class Memory:
+class Storage:
     """The storage that a tensor shares with its views."""
 
     def __init__(self, owner: TensorVariable | None = None) -> None:
@@ -20,7 +20,7 @@ class Memory:
         """The tensor from outside that it belongs to, if any."""
         self.version: int | None = 0
         """What the traced code has added to `_version`. None once its tensors have different counters."""
-        self.storage: ObjectVariable | None = None
+        self.variable: ObjectVariable | None = None
         self.known: dict[TensorVariable, Any] = {}
         """How to work out its tensors' values ahead of the graph. See `semantics.tensors.known_values`."""
 
@@ -39,9 +39,9 @@ class TensorVariable(ObjectVariable):
     has_new_data = False
     """Whether `data` has been assigned."""
 
-    def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None, memory: Memory | None = None) -> None:
+    def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None, storage: Storage | None = None) -> None:
         super().__init__(cls)
         self.meta = meta
         self.node = node
-        self.memory = memory or Memory()
+        self.storage = storage or Storage()
         self.views: list[TensorVariable] = []

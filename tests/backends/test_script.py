@@ -9,7 +9,7 @@ from jobs import assert_runs_like, call, make_job
 
 from differential import compare_with_eager
 from tracer.backends import export_script, save_script
-from tracer.events import Place
+from tracer.events import SourceSpan
 
 
 def program(n, x, weight, ids, rate):
@@ -53,7 +53,7 @@ def test_a_saved_script_is_private_and_has_the_modes_and_numbers_of_the_call(tmp
 def test_a_file_name_stays_in_its_comment():
     module = make_job(lambda x: x + 1, torch.ones(2)).module
     for node in module.graph.nodes:
-        node.meta["stack"] = (Place("odd\nraise SystemExit\r.py", "f", 1),)
+        node.meta["stack"] = (SourceSpan("odd\nraise SystemExit\r.py", "f", 1),)
     namespace = {"__name__": "graph"}
     exec(export_script(module), namespace)
     assert namespace["forward"](torch.ones(1))[0].item() == 2

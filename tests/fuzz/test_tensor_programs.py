@@ -10,7 +10,7 @@ from tensor_programs import write_tensor_program
 
 import tracer
 from differential import compare_scenario
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 
 CALLS = [(4, 0.5, 1), (5, -2.0, 0)]
 
@@ -25,7 +25,7 @@ def observe(source, trains, jit):
         tensors = [a, b, *results]
         if trains:
             (w.sum() + sum(result.square().sum() for result in results)).backward()
-        relations = [(one is other, memory_of(one) == memory_of(other)) for one in tensors for other in tensors]
+        relations = [(one is other, storage_id(one) == storage_id(other)) for one in tensors for other in tensors]
         seen += [w, [(tensor.detach(), tensor.requires_grad) for tensor in tensors], relations]
     return seen
 

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tracer.backends import Job, compile_graph
 from tracer.backends.copies import copy_tensors
 from tracer.backends.cuda_graphs.static_inputs import InputSource
-from tracer.events import Place
+from tracer.events import SourceSpan
 from tracer.ir.fake_tensors import fake_of, meta_of, symint_of
 from tracer.ir.operator_facts import Facts, facts_of_call
 from tracer.settings import Settings
@@ -70,7 +70,7 @@ class Recorder(GraphAppendingTracer):
         frame = sys._getframe()
         while frame.f_code is not self.code:
             frame = frame.f_back
-        node.meta["stack"] = (Place(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno),)
+        node.meta["stack"] = (SourceSpan(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno),)
         return self.note(node, fake)
 
     def note(self, node, fake):

@@ -1,6 +1,6 @@
 """Event streams written by hand, which give the views fixed times and odd text without running the tracer."""
 
-from tracer.events import Break, Called, Compiled, FellBack, Listing, Node, Place, Ran, Recompiled, SegmentInfo
+from tracer.events import Break, Called, Compiled, FellBack, Listing, Node, Ran, Recompiled, SegmentInfo, SourceSpan
 from tracer.report import Report
 
 SOURCE = '''\
@@ -33,7 +33,7 @@ class File:
     def at(self, snippet, function="forward", occurrence=0):
         number, line = [(number, line) for number, line in enumerate(self.lines, 1) if snippet in line][occurrence]
         column = len(line[: line.index(snippet)].encode())
-        return Place(str(self.path), function, number, number, column, column + len(snippet.encode()))
+        return SourceSpan(str(self.path), function, number, number, column, column + len(snippet.encode()))
 
 
 def operator(name, stack, inputs=("x",), callers=None):
@@ -111,7 +111,7 @@ def story(folder):
 
 def large(folder, nodes=10_000):
     file = File(folder / "deep.py", "".join(f"x = torch.sin(x)  # {index}\n" for index in range(2000)))
-    places = [Place(str(file.path), "forward", index % 2000 + 1) for index in range(nodes)]
+    places = [SourceSpan(str(file.path), "forward", index % 2000 + 1) for index in range(nodes)]
     chain = [operator(f"sin_{index}", (places[0], place), (f"sin_{index - 1}",)) for index, place in enumerate(places)]
     piece = segment((places[0],), None, chain)
     return report_of([Compiled(piece), *call(piece)], folder)

@@ -8,7 +8,7 @@ from report_samples import File, call, operator, report_of, segment, with_breaks
 from rich.cells import cell_len
 from rich.console import Console
 
-from tracer.events import Compiled, Place
+from tracer.events import Compiled, SourceSpan
 from tracer.report import Report, terminal
 
 
@@ -82,8 +82,8 @@ def test_the_caret_is_under_the_expression(tmp_path, text, encoding):
 
 
 def test_a_place_without_columns_or_without_source_still_shows(model):
-    assert underlined(with_breaks(model, Place(str(model.path), "forward", 10))) == "x = x * 2"
-    assert "<stdin>:3 in f" in str(with_breaks(model, Place("<stdin>", "f", 3)))
+    assert underlined(with_breaks(model, SourceSpan(str(model.path), "forward", 10))) == "x = x * 2"
+    assert "<stdin>:3 in f" in str(with_breaks(model, SourceSpan("<stdin>", "f", 3)))
 
 
 def test_markup_and_escape_codes_stay_text(tmp_path):

@@ -6,13 +6,13 @@ Importing this package is cheap: a compiler is imported when it is first asked t
 from tracer.backends.artifacts import load_graph
 from tracer.backends.choice import backend_name, check_settings, compile_graph
 from tracer.backends.environment import environment_key
-from tracer.backends.job import CompiledGraph, Job, NothingHasRun
+from tracer.backends.job import CompiledGraph, Job, TrialRunFailed
 from tracer.backends.script import export_script, save_script
 
 __all__ = [
     "CompiledGraph",
     "Job",
-    "NothingHasRun",
+    "TrialRunFailed",
     "backend_name",
     "check_settings",
     "compile_graph",

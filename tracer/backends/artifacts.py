@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from torch.fx import GraphModule
 
 from tracer.backends.aot.backward import with_eager_backward
-from tracer.backends.aot.eager_graph import Source, Uncompiled
-from tracer.backends.calling import Convention, Run, adapt, chain
+from tracer.backends.aot.eager_graph import EagerGraph, Source
+from tracer.backends.calling import CallingConvention, Run, adapt, chain
 from tracer.backends.environment import gpus
-from tracer.backends.inductor.stored_code import Bundle, Program
+from tracer.backends.inductor.stored_code import Bundle, StandaloneCode
 from tracer.backends.script import forward_source
 
 
 @dataclass(frozen=True)
 class _Compiled:
-    code: Program | Bundle
-    convention: Convention
-    uncompiled: Uncompiled
+    code: StandaloneCode | Bundle
+    convention: CallingConvention
+    uncompiled: EagerGraph
     gpus: tuple[str, ...] | None
 
     def load(self) -> Run:
@@ -39,7 +39,9 @@ class _Chain:
         return chain(self.source, list(map(functools.cache(load_graph), self.parts)))
 
 
-def dump_graph(code: Program | Bundle, convention: Convention, uncompiled: Uncompiled, on_gpu: bool) -> bytes:
+def dump_graph(
+    code: StandaloneCode | Bundle, convention: CallingConvention, uncompiled: EagerGraph, on_gpu: bool
+) -> bytes:
     return pickle.dumps(_Compiled(code, convention, uncompiled.storable(), gpus() if on_gpu else None))
 
 

@@ -21,7 +21,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Convention:
+class CallingConvention:
     """Plain data, so that it is stored beside the code. Positions count the inputs of the job."""
 
     count: int
@@ -40,9 +40,9 @@ class Convention:
     autocast_off: bool = False
 
 
-def adapt(call: Callable[..., Any], convention: Convention) -> Run:
+def adapt(call: Callable[..., Any], convention: CallingConvention) -> Run:
     """A function of the job's inputs. It is generated, so that a call pays only for the steps that it needs."""
-    if convention == Convention(convention.count, tuple(range(convention.count))):
+    if convention == CallingConvention(convention.count, tuple(range(convention.count))):
         return call
     namespace: dict[str, Any] = {
         "call": call,
@@ -65,7 +65,7 @@ def chain(source: str, parts: Sequence[Run]) -> Run:
     return namespace.pop("run")
 
 
-def _source(convention: Convention) -> str:
+def _source(convention: CallingConvention) -> str:
     def names(positions: Sequence[int]) -> str:
         return ", ".join(f"x{position}" for position in positions)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 
 
 def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]:
@@ -24,7 +24,7 @@ def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]
             with torch.enable_grad():  # A segment that starts inside `no_grad` may still give results with a history.
                 copies[id(value)] = value.clone() if keep_history else value.detach().clone()
             continue
-        if (memory := memory_of(value)) not in storages:
+        if (memory := storage_id(value)) not in storages:
             storages[memory] = value.untyped_storage().clone()
         copies[id(value)] = _laid_out_like(value, storages[memory])
     return [copies.get(id(value), value) for value in values]

@@ -25,7 +25,7 @@ from tracer.ir.operator_facts import facts_of_node, is_custom, written_by
 from tracer.support.random_state import generator_of
 
 
-class Entry(NamedTuple):
+class CallRecord(NamedTuple):
     """One call of an operator. With neither a result nor an error, the operator is really called."""
 
     operator: str
@@ -53,16 +53,16 @@ class Replay(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[CallRecord]) -> None:
         super().__init__()
-        self._entries: dict[str, deque[Entry]] = {}
+        self._entries: dict[str, deque[CallRecord]] = {}
         for entry in entries:
             self._entries.setdefault(entry.operator, deque()).append(entry)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         waiting = self._entries.get(name_of(func))
-        entry = waiting.popleft() if waiting else Entry("")
+        entry = waiting.popleft() if waiting else CallRecord("")
         if entry.error is not None:
             raise entry.error
         if entry.outcome is None:
@@ -90,10 +90,10 @@ class Replay(TorchDispatchMode):
 
 
 class _Journal(threading.local):
-    entries: list[Entry] | None = None
+    entries: list[CallRecord] | None = None
     """Those of the graph that is running."""
     drawn_on: Sequence[torch.device] = ()
-    of_failure: Sequence[Entry] = ()
+    of_failure: Sequence[CallRecord] = ()
 
 
 _journal = _Journal()
@@ -106,7 +106,7 @@ def _note_call(name: str, form: str, results: list[Tensor], written: list[Tensor
         results = copied(results)
         result = {"none": None, "tensor": results and results[0], "list": results, "tuple": tuple(results)}.get(form)
         outcome = None if form == "unrecorded" else (result, copied(written))
-        _journal.entries.append(Entry(name, outcome, generators=states_of(_journal.drawn_on)))
+        _journal.entries.append(CallRecord(name, outcome, generators=states_of(_journal.drawn_on)))
 
 
 _library.impl("note_call", _note_call, "CompositeExplicitAutograd")
@@ -147,7 +147,7 @@ def journaled(run: Run, drawn_on: Sequence[torch.device]) -> Run:
     """If `run` fails, `take_entries` gives what its custom operators have done."""
 
     def run_with_journal(*inputs: Any) -> Sequence[Any]:
-        outer, entries = (_journal.entries, _journal.drawn_on), list[Entry]()
+        outer, entries = (_journal.entries, _journal.drawn_on), list[CallRecord]()
         _journal.entries, _journal.drawn_on = entries, drawn_on
         try:
             return run(*inputs)
@@ -160,18 +160,18 @@ def journaled(run: Run, drawn_on: Sequence[torch.device]) -> Run:
     return run_with_journal
 
 
-def _failed_call(error: Exception) -> list[Entry]:
+def _failed_call(error: Exception) -> list[CallRecord]:
     """The entry for the custom operator that has raised `error`, if one has."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_filename == torch._ops.__file__ and is_custom(operator := frame.f_locals.get("self")):
-            return [Entry(name_of(operator), error=error)]
+            return [CallRecord(name_of(operator), error=error)]
     return []
 
 
-def note_failure(entries: Sequence[Entry]) -> None:
+def note_failure(entries: Sequence[CallRecord]) -> None:
     _journal.of_failure = entries
 
 
-def take_entries() -> Sequence[Entry]:
+def take_entries() -> Sequence[CallRecord]:
     entries, _journal.of_failure = _journal.of_failure, ()
     return entries

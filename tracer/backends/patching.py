@@ -22,7 +22,7 @@ def find_function(target: str) -> tuple[Any, str] | None:
 
 
 @contextlib.contextmanager
-def patched(target: str, mend: Callable[..., Any]) -> Iterator[None]:
+def patched(target: str, fix: Callable[..., Any]) -> Iterator[None]:
     """Other threads get the original. If torch has no such function any more, there is nothing to mend."""
     if (found := find_function(target)) is None:
         yield
@@ -34,7 +34,7 @@ def patched(target: str, mend: Callable[..., Any]) -> Iterator[None]:
 
     @functools.wraps(original, updated=())
     def choose(*args: Any, **kwargs: Any) -> Any:
-        return mend(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+        return fix(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
 
     is_inherited = name not in vars(owner)
     setattr(owner, name, type(stored)(choose) if is_wrapped else choose)

@@ -13,7 +13,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name
 
-from tracer.events import users_place
+from tracer.events import innermost_user_span
 from tracer.ir.graph import HigherOrder, placeholders, tensors_in, value_of
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, Modes, current_modes
@@ -98,7 +98,7 @@ def users_line(node: Node) -> str:
     stack = node.meta.get("stack")
     if not stack:
         return ""
-    place = users_place(stack)
+    place = innermost_user_span(stack)
     source = linecache.getline(place.file, place.line).strip()
     text = f"{place} in {place.function}" + (f": {source}" if source else "")
     return "".join(character if character.isprintable() else " " for character in text)

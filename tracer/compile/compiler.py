@@ -14,21 +14,21 @@ from tracer import backends, events, reasons
 from tracer.compile import progress
 from tracer.compile.listing import lister
 from tracer.errors import BackendError, TracerError, TracerWarning
-from tracer.events import FellBack, SegmentInfo, Stack, users_place
+from tracer.events import FellBack, SegmentInfo, Stack, innermost_user_span
 from tracer.interpreter.interpreter import Interpreter
 from tracer.interpreter.segments import trace_segment
 from tracer.ir.aliasing import share_memory
-from tracer.ir.continuation import Ending, Stop
+from tracer.ir.continuation import BreakSite, Ending
 from tracer.ir.guards.predicates import Equal, Guard, Unshared
 from tracer.ir.guards.program import flatten
 from tracer.ir.guards.sources import Computed, Literal, is_passed_in
 from tracer.ir.modes import GRAD
-from tracer.reasons import GiveUp, GraphBreak, explain, refusal
+from tracer.reasons import AbortTrace, GraphBreak, explain, refusal
 from tracer.recording.gradients import NeedsRealBackward
 from tracer.recording.guard_log import source_of
-from tracer.recording.user_stacks import Origins
+from tracer.recording.user_stacks import UserStacks
 from tracer.recording.views import inference_lines, relating_lines, separating_lines
-from tracer.runtime.segment import Blueprint, Grounds, Recovery, Request, new_segment_id
+from tracer.runtime.segment import CompiledSegment, CompileRequest, RecordedGuards, RollbackPlan, new_segment_id
 from tracer.settings import Settings
 from tracer.support.epilogues import compile_epilogue, epilogue_source
 from tracer.support.objects import pack
@@ -39,7 +39,7 @@ from tracer.variables import TensorVariable
 
 
 class Compilation:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: CompileRequest) -> None:
         self._request, self._settings, self._name, self._start = request, request.settings, request.name, request.start
         self._space = self._new_space()
         self.module: torch.fx.GraphModule | None = None
@@ -52,7 +52,7 @@ class Compilation:
         self.inputs = []
 
     def _new_space(self) -> Interpreter:
-        space = Interpreter(self._request.history, self._settings.dynamic, self._request.limits)
+        space = Interpreter(self._request.profile, self._settings.dynamic, self._request.limits)
         space.may_break = not self._settings.fullgraph
         return space
 
@@ -63,9 +63,9 @@ class Compilation:
     @property
     def stack(self) -> Stack:
         """Where the trace has got to."""
-        return self._space.graph.origins.of(self._space.site()).stack
+        return self._space.graph.user_stacks.of(self._space.site()).stack
 
-    def run(self) -> Blueprint:
+    def run(self) -> CompiledSegment:
         began = time.perf_counter()
         ending, stop, outputs = self._trace_until_done()
         space = self._space
@@ -78,7 +78,7 @@ class Compilation:
             compiled = self.compiled = None if module is None else self._compile(module, inputs)
         compile_seconds = time.perf_counter() - traced
         space.sizes.add_guards()
-        space.guards.add_distinctness(list(space.lifter.seen.values()))
+        space.guards.add_distinctness(list(space.variable_builder.seen.values()))
         gathered, first_input = [*space.epilogue.given, *map(source_of, inputs)], len(space.epilogue.given)
         program = flatten(self.guards, gathered)
         text = epilogue_source([*space.epilogue.opening, *space.epilogue.lines])
@@ -94,21 +94,21 @@ class Compilation:
             lister(module, compiled, self.guards, gathered, first_input, text),
             check="" if compiled is None else compiled.check,
         )
-        grounds = Grounds(self.guards, _origin_of(space.guards.sites))
-        return Blueprint(
+        recorded_guards = RecordedGuards(self.guards, _origin_of(space.guards.sites))
+        return CompiledSegment(
             program=program,
             graph=None if compiled is None else compiled.run,
-            runs_plainly=plainly,
+            disables_torch_function=plainly,
             first_input=first_input,
             epilogue=compile_epilogue(text, space.epilogue.namespace),
             ending=ending,
             stop=stop,
-            recovery=None if compiled is None else self._recovery(inputs),
+            rollback=None if compiled is None else self._recovery(inputs),
             info=info,
-            grounds=lambda: grounds,
+            recorded_guards=lambda: recorded_guards,
         )
 
-    def _trace_until_done(self) -> tuple[Ending, Stop | None, list[Any]]:
+    def _trace_until_done(self) -> tuple[Ending, BreakSite | None, list[Any]]:
         """A second trace starts outside any handler, since traced code can see the exception that is handled."""
         with contextlib.suppress(NeedsRealBackward), torch._C.DisableTorchFunction():
             return self._trace()
@@ -121,19 +121,21 @@ class Compilation:
         tensors = (each for each in inputs if isinstance(each, TensorVariable))
         return current_modes().function_modes > 0 or any(type(each.value) not in PLAIN_TENSORS for each in tensors)
 
-    def _trace(self) -> tuple[Ending, Stop | None, list[Any]]:
+    def _trace(self) -> tuple[Ending, BreakSite | None, list[Any]]:
         space = self._space
         try:
-            ending, stop = trace_segment(space, self._request.point.entry, self._request.values)
+            ending, stop = trace_segment(space, self._request.point.continuation, self._request.values)
         except GraphBreak as cause:
             if self._settings.fullgraph:
                 raise refusal(cause.reason, str(cause), self._start) from None
-            raise GiveUp(cause.reason, str(cause)) from None
+            raise AbortTrace(cause.reason, str(cause)) from None
         except RecursionError:
-            raise GiveUp(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
+            raise AbortTrace(
+                reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods"
+            ) from None
         if stop is not None and self._settings.fullgraph:
             raise refusal(reasons.CATALOGUE[stop.reason], stop.event.what, stop.event.stack or self._start)
-        space.hazards.mark_journaled_calls()
+        space.rollback.mark_journaled_calls()
         outputs = list(space.epilogue.outputs)
         spent = space.gradients.detach_outputs(outputs)
         mending = [f"out[{i}] = {space.epilogue.call(with_spent_history, f'out[{i}]')}" for i in spent]
@@ -148,7 +150,7 @@ class Compilation:
     def _compile(self, module: torch.fx.GraphModule, inputs: list[Any]) -> backends.CompiledGraph:
         space, settings = self._space, self._settings
         tensors = {index: each for index, each in enumerate(inputs) if isinstance(each, TensorVariable)}
-        written = frozenset(index for index, tensor in tensors.items() if tensor in space.hazards.written)
+        written = frozenset(index for index, tensor in tensors.items() if tensor in space.rollback.written)
         static = frozenset(index for index, tensor in tensors.items() if _keeps_its_address(tensor))
         job = backends.Job(module, self.inputs, space.sizes.env_if_used, written, static)
         if written and settings.backend != "eager" and self._shares_memory(list(tensors.values())):
@@ -173,7 +175,7 @@ class Compilation:
 
     def _shares_memory(self, tensors: list[TensorVariable]) -> bool:
         """Guards the answer."""
-        changed = self._space.hazards.written
+        changed = self._space.rollback.written
         groups = [[tensor for tensor in tensors if (tensor in changed) is wanted] for wanted in (True, False)]
         sources = [tuple(map(source_of, group)) for group in groups]
         shares = share_memory(*(tuple(tensor.value for tensor in group) for group in groups))
@@ -181,29 +183,29 @@ class Compilation:
         self._space.guards.add(Equal(Computed(share_memory, packed), True) if shares else Unshared(*sources))
         return shares
 
-    def _recovery(self, inputs: list[Any]) -> Recovery:
-        space, hazards = self._space, self._space.hazards
-        exposed = set(itertools.islice(hazards.written, hazards.exposed))
-        expects_failure = hazards.lines_before_failure is not None
-        can_rerun = hazards.can_rerun if expects_failure else not hazards.written
+    def _recovery(self, inputs: list[Any]) -> RollbackPlan:
+        space, rollback = self._space, self._space.rollback
+        exposed = set(itertools.islice(rollback.written, rollback.exposed))
+        expects_failure = rollback.lines_before_failure is not None
+        can_rerun = rollback.can_rerun if expects_failure else not rollback.written
         early = None
         if expects_failure and not can_rerun:
             lines = itertools.takewhile(
-                lambda line: "out[" not in line, space.epilogue.lines[: hazards.lines_before_failure]
+                lambda line: "out[" not in line, space.epilogue.lines[: rollback.lines_before_failure]
             )
             early = compile_epilogue(epilogue_source([*lines, "return None"]), space.epilogue.namespace)
-        return Recovery(
+        return RollbackPlan(
             modes={switch: value for switch, value in space.modes.initial.items() if switch.in_graph},
             saved=tuple(index for index, each in enumerate(inputs) if each in exposed),
-            random_devices=hazards.saved_random_devices if can_rerun else (),
+            random_devices=rollback.saved_random_devices if can_rerun else (),
             can_rerun=can_rerun,
-            writes=bool(hazards.written),
+            writes=bool(rollback.written),
             early_effects=early,
-            assumes=hazards.must_rerun,
+            assumes=rollback.must_rerun,
         )
 
 
-def _complainer(request: Request) -> Callable[[str, Stack], None]:
+def _complainer(request: CompileRequest) -> Callable[[str, Stack], None]:
     """For the check of a compiled graph, which may come later. So it holds no value of this call."""
     name, start, complain = request.name, request.start, request.complain
 
@@ -211,7 +213,7 @@ def _complainer(request: Request) -> Callable[[str, Stack], None]:
         reason, stack = reasons.WRONG_RESULT, stack or start
         what = reason.what.format(difference=difference)
         events.emit(FellBack(name, reason.slug, what, stack))
-        complain(reason, f"A graph of `{name}` runs uncompiled: from {users_place(stack)} on, {what}", stack)
+        complain(reason, f"A graph of `{name}` runs uncompiled: from {innermost_user_span(stack)} on, {what}", stack)
 
     return on_mismatch
 
@@ -232,5 +234,5 @@ def _script_note(module: torch.fx.GraphModule) -> str:
 
 
 def _origin_of(sites: list[Any]) -> Callable[[int], Stack]:
-    origins = Origins()
+    origins = UserStacks()
     return lambda index: origins.of(sites[index]).stack

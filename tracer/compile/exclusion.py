@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 
 from tracer.backends.isolation import COMPILER_LOCK
-from tracer.compile.interrupts import mended_if_interrupted
+from tracer.compile.interrupts import restored_if_interrupted
 from tracer.compile.signals import imports_uninterrupted
 
 _SECONDS_TO_DELAY_A_FORK = 120
@@ -23,7 +23,13 @@ _forking = threading.local()
 @contextlib.contextmanager
 def compiling_alone() -> Iterator[None]:
     """The program finds all as it was afterwards."""
-    with COMPILER_LOCK, mended_if_interrupted(), imports_uninterrupted(), _recursion_limit_kept(), _garbage_collected():
+    with (
+        COMPILER_LOCK,
+        restored_if_interrupted(),
+        imports_uninterrupted(),
+        _recursion_limit_kept(),
+        _garbage_collected(),
+    ):
         yield
 
 

@@ -19,16 +19,16 @@ from tracer.disk_cache.names import Absent, Unstorable, code_digest
 from tracer.disk_cache.portability import check_graph
 from tracer.disk_cache.serialisation import dump_segment, load_segment
 from tracer.errors import TracerWarning
-from tracer.events import users_place
-from tracer.runtime.segment import Blueprint, Request
+from tracer.events import innermost_user_span
+from tracer.runtime.segment import CompiledSegment, CompileRequest
 
 _warned_about: set[Path | None] = set()
 
 
-class Shelf:
+class DiskCache:
     """The stored segments that start at one point, under the settings of this moment."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: CompileRequest) -> None:
         self._request = request
         self._key: str | None = None
         self._why_no_key = ""
@@ -41,7 +41,7 @@ class Shelf:
                 self._why_no_key = f"not stored: {_describe(error)}"
                 self._warn("The disk cache is passed over, since its key can't be worked out", error)
 
-    def load(self) -> Blueprint | None:
+    def load(self) -> CompiledSegment | None:
         for entry in self._unseen_entries():
             try:
                 blueprint = load_segment(storage.read(entry), self._request)
@@ -60,7 +60,7 @@ class Shelf:
 
     def store(
         self,
-        blueprint: Blueprint,
+        blueprint: CompiledSegment,
         module: fx.GraphModule | None,
         inputs: Sequence[Any],
         compiled: backends.CompiledGraph | None,
@@ -96,7 +96,7 @@ class Shelf:
             hint = f"Its folder is {folder}. Set TRACER_CACHE_DIR to another, or to `off`."
             warning = TracerWarning(f"{what}: {_describe(error)}. {hint}")
             warning.__cause__ = error
-            place = users_place(self._request.start)
+            place = innermost_user_span(self._request.start)
             warnings.warn_explicit(warning, TracerWarning, place.file, place.line)
 
 
@@ -104,7 +104,7 @@ def _describe(error: Exception) -> str:
     return (isinstance(error, OSError) and error.strerror) or f"{type(error).__name__}: {error}"
 
 
-def _key_for(request: Request) -> str:
+def _key_for(request: CompileRequest) -> str:
     """All that a segment depends on and that no guard checks. The code of the frames that it resumes is such."""
     settings, point = request.settings, request.point
     if settings.backend != "inductor":
@@ -119,7 +119,7 @@ def _key_for(request: Request) -> str:
         backends.environment_key(settings),
         (settings.fullgraph, settings.dynamic),
         (code_digest(request.main_code), code_digest(point.code)),
-        [(code_digest(routine.code), pc, depth) for routine, pc, depth in point.entry.positions],
-        point.entry.throws,
+        [(code_digest(routine.code), pc, depth) for routine, pc, depth in point.continuation.positions],
+        point.continuation.throws,
     ]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]

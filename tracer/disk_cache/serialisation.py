@@ -17,9 +17,9 @@ from tracer.disk_cache import pickling
 from tracer.disk_cache.names import Absent, Unstorable, title_of
 from tracer.events import Listing, Stack
 from tracer.ir.guards.predicates import Guard
-from tracer.ir.guards.program import Program, compared_by_identity, in_order
+from tracer.ir.guards.program import GuardProgram, compared_by_identity, in_order
 from tracer.ir.guards.sources import Source
-from tracer.runtime.segment import Blueprint, Grounds, Request, new_segment_id
+from tracer.runtime.segment import CompiledSegment, CompileRequest, RecordedGuards, new_segment_id
 from tracer.support.checker import load_checker
 
 
@@ -40,7 +40,7 @@ class _Details(NamedTuple):
     listing: Listing
 
 
-def dump_segment(blueprint: Blueprint, compiled: backends.CompiledGraph | None, request: Request) -> bytes:
+def dump_segment(blueprint: CompiledSegment, compiled: backends.CompiledGraph | None, request: CompileRequest) -> bytes:
     """Raises Unstorable."""
     program = blueprint.program
     for value in compared_by_identity(program):
@@ -49,17 +49,17 @@ def dump_segment(blueprint: Blueprint, compiled: backends.CompiledGraph | None, 
     if compiled is not None and compiled.save is None:
         raise Unstorable("its graph has no stored form")
     info = dataclasses.replace(blueprint.info, listing=None)  # type: ignore[arg-type]
-    body = blueprint._replace(program=None, graph=None, grounds=None, info=info)  # type: ignore[arg-type]
+    body = blueprint._replace(program=None, graph=None, recorded_guards=None, info=info)  # type: ignore[arg-type]
     parts = _Parts(
         pickling.dumps(program._replace(constants=pickling.constant(program.constants))),
-        pickling.dumps((body, request.history.known())),
+        pickling.dumps((body, request.profile.known())),
         compiled.save() if compiled is not None and compiled.save is not None else b"",
         zlib.compress(pickling.dumps(_details_of(blueprint)), level=1),
     )
     return pickle.dumps(parts)
 
 
-def load_segment(data: bytes, request: Request) -> Blueprint | None:
+def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None:
     """None if its guards fail for this call. Raises Absent if they refer to what this process lacks."""
     began = time.perf_counter()
     parts: _Parts = pickle.loads(data)
@@ -67,13 +67,13 @@ def load_segment(data: bytes, request: Request) -> Blueprint | None:
     if program is None:
         return None
     live = [each for each in program.constants if type(each) is CodeType]
-    live += [position.routine.code for position in request.point.entry.positions]
-    body, history = pickling.loads(parts.body, live)
+    live += [position.routine.code for position in request.point.continuation.positions]
+    body, profile = pickling.loads(parts.body, live)
     try:
         graph = backends.load_graph(parts.graph) if parts.graph else None
     except ValueError as error:  # It is for other GPUs, whose machine shares the folder.
         raise Absent(str(error)) from error
-    request.history.learn(history)
+    request.profile.learn(profile)
     details = functools.cache(functools.partial(_load_details, parts.details))
     info = dataclasses.replace(
         body.info,
@@ -84,15 +84,15 @@ def load_segment(data: bytes, request: Request) -> Blueprint | None:
         listing=lambda: details().listing,
         storage="loaded",
     )
-    blueprint: Blueprint = body._replace(program=program, graph=graph, info=info)
-    return blueprint._replace(grounds=lambda: Grounds(details().guards, details().origins.__getitem__))
+    blueprint: CompiledSegment = body._replace(program=program, graph=graph, info=info)
+    return blueprint._replace(recorded_guards=lambda: RecordedGuards(details().guards, details().origins.__getitem__))
 
 
-def _bound_to(program: Program, values: list[Any]) -> Program | None:
+def _bound_to(program: GuardProgram, values: list[Any]) -> GuardProgram | None:
     """Checks the guards. The result holds this process's own strings and code, which compare quickly, by address."""
     constants = [_interned(each) for each in program.constants]
     comparisons = [step for step in program.steps if step[0] == "equal" and type(constants[~step[2]]) is CodeType]
-    found = load_checker(Program(program.steps, tuple(constants), tuple(step[1] for step in comparisons)))(values)
+    found = load_checker(GuardProgram(program.steps, tuple(constants), tuple(step[1] for step in comparisons)))(values)
     if found is None:
         return None
     for (_, _, register), code in zip(comparisons, found, strict=True):
@@ -106,8 +106,8 @@ def _interned(value: Any) -> Any:
     return sys.intern(value) if type(value) is str else value
 
 
-def _details_of(blueprint: Blueprint) -> _Details:
-    guards, origin = blueprint.grounds()
+def _details_of(blueprint: CompiledSegment) -> _Details:
+    guards, origin = blueprint.recorded_guards()
     sources: dict[Source, None] = {}
     for guard in guards:
         for root in _sources_in(guard):

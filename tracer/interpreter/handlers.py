@@ -101,7 +101,7 @@ def make_cell(frame: Frame, space: Space, slot: int) -> None:
 
 @handles(Op.LOAD_CELL)
 def load_cell(frame: Frame, space: Space, slot: int) -> None:
-    cell, name = space.look(frame.slots[slot]), frame.routine.slot_names[slot]
+    cell, name = space.realise(frame.slots[slot]), frame.routine.slot_names[slot]
     content = field(space, cell, "cell_contents")
     if content is None and name in frame.routine.code.co_freevars:
         raise space.error(NameError, unbound_free_message(name))
@@ -114,11 +114,11 @@ def load_cell(frame: Frame, space: Space, slot: int) -> None:
 
 @handles(Op.STORE_CELL)
 def store_cell(frame: Frame, space: Space, slot: int) -> None:
-    cell: Any = space.look(frame.slots[slot])
+    cell: Any = space.realise(frame.slots[slot])
     value = frame.stack.pop()
     if value is UNBOUND:
         space.undo.store(cell.fields, "cell_contents", None)
-        space.change(cell, delattr, space.constant("cell_contents"))
+        space.record_mutation(cell, delattr, space.constant("cell_contents"))
     else:
         store_field(space, cell, "cell_contents", value)
 
@@ -129,7 +129,7 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
         # Nobody patches the tracer's own polyfills, so their globals need no guards.
         frame.stack.append(space.literal(frame.globals.value.get(name, vars(builtins).get(name))))
         return
-    value = mappings.find(space, space.look(frame.globals), name)  # type: ignore[arg-type]
+    value = mappings.find(space, space.realise(frame.globals), name)  # type: ignore[arg-type]
     if value is None:
         value = mappings.find(space, _builtins_of(space, frame), name)
     if value is None:
@@ -140,8 +140,8 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
 
 
 def _builtins_of(space: Space, frame: Frame) -> Any:
-    found = mappings.find(space, space.look(frame.globals), "__builtins__")  # type: ignore[arg-type]
-    holder = space.literal(builtins) if found is None else space.look(found)
+    found = mappings.find(space, space.realise(frame.globals), "__builtins__")  # type: ignore[arg-type]
+    holder = space.literal(builtins) if found is None else space.realise(found)
     return holder if isinstance(holder, DictVariable) else namespace_of(space, holder)
 
 
@@ -181,7 +181,7 @@ def build_list(frame: Frame, space: Space, count: int) -> None:
 
 @handles(Op.SPREAD)
 def spread(frame: Frame, space: Space, count: int) -> None:
-    frame.stack += reversed(items_of(space, space.look(frame.stack.pop())))  # type: ignore[arg-type]
+    frame.stack += reversed(items_of(space, space.realise(frame.stack.pop())))  # type: ignore[arg-type]
 
 
 # Jumps
@@ -242,7 +242,7 @@ def call(frame: Frame, space: Space, count_and_keywords: tuple[int, tuple[str, .
 @handles(Op.CALL_UNPACKED)
 def call_unpacked(frame: Frame, space: Space, _: None) -> Call:
     callee, args, kwargs = _without_null(space, frame.pop(4))
-    return callee, list(items_of(space, space.look(args))), keywords_of(space, space.look(kwargs))  # type: ignore[arg-type]
+    return callee, list(items_of(space, space.realise(args))), keywords_of(space, space.realise(kwargs))  # type: ignore[arg-type]
 
 
 @handles(Op.RETURN)
@@ -260,14 +260,14 @@ def yield_value(frame: Frame, space: Space, _: None) -> Leave:
 
 @handles(Op.RAISE)
 def raise_exception(frame: Frame, space: Space, _: None) -> None:
-    exception: Any = space.look(frame.stack.pop())
+    exception: Any = space.realise(frame.stack.pop())
     set_context(space, exception, space.handled_exception())
     raise Raised(exception)
 
 
 @handles(Op.RERAISE)
 def reraise(frame: Frame, space: Space, _: None) -> None:
-    raise Reraised(space.look(frame.stack.pop()))  # type: ignore[arg-type]
+    raise Reraised(space.realise(frame.stack.pop()))  # type: ignore[arg-type]
 
 
 @handles(Op.ENTER_HANDLER)

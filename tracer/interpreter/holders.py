@@ -31,7 +31,7 @@ def identity(node: Any) -> int:
 
 def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
     """The identities of a chain of objects by which `start` holds `wanted`, without that of `wanted`."""
-    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.epilogue.is_real(wanted) else 0
+    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.epilogue.is_materialised(wanted) else 0
     holder_of: dict[int, Any] = {identity(start): None}
     pending = deque([start])
     while pending and goal not in holder_of:
@@ -55,7 +55,7 @@ def _held_by(space: Space, node: Any) -> Iterable[Any]:
     if _is_made_here(node):
         return _variables_of(node)
     real = node.value if _is_variable(node) else node
-    known = space.lifter.seen.get(id(real))
+    known = space.variable_builder.seen.get(id(real))
     if isinstance(known, GeneratorVariable):
         return _variables_of(known)
     if not is_changed(known):

@@ -12,21 +12,21 @@ from tracer.interpreter.handlers import Call, Leave, Reraised
 from tracer.interpreter.lifetimes import Lifetimes
 from tracer.interpreter.plans import plan_of
 from tracer.limits import Limits
-from tracer.reasons import GiveUp, GraphBreak
-from tracer.recording.value_profile import History
+from tracer.reasons import AbortTrace, GraphBreak
+from tracer.recording.value_profile import ValueProfile
 from tracer.semantics import catalogue
 from tracer.semantics.builtins.exceptions import set_context
 from tracer.semantics.builtins.generators import leaving_generator, set_state
 from tracer.semantics.protocol import calls, keys
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.tracebacks import extend_traceback, keep_with_traceback
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Raised, Space
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Raised, Space
 from tracer.variables import NONE, Frame, Site, VariableTracker
 
 _INSTRUCTIONS_OF_A_CALL = 30
 
 
-class Stopped(Exception):  # noqa: N818
+class Suspended(Exception):  # noqa: N818
     """A graph break. The call has been taken back, and the frames wait for its result."""
 
     def __init__(self, cause: GraphBreak, site: Site | None, call: Call | None, is_nested: bool) -> None:
@@ -37,28 +37,28 @@ class Stopped(Exception):  # noqa: N818
 
 
 class Interpreter(Space):
-    def __init__(self, history: History, dynamic: bool | None, limits: Limits) -> None:
-        super().__init__(history, dynamic)
+    def __init__(self, profile: ValueProfile, dynamic: bool | None, limits: Limits) -> None:
+        super().__init__(profile, dynamic)
         self.models = catalogue
         self._limits = limits
         self._instructions_left = limits.instructions
         self._nesting = 0
-        """How many models are waiting in `settle`."""
+        """How many models are waiting in `run_to_end`."""
         self._break_site: Site | None = None
         self.lifetimes = Lifetimes(self)
 
-    def begin(
+    def start_call(
         self,
         callee: VariableTracker,
         args: Sequence[VariableTracker],
         kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
     ) -> Outcome:
-        return calls.begin(self, callee, args, kwargs)
+        return calls.start_call(self, callee, args, kwargs)
 
     def key_of(self, variable: VariableTracker) -> Hashable:
         return keys.key_of(self, variable)
 
-    def settle(self, outcome: Outcome) -> VariableTracker:
+    def run_to_end(self, outcome: Outcome) -> VariableTracker:
         if type(outcome) is not Frame:
             return outcome  # type: ignore[return-value]
         floor = len(self.frames)
@@ -98,9 +98,9 @@ class Interpreter(Space):
 
     def _run_frame(self, frame: Frame) -> Frame | Leave:
         """Runs until the frame calls another or ends."""
-        plan, stack, mortals = plan_of(frame.routine), frame.stack, self.mortals
+        plan, stack, finalisable = plan_of(frame.routine), frame.stack, self.finalisable
         while True:
-            if mortals and not self._nesting:
+            if finalisable and not self._nesting:
                 self._finalise_dropped()
             handler, arg = plan[frame.pc]
             transfer = handler(frame, self, arg)
@@ -122,32 +122,32 @@ class Interpreter(Space):
     def _finalise_dropped(self) -> None:
         if (dropped := self.lifetimes.finalise_dropped()) is not None:
             kind = dropped.cls.value if dropped.source is None else type(dropped.value)
-            raise Stopped(GraphBreak(reasons.FINALISER, thing=f"a `{kind.__name__}`"), self.site(), None, False)
+            raise Suspended(GraphBreak(reasons.FINALISER, thing=f"a `{kind.__name__}`"), self.site(), None, False)
 
     def _start(self, call: Call) -> Outcome:
         callee, args, kwargs = call
         if self._nesting:
-            return calls.begin(self, callee, args, kwargs)
+            return calls.start_call(self, callee, args, kwargs)
         self.undo.steps.clear()
         self._break_site = None
         try:
-            return calls.begin(self, callee, args, kwargs)
-        except (GraphBreak, Mismatch) as cause:
+            return calls.start_call(self, callee, args, kwargs)
+        except (GraphBreak, NotModelled) as cause:
             if not isinstance(cause, GraphBreak):
                 cause = GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function="this call", arguments="these arguments")
             self.undo.roll_back()
-            raise Stopped(cause, self._break_site or self.site(), call, self._break_site is not None) from None
+            raise Suspended(cause, self._break_site or self.site(), call, self._break_site is not None) from None
 
     def _spend(self, instructions: int) -> None:
         """Counts a round of a loop, or a call, which is close enough to counting each instruction."""
         limits = self._limits
         self._instructions_left -= instructions
         if self._instructions_left < 0:
-            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.instructions, things="instructions")
+            raise AbortTrace(reasons.TRACE_LIMIT, limit=limits.instructions, things="instructions")
         if self.graph.operators > limits.operators:
-            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.operators, things="operators in one graph")
+            raise AbortTrace(reasons.TRACE_LIMIT, limit=limits.operators, things="operators in one graph")
         if len(self.frames) > limits.depth:
-            raise GiveUp(reasons.TRACE_LIMIT, limit=limits.depth, things="nested calls")
+            raise AbortTrace(reasons.TRACE_LIMIT, limit=limits.depth, things="nested calls")
 
     def _enter(self, frame: Frame) -> Raised | None:
         frame.caller = self.site()
@@ -156,13 +156,13 @@ class Interpreter(Space):
         thrown, frame.thrown = frame.thrown, None
         if thrown is None:
             return None
-        if frame.routine.instructions[frame.pc].op is Op.YIELD and self.look(frame.handled) is not NONE:
+        if frame.routine.instructions[frame.pc].op is Op.YIELD and self.realise(frame.handled) is not NONE:
             set_context(self, thrown, frame.handled)  # type: ignore[arg-type]
         return (Reraised if is_delegating(frame.routine, frame.pc) else Raised)(thrown)  # type: ignore[arg-type]
 
     def _leave(self, leave: Leave) -> VariableTracker:
         frame = self.frames.pop()
-        generator: Any = self.look(frame.generator) if frame.routine.is_generator else None
+        generator: Any = self.realise(frame.generator) if frame.routine.is_generator else None
         if generator is not None:
             set_state(self, generator, frame if leave.yields else None)
             if not leave.yields:
@@ -179,16 +179,16 @@ class Interpreter(Space):
         if is_users and type(raised) is not Reraised:
             extend_traceback(self, exception, frame, frame.pc)
         handler = frame.routine.instructions[frame.pc].handler
-        if self.mortals:
+        if self.finalisable:
             self.lifetimes.unwound[:0] = frame.stack[handler.depth :] if handler else frame.values()
         if handler is not None:
             frame.stack[handler.depth :] = [NONE, exception] if handler.lasti else [exception]
             frame.pc = handler.target
             return None
         self.frames.pop()
-        if is_users and self.mortals and (kept := list(filter(self.lifetimes.holds_a_mortal, frame.slots))):
+        if is_users and self.finalisable and (kept := list(filter(self.lifetimes.holds_finalisable, frame.slots))):
             keep_with_traceback(self, exception, kept)
         if frame.routine.is_generator:
-            set_state(self, self.look(frame.generator), None)  # type: ignore[arg-type]
+            set_state(self, self.realise(frame.generator), None)  # type: ignore[arg-type]
             return leaving_generator(self, exception)
         return Raised(exception)

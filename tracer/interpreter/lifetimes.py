@@ -1,6 +1,6 @@
 """Runs a generator's `finally`, or an object's `__del__`, when the last reference to it goes, as CPython does.
 
-Only the objects in `Space.mortals` are watched, and a continuation hands them on to the next segment. One that
+Only the objects in `Space.finalisable` are watched, and a continuation hands them on to the next segment. One that
 exists only in the trace is finalised there. A real one may have holders that no trace can see, so it is dropped
 for real, at a graph break.
 """
@@ -15,14 +15,14 @@ from tracer.interpreter.holders import find_path, identity, is_changed
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.descriptors import call_special
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.support.generators import state_of
 from tracer.variables import Frame, GeneratorVariable, ObjectVariable, StartedCall, VariableTracker
 
 _HOLDERS = (ObjectVariable, StartedCall)
 
 
-class Lifeline(NamedTuple):
+class ReferencePath(NamedTuple):
     """How a mortal was last reached. It holds while the frame has the root and nothing on the path changes."""
 
     frame: Frame | None
@@ -33,22 +33,26 @@ class Lifeline(NamedTuple):
 class Lifetimes:
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._lifelines: dict[VariableTracker, Lifeline] = {}
+        self._paths: dict[VariableTracker, ReferencePath] = {}
         self.unwound: list[VariableTracker] = []
         """What an exception has just cut from the stacks, outermost first. That is dropped from the top down."""
 
-    def holds_a_mortal(self, value: VariableTracker) -> bool:
-        return any(find_path(self._space, value, mortal) is not None for mortal in self._space.mortals)
+    def holds_finalisable(self, value: VariableTracker) -> bool:
+        return any(find_path(self._space, value, watched) is not None for watched in self._space.finalisable)
 
     def finalise_dropped(self, *results: VariableTracker) -> VariableTracker | None:
         """Gives a real object that the epilogue now drops, if there is one. No more may be traced after that."""
         space, dropped = self._space, None
-        while (mortal := self._first_dropped(results)) is not None:
-            del space.mortals[mortal]
-            if self._has_work(mortal) and not self._is_stored_outside(mortal):
-                if dropped is not None or space.epilogue.is_real(mortal) or not self._finalise(mortal, results):
-                    space.builder.name(mortal)
-                    dropped = dropped or mortal
+        while (watched := self._first_dropped(results)) is not None:
+            del space.finalisable[watched]
+            if self._has_work(watched) and not self._is_stored_outside(watched):
+                if (
+                    dropped is not None
+                    or space.epilogue.is_materialised(watched)
+                    or not self._finalise(watched, results)
+                ):
+                    space.builder.name(watched)
+                    dropped = dropped or watched
         self.unwound.clear()
         return dropped
 
@@ -56,16 +60,16 @@ class Lifetimes:
         space = self._space
         if space.touched:
             touched = set(map(identity, space.touched))
-            self._lifelines = {key: line for key, line in self._lifelines.items() if line.path.isdisjoint(touched)}
+            self._paths = {key: line for key, line in self._paths.items() if line.path.isdisjoint(touched)}
             space.touched.clear()
-        dropped = [mortal for mortal in space.mortals if not self._is_held(mortal, results)]
+        dropped = [watched for watched in space.finalisable if not self._is_held(watched, results)]
         if len(dropped) > 1:
-            roots = {line.root: mortal for mortal in dropped if (line := self._lifelines.get(mortal))}
+            roots = {line.root: watched for watched in dropped if (line := self._paths.get(watched))}
             dropped[:0] = [roots[value] for value in reversed(self.unwound) if value in roots]
         return dropped[0] if dropped else None
 
-    def _is_held(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
-        space, line = self._space, self._lifelines.get(mortal)
+    def _is_held(self, watched: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
+        space, line = self._space, self._paths.get(watched)
         if line is not None and (line.frame is None or (line.frame in space.frames and line.frame.has(line.root))):
             return True
         roots: list[tuple[Frame | None, VariableTracker]] = [
@@ -74,22 +78,24 @@ class Lifetimes:
             for value in frame.values()
             if value.source or isinstance(value, _HOLDERS)
         ]
-        if not space.epilogue.is_real(mortal):
+        if not space.epilogue.is_materialised(watched):
             # A generator may have escaped, though what its frame holds is built only at the end.
             roots += [(None, generator) for generator in space.builder.stale_generators]
-        for frame, value in [root for root in roots if root[1] is mortal][::-1] or roots:
-            if (path := find_path(space, value, mortal)) is not None:
-                self._lifelines[mortal] = Lifeline(frame, value, path)
+        for frame, value in [root for root in roots if root[1] is watched][::-1] or roots:
+            if (path := find_path(space, value, watched)) is not None:
+                self._paths[watched] = ReferencePath(frame, value, path)
                 return True
-        return any(find_path(space, result, mortal) is not None for result in results)
+        return any(find_path(space, result, watched) is not None for result in results)
 
-    def _is_stored_outside(self, mortal: VariableTracker) -> bool:
+    def _is_stored_outside(self, watched: VariableTracker) -> bool:
         space = self._space
-        changed = filter(is_changed, list(space.lifter.seen.values())) if mortal in space.epilogue.names else ()
-        return any(find_path(space, holder, mortal) is not None for holder in changed)
+        changed = (
+            filter(is_changed, list(space.variable_builder.seen.values())) if watched in space.epilogue.names else ()
+        )
+        return any(find_path(space, holder, watched) is not None for holder in changed)
 
-    def _has_work(self, mortal: VariableTracker) -> bool:
-        known = self._space.lifter.seen.get(identity(mortal), mortal)
+    def _has_work(self, watched: VariableTracker) -> bool:
+        known = self._space.variable_builder.seen.get(identity(watched), watched)
         if isinstance(known, GeneratorVariable):
             frame = known.frame
             return known.started and frame is not None and frame.routine.instructions[frame.pc].handler is not None
@@ -98,19 +104,19 @@ class Lifetimes:
             return True
         return bool(state.started and state.frame and decode(state.code).instructions[state.pc].handler)
 
-    def _finalise(self, mortal: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
+    def _finalise(self, watched: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
         """False if that can't be traced, raises, or brings the object back to life. It is then taken back."""
         space = self._space
         mark = len(space.undo.steps)
         try:
-            if isinstance(mortal, GeneratorVariable):
-                space.apply(GeneratorType.close, mortal)
-            elif (method := lookup(space, mortal.cls, "__del__")) is not None:
-                space.settle(call_special(space, method, mortal))
-            self._lifelines.pop(mortal, None)
-            if not space.epilogue.is_real(mortal) and not self._is_held(mortal, results):
+            if isinstance(watched, GeneratorVariable):
+                space.apply(GeneratorType.close, watched)
+            elif (method := lookup(space, watched.cls, "__del__")) is not None:
+                space.run_to_end(call_special(space, method, watched))
+            self._paths.pop(watched, None)
+            if not space.epilogue.is_materialised(watched) and not self._is_held(watched, results):
                 return True
-        except (GraphBreak, Mismatch, Raised):
+        except (GraphBreak, NotModelled, Raised):
             pass
         space.undo.roll_back(mark)
         return False

@@ -11,9 +11,9 @@ from tracer.cpython.frames import cell_content
 from tracer.cpython.instructions import Marker, Op
 from tracer.cpython.liveness import live_slots
 from tracer.events import Break
-from tracer.interpreter.interpreter import Interpreter, Stopped
-from tracer.interpreter.spilling import park, resumed_frame
-from tracer.ir.continuation import Ending, Entry, Position, Saved, Stop, split
+from tracer.interpreter.interpreter import Interpreter, Suspended
+from tracer.interpreter.spilling import resumed_frame, spill
+from tracer.ir.continuation import BreakSite, Continuation, Ending, FrameValues, ResumePoint, split
 from tracer.ir.guards.sources import Argument
 from tracer.semantics.protocol.frames import code_of, new_frame
 from tracer.semantics.protocol.sequences import items_of
@@ -31,11 +31,11 @@ from tracer.variables import (
 )
 
 
-def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[Ending, Stop | None]:
+def trace_segment(space: Interpreter, continuation: Continuation, values: list[Any]) -> tuple[Ending, BreakSite | None]:
     """Fills in the recording, up to the epilogue's `return`. Raises GraphBreak if the call can't even be entered."""
     raised = stop = None
-    if entry.positions:
-        raised = _resume(space, entry, values)
+    if continuation.positions:
+        raised = _resume(space, continuation, values)
     else:
         _enter(space, values)
     try:
@@ -43,13 +43,13 @@ def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[
         ending = Ending.RETURN
     except Raised as error:
         ending, result = Ending.RAISE, error.exception
-    except Stopped as stopped:
+    except Suspended as stopped:
         ending = Ending.BREAK
         stop, expression = _suspend(space, stopped)
     if stop is None:
         space.lifetimes.finalise_dropped(result)
         expression = space.builder.name(result)
-        space.builder.sequence(space.mortals)
+        space.builder.sequence(space.finalisable)
     space.builder.store_generators()
     for function, *args in space.modes.pending_calls():
         variables = (arg if isinstance(arg, VariableTracker) else space.constant(arg) for arg in args)
@@ -61,7 +61,7 @@ def trace_segment(space: Interpreter, entry: Entry, values: list[Any]) -> tuple[
 def _enter(space: Interpreter, values: list[Any]) -> None:
     names = [*values[-1].__code__.co_varnames[: len(values) - 1], values[-1].__name__]
     *parameters, callee = _arguments(space, names, values)
-    function: Any = space.look(callee)
+    function: Any = space.realise(callee)
     space.frames.append(new_frame(space, function, code_of(space, function), parameters))
 
 
@@ -70,28 +70,32 @@ def _arguments(space: Interpreter, names: list[str], values: list[Any]) -> list[
     return space.arguments
 
 
-def _resume(space: Interpreter, entry: Entry, values: list[Any]) -> Raised | None:
-    names = [*(name for position in entry.positions for name in position.names), "(the remarks)", _outcome_name(entry)]
+def _resume(space: Interpreter, continuation: Continuation, values: list[Any]) -> Raised | None:
+    names = [
+        *(name for position in continuation.positions for name in position.names),
+        "(the remarks)",
+        _outcome_name(continuation),
+    ]
     variables = _arguments(space, names, values)
-    for position, saved in zip(entry.positions, split(entry.positions, variables), strict=True):
+    for position, saved in zip(continuation.positions, split(continuation.positions, variables), strict=True):
         frame = resumed_frame(position.routine, position.pc, saved)
         frame.caller, frame.owner = space.site(), _owner_of(frame)
         space.frames.append(frame)
-    remarks, outcome = space.look(variables[-2]), variables[-1]
-    is_ahead, *mortals = items_of(space, remarks) if isinstance(remarks, TupleVariable) else [FALSE]
-    space.mortals.update(dict.fromkeys(mortals))
+    remarks, outcome = space.realise(variables[-2]), variables[-1]
+    is_ahead, *finalisable = items_of(space, remarks) if isinstance(remarks, TupleVariable) else [FALSE]
+    space.finalisable.update(dict.fromkeys(finalisable))
     outcome.volatile, outcome.may_be_marker = type(outcome.value) is not str, True
-    if entry.throws:
-        return Raised(space.look(outcome))  # type: ignore[arg-type]
-    if space.look(is_ahead) is FALSE:
+    if continuation.throws:
+        return Raised(space.realise(outcome))  # type: ignore[arg-type]
+    if space.realise(is_ahead) is FALSE:
         space.deliver(outcome)
     return None
 
 
-def _outcome_name(entry: Entry) -> str:
-    routine, pc, _ = entry.positions[-1]
+def _outcome_name(continuation: Continuation) -> str:
+    routine, pc, _ = continuation.positions[-1]
     following = routine.instructions[pc + 1 : pc + 2]
-    if following and following[0].op is Op.STORE and not entry.throws:
+    if following and following[0].op is Op.STORE and not continuation.throws:
         return routine.slot_names[following[0].arg]
     return "(the result of the native call)"
 
@@ -104,33 +108,33 @@ def _owner_of(frame: Frame) -> str:
     return "" if owner is Marker.UNBOUND else type(owner).__name__
 
 
-def _suspend(space: Interpreter, stopped: Stopped) -> tuple[Stop, str]:
+def _suspend(space: Interpreter, stopped: Suspended) -> tuple[BreakSite, str]:
     name, save = space.builder.name, functools.partial(_save, space, stopped.cause.reason is reasons.FRAME_ACCESS)
     callee, args, kwargs = stopped.call or (space.literal(bool), [], {})
     call = name(callee), f"({''.join(f'{name(arg)}, ' for arg in args)})"
     keywords = ", ".join(f"{key!r}: {name(value)}" for key, value in kwargs.items())
-    park(space, save)
+    spill(space, save)
     is_ahead = stopped.call is None
-    remarks = TupleVariable([boolean(is_ahead), *space.mortals]) if is_ahead or space.mortals else NONE
+    remarks = TupleVariable([boolean(is_ahead), *space.finalisable]) if is_ahead or space.finalisable else NONE
     values = space.builder.sequence([*(value for frame in space.frames for value in save(frame).flat()), remarks])
     expression = f"{values}, {', '.join(call)}, {{{keywords}}}"
     reason = stopped.cause.reason
-    return Stop(
-        tuple(Position(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
-        Break(reason.slug, str(stopped.cause), space.graph.origins.of(stopped.site).stack),
+    return BreakSite(
+        tuple(ResumePoint(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
+        Break(reason.slug, str(stopped.cause), space.graph.user_stacks.of(stopped.site).stack),
         (reason.traces_callbacks or stopped.is_nested) and not stopped.cause.is_absolute,
         space.handled_exception() is not space.ambient_exception,
     ), expression
 
 
-def _save(space: Interpreter, keeps_all: bool, frame: Frame) -> Saved[VariableTracker]:
+def _save(space: Interpreter, keeps_all: bool, frame: Frame) -> FrameValues[VariableTracker]:
     """A variable that nothing will read again is left out, if it would have to be built and its lifetime is hidden."""
     needed = live_slots(frame.routine, frame.pc) | frame.routine.cell_slots
 
     def is_kept(slot: int, value: VariableTracker) -> bool:
-        if slot in needed or type(value) is ConstantVariable or space.epilogue.is_real(value):
+        if slot in needed or type(value) is ConstantVariable or space.epilogue.is_materialised(value):
             return True
-        return (keeps_all and not frame.routine.is_own) or space.lifetimes.holds_a_mortal(value)
+        return (keeps_all and not frame.routine.is_own) or space.lifetimes.holds_finalisable(value)
 
     slots = [value if is_kept(slot, value) else UNBOUND for slot, value in enumerate(frame.slots)]
-    return Saved(frame.globals, frame.generator, frame.handled, slots, frame.stack)
+    return FrameValues(frame.globals, frame.generator, frame.handled, slots, frame.stack)

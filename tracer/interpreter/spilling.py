@@ -16,13 +16,13 @@ from typing import Any
 from tracer import reasons
 from tracer.cpython.decode import decode
 from tracer.cpython.instructions import Op
-from tracer.events import Place
-from tracer.ir.continuation import Saved
-from tracer.reasons import GiveUp, GraphBreak
+from tracer.events import SourceSpan
+from tracer.ir.continuation import FrameValues
+from tracer.reasons import AbortTrace, GraphBreak
 from tracer.semantics.protocol.fields import field
 from tracer.semantics.protocol.scalars import compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import Outcome, Raised, Space
 from tracer.support import suspended_frames
 from tracer.variables import (
@@ -42,7 +42,7 @@ _BASE = decode(suspended_frames.return_through.__code__)
 _BASE_WAITS_AT = next(pc for pc, instruction in enumerate(_BASE.instructions) if instruction.op is Op.CALL)
 
 
-def resumed_frame(routine: Any, pc: int, saved: Saved[VariableTracker]) -> Frame:
+def resumed_frame(routine: Any, pc: int, saved: FrameValues[VariableTracker]) -> Frame:
     frame = Frame(routine, saved.globals, saved.slots)
     frame.pc, frame.stack, frame.handled, frame.generator = pc, saved.stack, saved.handled, saved.generator
     for value in (*saved.slots, *saved.stack):
@@ -51,22 +51,22 @@ def resumed_frame(routine: Any, pc: int, saved: Saved[VariableTracker]) -> Frame
     return frame
 
 
-def park(space: Space, save: Callable[[Frame], Saved[VariableTracker]]) -> None:
+def spill(space: Space, save: Callable[[Frame], FrameValues[VariableTracker]]) -> None:
     """Replaces the frames below the innermost call of a recursion, if there is one."""
     frames = space.frames
     has_base = frames[0].routine is _BASE
     count = _count_outer_frames(space, 2 if has_base else _FRAMES_OF_A_RECURSION)
     if count <= has_base:
         return
-    parked = frames[0].slots[0] if has_base else NONE
-    depth = compute(space, operator.add, _depth_of(space, parked), ConstantVariable(count - has_base))
+    spilled = frames[0].slots[0] if has_base else NONE
+    depth = compute(space, operator.add, _depth_of(space, spilled), ConstantVariable(count - has_base))
     if decide(space, compute(space, operator.gt, depth, ConstantVariable(limit := sys.getrecursionlimit()))):
-        raise GiveUp(reasons.TRACE_LIMIT, limit=limit, things="nested calls")
+        raise AbortTrace(reasons.TRACE_LIMIT, limit=limit, things="nested calls")
     for frame in frames[has_base:count]:
         place = ConstantVariable(frame.routine.code), ConstantVariable(frame.pc)
-        parked = TupleVariable([TupleVariable([*place, *save(frame).flat()]), depth, parked])
+        spilled = TupleVariable([TupleVariable([*place, *save(frame).flat()]), depth, spilled])
     globals_ = field(space, space.literal(suspended_frames.return_through), "__globals__") or NONE
-    base = Frame(_BASE, globals_, [parked, *[NONE] * (len(_BASE.slot_names) - 1)])
+    base = Frame(_BASE, globals_, [spilled, *[NONE] * (len(_BASE.slot_names) - 1)])
     base.pc = _BASE_WAITS_AT
     frames[:count] = [base]
 
@@ -77,45 +77,45 @@ def _count_outer_frames(space: Space, repeats: int) -> int:
     outer = 0
     for index, frame in enumerate(space.frames):
         code = frame.routine.code
-        counts[frame.routine] += not Place(code.co_filename, code.co_qualname, code.co_firstlineno).in_library
+        counts[frame.routine] += not SourceSpan(code.co_filename, code.co_qualname, code.co_firstlineno).in_library
         if counts[frame.routine] >= repeats:
             outer = index
-        if space.look(frame.handled) is not NONE:
+        if space.realise(frame.handled) is not NONE:
             break
     return outer
 
 
-def _depth_of(space: Space, parked: VariableTracker) -> VariableTracker:
-    node = space.look(parked)
+def _depth_of(space: Space, spilled: VariableTracker) -> VariableTracker:
+    node = space.realise(spilled)
     if not isinstance(node, TupleVariable):
         return ConstantVariable(0)
     depth = items_of(space, node)[1]
     if type(depth) is LazyVariable:
         depth.volatile = True
-    return space.look(depth)
+    return space.realise(depth)
 
 
-@models(suspended_frames.go_on)
-def _go_on(space: Space, parked: Looked, outcome: VariableTracker, throws: bool) -> Outcome:
-    if not isinstance(parked, TupleVariable):
+@models(suspended_frames.resume_spilled)
+def _resume_spilled(space: Space, spilled: Realised, outcome: VariableTracker, throws: bool) -> Outcome:
+    if not isinstance(spilled, TupleVariable):
         if throws:
-            raise Raised(space.look(outcome))  # type: ignore[arg-type]
+            raise Raised(space.realise(outcome))  # type: ignore[arg-type]
         return outcome
-    code, pc, *values = items_of(space, parked)
+    code, pc, *values = items_of(space, spilled)
     routine = decode(constant_of(space, code))
-    frame = resumed_frame(routine, constant_of(space, pc), suspended_frames.saved_of(routine, values))
+    frame = resumed_frame(routine, constant_of(space, pc), suspended_frames.frame_values_of(routine, values))
     space.frames[-1].slots[_BASE.slot_names.index("frame")] = NONE  # Or it would keep alive what the frame drops.
     if throws:
-        frame.thrown = space.look(outcome)
+        frame.thrown = space.realise(outcome)
     else:
         frame.stack.append(outcome)
         frame.pc += 1
     return frame
 
 
-@models(suspended_frames.take_breath)
-def _take_breath(space: Space) -> VariableTracker:
-    space.notes[suspended_frames.take_breath] = returns = space.notes.get(suspended_frames.take_breath, 0) + 1
+@models(suspended_frames.periodic_break)
+def _periodic_break(space: Space) -> VariableTracker:
+    space.notes[suspended_frames.periodic_break] = returns = space.notes.get(suspended_frames.periodic_break, 0) + 1
     if returns == _RETURNS_IN_A_SEGMENT:
         raise GraphBreak(reasons.DEEP_RETURN)
     return NONE

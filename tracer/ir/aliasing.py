@@ -7,7 +7,7 @@ import torch
 from tracer.torch_compat.probes import memory_range
 
 
-def memory_of(tensor: torch.Tensor) -> int:
+def storage_id(tensor: torch.Tensor) -> int:
     """Equal for live tensors that share a storage."""
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 

@@ -12,7 +12,7 @@ from tracer.events import Break
 T = TypeVar("T")
 
 
-class Position(NamedTuple):
+class ResumePoint(NamedTuple):
     """A frame that waits on the call at `pc`, with `depth` values on its stack."""
 
     routine: Routine
@@ -26,7 +26,7 @@ class Position(NamedTuple):
         return ["globals()", "(the generator)", "(the handled exception)", *self.routine.slot_names, *temporaries]
 
 
-class Entry(NamedTuple):
+class Continuation(NamedTuple):
     """Where a segment starts.
 
     With no positions that is a call, whose values are its parameters and then the function. Otherwise they are
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     rather than in a call, and then the objects whose lifetime is watched.
     """
 
-    positions: tuple[Position, ...] = ()
+    positions: tuple[ResumePoint, ...] = ()
     throws: bool = False
 
 
@@ -45,10 +45,10 @@ class Ending(enum.Enum):
     BREAK = "the epilogue gives the frames' values, and the callee, arguments and keywords of a native call"
 
 
-class Stop(NamedTuple):
+class BreakSite(NamedTuple):
     """A graph break."""
 
-    positions: tuple[Position, ...]
+    positions: tuple[ResumePoint, ...]
     event: Break
     traces_callbacks: bool
     is_handling: bool
@@ -59,7 +59,7 @@ class Stop(NamedTuple):
         return self.event.reason
 
 
-class Saved(NamedTuple, Generic[T]):
+class FrameValues(NamedTuple, Generic[T]):
     """The values of one frame."""
 
     globals: T
@@ -72,10 +72,10 @@ class Saved(NamedTuple, Generic[T]):
         return [self.globals, self.generator, self.handled, *self.slots, *self.stack]
 
 
-def split(positions: Sequence[Position], values: Sequence[T]) -> Iterator[Saved[T]]:
+def split(positions: Sequence[ResumePoint], values: Sequence[T]) -> Iterator[FrameValues[T]]:
     start = 0
     for position in positions:
         stack = start + 3 + len(position.routine.slot_names)
         globals_, generator, handled, *slots = values[start:stack]
         start = stack + position.depth
-        yield Saved(globals_, generator, handled, slots, list(values[stack:start]))
+        yield FrameValues(globals_, generator, handled, slots, list(values[stack:start]))

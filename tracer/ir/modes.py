@@ -10,7 +10,7 @@ import torch
 from tracer.torch_compat import modes
 
 
-class Switch(NamedTuple):
+class ModeFlag(NamedTuple):
     """A setting of the thread: `read(*subject)` gives it, and `write(*subject, value)` changes it."""
 
     read: Callable[..., Any]
@@ -20,15 +20,15 @@ class Switch(NamedTuple):
     """Whether operators depend on it, so that the graph must set it too."""
 
 
-GRAD = Switch(torch.is_grad_enabled, torch._C._set_grad_enabled)
-AUTOCAST_CACHE = Switch(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled)
-AUTOCAST_NESTING = Switch(modes.autocast_nesting, modes.set_autocast_nesting, in_graph=False)
-INFERENCE = Switch(torch.is_inference_mode_enabled, modes.set_inference_mode)
-FUNCTION_STATE = Switch(modes.function_state, modes.set_function_state, in_graph=False)
-CUDA_DEVICE = Switch(torch.cuda.current_device, torch.cuda.set_device, in_graph=False)
-Setting = dict[Switch, Any]
-OUTSIDE_AUTOCAST: Setting = {
-    Switch(read, write, (device,)): value
+GRAD = ModeFlag(torch.is_grad_enabled, torch._C._set_grad_enabled)
+AUTOCAST_CACHE = ModeFlag(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled)
+AUTOCAST_NESTING = ModeFlag(modes.autocast_nesting, modes.set_autocast_nesting, in_graph=False)
+INFERENCE = ModeFlag(torch.is_inference_mode_enabled, modes.set_inference_mode)
+FUNCTION_STATE = ModeFlag(modes.function_state, modes.set_function_state, in_graph=False)
+CUDA_DEVICE = ModeFlag(torch.cuda.current_device, torch.cuda.set_device, in_graph=False)
+ModeValues = dict[ModeFlag, Any]
+OUTSIDE_AUTOCAST: ModeValues = {
+    ModeFlag(read, write, (device,)): value
     for device, dtype in (("cpu", torch.bfloat16), ("cuda", torch.float16))
     for read, write, value in (
         (torch.is_autocast_enabled, torch.set_autocast_enabled, False),

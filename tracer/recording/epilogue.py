@@ -43,7 +43,7 @@ class Epilogue:
         self.shows_objects = False
         """Whether deferred output shows an object that may hold any tensor."""
 
-    def is_real(self, variable: VariableTracker) -> bool:
+    def is_materialised(self, variable: VariableTracker) -> bool:
         return variable.source is not None or variable in self.names
 
     def emit(self, line: str) -> None:

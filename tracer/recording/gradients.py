@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import fake_of, meta_of
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.graph import GraphBuilder
@@ -65,11 +65,11 @@ class Gradients:
         if any(fake is not None and fake.layout != torch.strided for fake in self._fakes[node]):
             raise NotImplementedError("a gradient is sparse")
         earlier = (leaf for other, value in self._fakes.items() if other is not node for leaf in _tensors(value))
-        taken = {memory_of(tensor) for tensor in earlier}
+        taken = {storage_id(tensor) for tensor in earlier}
         gradients: list[Gradient | None] = []
         for fake in self._fakes[node]:
-            gradients.append(None if fake is None else Gradient(meta_of(fake), memory_of(fake) not in taken))
-            taken.update(map(memory_of, _tensors(fake)))
+            gradients.append(None if fake is None else Gradient(meta_of(fake), storage_id(fake) not in taken))
+            taken.update(map(storage_id, _tensors(fake)))
         node.meta["value"] = tuple(gradient and gradient.meta for gradient in gradients)
         return node, gradients
 
@@ -87,7 +87,7 @@ class Gradients:
         """Detaches the leaves that the graph made, and the tensors whose history it used up. Tells the latter."""
         if not (self._passes or self.made_leaves or self.retained):
             return []
-        owners = (tensor.memory.owner for tensor in self._graph.writes if tensor.memory.owner is not None)
+        owners = (tensor.storage.owner for tensor in self._graph.writes if tensor.storage.owner is not None)
         if self._passes and any(owner.meta.requires_grad and not owner.meta.is_leaf for owner in owners):
             raise NeedsRealBackward  # An input has been given a history, and takes it out of the graph.
         self._graph.set_modes({})

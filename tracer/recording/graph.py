@@ -16,24 +16,24 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from tracer.ir.fake_tensors import symint_of
 from tracer.ir.graph import quiet_module
 from tracer.ir.guards.render import spell
-from tracer.ir.modes import CUDA_DEVICE, Setting
+from tracer.ir.modes import CUDA_DEVICE, ModeValues
 from tracer.ir.recomputation import tag_backward_pass, tag_for_recomputation
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
 from tracer.recording.undo import UndoLog
-from tracer.recording.user_stacks import Origins
+from tracer.recording.user_stacks import UserStacks
 from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
 
 
 class GraphBuilder:
     def __init__(self, undo: UndoLog, sizes: Sizes, modes: ModeTracker, site: Callable[[], Site | None]) -> None:
         self._undo, self._sizes, self._modes, self._site = undo, sizes, modes, site
-        self.origins = Origins()
+        self.user_stacks = UserStacks()
         self.graph = fx.Graph()
         self.inputs: dict[fx.Node, VariableTracker] = {}
         self.operators = 0
-        self.setting: Setting = {}
+        self.setting: ModeValues = {}
         """The changes of mode that the graph has made so far."""
         self.submodules: dict[str, torch.nn.Module] = {}
         self.writes: list[TensorVariable] = []
@@ -125,11 +125,11 @@ class GraphBuilder:
             self.graph.erase_node(node)
 
     def _annotate(self, node: fx.Node, value: Any) -> fx.Node:
-        origin = self.origins.of(self._site())
+        origin = self.user_stacks.of(self._site())
         node.meta.update(value=value, stack=origin.stack, callers=origin.callers, stack_trace=origin.text)
         return node
 
-    def set_modes(self, setting: Setting) -> None:
+    def set_modes(self, setting: ModeValues) -> None:
         if setting is not self.setting:
             for switch, value in self._modes.steps(self.setting, setting):
                 self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True

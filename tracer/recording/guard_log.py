@@ -35,7 +35,7 @@ class GuardLog:
         self.add((Same if value is MISSING else Different)(source, _MISSING))
         return value is not MISSING
 
-    def fact(self, function: Callable[..., Any], *variables: VariableTracker) -> Any:
+    def guarded_call(self, function: Callable[..., Any], *variables: VariableTracker) -> Any:
         """The immutable result of a function without effects, on constants and on objects from outside."""
         result = function(*(variable.value for variable in variables))
         self.add(Equal(Computed(function, tuple(map(source_of, variables))), result))

@@ -10,7 +10,7 @@ import torch
 
 from tracer.ir.guards.predicates import Equal, SameModes
 from tracer.ir.guards.sources import Computed, Literal
-from tracer.ir.modes import FUNCTION_STATE, GRAD, Setting, Switch
+from tracer.ir.modes import FUNCTION_STATE, GRAD, ModeFlag, ModeValues
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.undo import UndoLog
 from tracer.torch_compat import modes
@@ -23,10 +23,12 @@ class ModeTracker:
         self._guards, self._undo = guards, undo
         self.at_entry = modes.current_modes()
         guards.add(SameModes(self.at_entry))
-        self.overridden_operators = guards.fact(overridden_operators) if self.at_entry.has_user_kernels else frozenset()
-        self.initial: Setting = {GRAD: self.at_entry.grad, FUNCTION_STATE: self.at_entry.function_state}
+        self.overridden_operators = (
+            guards.guarded_call(overridden_operators) if self.at_entry.has_user_kernels else frozenset()
+        )
+        self.initial: ModeValues = {GRAD: self.at_entry.grad, FUNCTION_STATE: self.at_entry.function_state}
         """What each switch that the code has touched was set to when the segment began."""
-        self.changed: Setting = {}
+        self.changed: ModeValues = {}
         """The switches that differ from that now. It is replaced, never updated."""
         self.key: Hashable = (self.at_entry, ())
         """All of the modes that shape inference depends on."""
@@ -37,20 +39,20 @@ class ModeTracker:
         self.transforms: tuple[str, ...] = ()
         """The `torch.func` transforms whose function is being traced, as in `("vmap", "grad")`."""
 
-    def read(self, switch: Switch) -> Any:
+    def read(self, switch: ModeFlag) -> Any:
         if switch not in self.initial:
             self.initial[switch] = switch.read(*switch.subject)
             self._guards.add(Equal(Computed(switch.read, tuple(map(Literal, switch.subject))), self.initial[switch]))
         return self.changed.get(switch, self.initial[switch])
 
-    def write(self, switch: Switch, value: Any) -> None:
+    def write(self, switch: ModeFlag, value: Any) -> None:
         if self.read(switch) != value:
             changed = {each: now for each, now in {**self.changed, switch: value}.items() if now != self.initial[each]}
             self._undo.assign(self, "changed", changed)
             self._undo.assign(self, "key", (self.at_entry, tuple(_of_operators(changed).items())))
 
     @property
-    def state(self) -> tuple[Setting, Any]:
+    def state(self) -> tuple[ModeValues, Any]:
         """All changes so far. The second part is the stack of torch function modes, or None if it is as it was."""
         return self.changed, None if self.function_modes == self.initial_function_modes else self.function_modes
 
@@ -60,7 +62,7 @@ class ModeTracker:
             yield (torch.clear_autocast_cache,)
         is_watched = bool(self.at_entry.function_modes) and GRAD in self.changed
         if is_watched:  # The torch function modes have been told of this change already.
-            yield modes.set_function_state, modes.NOBODYS
+            yield modes.set_function_state, modes.ALL_DISABLED
         for switch, value in self.changed.items():
             if switch is not FUNCTION_STATE:
                 yield switch.write, *switch.subject, value
@@ -69,7 +71,7 @@ class ModeTracker:
         if (stack := self.state[1]) is not None:
             yield modes.set_function_modes, *stack
 
-    def steps(self, old: Setting, new: Setting) -> Iterator[tuple[Switch, Any]]:
+    def steps(self, old: ModeValues, new: ModeValues) -> Iterator[tuple[ModeFlag, Any]]:
         """The writes that lead from one set of changes to another."""
         for switch in _of_operators(old | new):
             value = new.get(switch, self.initial[switch])
@@ -86,11 +88,11 @@ class ModeTracker:
             apply({switch: self.initial[switch] for switch in self.changed})
 
 
-def _of_operators(setting: Setting) -> Setting:
+def _of_operators(setting: ModeValues) -> ModeValues:
     return {switch: value for switch, value in setting.items() if switch.in_graph}
 
 
-def apply(setting: Setting) -> None:
+def apply(setting: ModeValues) -> None:
     """Sets the switches that operators depend on."""
     for switch, value in _of_operators(setting).items():
         switch.write(*switch.subject, value)

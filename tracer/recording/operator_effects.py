@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tracer.ir import operator_facts
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import meta_of, size_of
 from tracer.ir.operator_facts import Facts
 from tracer.ir.tensor_meta import Size, TensorMeta
@@ -40,7 +40,7 @@ class Update(NamedTuple):
     """If so, the two may be the very same elements."""
 
 
-class Conduct(NamedTuple):
+class OperatorEffects(NamedTuple):
     facts: Facts
     bounds: tuple[Bounds, ...] | None
     """The call doesn't fail if its arguments are within these. None if it may fail all the same."""
@@ -51,9 +51,9 @@ class Conduct(NamedTuple):
     """The names of the ATen operators."""
 
 
-class Watcher:
+class EffectRecorder:
     def __init__(self, arguments: dict[int, torch.Tensor]) -> None:
-        self._positions = {memory_of(fake): position for position, fake in arguments.items()}
+        self._positions = {storage_id(fake): position for position, fake in arguments.items()}
         self._facts = [Facts()]
         self._bounds: list[Bounds | None] = []
         self._updates: list[Update] = []
@@ -69,7 +69,7 @@ class Watcher:
         if facts.is_custom or (facts.may_fail and operator_facts.checks_values(op, args, kwargs)):
             self._bounds.append(None)
         for indices, low, high, ignored in operator_facts.index_ranges(op, args, kwargs):
-            position = self._positions.get(memory_of(indices))
+            position = self._positions.get(storage_id(indices))
             self._bounds.append(None if position is None else Bounds(position, size_of(low), size_of(high), ignored))
         written = operator_facts.written_by(op, args, kwargs)
         targets = self._accesses(written)
@@ -87,11 +87,11 @@ class Watcher:
         self._facts.append(Facts(may_fail=True))
         self._bounds.append(None)
 
-    def conduct(self) -> Conduct:
+    def effects(self) -> OperatorEffects:
         bounds: Any = None if None in self._bounds else tuple(self._bounds)
         facts = Facts.of_all(self._facts)
-        return Conduct(facts, bounds, tuple(self._updates), tuple(self._drawn_into), frozenset(self._operators))
+        return OperatorEffects(facts, bounds, tuple(self._updates), tuple(self._drawn_into), frozenset(self._operators))
 
     def _accesses(self, tensors: list[torch.Tensor]) -> list[Access]:
-        found = ((self._positions.get(memory_of(tensor)), tensor) for tensor in tensors)
+        found = ((self._positions.get(storage_id(tensor)), tensor) for tensor in tensors)
         return [Access(position, meta_of(tensor)) for position, tensor in found if position is not None]

@@ -13,11 +13,11 @@ import torch
 from tracer import _native, reasons
 from tracer.cpython.intrinsics import make_function
 from tracer.ir.guards.sources import Literal
-from tracer.reasons import GiveUp
+from tracer.reasons import AbortTrace
 from tracer.recording.epilogue import Epilogue
 from tracer.recording.undo import UndoLog
-from tracer.support.generators import new_shell, store_frame
-from tracer.support.objects import Spoilt, advanced, positioned
+from tracer.support.generators import new_generator_proxy, store_frame
+from tracer.support.objects import InvalidatedIterator, advanced, positioned
 from tracer.support.torch_function import with_class
 from tracer.variables import (
     NONE,
@@ -94,7 +94,7 @@ class Builder:
         owner = variable.owner() if isinstance(variable, DictVariable) and variable.owner else None
         if owner is not None and owner.namespace is variable:
             self.name(owner)
-            if self.epilogue.is_real(variable):
+            if self.epilogue.is_materialised(variable):
                 return
         expression, used = _start(variable, self)
         if variable in self.epilogue.names:
@@ -115,7 +115,7 @@ class Builder:
             if field not in used and value is not None:
                 self.effect(set_field, variable, ConstantVariable(field), value)
         namespace = variable.namespace
-        if namespace is not None and self.epilogue.is_real(namespace):
+        if namespace is not None and self.epilogue.is_materialised(namespace):
             self.effect(object.__setattr__, variable, ConstantVariable("__dict__"), namespace)
         elif namespace is not None:
             self.epilogue.alias(namespace, self.epilogue.call(_native.instance_dict, self.name(variable)))
@@ -145,7 +145,9 @@ def set_field(owner: Any, name: str, value: Any) -> None:
 
 def check_keys(iterator: DictIterator) -> None:
     if iterator.is_rekeyed:
-        raise GiveUp(reasons.UNSUPPORTED_ARGUMENTS, function="next", arguments="a dict whose keys have just changed")
+        raise AbortTrace(
+            reasons.UNSUPPORTED_ARGUMENTS, function="next", arguments="a dict whose keys have just changed"
+        )
 
 
 Start = tuple[str, tuple[str, ...]]
@@ -192,7 +194,7 @@ def _(variable: SetVariable, builder: Builder) -> Start:
 @_start.register
 def _(variable: ExceptionVariable, builder: Builder) -> Start:
     entries, entry = [], variable.fields.get("__traceback__")
-    while isinstance(entry, ObjectVariable) and not builder.epilogue.is_real(entry):
+    while isinstance(entry, ObjectVariable) and not builder.epilogue.is_materialised(entry):
         entries.append(entry)
         entry = entry.fields["tb_next"]
     builder.sequence(reversed(entries))  # Innermost first, since a long traceback would overflow our own stack.
@@ -220,15 +222,17 @@ def _(variable: TensorVariable, builder: Builder) -> Start:
 def _(variable: GeneratorVariable, builder: Builder) -> Start:
     builder.undo.store(builder.stale_generators, variable, None)
     fields = ("__name__", "__qualname__")
-    return builder.epilogue.call(new_shell, "call", *(builder.name(variable.fields[f] or NONE) for f in fields)), fields
+    return builder.epilogue.call(
+        new_generator_proxy, "call", *(builder.name(variable.fields[f] or NONE) for f in fields)
+    ), fields
 
 
 @_start.register
 def _(variable: SequenceIterator, builder: Builder) -> Start:
     if variable.sequence is None:
         return "iter(())", ()
-    if variable.complaint is not None:
-        return builder.call(Spoilt, ConstantVariable(variable.complaint)), ()
+    if variable.error_message is not None:
+        return builder.call(InvalidatedIterator, ConstantVariable(variable.error_message)), ()
     fresh = builder.call(variable.start, variable.sequence)
     if hasattr(variable.cls.value, "__setstate__") and variable.start.__objclass__ is not range:  # type: ignore[attr-defined]
         return builder.epilogue.call(positioned, fresh, str(variable.index)), ()
@@ -238,8 +242,8 @@ def _(variable: SequenceIterator, builder: Builder) -> Start:
 @_start.register
 def _(variable: DictIterator, builder: Builder) -> Start:
     check_keys(variable)
-    if variable.complaint is not None:
-        return builder.call(Spoilt, ConstantVariable(variable.complaint)), ()
+    if variable.error_message is not None:
+        return builder.call(InvalidatedIterator, ConstantVariable(variable.error_message)), ()
     if variable.index >= len(variable.keys) + (variable.mapping.base is dict):
         return "iter(())", ()
     view = builder.call(getattr(variable.mapping.base, variable.view), variable.mapping)

@@ -21,7 +21,7 @@ _SHARE_OF_TRAFFIC = 1 / 8
 """More may be saved, up to this share of the bytes that the graph's inputs and results have."""
 
 
-class Hazards:
+class RollbackPlanner:
     """A graph that fails is run again as plain Python, which is right only if it has left no trace.
 
     So the inputs that it changes ahead of an operator that may fail are saved before each run, and so is the random

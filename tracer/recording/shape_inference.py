@@ -15,12 +15,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.autograd.graph import saved_tensors_hooks
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bindings
 
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import fake_of, meta_of, size_of, symint_of
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.recording.fake_mode import WatchingMode
 from tracer.recording.modes import ModeTracker
-from tracer.recording.operator_effects import Conduct, Watcher
+from tracer.recording.operator_effects import EffectRecorder, OperatorEffects
 from tracer.recording.sizes import Sizes
 from tracer.support.objects import call_by_names
 from tracer.torch_compat.modes import has_saved_tensor_hooks
@@ -70,7 +70,7 @@ class Inference:
     """The positions of the arguments that are changed in place, and by how much their `_version` grows."""
     after: tuple[tuple[int, TensorMeta], ...]
     """The arguments whose metadata changes."""
-    conduct: Conduct
+    effects: OperatorEffects
     equates: bool
     """Whether it has taken sizes to be equal, which torch then writes alike."""
     bindings: dict[Any, Any] | None
@@ -164,7 +164,7 @@ class ShapeInference:
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
         versions = {position: _version(fake) for position, fake in fakes.items()}
-        watcher = Watcher(fakes)
+        watcher = EffectRecorder(fakes)
         symbols, replacements = len(self.env.var_to_range), len(self.env.replacements)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
         try:
@@ -181,7 +181,7 @@ class ShapeInference:
             _describe(result, fakes),
             {at: _version(fake) - versions[at] for at, fake in fakes.items() if at in watcher.written},
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
-            watcher.conduct(),
+            watcher.effects(),
             len(self.env.replacements) > replacements,
             bindings,
         )
@@ -238,8 +238,8 @@ def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
     for position, fake in fakes.items():
         if fake is result:
             return TensorResult(meta_of(result), same_as=position)
-    storage = memory_of(result)
-    shared = next((position for position, fake in fakes.items() if memory_of(fake) == storage), None)
+    storage = storage_id(result)
+    shared = next((position for position, fake in fakes.items() if storage_id(fake) == storage), None)
     return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view(), version=_version(result))
 
 

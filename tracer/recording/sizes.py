@@ -136,7 +136,7 @@ class Sizes:
             self._expressions[scalar.source] = size
         return self._scalars[size]
 
-    def pin(self, scalar: InputScalar) -> None:
+    def specialise(self, scalar: InputScalar) -> None:
         """Tells shape inference about a number that a guard has fixed, so that it can work with the constant."""
         size = self._expressions.get(scalar.source)
         if size is not None and type(size) is not int:
@@ -159,6 +159,6 @@ class Sizes:
             facts += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
         facts += [guard.expr for guard in self.env.guards]
         facts += [check.expr for checks in self.env.deferred_runtime_asserts.values() for check in checks]
-        for fact in dict.fromkeys(facts):
-            if fact.free_symbols and self.is_known_ahead(fact):
-                self._guards.add(Equal(self.formula(fact), True))
+        for condition in dict.fromkeys(facts):
+            if condition.free_symbols and self.is_known_ahead(condition):
+                self._guards.add(Equal(self.formula(condition), True))

@@ -10,13 +10,13 @@ from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.sizes import Sizes
-from tracer.recording.value_profile import History
+from tracer.recording.value_profile import ValueProfile
 from tracer.support.tensors import PLAIN_TENSORS, marked_dimensions
 
 
 class TensorInputs:
-    def __init__(self, guards: GuardLog, sizes: Sizes, history: History, dynamic: bool | None) -> None:
-        self._guards, self._sizes, self._history, self._dynamic = guards, sizes, history, dynamic
+    def __init__(self, guards: GuardLog, sizes: Sizes, profile: ValueProfile, dynamic: bool | None) -> None:
+        self._guards, self._sizes, self._profile, self._dynamic = guards, sizes, profile, dynamic
 
     def describe(self, source: Source, tensor: torch.Tensor, is_state: bool) -> TensorMeta:
         """`is_state`: a buffer, whose sizes stay fixed even under `dynamic=True`."""
@@ -48,7 +48,7 @@ class TensorInputs:
         return self._changes(source, dim, meta.shape[dim], meta) or (self._dynamic is True and not is_state)
 
     def _changes(self, source: Source, aspect: object, value: int, meta: TensorMeta) -> bool:
-        return self._dynamic is not False and self._history.changes(source, (aspect, len(meta.shape)), value)
+        return self._dynamic is not False and self._profile.changes(source, (aspect, len(meta.shape)), value)
 
     def _symbol(self, reader: object, source: Source, dim: int, value: int) -> Size:
         return self._sizes.new_symbol(Computed(reader, (source, Literal(dim))), value, is_size=True)  # type: ignore[arg-type]

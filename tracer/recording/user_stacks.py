@@ -5,36 +5,36 @@ from __future__ import annotations
 import linecache
 from typing import NamedTuple
 
-from tracer.events import Place, Stack, is_own_file
+from tracer.events import SourceSpan, Stack, is_own_file
 from tracer.variables import Site
 
 
-class Origin(NamedTuple):
+class UserStack(NamedTuple):
     stack: Stack = ()
     callers: tuple[str, ...] = ()
     text: str = ""
     """The stack in the form of a traceback, as FX keeps it."""
 
 
-class Origins:
+class UserStacks:
     """Works out the origin of each caller once, however many operators run below it."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Site, Origin]] = {}
+        self._known: dict[int, tuple[Site, UserStack]] = {}
 
-    def of(self, site: Site | None) -> Origin:
+    def of(self, site: Site | None) -> UserStack:
         unknown = []
         while site is not None and id(site) not in self._known:
             unknown.append(site)
             site = site.caller
-        origin = Origin() if site is None else self._known[id(site)][1]
+        origin = UserStack() if site is None else self._known[id(site)][1]
         for site in reversed(unknown):
             code = site.routine.code
             if not is_own_file(code.co_filename):
-                place = Place.of(code, site.routine.instructions[site.pc].position)
+                place = SourceSpan.of(code, site.routine.instructions[site.pc].position)
                 caller = f"{site.owner}.{code.co_name}" if site.owner else code.co_qualname
                 line = linecache.getline(place.file, place.line).strip()
                 text = f'  File "{place.file}", line {place.line}, in {code.co_name}\n    {line}\n'
-                origin = Origin((*origin.stack, place), (*origin.callers, caller), origin.text + text)
+                origin = UserStack((*origin.stack, place), (*origin.callers, caller), origin.text + text)
             self._known[id(site)] = site, origin
         return origin

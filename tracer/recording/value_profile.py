@@ -15,9 +15,9 @@ _MOST_VALUES = 12
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 
-class History:
+class ValueProfile:
     def __init__(self) -> None:
-        self.restless: set[Hashable] = set()
+        self.unstable_sites: set[Hashable] = set()
         """The places in the code where a guard has fixed too many values in turn. A function's points share it."""
         self._fixed: dict[int, set[Hashable]] = {}
         self._seen: dict[Hashable, Any] = {}
@@ -34,8 +34,8 @@ class History:
         values = self._fixed.setdefault(_fingerprint(source), set())
         values.add(value)
         if len(values) > _MOST_VALUES:
-            self.restless.add(place)
-        return (has_changed or len(values) > 1) and place in self.restless
+            self.unstable_sites.add(place)
+        return (has_changed or len(values) > 1) and place in self.unstable_sites
 
     def known(self) -> dict[Hashable, Any]:
         """What another process can `learn` along with a stored segment."""

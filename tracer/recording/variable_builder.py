@@ -19,7 +19,7 @@ from tracer.ir.guards.predicates import Equal, Length, Same
 from tracer.ir.guards.sources import Attribute, Computed, Element, Entry, Literal, Source, TypeOf, is_passed_in
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.tensor_inputs import TensorInputs
-from tracer.recording.value_profile import History
+from tracer.recording.value_profile import ValueProfile
 from tracer.support.generators import FINISHED, SuspendedGenerator, state_of
 from tracer.support.tensors import PLAIN_TENSORS, unusual_kind
 from tracer.variables import (
@@ -42,11 +42,11 @@ from tracer.variables import (
     InputScalar,
     LazyVariable,
     ListVariable,
-    Memory,
     NumpyNdarrayVariable,
     ObjectVariable,
     RealIterator,
     SetVariable,
+    Storage,
     TensorVariable,
     TupleVariable,
     VariableTracker,
@@ -101,18 +101,18 @@ def constant_variable(value: Any) -> ConstantVariable:
     return _SINGLETONS.get(id(value)) or ConstantVariable(value)
 
 
-class Lifter:
-    def __init__(self, guards: GuardLog, tensors: TensorInputs, history: History, dynamic: bool | None) -> None:
-        self._guards, self._tensors, self._history, self._dynamic = guards, tensors, history, dynamic
+class VariableBuilder:
+    def __init__(self, guards: GuardLog, tensors: TensorInputs, profile: ValueProfile, dynamic: bool | None) -> None:
+        self._guards, self._tensors, self._profile, self._dynamic = guards, tensors, profile, dynamic
         self.seen: dict[int, VariableTracker] = {}
         """The one variable of each object from outside that has an identity."""
 
-    def look(self, variable: VariableTracker) -> VariableTracker:
+    def realise(self, variable: VariableTracker) -> VariableTracker:
         """The variable itself, or for a lazy one the variable of its kind. From here on that kind is guarded."""
         if type(variable) is not LazyVariable:
             return variable
         if variable.resolved is None:
-            variable.resolved = self.lift(variable.source, variable.value, variable.volatile)
+            variable.resolved = self.build(variable.source, variable.value, variable.volatile)
         return variable.resolved
 
     def literal(self, value: Any) -> VariableTracker:
@@ -121,13 +121,13 @@ class Lifter:
             return constant_variable(value)
         if type(value) is tuple:
             return TupleVariable(map(self.literal, value))
-        return self.seen.get(id(value)) if self._is_pinned(value) else self.lift(Literal(value), value)  # type: ignore[return-value]
+        return self.seen.get(id(value)) if self._is_pinned(value) else self.build(Literal(value), value)  # type: ignore[return-value]
 
     def _is_pinned(self, value: Any) -> bool:
         known = self.seen.get(id(value))
         return known is not None and type(known.source) is Literal
 
-    def lift(self, source: Source, value: Any, volatile: bool = False) -> VariableTracker:
+    def build(self, source: Source, value: Any, volatile: bool = False) -> VariableTracker:
         kind = type(value)
         if kind in SCALARS and self._changes(source, value, volatile):
             self._guards.add(Same(TypeOf(source), Literal(kind)))
@@ -139,8 +139,8 @@ class Lifter:
             self._guards.add(Same(source, known.source))  # type: ignore[arg-type]
             return known
         if issubclass(kind, type):
-            return self.lift_class(source, value)
-        cls = self.lift_class(TypeOf(source), kind) if type(source) is not Literal else self._class_literal(kind)
+            return self.build_class(source, value)
+        cls = self.build_class(TypeOf(source), kind) if type(source) is not Literal else self._class_literal(kind)
         variable = self._instance(source, value, cls)
         if variable.source is None:
             variable.source, variable.value = source, value
@@ -151,7 +151,7 @@ class Lifter:
     def _changes(self, source: Source, value: Any, volatile: bool) -> bool:
         if type(source) is Literal:
             return False
-        if volatile or self._history.changes(source, None, value):
+        if volatile or self._profile.changes(source, None, value):
             return True
         return self._dynamic is True and type(value) in (int, float) and is_passed_in(source)
 
@@ -162,16 +162,16 @@ class Lifter:
         return constant_variable(value)
 
     def _class_literal(self, value: type) -> ClassVariable:
-        return fixed_class(value) if is_fixed(value) else self.lift_class(Literal(value), value)
+        return fixed_class(value) if is_fixed(value) else self.build_class(Literal(value), value)
 
-    def lift_class(self, source: Source, value: type) -> ClassVariable:
+    def build_class(self, source: Source, value: type) -> ClassVariable:
         known: Any = fixed_class(value) if is_fixed(value) else self.seen.get(id(value))
         if known is None:
             known = ClassVariable(Literal(value) if value in PLAIN_TENSORS else source, value)
             self.seen[id(value)] = known
             self._guard_same(source, known.source)
             self._guard_layout(known)
-            known.metaclass = self.lift_class(TypeOf(known.source), type(value))
+            known.metaclass = self.build_class(TypeOf(known.source), type(value))
         else:
             self._guard_same(source, known.source)
         return known
@@ -236,7 +236,7 @@ class Lifter:
             self._guards.add(Equal(Computed(unusual_kind, (source,)), kind))
             return ObjectVariable(cls)
         variable = TensorVariable(cls, self._tensors.describe(source, value, _is_buffer(source)), None)
-        variable.memory = Memory(variable)
+        variable.storage = Storage(variable)
         return variable
 
     def _generator(self, source: Source, value: Any, cls: ClassVariable) -> VariableTracker:

@@ -20,7 +20,7 @@ def separating_lines(epilogue: Epilogue) -> list[str]:
     first: dict[Any, int] = {}
     lines = []
     for tensor, position in _results(epilogue):
-        earlier = first.setdefault((tensor.memory, tensor.meta), position)
+        earlier = first.setdefault((tensor.storage, tensor.meta), position)
         if earlier != position:
             lines.append(epilogue.call(separate, "out", repr(position), repr(earlier)))
     return lines
@@ -50,5 +50,5 @@ def _results(epilogue: Epilogue) -> Iterator[tuple[TensorVariable, int]]:
     """Those that have no history and no input's memory, with their positions."""
     for tensor in epilogue.names:
         if isinstance(tensor, TensorVariable) and tensor.node is not None and tensor.node in epilogue.outputs:
-            if tensor.memory.owner is None and not tensor.meta.requires_grad:
+            if tensor.storage.owner is None and not tensor.meta.requires_grad:
                 yield tensor, epilogue.outputs[tensor.node]

@@ -6,7 +6,7 @@ import ast
 import linecache
 import warnings
 
-from tracer.events import Place
+from tracer.events import SourceSpan
 from tracer.report.records import Frame
 
 _Span = tuple[int, int | None, int | None, int | None]
@@ -30,11 +30,11 @@ class Excerpts:
             linecache.checkcache(file)
             self._sources[file] = "".join(linecache.getlines(file))
 
-    def frame(self, place: Place) -> Frame:
+    def frame(self, place: SourceSpan) -> Frame:
         self.keep(place.file)
         return Frame(*place, library=place.in_library)
 
-    def narrow_frame(self, place: Place) -> Frame:
+    def narrow_frame(self, place: SourceSpan) -> Frame:
         """Python may place the test of an `if` at the whole statement, body and all. This gives just the condition."""
         self.keep(place.file)
         if place.file not in self._heads:

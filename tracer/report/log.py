@@ -85,7 +85,7 @@ def _explain(finding: events.Break | events.FellBack, hint: str) -> str:
 
 
 def _where(stack: events.Stack) -> str:
-    return f"{events.users_place(events.from_users_code(stack))}: " if stack else ""
+    return f"{events.innermost_user_span(events.from_users_code(stack))}: " if stack else ""
 
 
 def _indented(lines: Iterable[str]) -> str:

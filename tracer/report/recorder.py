@@ -33,7 +33,7 @@ _SECONDS_A_HIT = 1e-3
 _SHORTEST_PAUSE = 2e-4
 """Bookkeeping that takes longer is taken out of the time of the native call that it happened in."""
 _LAYERS = os.path.join(os.sep, "torch", "nn", "")
-_NOWHERE = events.Place("<unknown>", "<unknown>", 0)
+_NOWHERE = events.SourceSpan("<unknown>", "<unknown>", 0)
 
 
 class _Thread(threading.local):
@@ -207,7 +207,7 @@ class Recorder:
     def _listing(self, listing: events.Listing) -> Listing:
         """Nodes share most of their stacks, so these are stored once, as a tree."""
         scopes: list[Scope] = []
-        known: dict[tuple[int | None, str, events.Place], int] = {}
+        known: dict[tuple[int | None, str, events.SourceSpan], int] = {}
         nodes = []
         for node in listing.nodes:
             scope = None
@@ -223,8 +223,8 @@ class Recorder:
         return Listing(nodes, scopes, list(listing.guards), *texts)
 
 
-def _lead(stack: events.Stack) -> events.Place:
-    return events.users_place(stack) if stack else _NOWHERE
+def _lead(stack: events.Stack) -> events.SourceSpan:
+    return events.innermost_user_span(stack) if stack else _NOWHERE
 
 
 def _without_layers(stack: events.Stack) -> events.Stack:

@@ -8,48 +8,48 @@ from collections.abc import Hashable
 from types import CodeType
 from typing import Any
 
-from tracer.ir.continuation import Entry
-from tracer.runtime.segment import Point
+from tracer.ir.continuation import Continuation
+from tracer.runtime.segment import EntryPoint
 from tracer.settings import Settings
 
 _KEPT_WITHOUT_OWNER = 64
 
 
-class Cache:
+class CodeCache:
     """It refers to code, but to no function, module or tensor of the user's."""
 
     def __init__(self, code: CodeType, settings: Settings) -> None:
         self.code, self.settings = code, settings
-        self.starts: dict[int, Point] = {}
+        self.starts: dict[int, EntryPoint] = {}
         """By the address of the code."""
-        self._by_content: dict[tuple[str, CodeType], Point] = {}
-        self.continuations: dict[Entry, Point] = {}
+        self._by_content: dict[tuple[str, CodeType], EntryPoint] = {}
+        self.continuations: dict[Continuation, EntryPoint] = {}
         self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
-        self.restless: set[Hashable] = set()
+        self.unstable_sites: set[Hashable] = set()
         """What the histories of all its points share."""
         self.warnings: set[str] = set()
         """The reasons that the user has been warned of."""
 
-    def start_of(self, code: CodeType) -> Point:
+    def start_of(self, code: CodeType) -> EntryPoint:
         """Code that is made anew on each call, by `exec`, shares the point of its first copy."""
-        point = self._by_content.setdefault((code.co_filename, code), Point(Entry(), code))
+        point = self._by_content.setdefault((code.co_filename, code), EntryPoint(Continuation(), code))
         return self.starts.setdefault(id(point.code), point)
 
-    def continuation(self, entry: Entry) -> Point:
-        return self.continuations.setdefault(entry, Point(entry, entry.positions[0].routine.code))
+    def continuation(self, entry: Continuation) -> EntryPoint:
+        return self.continuations.setdefault(entry, EntryPoint(entry, entry.positions[0].routine.code))
 
     def clear(self) -> None:
-        for table in (self.starts, self._by_content, self.continuations, self.restless, self.warnings):
+        for table in (self.starts, self._by_content, self.continuations, self.unstable_sites, self.warnings):
             table.clear()
 
 
-_caches: weakref.WeakValueDictionary[Hashable, Cache] = weakref.WeakValueDictionary()
-_recent: deque[Cache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
+_caches: weakref.WeakValueDictionary[Hashable, CodeCache] = weakref.WeakValueDictionary()
+_recent: deque[CodeCache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
 """Keeps `trace(f)(x)` from compiling anew on every call, though nothing holds the traced function."""
 
 
-def cache_for(code: CodeType, settings: Settings) -> Cache:
+def cache_for(code: CodeType, settings: Settings) -> CodeCache:
     backend = settings.backend if isinstance(settings.backend, str) else _identity(settings.backend)
     key = (
         id(code),
@@ -62,7 +62,7 @@ def cache_for(code: CodeType, settings: Settings) -> Cache:
     )
     cache = _caches.get(key)
     if cache is None:
-        cache = _caches[key] = Cache(code, settings)
+        cache = _caches[key] = CodeCache(code, settings)
         _recent.append(cache)
     return cache
 

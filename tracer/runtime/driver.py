@@ -19,19 +19,19 @@ from typing import Any
 
 from tracer import events, reasons
 from tracer._native import RUN_FRAME, RUN_UNHOOKED, Loop, call_hooked
-from tracer.backends import NothingHasRun, journal
+from tracer.backends import TrialRunFailed, journal
 from tracer.cpython.reentry import reraise
 from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
 from tracer.libraries import runs_as_a_whole
 from tracer.runtime import native_calls
-from tracer.runtime.code_cache import Cache
-from tracer.runtime.misses import Misses
-from tracer.runtime.recovery import Backup, recover
-from tracer.runtime.segment import Match, Point, Segment
+from tracer.runtime.code_cache import CodeCache
+from tracer.runtime.misses import MissHandler
+from tracer.runtime.rollback import Backup, recover
+from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.support.autograd import ends_recomputation
 from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo
-from tracer.torch_compat.probes import call_plainly
+from tracer.torch_compat.probes import call_without_torch_function
 
 
 @hidden_from_dynamo
@@ -39,8 +39,8 @@ def _call_hooked_without_dynamo(*call: Any) -> Any:
     return call_hooked(*call)
 
 
-def _may_catch(point: Point) -> bool:
-    handlers = (routine.instructions[pc].handler for routine, pc, _ in point.entry.positions)
+def _may_catch(point: EntryPoint) -> bool:
+    handlers = (routine.instructions[pc].handler for routine, pc, _ in point.continuation.positions)
     return any(handler is not None and handler.catches for handler in handlers)
 
 
@@ -50,15 +50,15 @@ class Driver(Loop):
     call_beside_other_hook = staticmethod(_call_hooked_without_dynamo)
     """Inside a call of `torch.compile`, its hook would compile the tracer's own frames."""
 
-    def __init__(self, cache: Cache, name: str, *, is_module: bool = False) -> None:
+    def __init__(self, cache: CodeCache, name: str, *, is_module: bool = False) -> None:
         super().__init__(cache.starts, listeners)
         self._cache, self._name = cache, name
-        self._misses = Misses(cache, name, is_module)
+        self._misses = MissHandler(cache, name, is_module)
 
-    def start_of(self, code: CodeType) -> Point:
+    def start_of(self, code: CodeType) -> EntryPoint:
         return self._cache.start_of(code)
 
-    def resolve(self, point: Point, values: list[Any]) -> Match:
+    def resolve(self, point: EntryPoint, values: list[Any]) -> Match:
         """No segment fits, or a debugger is on."""
         return self._misses.resolve(point, values)
 
@@ -78,49 +78,49 @@ class Driver(Loop):
 
     # Each of the next three ends the frames that wait at the point, and gives the result of the outermost.
 
-    def fall_back(self, point: Point, values: list[Any], segment: Segment) -> Any:
+    def fall_back(self, point: EntryPoint, values: list[Any], segment: Segment) -> Any:
         if listeners and segment.fallback is not None:
             events.emit(segment.fallback)
-        return native_calls.finish(point.entry, values) if point.entry.positions else RUN_UNHOOKED
+        return native_calls.finish(point.continuation, values) if point.continuation.positions else RUN_UNHOOKED
 
-    def interrupted(self, point: Point, values: list[Any], error: BaseException) -> Any:
+    def interrupted(self, point: EntryPoint, values: list[Any], error: BaseException) -> Any:
         """No line of the program has raised this, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
         try:
             if isinstance(error, TracerError):  # Its message says where in the program to look.
                 error.__traceback__ = None
-            if not point.entry.positions:
+            if not point.continuation.positions:
                 reraise(error)
             values[-1] = error
-            return native_calls.finish(point.entry._replace(throws=True), values)
+            return native_calls.finish(point.continuation._replace(throws=True), values)
         finally:
             del error  # The traceback holds this frame.
 
     def graph_failed(
         self,
-        point: Point,
+        point: EntryPoint,
         values: list[Any],
         error: BaseException,
         segment: Segment,
         given: tuple[Any, ...],
         backup: Backup | None,
     ) -> Any:
-        recovery, info = segment.recovery, segment.info
-        assert recovery is not None and info is not None
+        rollback, info = segment.rollback, segment.info
+        assert rollback is not None and info is not None
         custom_calls = journal.take_entries()
         try:
-            left_no_trace = call_plainly(recover, recovery, error, given[segment.first_input :], backup)
+            left_no_trace = call_without_torch_function(recover, rollback, error, given[segment.first_input :], backup)
             if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):
                 return self.interrupted(point, values, error)
             if not left_no_trace:
-                if recovery.early_effects is not None:
-                    recovery.early_effects(given, (), self.call)
+                if rollback.early_effects is not None:
+                    rollback.early_effects(given, (), self.call)
                 # The graph may have left a `try` before it failed, so no `except` gets the error.
                 return reraise(error) if _may_catch(point) else self.interrupted(point, values, error)
-            cause = str(error) if isinstance(error, NothingHasRun) else f"{type(error).__name__}: {error}"
+            cause = str(error) if isinstance(error, TrialRunFailed) else f"{type(error).__name__}: {error}"
             what = reasons.GRAPH_FAILED.what.format(error=cause[:300])
         finally:
             del error
-        if recovery.assumes and not self._cache.settings.fullgraph:
+        if rollback.assumes and not self._cache.settings.fullgraph:
             self._misses.stop_assuming(point, segment)
             if not custom_calls:
                 return self.run_from(point, values)
@@ -129,14 +129,18 @@ class Driver(Loop):
             return self.fall_back(point, values, Segment(fallback=fallback))
         events.emit(fallback)
         with journal.Replay(custom_calls):
-            return native_calls.finish(point.entry, values) if point.entry.positions else native_calls.start(values)
+            return (
+                native_calls.finish(point.continuation, values)
+                if point.continuation.positions
+                else native_calls.start(values)
+            )
 
     # These two are called only while something listens.
 
     def note_call(self) -> None:
         self._misses.calls_heard += 1
         code = self._cache.code
-        events.emit(events.Called(self._name, events.Place(code.co_filename, self._name, code.co_firstlineno)))
+        events.emit(events.Called(self._name, events.SourceSpan(code.co_filename, self._name, code.co_firstlineno)))
 
     def note_run(self, segment: Segment, previous: Segment | None, seconds: tuple[float, float, float]) -> None:
         assert segment.info is not None

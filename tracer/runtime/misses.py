@@ -13,18 +13,18 @@ from tracer._native import first_match
 from tracer.compile import progress
 from tracer.compile.exclusion import compiling_alone
 from tracer.cpython import tools
-from tracer.disk_cache.cache import Shelf
+from tracer.disk_cache.cache import DiskCache
 from tracer.errors import TracerError, TracerWarning
-from tracer.events import FellBack, Stack, users_place
+from tracer.events import FellBack, Stack, innermost_user_span
 from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import Guard, SameModes
 from tracer.limits import current_limits
-from tracer.reasons import GiveUp, Reason, refusal
-from tracer.recording.value_profile import History
-from tracer.runtime.code_cache import Cache
+from tracer.reasons import AbortTrace, Reason, refusal
+from tracer.recording.value_profile import ValueProfile
+from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.linking import assemble, native_segment
 from tracer.runtime.recompiles import stack_of, why_none_fits
-from tracer.runtime.segment import Blueprint, Match, Point, Request, Segment
+from tracer.runtime.segment import CompiledSegment, CompileRequest, EntryPoint, Match, Segment
 from tracer.support.torch_function import without_users_modes
 from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
 
@@ -36,21 +36,21 @@ _WORTH_A_WARNING = (reasons.RECOMPILE_LIMIT, reasons.TRACE_LIMIT, reasons.INTERN
 class _Account:
     """What one traced function or module has done at one point."""
 
-    history: History
+    profile: ValueProfile
     compilations: int = 0
     over_limit: Segment | None = None
 
 
-class Misses:
-    def __init__(self, cache: Cache, name: str, is_module: bool) -> None:
+class MissHandler:
+    def __init__(self, cache: CodeCache, name: str, is_module: bool) -> None:
         self._cache, self._name, self._is_module = cache, name, is_module
-        self._accounts: weakref.WeakKeyDictionary[Point, _Account] = weakref.WeakKeyDictionary()
+        self._accounts: weakref.WeakKeyDictionary[EntryPoint, _Account] = weakref.WeakKeyDictionary()
         self.calls_heard = 0
         """Calls are counted only while something listens."""
 
-    def resolve(self, point: Point, values: list[Any]) -> Match:
+    def resolve(self, point: EntryPoint, values: list[Any]) -> Match:
         if (tool := tools.line_watcher()) is not None:
-            cause = GiveUp(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
+            cause = AbortTrace(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
             return Segment(fallback=self._fallback(cause, stack_of(point, self._cache.code))), ()
         account = self._account(point)
         if account.over_limit is not None:
@@ -58,29 +58,31 @@ class Misses:
         with compiling_alone():
             return first_match(point.candidates, values) or self._add_segment(point, values, account)
 
-    def _account(self, point: Point) -> _Account:
+    def _account(self, point: EntryPoint) -> _Account:
         """Two models may share all their code and differ in every size, so each has a history of its own."""
-        account = self._accounts.setdefault(point, _Account(History() if self._is_module else point.history))
-        account.history.restless = self._cache.restless
+        account = self._accounts.setdefault(point, _Account(ValueProfile() if self._is_module else point.profile))
+        account.profile.unstable_sites = self._cache.unstable_sites
         return account
 
-    def stop_assuming(self, point: Point, failed: Segment) -> None:
+    def stop_assuming(self, point: EntryPoint, failed: Segment) -> None:
         """The program does raise its error at times. From here on its conditions are graph breaks."""
-        self._account(point).history.conditions_hold = False
+        self._account(point).profile.conditions_hold = False
         point.candidates = [segment for segment in point.candidates if segment is not failed]
         cause = "a condition that the graph had only checked has failed"
         events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
 
-    def _add_segment(self, point: Point, values: list[Any], account: _Account) -> Match:
+    def _add_segment(self, point: EntryPoint, values: list[Any], account: _Account) -> Match:
         code, settings = self._cache.code, self._cache.settings
         start, limits = stack_of(point, code), current_limits()
-        request = Request(self._name, code, settings, point, values, start, account.history, limits, self._complain)
+        request = CompileRequest(
+            self._name, code, settings, point, values, start, account.profile, limits, self._complain
+        )
         if (modes := current_modes()).foreign:
-            cause = GiveUp(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
+            cause = AbortTrace(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
             return _keep(point, self._native([SameModes(modes)], cause, start)), ()
         if account.compilations >= limits.recompiles:
             change, stack = why_none_fits(point, values) or ("another result of a native call", start)
-            cause = GiveUp(reasons.RECOMPILE_LIMIT, count=account.compilations, cause=change)
+            cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=account.compilations, cause=change)
             account.over_limit = Segment(fallback=self._fallback(cause, stack or start))
             return account.over_limit, ()
         # The segments that a module finds on its first call are those of others with the same code.
@@ -91,26 +93,26 @@ class Misses:
         account.compilations += 1
         return match
 
-    def _new_match(self, request: Request) -> Match:
+    def _new_match(self, request: CompileRequest) -> Match:
         """A new segment's guards fail if another thread has just changed something. The second trace expects that."""
         for _ in range(2):
             segment = self._new_segment(request)
             if match := first_match([segment], request.values):
                 _keep(request.point, segment)
                 return match
-        assert segment.grounds is not None
-        failure = first_failure(segment.grounds().guards, request.values)
-        bug = GiveUp(reasons.INTERNAL_ERROR, error=f"a new segment's own guards fail at {failure and failure[1]}")
+        assert segment.recorded_guards is not None
+        failure = first_failure(segment.recorded_guards().guards, request.values)
+        bug = AbortTrace(reasons.INTERNAL_ERROR, error=f"a new segment's own guards fail at {failure and failure[1]}")
         return Segment(fallback=self._fallback(bug, request.start)), ()
 
-    def _new_segment(self, request: Request) -> Segment:
-        shelf = Shelf(request)
+    def _new_segment(self, request: CompileRequest) -> Segment:
+        shelf = DiskCache(request)
         with progress.shown(self._name):
             progress.note("loading from the disk cache")
             blueprint = shelf.load()
             return self._compile(request, shelf) if blueprint is None else self._announce(blueprint)
 
-    def _compile(self, request: Request, shelf: Shelf) -> Segment:
+    def _compile(self, request: CompileRequest, shelf: DiskCache) -> Segment:
         progress.note("tracing")
         try:
             # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
@@ -126,29 +128,29 @@ class Misses:
             return self._announce(blueprint._replace(info=replace(blueprint.info, storage=outcome)))
         except (TracerError, TracerWarning):
             raise
-        except GiveUp as cause:
+        except AbortTrace as cause:
             return self._native(compilation.guards, cause, compilation.stack or request.start)
         except Exception as error:
             return self._native(compilation.guards, self._bug(error), compilation.stack or request.start)
         finally:
             compilation.release()
 
-    def _bug(self, error: Exception) -> GiveUp:
+    def _bug(self, error: Exception) -> AbortTrace:
         if self._cache.settings.fullgraph:
             raise TracerError(reasons.INTERNAL_ERROR.what.format(error=repr(error))) from error
-        bug = GiveUp(reasons.INTERNAL_ERROR, error=repr(error))
+        bug = AbortTrace(reasons.INTERNAL_ERROR, error=repr(error))
         bug.__cause__ = error
         return bug
 
-    def _announce(self, blueprint: Blueprint) -> Segment:
+    def _announce(self, blueprint: CompiledSegment) -> Segment:
         segment = assemble(blueprint, self._cache)
         events.emit(events.Compiled(blueprint.info))
         return segment
 
-    def _native(self, guards: Sequence[Guard], cause: GiveUp, stack: Stack) -> Segment:
+    def _native(self, guards: Sequence[Guard], cause: AbortTrace, stack: Stack) -> Segment:
         return native_segment(guards, self._fallback(cause, stack))
 
-    def _fallback(self, cause: GiveUp, stack: Stack) -> FellBack:
+    def _fallback(self, cause: AbortTrace, stack: Stack) -> FellBack:
         if cause.reason in _WORTH_A_WARNING:
             if self._cache.settings.fullgraph:
                 raise refusal(cause.reason, f"`{self._name}` can't be compiled: {cause}", stack) from cause.__cause__
@@ -161,11 +163,11 @@ class Misses:
             self._cache.warnings.add(reason.slug)
             warning = TracerWarning(f"{message}. {reason.hint}")
             warning.__cause__ = cause
-            place = users_place(stack)
+            place = innermost_user_span(stack)
             warnings.warn_explicit(warning, TracerWarning, place.file, place.line)
 
 
-def _keep(point: Point, segment: Segment) -> Segment:
+def _keep(point: EntryPoint, segment: Segment) -> Segment:
     """The newest is tried first. But a checkpoint makes its calls twice, and each must get the same graph again."""
     others = point.candidates[:_MOST_CANDIDATES]
     point.candidates = [*others, segment] if has_saved_tensor_hooks() else [segment, *others]

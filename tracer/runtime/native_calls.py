@@ -10,7 +10,7 @@ from tracer import _native, reasons
 from tracer.cpython.frames import call_with_locals, stand_in
 from tracer.cpython.reentry import reraise
 from tracer.events import is_own_file
-from tracer.ir.continuation import Entry, Stop, split
+from tracer.ir.continuation import BreakSite, Continuation, split
 from tracer.support.suspended_frames import drop_own_frames, finish_call, finish_frame
 
 NativeCall = Callable[[Any, list[Any], Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -20,7 +20,7 @@ _STAND_INS = 4
 """How many of the user's frames a native call can see above it, for `stacklevel` and the like."""
 
 
-def native_call_for(stop: Stop) -> NativeCall | None:
+def native_call_for(stop: BreakSite) -> NativeCall | None:
     """None if the callee is simply called: the test of a tensor looks at no frame and calls nothing back."""
     if stop.reason == reasons.TENSOR_BRANCH.slug and not stop.traces_callbacks:
         return None
@@ -95,10 +95,10 @@ def start(values: list[Any]) -> Any:
         raise
 
 
-def finish(entry: Entry, values: list[Any]) -> Any:
+def finish(continuation: Continuation, values: list[Any]) -> Any:
     """Runs the frames to their end, innermost first, each from its own copy of re-entry code."""
-    frames = list(zip(entry.positions, split(entry.positions, values), strict=True))
-    outcome, throws = values[-1], entry.throws
+    frames = list(zip(continuation.positions, split(continuation.positions, values), strict=True))
+    outcome, throws = values[-1], continuation.throws
     is_ahead = values[-2] is not None and values[-2][0] and not throws
     values.clear()
     while frames:

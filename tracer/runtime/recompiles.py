@@ -6,44 +6,48 @@ from types import CodeType
 from typing import Any
 
 from tracer.cpython.instructions import Marker
-from tracer.events import Place, Stack, is_own_file
+from tracer.events import SourceSpan, Stack, is_own_file
 from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.program import in_order
 from tracer.ir.guards.sources import Argument, Source
-from tracer.runtime.segment import Point
+from tracer.runtime.segment import EntryPoint
 from tracer.support.suspended_frames import return_through
 
 
-def stack_of(point: Point, main_code: CodeType) -> Stack:
+def stack_of(point: EntryPoint, main_code: CodeType) -> Stack:
     """`main_code` stands in where all the frames are the tracer's own."""
-    positions = point.entry.positions
-    places = [Place.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
+    positions = point.continuation.positions
+    places = [SourceSpan.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
     code = main_code if positions or is_own_file(point.code.co_filename) else point.code
     users = tuple(place for place in places if not is_own_file(place.file))
-    return users or (Place(code.co_filename, code.co_qualname, code.co_firstlineno),)
+    return users or (SourceSpan(code.co_filename, code.co_qualname, code.co_firstlineno),)
 
 
-def why_none_fits(point: Point, values: list[Any]) -> tuple[str, Stack] | None:
+def why_none_fits(point: EntryPoint, values: list[Any]) -> tuple[str, Stack] | None:
     """Compares with the nearest segment. None if this is a first compilation, or just the other side of a branch."""
-    all_grounds = [segment.grounds() for segment in point.candidates if segment.grounds is not None]
-    found = [(*failure, grounds) for grounds in all_grounds if (failure := first_failure(grounds.guards, values))]
+    all_recorded = [segment.recorded_guards() for segment in point.candidates if segment.recorded_guards is not None]
+    found = [
+        (*failure, recorded_guards)
+        for recorded_guards in all_recorded
+        if (failure := first_failure(recorded_guards.guards, values))
+    ]
     if not found:
         return None
-    index, cause, grounds = max(found, key=lambda each: each[0])
-    guard = grounds.guards[index]
+    index, cause, recorded_guards = max(found, key=lambda each: each[0])
+    guard = recorded_guards.guards[index]
     source = getattr(guard, "source", None)
-    is_outcome = point.entry.positions and isinstance(source, Argument) and source.index == len(values) - 1
+    is_outcome = point.continuation.positions and isinstance(source, Argument) and source.index == len(values) - 1
     if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard) or _is_end_of_recursion(point, source):
         return None
-    return cause, grounds.origin(index)
+    return cause, recorded_guards.origin(index)
 
 
 def _is_end_of_loop(guard: Any) -> bool:
     return getattr(getattr(guard, "other", None), "value", None) is Marker.EXHAUSTED
 
 
-def _is_end_of_recursion(point: Point, source: Source | None) -> bool:
+def _is_end_of_recursion(point: EntryPoint, source: Source | None) -> bool:
     """Only the frames that wait differ: there are fewer of them, or none."""
     if point.code is not return_through.__code__ or source is None:
         return False
-    return any(isinstance(part, Argument) and part.name == "parked" for part in in_order(source, lambda _: False))
+    return any(isinstance(part, Argument) and part.name == "spilled" for part in in_order(source, lambda _: False))

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 from tracer._native import Checker
 from tracer.events import FellBack, SegmentInfo, Stack
-from tracer.ir.continuation import Ending, Entry, Stop
+from tracer.ir.continuation import BreakSite, Continuation, Ending
 from tracer.ir.guards.predicates import Guard
-from tracer.ir.guards.program import Program
+from tracer.ir.guards.program import GuardProgram
 from tracer.limits import Limits
-from tracer.recording.value_profile import History
+from tracer.recording.value_profile import ValueProfile
 from tracer.settings import Settings
 
 new_segment_id = itertools.count(1).__next__
 
 
 @dataclass(frozen=True)
-class Recovery:
+class RollbackPlan:
     """What to do when a graph raises. `tracer.recording.rollback` explains the choices."""
 
     modes: dict[Any, Any]
@@ -38,7 +38,7 @@ class Recovery:
     """Whether the graph checks a condition of the program's, in place of a graph break."""
 
 
-class Grounds(NamedTuple):
+class RecordedGuards(NamedTuple):
     """What explains a recompilation."""
 
     guards: Sequence[Guard]
@@ -46,20 +46,20 @@ class Grounds(NamedTuple):
     """Where the guard with this index came to matter."""
 
 
-class Blueprint(NamedTuple):
+class CompiledSegment(NamedTuple):
     """What a compilation gives, and the disk cache too."""
 
-    program: Program
+    program: GuardProgram
     graph: Callable[..., Sequence[Any]] | None
-    runs_plainly: bool
+    disables_torch_function: bool
     """Whether the graph runs with `__torch_function__` off: the handlers that it would trigger have been traced."""
     first_input: int
     epilogue: Callable[..., Any]
     ending: Ending
-    stop: Stop | None
-    recovery: Recovery | None
+    stop: BreakSite | None
+    rollback: RollbackPlan | None
     info: SegmentInfo
-    grounds: Callable[[], Grounds]
+    recorded_guards: Callable[[], RecordedGuards]
 
 
 class Segment(NamedTuple):
@@ -75,12 +75,12 @@ class Segment(NamedTuple):
     """With none, the segment only says that calls like this one run natively, and `fallback` says why."""
     raises: bool = False
     native_call: Callable[..., Any] | None = None
-    after_return: Point | None = None
-    after_throw: Point | None = None
-    recovery: Recovery | None = None
+    after_return: EntryPoint | None = None
+    after_throw: EntryPoint | None = None
+    rollback: RollbackPlan | None = None
     info: SegmentInfo | None = None
     fallback: FellBack | None = None
-    grounds: Callable[[], Grounds] | None = None
+    recorded_guards: Callable[[], RecordedGuards] | None = None
 
 
 Match = tuple[Segment, tuple[Any, ...]]
@@ -88,29 +88,29 @@ Match = tuple[Segment, tuple[Any, ...]]
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
-class Point:
+class EntryPoint:
     """The start of a function or of a continuation, with the segments that have been compiled from there."""
 
-    entry: Entry
+    continuation: Continuation
     code: CodeType
     """That of the outermost frame."""
-    history: History = field(default_factory=History)
+    profile: ValueProfile = field(default_factory=ValueProfile)
     candidates: list[Segment] = field(default_factory=list, repr=False)
     """In the order of trial. The list is replaced, never changed, since other threads may be walking it."""
     stored: set[str] = field(default_factory=set)
     """The entries of the disk cache that are among the candidates."""
 
 
-class Request(NamedTuple):
+class CompileRequest(NamedTuple):
     """A call that needs a new segment."""
 
     name: str
     main_code: CodeType
     settings: Settings
-    point: Point
+    point: EntryPoint
     values: list[Any]
     start: Stack
-    history: History
+    profile: ValueProfile
     limits: Limits
     complain: Callable[..., None]
     """Takes a reason, a message, a stack and perhaps an exception, and warns unless it has done so already."""

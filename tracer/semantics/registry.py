@@ -3,7 +3,7 @@
 A model takes the Space and then the call's arguments, which its annotations prepare:
 
 - `VariableTracker`: as it is, perhaps lazy, so that merely storing it costs no guard.
-- A subclass, or a union of them: looked at, and checked. `Looked` takes any kind.
+- A subclass, or a union of them: looked at, and checked. `Realised` takes any kind.
 - `str`, `int`, `bool`, `Constant`: the real value of a constant.
 
 Arguments that don't fit make the call a graph break, and so the real function raises its own error. Parameters are
@@ -19,10 +19,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.variables import ConstantVariable, VariableTracker
 
-Looked = Annotated[VariableTracker, "looked at"]
+Realised = Annotated[VariableTracker, "looked at"]
 Constant = Annotated[Any, "constant"]
 
 Preparer = Callable[[Space, VariableTracker], Any]
@@ -106,7 +106,7 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     def general(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         count = len(args)
         if count > len(positional) and rest is None:
-            raise Mismatch
+            raise NotModelled
         prepared = [prepare(space, arg) for (_, prepare), arg in zip(positional, args, strict=False)]
         if count > len(positional):
             prepared += [rest(space, arg) for arg in args[len(positional) :]]
@@ -115,7 +115,7 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
         taken = {name for name, _ in positional[:count]}
         needed = {name for name, _ in positional[count:required]} | required_keywords
         if needed - kwargs.keys() or any(name in taken if name in keywords else extra is None for name in kwargs):
-            raise Mismatch
+            raise NotModelled
         named = {name: keywords.get(name, extra)(space, value) for name, value in kwargs.items()}
         return function(space, *leading, *prepared, **named)
 
@@ -167,19 +167,19 @@ def _preparer(annotation: Any) -> Preparer:
     )
     if kinds == (VariableTracker,):
         return lambda space, variable: variable
-    if kinds == (Looked,):
-        return lambda space, variable: space.look(variable)
+    if kinds == (Realised,):
+        return lambda space, variable: space.realise(variable)
     if kinds == (Constant,):
         return constant_of
     takes_variables = issubclass(kinds[0], VariableTracker)
 
     def checked(space: Space, variable: VariableTracker) -> Any:
         if takes_variables:
-            prepared = space.look(variable)
+            prepared = space.realise(variable)
         else:
             prepared = variable.value if type(variable) is ConstantVariable else constant_of(space, variable)
         if not isinstance(prepared, kinds):
-            raise Mismatch
+            raise NotModelled
         return prepared
 
     return checked
@@ -195,8 +195,8 @@ def replaces(*targets: Any) -> Callable[[F], F]:
             try:
                 signature.bind(*args, **kwargs)
             except TypeError:
-                raise Mismatch from None
-            return space.begin(space.literal(polyfill), args, kwargs)
+                raise NotModelled from None
+            return space.start_call(space.literal(polyfill), args, kwargs)
 
         for target in targets:
             add_model(target, model)

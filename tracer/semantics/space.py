@@ -15,7 +15,7 @@ from tracer.ir.guards.render import spell
 from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.reasons import GraphBreak
 from tracer.recording.recording import Recording
-from tracer.recording.value_profile import History
+from tracer.recording.value_profile import ValueProfile
 from tracer.support.suspended_frames import return_through
 from tracer.variables import (
     NONE,
@@ -33,7 +33,7 @@ from tracer.variables import (
 
 Outcome = VariableTracker | Frame
 """A result, or the frame whose return value will be the result. Handing back a frame keeps it on the interpreter's
-own stack, where a graph break inside it costs one split. `Space.settle` runs it on the spot instead."""
+own stack, where a graph break inside it costs one split. `Space.run_to_end` runs it on the spot instead."""
 
 NO_KEYWORDS: Mapping[str, VariableTracker] = {}
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -46,7 +46,7 @@ class Raised(Exception):  # noqa: N818
         self.exception = exception
 
 
-class Mismatch(Exception):  # noqa: N818
+class NotModelled(Exception):  # noqa: N818
     """A model doesn't cover these arguments. The call becomes a graph break."""
 
 
@@ -69,15 +69,15 @@ class Models(Protocol):
 class Space(Recording, abc.ABC):
     models: Models
 
-    def __init__(self, history: History, dynamic: bool | None) -> None:
+    def __init__(self, profile: ValueProfile, dynamic: bool | None) -> None:
         self.frames: list[Frame] = []
-        super().__init__(history, dynamic)
-        self.look = self.lifter.look
-        self.literal = self.lifter.literal
-        self.tensor_class = self.lifter.lift_class(Literal(torch.Tensor), torch.Tensor)
+        super().__init__(profile, dynamic)
+        self.realise = self.variable_builder.realise
+        self.literal = self.variable_builder.literal
+        self.tensor_class = self.variable_builder.build_class(Literal(torch.Tensor), torch.Tensor)
         self.ambient_exception = LazyVariable(Computed(sys.exception, ()), sys.exception())
         self.changed_class_attributes: dict[str, None] = {}
-        self.mortals: dict[VariableTracker, None] = {}
+        self.finalisable: dict[VariableTracker, None] = {}
         """The objects that may have code to run when they are dropped. See `tracer.interpreter.lifetimes`."""
         self.touched: list[VariableTracker] = []
         """The objects that have changed since the mortals were last looked for."""
@@ -90,7 +90,7 @@ class Space(Recording, abc.ABC):
         """Answers that are already guarded, and other state of single models, each under a key of its own."""
 
     @abc.abstractmethod
-    def begin(
+    def start_call(
         self,
         callee: VariableTracker,
         args: Sequence[VariableTracker],
@@ -99,7 +99,7 @@ class Space(Recording, abc.ABC):
         """Starts a call."""
 
     @abc.abstractmethod
-    def settle(self, outcome: Outcome) -> VariableTracker:
+    def run_to_end(self, outcome: Outcome) -> VariableTracker:
         """The result. A graph break in a frame that runs here takes back the whole call that the model is in."""
 
     @abc.abstractmethod
@@ -107,17 +107,17 @@ class Space(Recording, abc.ABC):
         """What stands for an object among the keys of a dict or set. Raises TypeError if it has no hash."""
 
     def call(self, callee: VariableTracker, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
-        return self.settle(self.begin(callee, args, kwargs))
+        return self.run_to_end(self.start_call(callee, args, kwargs))
 
     def apply(
         self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker
     ) -> VariableTracker:
         """Calls a real function, such as a builtin or a polyfill, on variables."""
-        return self.settle(self.begin(self.literal(function), args, kwargs))
+        return self.run_to_end(self.start_call(self.literal(function), args, kwargs))
 
-    def hand_over(self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    def tail_call(self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
         """As `apply`, for a model whose own result is the result of this call."""
-        return self.begin(self.literal(function), args, kwargs)
+        return self.start_call(self.literal(function), args, kwargs)
 
     def constant(self, value: Any) -> VariableTracker:
         """The variable of one of a code object's constants, or of a function that an instruction applies."""
@@ -132,7 +132,7 @@ class Space(Recording, abc.ABC):
             return None
         return self.frames[-1].site()
 
-    def places(self, count: int) -> VariableTracker:
+    def user_frames(self, count: int) -> VariableTracker:
         """The innermost of the user's frames, as `tracer.support.output.call_from` takes them."""
         frames = [frame for frame in reversed(self.frames) if not frame.routine.is_own][:count]
         return TupleVariable(
@@ -140,36 +140,36 @@ class Space(Recording, abc.ABC):
             for frame in frames
         )
 
-    def users_place(self) -> Hashable:
+    def user_site(self) -> Hashable:
         frame = next((frame for frame in reversed(self.frames) if not frame.routine.is_own), None)
         return frame and (id(frame.routine.code), frame.pc)
 
-    def before_fixing(self, what: str, source: Source, value: Hashable, has_changed: bool = False) -> None:
+    def before_specialising(self, what: str, source: Source, value: Hashable, has_changed: bool = False) -> None:
         """Breaks the graph instead of a guard that would fail on most calls. `what` has a `{}` for the source."""
-        if self.may_break and self.history.keeps_changing(self.users_place(), source, value, has_changed):
+        if self.may_break and self.profile.keeps_changing(self.user_site(), source, value, has_changed):
             raise GraphBreak(reasons.CHANGING_VALUE, value=what.format(f"`{spell(source)}`"))
 
-    def change(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
+    def record_mutation(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
         """Notes that `function(target, *args)` has been modelled. If the target exists, that is an effect."""
         self.touch(target)
         if not target.changed:
             self.undo.assign(target, "changed", True)
-        if self.epilogue.is_real(target):
+        if self.epilogue.is_materialised(target):
             self.guards.note_change(target)
             self.builder.effect(function, target, *args)
 
     def touch(self, target: VariableTracker) -> None:
         """Notes that the target may have let go of something."""
-        if self.mortals:
+        if self.finalisable:
             self.touched.append(target)
 
-    def watch(self, mortal: VariableTracker) -> None:
-        self.undo.store(self.mortals, mortal, None)
+    def watch_lifetime(self, watched: VariableTracker) -> None:
+        self.undo.store(self.finalisable, watched, None)
 
     def handled_exception(self) -> VariableTracker:
         """What `sys.exception()` gives."""
         for frame in reversed(self.frames):
-            if self.look(frame.handled) is not NONE:
+            if self.realise(frame.handled) is not NONE:
                 return frame.handled
         return self.ambient_exception
 
@@ -181,16 +181,16 @@ class Space(Recording, abc.ABC):
 
     def before_possible_failure(self, name: str, *, is_custom: bool = False) -> None:
         """For the next node of the graph. It is a break if plain Python couldn't take over at a fair cost."""
-        hazards = self.hazards
-        if (hazards.has_exchanged or hazards.has_changed_history) and (hazards.must_rerun or self.is_catching()):
+        rollback = self.rollback
+        if (rollback.has_exchanged or rollback.has_changed_history) and (rollback.must_rerun or self.is_catching()):
             raise GraphBreak(reasons.MAY_FAIL, operator=name)
         # A chain of custom operators would otherwise break at each link.
-        goes_on = hazards.can_save or (is_custom and hazards.can_save_inputs and not hazards.has_exchanged)
+        goes_on = rollback.can_save or (is_custom and rollback.can_save_inputs and not rollback.has_exchanged)
         if self.may_break and not goes_on:
             raise GraphBreak(reasons.MAY_FAIL, operator=name)
         if self.is_catching():
-            self.undo.assign(hazards, "is_handled", True)
-        hazards.note_possible_failure(len(self.epilogue.lines))
+            self.undo.assign(rollback, "is_handled", True)
+        rollback.note_possible_failure(len(self.epilogue.lines))
 
     def error(self, kind: type[BaseException], *args: Any) -> Raised:
         """An error of a builtin class, to be raised. Its arguments are constants or variables."""

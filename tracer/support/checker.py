@@ -8,7 +8,7 @@ from functools import cache
 from tracer import _native
 from tracer._native import Checker
 from tracer.ir.guards.predicates import Guard
-from tracer.ir.guards.program import Expression, Program, compile_expression, flatten
+from tracer.ir.guards.program import Expression, GuardProgram, compile_expression, flatten
 from tracer.ir.guards.sources import MISSING, Source
 from tracer.torch_compat.modes import Modes, current_modes
 from tracer.torch_compat.probes import Probes
@@ -20,7 +20,7 @@ def make_checker(guards: Sequence[Guard], gathered: Sequence[Source]) -> Checker
     return load_checker(flatten(guards, gathered))
 
 
-def load_checker(program: Program) -> Checker:
+def load_checker(program: GuardProgram) -> Checker:
     uses_shortcuts()
     return Checker(program.steps, tuple(map(_load_constant, program.constants)), program.gathered, MISSING)
 

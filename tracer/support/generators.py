@@ -24,27 +24,27 @@ _STATES: weakref.WeakKeyDictionary[Any, Callable[[], SuspendedGenerator | None]]
 class SuspendedGenerator:
     """`frame` is (globals, handled exception, slots..., stack...), or None while running and once finished."""
 
-    __slots__ = ("__weakref__", "code", "frame", "pc", "running", "shell", "started")
-    shell: Callable[[], Any]
+    __slots__ = ("__weakref__", "code", "frame", "pc", "proxy", "running", "started")
+    proxy: Callable[[], Any]
     code: CodeType | None
     frame: tuple[Any, ...] | None
 
     def __init__(self) -> None:
         self.code, self.pc, self.frame, self.started, self.running = None, 0, None, False, False
-        self.shell = lambda: None
+        self.proxy = lambda: None
 
     def store(
         self, code: CodeType | None, pc: int, frame: tuple[Any, ...] | None, started: bool, running: bool
     ) -> None:
         self.code, self.pc, self.frame, self.started, self.running = code, pc, frame, started, running
-        shell = self.shell()
-        if shell is None or shell.gi_running:
+        proxy = self.proxy()
+        if proxy is None or proxy.gi_running:
             return
         if frame is None and not running:
-            shell.close()
-        elif started and not generator_is_started(shell):
+            proxy.close()
+        elif started and not generator_is_started(proxy):
             self.running, running = _PRIME, self.running  # type: ignore[assignment]
-            next(shell)
+            next(proxy)
             self.running = running
 
     def send(self, value: Any) -> Any:
@@ -92,17 +92,17 @@ FINISHED = SuspendedGenerator()
 FINISHED.started = True
 
 
-def new_shell(call: Callable[..., Any], name: str, qualname: str) -> Any:
+def new_generator_proxy(call: Callable[..., Any], name: str, qualname: str) -> Any:
     """`call(function, *args)` is the driver's way to run a function under the tracer."""
     state = SuspendedGenerator()
-    shell: Any = _shell(state, call)
-    shell.__name__, shell.__qualname__ = name, qualname
-    state.shell = weakref.ref(shell)
-    _STATES[shell] = weakref.ref(state)
-    return shell
+    proxy: Any = _proxy(state, call)
+    proxy.__name__, proxy.__qualname__ = name, qualname
+    state.proxy = weakref.ref(proxy)
+    _STATES[proxy] = weakref.ref(state)
+    return proxy
 
 
-def _shell(state: SuspendedGenerator, call: Callable[..., Any]) -> Generator[Any, Any, Any]:
+def _proxy(state: SuspendedGenerator, call: Callable[..., Any]) -> Generator[Any, Any, Any]:
     step: Callable[[SuspendedGenerator, Any], Any] = _send
     given = None
     while True:

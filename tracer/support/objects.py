@@ -43,22 +43,22 @@ def members_of(collection: Any, base: Any) -> tuple[Any, ...]:
     return tuple(base.__iter__(collection))
 
 
-def new_proxy(start: type, owner: Any, cls: type) -> Any:
+def new_super_object(start: type, owner: Any, cls: type) -> Any:
     """The class follows from the other two."""
     return super(start, owner)
 
 
-class Spoilt:
+class InvalidatedIterator:
     """Stands for an iterator whose container was changed under it."""
 
-    def __init__(self, complaint: str) -> None:
-        self.complaint = complaint
+    def __init__(self, error_message: str) -> None:
+        self.error_message = error_message
 
-    def __iter__(self) -> Spoilt:
+    def __iter__(self) -> InvalidatedIterator:
         return self
 
     def __next__(self) -> Any:
-        raise RuntimeError(self.complaint)
+        raise RuntimeError(self.error_message)
 
 
 def positioned(iterator: Any, index: int) -> Any:

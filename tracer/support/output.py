@@ -9,7 +9,7 @@ from typing import Any
 
 from tracer.cpython.decode import decode
 from tracer.cpython.frames import stand_in
-from tracer.events import Place
+from tracer.events import SourceSpan
 
 
 def is_users_stream(file: Any) -> bool:
@@ -20,7 +20,7 @@ def is_users_stream(file: Any) -> bool:
 
 def _is_users(function: Any) -> bool:
     code = getattr(function, "__code__", None)
-    return code is not None and not Place(code.co_filename, code.co_qualname, 0).in_library
+    return code is not None and not SourceSpan(code.co_filename, code.co_qualname, 0).in_library
 
 
 def logs_to_users_code(logger: Any, level: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 
 _SPENT = (
     "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
@@ -46,5 +46,5 @@ def relate(results: list[torch.Tensor], base_position: int | None, positions: li
                 continue
             if base is None:  # All of the memory, under the version counter of this result.
                 base = view.as_strided((view.untyped_storage().nbytes() // view.itemsize,), (1,), 0).detach()
-            if memory_of(view) == memory_of(base):
+            if storage_id(view) == storage_id(base):
                 results[position] = base.as_strided(view.shape, view.stride(), view.storage_offset())

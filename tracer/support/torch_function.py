@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tracer.support.tensors import PLAIN_TENSORS
-from tracer.torch_compat.modes import EVERYONES, function_state, set_function_modes, set_function_state
+from tracer.torch_compat.modes import ALL_ENABLED, function_state, set_function_modes, set_function_state
 from tracer.torch_compat.overridable import TensorBase
 
 
@@ -18,7 +18,7 @@ def without_users_modes() -> Iterator[None]:
     """As in a program that has none. Torch's compilers need `__torch_function__` for their own proxies."""
     state, stack = function_state(), torch.overrides._get_current_function_mode_stack()
     set_function_modes()
-    set_function_state(EVERYONES)
+    set_function_state(ALL_ENABLED)
     try:
         yield
     finally:
@@ -32,7 +32,7 @@ def with_class(tensor: torch.Tensor, cls: type[torch.Tensor]) -> torch.Tensor:
         return TensorBase.as_subclass(tensor, cls)
 
 
-def run_plainly(graph: Callable[..., Any], *inputs: Any) -> Any:
+def run_without_torch_function(graph: Callable[..., Any], *inputs: Any) -> Any:
     """Runs a graph with no handler, on plain aliases of its inputs: AOTAutograd's wrappers refuse other classes."""
     with torch._C.DisableTorchFunction():
         return graph(*(TensorBase.as_subclass(each, torch.Tensor) if _is_subclassed(each) else each for each in inputs))

@@ -15,7 +15,7 @@ from tracer.torch_compat.user_kernels import overridden_operators
 _C: Any = torch._C
 
 AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "xla", "hpu", "ipu", "mtia", "maia", "privateuseone")
-EVERYONES, MODES_ONLY, NOBODYS = range(3)
+ALL_ENABLED, SUBCLASSES_DISABLED, ALL_DISABLED = range(3)
 
 
 class Modes(NamedTuple):
@@ -154,8 +154,8 @@ def named_settings(modes: Modes) -> dict[str, object]:
         **{f"{device} autocast": dtype for device, dtype in zip(AUTOCAST_DEVICES, modes.autocast, strict=True)},
         "default dtype": modes.default_dtype,
         "number of torch function modes": modes.function_modes,
-        "`__torch_function__` of subclasses": modes.function_state == EVERYONES,
-        "`__torch_function__` of modes": modes.function_state != NOBODYS,
+        "`__torch_function__` of subclasses": modes.function_state == ALL_ENABLED,
+        "`__torch_function__` of modes": modes.function_state != ALL_DISABLED,
         "dispatch mode, transform or JIT tracer": modes.foreign,
         "kernels registered over torch's": modes.has_user_kernels,
         **dict(zip(NUMERICS, modes.numerics, strict=False)),

@@ -45,7 +45,7 @@ def is_tensor(value: object) -> bool:
     return issubclass(type(value), TensorBase)
 
 
-def call_plainly(function: Callable[..., Any], *args: Any) -> Any:
+def call_without_torch_function(function: Callable[..., Any], *args: Any) -> Any:
     with _C.DisableTorchFunction():
         return function(*args)
 
@@ -122,7 +122,7 @@ class Probes(NamedTuple):
     matches: Callable[..., bool] = matches
     memory_range: Callable[..., tuple[int, int]] = memory_range
     grad_of: Callable[..., Any] = grad_of
-    call_plainly: Callable[..., Any] = call_plainly
+    call_without_torch_function: Callable[..., Any] = call_without_torch_function
     size: Any = TensorBase.size
     stride: Any = TensorBase.stride
     storage_offset: Any = TensorBase.storage_offset

@@ -4,7 +4,7 @@ import torch
 from jobs import compiled
 
 from tracer.backends.cuda_graphs.steps import in_steps
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.support.backward_nodes import compiled_nodes_behind
 
 
@@ -19,7 +19,7 @@ def test_results_outlive_the_next_step_and_share_memory_as_they_did():
     first, second = step(x), step(x * 2)
     assert [result.unique().tolist() for result in (*first[:5], *second[:5])] == [[1]] * 5 + [[2]] * 5
     assert [result.stride() for result in first[:5]] == [result.stride() for result in replay(x)[:5]]
-    assert memory_of(first[1]) == memory_of(first[2]) and first[4]._base is x and first[5] == 7
+    assert storage_id(first[1]) == storage_id(first[2]) and first[4]._base is x and first[5] == 7
 
 
 def test_gradients_are_copied_too():

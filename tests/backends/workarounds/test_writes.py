@@ -5,7 +5,7 @@ import torch
 
 import tracer
 from differential import compare_scenario
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 
 pytestmark = pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
 ORDER = torch.tensor([2, 0, 3, 1])
@@ -170,7 +170,7 @@ def test_values_layouts_and_gradients(program, backend):
         results = jit(program)(*inputs)
         tensors = [*inputs, *(results if type(results) is tuple else [results])]
         sum(tensor.square().sum() for tensor in tensors).backward()
-        relations = [(one is other, memory_of(one) == memory_of(other)) for one in tensors for other in tensors]
+        relations = [(one is other, storage_id(one) == storage_id(other)) for one in tensors for other in tensors]
         return tensors, [tensor.stride() for tensor in tensors], relations
 
     capture = compare_scenario(scenario, backend=backend)

@@ -141,7 +141,11 @@ USES = {
     "protocol": lambda: (isinstance(Square(), HasArea), isinstance(1, HasArea)),
     "string enum": lambda: (Mode("sum") == "sum", {"mean": 1}[Mode.MEAN], f"{Mode.SUM}", repr(Mode.SUM), len(Mode)),
     "flags": lambda: (Option.A | Option.B, Option.C in ~Option.A, list(Option.A | Option.C), Option["B"].value),
-    "dataclasses": lambda: (dataclasses.asdict(Point(tags=[Point()])), repr(Point()), Point() == Point(x=0)),
+    "dataclasses": lambda: (
+        dataclasses.asdict(Point(tags=[Point()])),
+        repr(Point()),
+        Point() == Point(x=0),
+    ),
     "signature of a method": lambda: parameters(Box(1).scale),
     "signature of a class": lambda: parameters(Box),
     "signature of a wrapper": lambda: parameters(wrapped()),

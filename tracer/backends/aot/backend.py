@@ -8,7 +8,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from tracer.backends.aot.backward import with_eager_backward
-from tracer.backends.aot.eager_graph import Uncompiled
+from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.aot.invoke import trace_to_aten
 from tracer.backends.aot.lowering import lower
 from tracer.backends.aot.splitting import compile_in_parts
@@ -38,5 +38,5 @@ def _compile(job: Job) -> CompiledGraph:
         lowered = lower(job, [unroll_foreach_on_cpu, floats_to_tensors, *workarounds.passes(Stage.TRACED)])
         with lowered.grad_mode():
             call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode, partition)
-    run = with_eager_backward(adapt(call, lowered.convention), Uncompiled.of(job))
+    run = with_eager_backward(adapt(call, lowered.convention), EagerGraph.of(job))
     return CompiledGraph(run, lambda: "\n".join(graph.code for graph in graphs).strip())

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tracer.backends.aot.eager_graph import Start, Uncompiled
-from tracer.backends.aot.saved_inputs import KeptInputs
+from tracer.backends.aot.eager_graph import EagerGraph, Start
+from tracer.backends.aot.saved_inputs import SavedInputs
 from tracer.backends.aot.saved_views import SavedViews
 from tracer.backends.calling import Run
 from tracer.support import backward_nodes
@@ -40,7 +40,7 @@ class _Root(NamedTuple):
         return value._base if self.is_base and value._base is not None else value
 
 
-def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
+def with_eager_backward(run: Run, uncompiled: EagerGraph) -> Run:
     if not uncompiled.differentiable:
         return run
     saved_views = SavedViews()
@@ -48,7 +48,7 @@ def with_eager_backward(run: Run, uncompiled: Uncompiled) -> Run:
 
     def run_and_watch(*inputs: Any) -> Sequence[Any]:
         start = uncompiled.start(inputs)
-        kept = KeptInputs(start.inputs, uncompiled.passing) if uncompiled.is_repeatable else None
+        kept = SavedInputs(start.inputs, uncompiled.passing) if uncompiled.is_repeatable else None
         edges = {at: _edge_of(inputs[at]) for at in moving}
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
@@ -81,8 +81,8 @@ class _Call:
 
     def __init__(
         self,
-        uncompiled: Uncompiled,
-        kept: KeptInputs | None,
+        uncompiled: EagerGraph,
+        kept: SavedInputs | None,
         generators: list[Tensor],
         node: Any,
         roots: dict[int, _Root],

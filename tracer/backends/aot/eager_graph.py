@@ -32,7 +32,7 @@ class Start(NamedTuple):
 
 
 @dataclass
-class Uncompiled:
+class EagerGraph:
     forward: Callable[..., Sequence[Any]]
     differentiable: tuple[int, ...]
     """The results that have a history."""
@@ -51,7 +51,7 @@ class Uncompiled:
     autocast: tuple[torch.dtype | None, ...]
 
     @classmethod
-    def of(cls, job: Job, has_eager_draws: bool = True) -> Uncompiled:
+    def of(cls, job: Job, has_eager_draws: bool = True) -> EagerGraph:
         """Under the modes of the call."""
         graph, modes, facts = job.module.graph, current_modes(), facts_of_module(job.module)
         inputs, results = placeholders(graph), graph.output_node().args[0]
@@ -72,7 +72,7 @@ class Uncompiled:
             modes.autocast,
         )
 
-    def storable(self) -> Uncompiled:
+    def storable(self) -> EagerGraph:
         assert isinstance(self.forward, GraphModule)
         return dataclasses.replace(self, forward=Source(forward_source(self.forward) if self.differentiable else ""))
 

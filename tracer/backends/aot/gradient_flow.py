@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tracer.backends.job import Job
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import faked
 from tracer.ir.graph import placeholders, value_of
 from tracer.ir.operator_facts import written_by
@@ -28,7 +28,7 @@ Edge = tuple[Step, int]
 
 
 @dataclass(frozen=True)
-class Histories:
+class GradientFlow:
     """Positions count all nodes of the graph."""
 
     fakes: dict[Node, Any]
@@ -44,7 +44,7 @@ class Histories:
     """For each backward pass inside the graph, the positions from the first node that it differentiates to itself."""
 
 
-def find_histories(job: Job) -> Histories:
+def find_gradient_flow(job: Job) -> GradientFlow:
     with modes_restored(), faked(job.inputs) as fakes:
         cached = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
@@ -66,7 +66,7 @@ def find_histories(job: Job) -> Histories:
             if node not in inputs and grad_fn_of(fake) is not None
             if not reached_from.keys() & {run.first_steps.get(node), fake.grad_fn}
         }
-    return Histories(run.env, sources, run.gains_history, unreached, run.writes.positions, run.backward_spans)
+    return GradientFlow(run.env, sources, run.gains_history, unreached, run.writes.positions, run.backward_spans)
 
 
 class _Writes(TorchDispatchMode):
@@ -80,7 +80,7 @@ class _Writes(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(func, torch._ops.OpOverload):
             for tensor in written_by(func, args, kwargs or {}):
-                self.positions.setdefault(memory_of(tensor), []).append(self.now)
+                self.positions.setdefault(storage_id(tensor), []).append(self.now)
         return func(*args, **kwargs or {})
 
 
@@ -110,14 +110,14 @@ class _Run(Interpreter):
             return 1.0
         result = super().run_node(node)
         for operand in (self.env[each] for each in node.all_input_nodes):
-            if isinstance(operand, Tensor) and self.writes.positions.get(memory_of(operand), [-1])[-1] == position:
-                for earlier in self._without_history.get(memory_of(operand), ()):
+            if isinstance(operand, Tensor) and self.writes.positions.get(storage_id(operand), [-1])[-1] == position:
+                for earlier in self._without_history.get(storage_id(operand), ()):
                     if self.env[earlier].requires_grad:
                         self.gains_history.setdefault(earlier, position)
         if isinstance(result, Tensor) and result.requires_grad:
             self.first_steps[node] = grad_fn_of(result)
         elif isinstance(result, Tensor):
-            self._without_history.setdefault(memory_of(result), []).append(node)
+            self._without_history.setdefault(storage_id(result), []).append(node)
         return result
 
     def position_of(self, step: Step) -> int | None:

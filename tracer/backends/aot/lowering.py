@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
-from tracer.backends.calling import Convention
+from tracer.backends.calling import CallingConvention
 from tracer.backends.job import Job
 from tracer.ir.fake_tensors import fake_of, faked
 from tracer.ir.graph import copy_module, placeholders, requiring_grad, value_of, with_subgraphs
@@ -28,7 +28,7 @@ class Lowered:
     module: GraphModule
     fakes: list[Any]
     mode: FakeTensorMode
-    convention: Convention
+    convention: CallingConvention
 
     def grad_mode(self) -> torch.set_grad_enabled:
         """The mode to compile under."""
@@ -62,7 +62,7 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
     # Tracing changes its inputs, as `x.t_()` does, so these are not the examples.
     fakes = [_example(value_of(node), functools.partial(fake_of, mode=mode)) for node in inputs]
     sources = tuple(node.meta["source"] for node in inputs)
-    convention = Convention(len(job.inputs), sources, tuple(floats), _written_through_data(job), grad_on)
+    convention = CallingConvention(len(job.inputs), sources, tuple(floats), _written_through_data(job), grad_on)
     return Lowered(module, fakes, mode, convention)
 
 

@@ -16,7 +16,7 @@ from tracer.support.backward_nodes import version_of
 from tracer.torch_compat.modes import has_saved_tensor_hooks
 
 
-class KeptInputs:
+class SavedInputs:
     def __init__(self, inputs: Sequence[Any], passing: Collection[int]) -> None:
         """`passing` are the positions of the tensors that are neither parameters nor buffers."""
         self._values, self._passing = list(inputs), passing

@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.support.backward_nodes import saved_by
 from tracer.support.tensors import PLAIN_TENSORS
 
@@ -44,9 +44,9 @@ def _behind_saved_views(node: Any, values: Sequence[Any]) -> list[int] | None:
     holders: dict[int, set[int]] = {}
     for tensor in saved:
         if type(tensor) in PLAIN_TENSORS:
-            holders.setdefault(memory_of(tensor), set()).add(id(tensor))
+            holders.setdefault(storage_id(tensor), set()).add(id(tensor))
     plain = {at: value for at, value in enumerate(values) if type(value) in PLAIN_TENSORS and not value.is_inference()}
-    return [at for at, tensor in plain.items() if holders.get(memory_of(tensor), set()) - {id(tensor)}]
+    return [at for at, tensor in plain.items() if holders.get(storage_id(tensor), set()) - {id(tensor)}]
 
 
 def _check_once(watched: list[tuple[Tensor, int]], seeds: Any) -> None:

@@ -25,11 +25,11 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from tracer.backends import eager
-from tracer.backends.aot.gradient_flow import Histories, find_histories
+from tracer.backends.aot.gradient_flow import GradientFlow, find_gradient_flow
 from tracer.backends.artifacts import dump_chain
 from tracer.backends.calling import chain
 from tracer.backends.job import CompiledGraph, Job
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import ends_with_history, is_tensor, placeholders, quiet_module, tensors_in, value_of
 
 _FEWEST_OPERATORS = 3
@@ -58,18 +58,18 @@ class _Part:
 
 def compile_in_parts(job: Job, compile_job: Callable[[Job], CompiledGraph], may_share: bool) -> CompiledGraph:
     """`may_share`: whether one compiled graph may serve several parts."""
-    if not _has_several_histories(job) and not any(map(_is_negated_result, job.module.graph.nodes)):
+    if not _has_several_differentiable_results(job) and not any(map(_is_negated_result, job.module.graph.nodes)):
         return compile_job(job)
-    histories = find_histories(job)
-    parts = _cut(job.module.graph, histories)
+    flow = find_gradient_flow(job)
+    parts = _cut(job.module.graph, flow)
     if len(parts) == 1 and not parts[0].runs_eagerly:
         return compile_job(job)
     for part in parts:
-        part.runs_eagerly = part.runs_eagerly or not _can_compile(part, histories)
+        part.runs_eagerly = part.runs_eagerly or not _can_compile(part, flow)
     graphs: list[CompiledGraph] = []
     shared: dict[Hashable, CompiledGraph] = {}
     lines = []
-    builder = _Builder(job, histories)
+    builder = _Builder(job, flow)
     for part in _join_eager_neighbours(parts):
         its_job, inputs, outputs = builder.job_of(part)
         key = _structure_of(its_job) if may_share and not part.runs_eagerly else part
@@ -97,7 +97,7 @@ def _names(nodes: Any) -> str:
     return ", ".join(f"_{node.name}" for node in nodes)
 
 
-def _has_several_histories(job: Job) -> bool:
+def _has_several_differentiable_results(job: Job) -> bool:
     """Among the results and the inputs that are written to."""
     graph = job.module.graph
     writes_with_grad = bool(job.written) and any(node.meta.get("gives_input_a_history") for node in graph.nodes)
@@ -110,14 +110,14 @@ def _is_negated_result(node: Node) -> bool:
     return is_tensor(node) and value_of(node).is_neg and any(user.op == "output" for user in node.users)
 
 
-def _cut(graph: Graph, histories: Histories) -> list[_Part]:
+def _cut(graph: Graph, flow: GradientFlow) -> list[_Part]:
     """A node with no gradient stays in the part at hand. One whose own steps differ runs eagerly, on its own."""
     parts: list[_Part] = []
     current: Any = None
     for position, node in enumerate(graph.nodes):
         if node.op in ("placeholder", "output"):
             continue
-        sources = histories.sources.get(node, set())
+        sources = flow.sources.get(node, set())
         is_alone = len(sources) > 1 or _is_negated_result(node)
         picks_item = node.target is operator.getitem and not is_tensor(node.args[0])
         if not parts or is_alone or (parts[-1].runs_eagerly and not picks_item) or current and sources - current:
@@ -125,14 +125,14 @@ def _cut(graph: Graph, histories: Histories) -> list[_Part]:
             current = None
         parts[-1].nodes.append(node)
         current = sources or current
-    for span in histories.backward_spans:
+    for span in flow.backward_spans:
         crossed = [part for part in parts if part.start < span.stop and span.start < part.span.stop]
         for part in crossed if len(crossed) > 1 else ():
             part.runs_eagerly = True
     return parts
 
 
-def _can_compile(part: _Part, histories: Histories) -> bool:
+def _can_compile(part: _Part, flow: GradientFlow) -> bool:
     computes = (node for node in part.nodes if not node.meta.get("is_alias") and node.target is not operator.getitem)
     if sum(any(True for _ in tensors_in(value_of(node))) for node in computes) < _FEWEST_OPERATORS:
         return False
@@ -143,10 +143,8 @@ def _can_compile(part: _Part, histories: Histories) -> bool:
         return False
     if any(is_tensor(node) and value_of(node).requires_grad and value_of(node).is_leaf for node in outputs):
         return False  # A compiled graph can't make a leaf.
-    memories = Counter(memory_of(histories.fakes[node]) for node in (*inputs, *outputs) if is_tensor(node))
-    return not any(
-        count > 1 and histories.writes.get(memory, [-1])[-1] >= part.start for memory, count in memories.items()
-    )
+    memories = Counter(storage_id(flow.fakes[node]) for node in (*inputs, *outputs) if is_tensor(node))
+    return not any(count > 1 and flow.writes.get(memory, [-1])[-1] >= part.start for memory, count in memories.items())
 
 
 def _is_plain_input(value: Any) -> bool:
@@ -169,8 +167,8 @@ def _join_eager_neighbours(parts: list[_Part]) -> list[_Part]:
 class _Builder:
     """Makes the job of each part, in their order. Like the whole, each leaves torch's modes as it has found them."""
 
-    def __init__(self, job: Job, histories: Histories) -> None:
-        self._job, self._histories = job, histories
+    def __init__(self, job: Job, flow: GradientFlow) -> None:
+        self._job, self._flow = job, flow
         nodes = list(job.module.graph.nodes)
         self._positions = {node: position for position, node in enumerate(nodes)}
         self._symbols = [node for node in placeholders(job.module.graph) if isinstance(value_of(node), torch.SymInt)]
@@ -181,7 +179,7 @@ class _Builder:
     def job_of(self, part: _Part) -> tuple[Job, list[Node], list[Node]]:
         """With the nodes of the whole graph that are its inputs and its results."""
         inputs = list(dict.fromkeys([*([] if part.runs_eagerly else self._symbols), *part.inputs()]))
-        outputs, graph, histories = part.outputs(), Graph(), self._histories
+        outputs, graph, flow = part.outputs(), Graph(), self._flow
         copies = {node: self._placeholder(graph, node, part) for node in inputs}
         for node in (*self._switched.values(), *part.nodes):
             copies[node] = graph.node_copy(node, copies.__getitem__)
@@ -195,11 +193,11 @@ class _Builder:
         for node in outputs:
             if is_tensor(node):
                 copies[node].meta["value"] = self._meta_at(node, part.span.stop)
-            if node in histories.unreached and not part.runs_eagerly:
+            if node in flow.unreached and not part.runs_eagerly:
                 copies[node] = graph.call_method("detach", (copies[node],))
                 copies[node].meta["value"] = value_of(node)._replace(requires_grad=False, is_leaf=True)
         graph.output(tuple(copies[node] for node in outputs)).meta["value"] = None
-        fakes = [histories.fakes[node] for node in inputs]
+        fakes = [flow.fakes[node] for node in inputs]
         written = frozenset(at for at, fake in enumerate(fakes) if self._is_written(fake, part))
         static = frozenset(at for at, node in enumerate(inputs) if node in self._static)
         return Job(quiet_module(self._job.module, graph), fakes, self._job.shape_env, written, static), inputs, outputs
@@ -215,17 +213,17 @@ class _Builder:
         placeholder = graph.placeholder(node.name)
         placeholder.target = placeholder.name
         placeholder.meta["value"] = self._meta_at(node, part.start) if is_tensor(node) else value_of(node)
-        fake = self._histories.fakes[node]
-        if isinstance(fake, Tensor) and self._histories.writes.get(memory_of(fake), [-1])[-1] >= part.span.stop:
+        fake = self._flow.fakes[node]
+        if isinstance(fake, Tensor) and self._flow.writes.get(storage_id(fake), [-1])[-1] >= part.span.stop:
             placeholder.meta["is_written_later"] = True
         return placeholder
 
     def _meta_at(self, node: Node, position: int) -> Any:
-        gains = self._histories.gains_history.get(node, position) < position
+        gains = self._flow.gains_history.get(node, position) < position
         return value_of(node)._replace(requires_grad=True, is_leaf=False) if gains else value_of(node)
 
     def _is_written(self, fake: Any, part: _Part) -> bool:
-        writes = self._histories.writes.get(memory_of(fake), []) if isinstance(fake, Tensor) else []
+        writes = self._flow.writes.get(storage_id(fake), []) if isinstance(fake, Tensor) else []
         return bisect.bisect_left(writes, part.start) < bisect.bisect_left(writes, part.span.stop)
 
 

@@ -13,7 +13,7 @@ from torch._inductor import cudagraph_trees
 
 from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.support import backward_nodes
 from tracer.torch_compat.cuda_graphs import prepare_thread_for_cuda_graphs
 
@@ -70,8 +70,10 @@ class _Copier:
 
 def _group(results: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[int], list[int]]:
     """A plain result has no history, and fills memory that no other has."""
-    given = {memory_of(value) for value in inputs if isinstance(value, torch.Tensor)}
-    memories = {position: memory_of(value) for position, value in enumerate(results) if isinstance(value, torch.Tensor)}
+    given = {storage_id(value) for value in inputs if isinstance(value, torch.Tensor)}
+    memories = {
+        position: storage_id(value) for position, value in enumerate(results) if isinstance(value, torch.Tensor)
+    }
     owners = Counter(memories.values())
     plain: list[int] = []
     others: list[int] = []

@@ -10,11 +10,11 @@ import torch
 
 from tracer.backends import passes
 from tracer.backends.aot.backward import with_eager_backward
-from tracer.backends.aot.eager_graph import Uncompiled
+from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.aot.lowering import Lowered, lower
 from tracer.backends.aot.splitting import compile_in_parts
 from tracer.backends.artifacts import dump_graph
-from tracer.backends.calling import Convention, adapt
+from tracer.backends.calling import CallingConvention, adapt
 from tracer.backends.cuda_graphs.static_inputs import mark_static_inputs
 from tracer.backends.cuda_graphs.steps import in_steps
 from tracer.backends.environment import key_is_complete, own_digest
@@ -62,7 +62,7 @@ def _compile(job: Job, settings: Settings, users_options: dict[str, Any]) -> Com
         return "\n\n".join(result.sources())
 
     has_eager_draws = bool(invoke.option(options, "fallback_random"))
-    uncompiled = Uncompiled.of(job, has_eager_draws)
+    uncompiled = EagerGraph.of(job, has_eager_draws)
     if cuda_graphs:
         run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
         return CompiledGraph(in_steps(run), code, has_eager_draws=has_eager_draws)
@@ -90,7 +90,7 @@ def _check_inputs(job: Job) -> None:
             raise NotImplementedError(f"Inductor would lose the sign of `{node.name}`: call `.resolve_neg()` on it")
 
 
-def _bare_convention(lowered: Lowered, bare: invoke.Bare) -> Convention:
+def _bare_convention(lowered: Lowered, bare: invoke.Bare) -> CallingConvention:
     """Takes over what AOTAutograd's wrappers would do around this graph."""
     sources = lowered.convention.arguments
     differentiable = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
@@ -108,7 +108,11 @@ def _bare_convention(lowered: Lowered, bare: invoke.Bare) -> Convention:
 
 
 def _saver(
-    result: invoke.InductorResult, wrapped: Convention, bare: Convention, uncompiled: Uncompiled, on_gpu: bool
+    result: invoke.InductorResult,
+    wrapped: CallingConvention,
+    bare: CallingConvention,
+    uncompiled: EagerGraph,
+    on_gpu: bool,
 ) -> Callable[[], bytes] | None:
     if result.bare is not None and not on_gpu:
         program = wrapper_code.standalone(result.bare.call, result.bare.source, result.bare.constants)

@@ -48,10 +48,10 @@ class Decomposer:
             if isinstance(each.kind, EagerKernel):
                 for name in each.kind.names.split() if each.kind.names else [None]:
                     if name in called or not each.kind.only_by_name:
-                        self._eager_rules.setdefault(name, []).append(each.mend)
+                        self._eager_rules.setdefault(name, []).append(each.fix)
             elif isinstance(each.kind, Replacement):
                 for name in each.kind.names.split():
-                    self._replacements.setdefault(name, []).append(each.mend)
+                    self._replacements.setdefault(name, []).append(each.fix)
         self._overridden = overridden_operators()
         self._checked: dict[tuple[Any, ...], Tensor] = {}
         self._counts: dict[int, tuple[Tensor, Any]] = {}

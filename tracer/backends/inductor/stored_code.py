@@ -20,7 +20,7 @@ _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
 
 
 @dataclass(frozen=True)
-class Program:
+class StandaloneCode:
     """Python source that defines `call(args)`, and the values of the global names that it leaves undefined."""
 
     source: str

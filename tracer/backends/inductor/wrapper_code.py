@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tracer.backends.inductor.stored_code import Program
+from tracer.backends.inductor.stored_code import StandaloneCode
 
 _INPUT = re.compile(r"arg\d+_1")
 _LIGHT_MODULES = ("torch", "math", "cmath", "ctypes")
@@ -41,7 +41,7 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
     return defined["call"]
 
 
-def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> Program | None:
+def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> StandaloneCode | None:
     """`call` with its built C++ kernels, or None if it needs more than `import torch` provides."""
     function = _find_call(call, source)
     if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
@@ -68,7 +68,7 @@ def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any])
     text = "import torch\n" + ast.unparse(ast.Module([*needed, editor.visit(function)], []))
     if editor.failed or _NEEDS_COMPILER.search(text):
         return None
-    return Program(text, kernels, constants)
+    return StandaloneCode(text, kernels, constants)
 
 
 def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from tracer.backends.calling import Run
-from tracer.backends.job import Job, NothingHasRun
-from tracer.backends.journal import Entry, Replay, note_failure
+from tracer.backends.job import Job, TrialRunFailed
+from tracer.backends.journal import CallRecord, Replay, note_failure
 from tracer.backends.verify.runs import Disturbed, Outcome, Recorder, Subject, observe
-from tracer.ir.aliasing import memory_of
+from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import devices_of, dtypes_of, placeholders
 from tracer.ir.operator_facts import facts_of_module
 from tracer.support.random_state import random_state_restored
@@ -40,7 +40,7 @@ class Comparison:
     Custom operators run only then, and not even then if their `custom_calls` are given.
     """
 
-    def __init__(self, job: Job, copies_all: bool = False, custom_calls: Sequence[Entry] = ()) -> None:
+    def __init__(self, job: Job, copies_all: bool = False, custom_calls: Sequence[CallRecord] = ()) -> None:
         self._run, facts = job.module, facts_of_module(job.module)
         self._subject = Subject(
             job.inputs,
@@ -59,7 +59,7 @@ class Comparison:
                 self._expected = observe(self._run, self._subject)
         except Exception as error:
             note_failure([*custom_calls, *recorder.entries])
-            raise NothingHasRun(f"{type(error).__name__}: {error}") from None
+            raise TrialRunFailed(f"{type(error).__name__}: {error}") from None
         self.custom_calls = [*custom_calls, *recorder.entries]
 
     def difference(self, run: Run, has_eager_draws: bool = True, may_widen: bool = True) -> Difference | None:
@@ -105,7 +105,9 @@ class Comparison:
         text = f"{name} is off by as much as {error:.3g}, among values of up to {size:.3g}"
         return Difference(text, int(name.split()[1]) if name.startswith("result") else None)
 
-    def _other_runs(self, wanted: dict[str, Any], entries: list[Entry], dtype: Any, redraws: bool) -> Iterator[Any]:
+    def _other_runs(
+        self, wanted: dict[str, Any], entries: list[CallRecord], dtype: Any, redraws: bool
+    ) -> Iterator[Any]:
         """Runs that are as right as the precise one."""
         yield wanted
         if redraws:
@@ -118,7 +120,7 @@ class Comparison:
             for noise in (_NOISE[self._dtype], -_NOISE[self._dtype]):
                 yield self._disturbed(Disturbed(entries, dtype, noise, phase), dtype is not None) or wanted
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[CallRecord]:
         """Random numbers are replayed like custom calls, since other dtypes would draw others."""
         recorder = Recorder(lambda facts: facts.draws, self._subject, self.custom_calls)
         if self._subject.facts.draws:
@@ -188,7 +190,7 @@ def _strides(value: Any) -> list[int]:
 def _sharing(outcome: Outcome) -> list[int]:
     """For each result, the first input or result that has its memory."""
     values, first = [*outcome.inputs, *outcome.results], dict[int, int]()
-    owners = [first.setdefault(memory_of(each), at) if _has_memory(each) else at for at, each in enumerate(values)]
+    owners = [first.setdefault(storage_id(each), at) if _has_memory(each) else at for at, each in enumerate(values)]
     return owners[len(outcome.inputs) :]
 
 

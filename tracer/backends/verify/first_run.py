@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from tracer.backends import eager, journal
 from tracer.backends.calling import Run
-from tracer.backends.job import CompiledGraph, Job, NothingHasRun
+from tracer.backends.job import CompiledGraph, Job, TrialRunFailed
 from tracer.backends.passes.scalar_tensors import NO_FLOAT_RESULT
 from tracer.backends.verify.bisection import first_wrong_operator
 from tracer.backends.verify.comparison import Comparison, Difference
@@ -42,7 +42,7 @@ def checked(
         return dataclasses.replace(compiled, check=f"skipped: {why}")
     check = _Check(compiled, job, compile_job, complain, may_widen=room.needed_in_float64 <= room.allowed)
     if not facts.is_custom:  # Their effects belong to the call itself.
-        with contextlib.suppress(NothingHasRun):
+        with contextlib.suppress(TrialRunFailed):
             return check.verdict(job.inputs)[0]
     return CompiledGraph(check.run, compiled.code, check="left to the first call that succeeds")
 
@@ -89,7 +89,7 @@ class _Check:
             if NO_FLOAT_RESULT not in str(error):
                 return Difference(f"it raises {type(error).__name__}: {str(error).strip()[:200]}")
             journal.note_failure(comparison.custom_calls)
-            raise NothingHasRun(NO_FLOAT_RESULT) from None  # Such arithmetic is left to plain Python on purpose.
+            raise TrialRunFailed(NO_FLOAT_RESULT) from None  # Such arithmetic is left to plain Python on purpose.
 
     def _culprit(self, job: Job, found: Difference) -> Node:
         graph = job.module.graph

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
-from tracer.backends.journal import NOTE_CALL, Entry, Replay, copied, name_of, states_of
+from tracer.backends.journal import NOTE_CALL, CallRecord, Replay, copied, name_of, states_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
 from tracer.support.backward_nodes import grad_fn_of
 from tracer.support.random_state import generator_states, random_state_restored
@@ -108,11 +108,11 @@ def _pattern(like: Tensor) -> Tensor:
 class Recorder(Replay):
     """Notes what the operators give that `chooses` picks by their facts, for a Replay."""
 
-    def __init__(self, chooses: Callable[[Facts], bool], subject: Subject, replayed: Sequence[Entry]) -> None:
+    def __init__(self, chooses: Callable[[Facts], bool], subject: Subject, replayed: Sequence[CallRecord]) -> None:
         super().__init__(replayed)
         self._chooses = chooses
         self._drawn_on = [torch.device("cpu"), *subject.gpus] if subject.facts.draws else []
-        self.entries: list[Entry] = []
+        self.entries: list[CallRecord] = []
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not _is_operator(func) or func is NOTE_CALL or not self._chooses(facts_of_call(func, args, kwargs)):
@@ -120,10 +120,10 @@ class Recorder(Replay):
         try:
             result = func(*args, **kwargs)
         except Exception as error:
-            self.entries.append(Entry(name_of(func), error=error))
+            self.entries.append(CallRecord(name_of(func), error=error))
             raise
         outcome = copied((result, written_by(func, args, kwargs)))
-        self.entries.append(Entry(name_of(func), outcome, generators=states_of(self._drawn_on)))
+        self.entries.append(CallRecord(name_of(func), outcome, generators=states_of(self._drawn_on)))
         return result
 
 
@@ -133,7 +133,9 @@ class Disturbed(Replay):
     How far the results then move is how far they can be trusted. Memory that was never written is changed too.
     """
 
-    def __init__(self, entries: Sequence[Entry], dtype: torch.dtype | None, noise: float = 0, phase: float = 0) -> None:
+    def __init__(
+        self, entries: Sequence[CallRecord], dtype: torch.dtype | None, noise: float = 0, phase: float = 0
+    ) -> None:
         super().__init__(entries)
         self._dtype, self._noise, self._phase = dtype, noise, phase
 

@@ -34,14 +34,14 @@ class Workarounds:
         return [each for each in self.all if isinstance(each.kind, kind)]
 
     def passes(self, stage: Stage) -> list[Callable[[Graph], None]]:
-        return [each.mend for each in self.all if each.kind is stage]
+        return [each.fix for each in self.all if each.kind is stage]
 
     def options(self, module: GraphModule) -> dict[str, Any]:
-        return {name: value for each in self.of_kind(Options) for name, value in each.mend(module).items()}
+        return {name: value for each in self.of_kind(Options) for name, value in each.fix(module).items()}
 
     def partition(self, partition: Callable[[], Any], joint: GraphModule, count: int) -> Any:
         for each in self.of_kind(Partition):
-            partition = functools.partial(each.mend, partition, joint, count)
+            partition = functools.partial(each.fix, partition, joint, count)
         return partition()
 
     @contextlib.contextmanager
@@ -50,5 +50,5 @@ class Workarounds:
             for each in self.all:
                 if isinstance(each.kind, Patch):
                     for target in each.kind.targets.split():
-                        stack.enter_context(patched(target, each.mend))
+                        stack.enter_context(patched(target, each.fix))
             yield

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Stage(enum.Enum):
-    """The mend is a pass, `mend(graph)`. After TRACED it sees ATen operators, and the value is Inductor's slot."""
+    """The mend is a pass, `fix(graph)`. After TRACED it sees ATen operators, and the value is Inductor's slot."""
 
     TRACED = ""
     JOINT = "joint_custom_pre_pass"
@@ -27,7 +27,7 @@ class Stage(enum.Enum):
 
 @dataclass(frozen=True)
 class EagerKernel:
-    """Operators with these names run on eager's kernel where `mend(op, args, kwargs)` is true. None names all."""
+    """Operators with these names run on eager's kernel where `fix(op, args, kwargs)` is true. None names all."""
 
     names: str | None
     only_by_name: bool = False
@@ -36,26 +36,26 @@ class EagerKernel:
 
 @dataclass(frozen=True)
 class Replacement:
-    """`mend(op, *args, **kwargs)` is traced in the place of these operators, unless it gives NotImplemented."""
+    """`fix(op, *args, **kwargs)` is traced in the place of these operators, unless it gives NotImplemented."""
 
     names: str
 
 
 @dataclass(frozen=True)
 class Patch:
-    """While we compile, and on our thread alone, calls of each `module:Class.name` go to `mend(original, *args)`."""
+    """While we compile, and on our thread alone, calls of each `module:Class.name` go to `fix(original, *args)`."""
 
     targets: str
 
 
 @dataclass(frozen=True)
 class Options:
-    """`mend(module)` gives options of Inductor for a traced graph. The user's own take precedence."""
+    """`fix(module)` gives options of Inductor for a traced graph. The user's own take precedence."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """`mend(partition, joint, count)` splits a joint graph that has `count` results, by way of `partition()`."""
+    """`fix(partition, joint, count)` splits a joint graph that has `count` results, by way of `partition()`."""
 
 
 Kind = Stage | EagerKernel | Replacement | Patch | Options | Partition
@@ -64,7 +64,7 @@ Kind = Stage | EagerKernel | Replacement | Patch | Options | Partition
 @dataclass(frozen=True)
 class Workaround:
     kind: Kind
-    mend: Callable[..., Any]
+    fix: Callable[..., Any]
     since: str
     before: str | None
     """The first version of torch that doesn't need it, if there is one."""
@@ -75,12 +75,12 @@ class Workaround:
 
     @property
     def name(self) -> str:
-        return self.mend.__name__
+        return self.fix.__name__
 
     @property
     def rank(self) -> tuple[str, int]:
         """Those of one kind apply in the order of their files' names, and within a file from the top down."""
-        return self.mend.__module__, self.mend.__code__.co_firstlineno
+        return self.fix.__module__, self.fix.__code__.co_firstlineno
 
     @property
     def is_needed(self) -> bool:
@@ -96,9 +96,9 @@ def workaround(
 ) -> Callable[[F], F]:
     """`issue` is the number of a report or a pull request on torch's tracker."""
 
-    def enter(mend: F) -> F:
+    def enter(fix: F) -> F:
         upstream = f"https://github.com/pytorch/pytorch/issues/{issue}" if issue else None
-        WORKAROUNDS[mend.__name__] = Workaround(kind, mend, since, before, upstream, for_aot_eager)
-        return mend
+        WORKAROUNDS[fix.__name__] = Workaround(kind, fix, since, before, upstream, for_aot_eager)
+        return fix
 
     return enter

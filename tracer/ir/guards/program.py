@@ -20,7 +20,7 @@ from tracer.ir.guards.sources import Literal, Source
 Step = tuple[Any, ...]
 
 
-class Program(NamedTuple):
+class GuardProgram(NamedTuple):
     steps: tuple[Step, ...]
     constants: tuple[Any, ...]
     gathered: tuple[int, ...]
@@ -68,19 +68,19 @@ def in_order(root: Source, is_done: Callable[[Source], bool]) -> Iterator[Source
             pending += [(needed, False) for needed in reversed(inputs_of(source))]
 
 
-def flatten(guards: Iterable[Guard], gathered: Sequence[Source]) -> Program:
+def flatten(guards: Iterable[Guard], gathered: Sequence[Source]) -> GuardProgram:
     """Equal recipes share a register, and a guard that repeats an earlier one is left out."""
     builder = _Builder()
     for guard in guards:
         builder.steps.setdefault(builder.guard_step(guard))
     registers = tuple(map(builder.register, gathered))
-    return Program(tuple(builder.steps), tuple(builder.constants), registers)
+    return GuardProgram(tuple(builder.steps), tuple(builder.constants), registers)
 
 
 _SEE_IDENTITY = frozenset(map(id, (operator.is_, operator.is_not, id)))
 
 
-def compared_by_identity(program: Program) -> list[Any]:
+def compared_by_identity(program: GuardProgram) -> list[Any]:
     """The constants for which an equal copy wouldn't do."""
     registers: set[int] = set()
     for name, *operands in program.steps:

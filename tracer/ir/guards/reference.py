@@ -12,7 +12,7 @@ from tracer import _native
 from tracer.ir.guards import sources
 from tracer.ir.guards.program import Expression, compile_expression, in_order, inputs_of
 from tracer.ir.guards.sources import MISSING, Literal, Source
-from tracer.torch_compat.probes import call_plainly, is_tensor, provided_attribute
+from tracer.torch_compat.probes import call_without_torch_function, is_tensor, provided_attribute
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque)
 
@@ -65,7 +65,9 @@ class Evaluation:
             case sources.Inherited(_, name):
                 return _native.type_lookup(inputs[0], name, MISSING)
             case sources.Computed(function):
-                return call_plainly(function, *inputs) if any(map(is_tensor, inputs)) else function(*inputs)
+                return (
+                    call_without_torch_function(function, *inputs) if any(map(is_tensor, inputs)) else function(*inputs)
+                )
         assert isinstance(source, sources.Formula)
         return compile_expression(Expression(source.expression, len(inputs)))(*inputs)
 
@@ -80,7 +82,11 @@ def _attribute(owner: Any, name: str) -> Any:
     if not is_tensor(owner):
         return _native_attribute(owner, name)
     getter = provided_attribute(name)
-    return call_plainly(getter, owner) if getter else call_plainly(_native_attribute, owner, name)
+    return (
+        call_without_torch_function(getter, owner)
+        if getter
+        else call_without_torch_function(_native_attribute, owner, name)
+    )
 
 
 def _native_attribute(owner: Any, name: str) -> Any:

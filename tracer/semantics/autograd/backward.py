@@ -18,8 +18,8 @@ from tracer.semantics.autograd.state import get_grad, set_grad
 from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_identical, is_true
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import new_tensor
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.torch_function import overriders, without_overrides
@@ -34,9 +34,9 @@ from tracer.variables import (
 
 
 def _tensors(space: Space, given: VariableTracker, may_be_none: bool = False) -> list[Any]:
-    items = [given] if isinstance(given, TensorVariable) else [space.look(item) for item in all_items(space, given)]
+    items = [given] if isinstance(given, TensorVariable) else [space.realise(item) for item in all_items(space, given)]
     if not all(isinstance(item, TensorVariable) or (may_be_none and item is NONE) for item in items):
-        raise Mismatch
+        raise NotModelled
     if overriders(space, items):
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor subclass is involved")
     return items
@@ -46,16 +46,16 @@ def _leaves_behind(space: Space, roots: list[TensorVariable]) -> dict[fx.Node, T
     """The leaves that gradients may reach. Nothing may lie behind them: no history, and no hook."""
     if space.gradients.must_be_real:
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor that leaves the graph still needs its history")
-    if space.guards.fact(torch.is_anomaly_enabled):
+    if space.guards.guarded_call(torch.is_anomaly_enabled):
         raise GraphBreak(reasons.REAL_BACKWARD, cause="anomaly detection is on")
-    if space.guards.fact(has_saved_tensor_hooks):
+    if space.guards.guarded_call(has_saved_tensor_hooks):
         raise GraphBreak(reasons.REAL_BACKWARD, cause="hooks on saved tensors are active")
     with _on_fakes():
         leaves = space.gradients.leaves_behind([space.graph.node_of(root) for root in roots])
     for node, leaf in leaves.items():
         if leaf.has_new_data and node is not leaf.node:
             raise GraphBreak(reasons.REAL_BACKWARD, cause="a parameter's `data` was replaced after it was used")
-        if leaf.source is not None and not space.guards.fact(is_plain_leaf, leaf):
+        if leaf.source is not None and not space.guards.guarded_call(is_plain_leaf, leaf):
             cause = "a parameter has hooks" if leaf.meta.is_leaf else "the forward pass began before this graph"
             raise GraphBreak(reasons.REAL_BACKWARD, cause=cause)
         if leaf.source is not None and not leaf.meta.is_leaf:
@@ -97,9 +97,9 @@ def _truth(space: Space, option: VariableTracker, default: bool) -> bool:
 def _grad(
     space: Space,
     /,
-    outputs: Looked,
-    inputs: Looked,
-    grad_outputs: Looked = NONE,
+    outputs: Realised,
+    inputs: Realised,
+    grad_outputs: Realised = NONE,
     retain_graph: VariableTracker = NONE,
     create_graph: bool = False,
     only_inputs: bool = True,
@@ -110,14 +110,14 @@ def _grad(
     roots, wanted = _tensors(space, outputs), _tensors(space, inputs)
     may_be_unused = _truth(space, allow_unused, default=materialize_grads)
     if is_grads_batched or not only_inputs or (materialize_grads and not may_be_unused):
-        raise Mismatch
+        raise NotModelled
     if space.gradients.retained:
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor retains its gradient")
     _leaves_behind(space, roots)
     options = {"retain": _truth(space, retain_graph, default=create_graph), "create": create_graph}
     found = _differentiate(space, roots, grad_outputs, list(map(space.graph.node_of, wanted)), **options)
     if None in found and (not may_be_unused or (materialize_grads and create_graph)):
-        raise Mismatch
+        raise NotModelled
 
     def for_unused(tensor: TensorVariable) -> VariableTracker:
         return space.apply(torch.zeros_like, tensor) if materialize_grads else NONE
@@ -135,12 +135,12 @@ def _backward_method(space: Space, /, *args: VariableTracker, **kwargs: Variable
 def _backward(
     space: Space,
     /,
-    tensors: Looked,
-    grad_tensors: Looked = NONE,
+    tensors: Realised,
+    grad_tensors: Realised = NONE,
     retain_graph: VariableTracker = NONE,
     create_graph: bool = False,
     *,
-    inputs: Looked = NONE,
+    inputs: Realised = NONE,
 ) -> VariableTracker:
     roots = _tensors(space, tensors)
     # A leaf that has been frozen since the forward pass gets nothing.

@@ -16,8 +16,8 @@ from tracer.semantics.protocol.frames import Keywords
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.torch_compat.autograd import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
     FALSE,
@@ -36,13 +36,13 @@ _OPTIONS |= {"determinism_check", "early_stop", "respect_saved_tensors_hooks"}
 
 @models(CHECKPOINT)
 def _checkpoint(space: Space, function: VariableTracker, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    options = {name: space.look(kwargs.pop(name)) for name in sorted(_OPTIONS.intersection(kwargs))}
+    options = {name: space.realise(kwargs.pop(name)) for name in sorted(_OPTIONS.intersection(kwargs))}
     return _recomputed(space, function, args, kwargs, options)
 
 
 @models(*filter(None, [PACKED_CHECKPOINT]))
 def _packed_checkpoint(
-    space: Space, function: VariableTracker, args: Looked, kwargs: DictVariable, **options: Looked
+    space: Space, function: VariableTracker, args: Realised, kwargs: DictVariable, **options: Realised
 ) -> Outcome:
     return _recomputed(space, function, all_items(space, args), keywords_of(space, kwargs), options)
 
@@ -55,19 +55,19 @@ def _recomputed(
         is_reentrant = use_reentrant is NONE or is_true(space, use_reentrant)
         has_context = context is not None and not is_default(space, context, torchs.noop_context_fn)
         if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
-            raise Mismatch
+            raise NotModelled
         if space.modes.transforms:
             raise refusal("runs inside a `torch.func` transform")
         if use_reentrant is NONE:
             space.builder.effect(_warn_of_default)
-        if is_reentrant and not any(_requires_grad(space.look(arg)) for arg in args):
+        if is_reentrant and not any(_requires_grad(space.realise(arg)) for arg in args):
             space.apply(torchs.check_backward_validity, TupleVariable(args))
             with switched(space, {GRAD: False}):
                 return space.call(function, *args)
         if not space.modes.read(GRAD):
-            return space.begin(function, args, kwargs)
+            return space.start_call(function, args, kwargs)
         region = Region(space, [function, *args, *kwargs.values()], refusal)
-        result = space.look(space.call(function, *args, **kwargs))
+        result = space.realise(space.call(function, *args, **kwargs))
         region.require_no_effects()  # They would happen again in the backward pass.
         if region.draws and not is_true(space, options.get("preserve_rng_state", TRUE)):
             raise refusal("draws other random numbers when it runs again")
@@ -89,7 +89,7 @@ def _requires_grad(variable: VariableTracker) -> bool:
 
 def _as_results_of_a_function(space: Space, region: Region, result: VariableTracker) -> VariableTracker:
     """The reentrant form is an `autograd.Function`: each float result has a history, and nothing nested in one has."""
-    items = [space.look(item) for item in items_of(space, result)] if isinstance(result, TupleVariable) else [result]
+    items = [space.realise(item) for item in items_of(space, result)] if isinstance(result, TupleVariable) else [result]
     for item in items:
         if isinstance(item, TensorVariable):
             is_plain = item.meta.requires_grad == item.meta.dtype.is_floating_point and not region.is_older(item)

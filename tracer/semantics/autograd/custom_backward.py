@@ -48,7 +48,7 @@ _DEEPEST = 3
 
 
 def attribute(space: Space, owner: VariableTracker, name: str, *default: VariableTracker) -> Any:
-    return space.look(space.apply(getattr, owner, ConstantVariable(name), *default))
+    return space.realise(space.apply(getattr, owner, ConstantVariable(name), *default))
 
 
 def is_default(space: Space, method: VariableTracker, default: Any) -> bool:
@@ -79,7 +79,7 @@ class Application:
 
     def marked(self, name: str) -> list[Any]:
         """The tensors that `forward` has given to a method of `ctx`."""
-        tensors = [self.space.look(each) for each in items_of(self.space, attribute(self.space, self.context, name))]
+        tensors = [self.space.realise(each) for each in items_of(self.space, attribute(self.space, self.context, name))]
         if not all(isinstance(tensor, TensorVariable) or tensor is NONE for tensor in tensors):
             raise self.refusal("it saves or marks something that is no tensor")
         return tensors
@@ -158,7 +158,7 @@ def _require_steady_context(call: Application) -> None:
     seen = set()
     while pending:
         name, variable = pending.pop()
-        variable = space.look(variable)
+        variable = space.realise(variable)
         is_private = variable.source is None and variable not in shared
         if variable in seen or isinstance(variable, (TensorVariable, BoxedVariable)):
             continue
@@ -199,7 +199,7 @@ def _trace_case(
                 body.parameter(_dense(result.meta, needs_grad and case.creates_graph)) if is_given else NONE
             )
         try:
-            returned = space.look(space.call(backward, call.context, *gradients))
+            returned = space.realise(space.call(backward, call.context, *gradients))
         except Raised as raised:
             raise call.refusal(f"its backward pass raises {raised.exception.cls.value.__name__}") from None
         except GraphBreak as stop:
@@ -220,7 +220,9 @@ def _gradients_of_inputs(call: Application, returned: VariableTracker) -> list[T
     """One for each argument that is a tensor."""
     space = call.space
     items = (
-        [space.look(item) for item in items_of(space, returned)] if isinstance(returned, TupleVariable) else [returned]
+        [space.realise(item) for item in items_of(space, returned)]
+        if isinstance(returned, TupleVariable)
+        else [returned]
     )
     gradients: list[TensorVariable | None] = []
     for arg, item in itertools.zip_longest(call.args, items):

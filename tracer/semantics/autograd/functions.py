@@ -24,8 +24,8 @@ from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.frames import code_of, inline, unmodelled
 from tracer.semantics.protocol.scalars import graph_operand
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, new_tensor, record
 from tracer.semantics.tensors.mutation import before_writing, update_metadata
 from tracer.torch_compat.autograd import APPLY, class_of_native_apply
@@ -63,9 +63,9 @@ class Context(FunctionCtx):
 
 
 @models(Context.__getattr__)
-def _missing_from_context(space: Space, context: Looked, name: str) -> NoReturn:
+def _missing_from_context(space: Space, context: Realised, name: str) -> NoReturn:
     if hasattr(Function._backward_cls, name):  # type: ignore[attr-defined]
-        raise Mismatch
+        raise NotModelled
     raise missing(space, context, name)
 
 
@@ -79,10 +79,10 @@ def bound_apply_model(function: Any) -> Model | None:
 def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     has_setup = not is_default(space, attribute(space, cls, "setup_context"), _SingleLevelFunction.setup_context)
     forward = attribute(space, cls, "forward")
-    args = [space.look(arg) for arg in (_with_defaults(space, forward, given, kwargs) if has_setup else given)]
+    args = [space.realise(arg) for arg in (_with_defaults(space, forward, given, kwargs) if has_setup else given)]
     call = Application(space, cls, args, space.apply(Context))
     if kwargs and not has_setup:
-        raise Mismatch
+        raise NotModelled
     if space.modes.transforms:
         _check_transforms(space, call, has_setup)
     if any(issubclass(arg.cls.value, torch.Tensor) and not isinstance(arg, TensorVariable) for arg in args):
@@ -91,13 +91,13 @@ def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwarg
     space.apply(setattr, call.context, ConstantVariable("needs_input_grad"), TupleVariable(map(boolean, needs)))
     before = Region(space, args, call.refusal)
     with switched(space, {GRAD: False}):
-        result = space.look(space.call(forward, *args) if has_setup else space.call(forward, call.context, *args))
+        result = space.realise(space.call(forward, *args) if has_setup else space.call(forward, call.context, *args))
         if has_setup:
             space.call(attribute(space, cls, "setup_context"), call.context, TupleVariable(args), result)
-    if space.epilogue.is_real(call.context):
+    if space.epilogue.is_materialised(call.context):
         raise call.refusal("its `ctx` is kept outside it")
     is_tuple = isinstance(result, TupleVariable)
-    results = [space.look(item) for item in items_of(space, result)] if is_tuple else [result]  # type: ignore[arg-type]
+    results = [space.realise(item) for item in items_of(space, result)] if is_tuple else [result]  # type: ignore[arg-type]
     if any(needs) and space.modes.read(GRAD):
         results = _with_history(space, call, results, before)
     else:
@@ -119,10 +119,10 @@ def _with_defaults(
 ) -> Sequence[VariableTracker]:
     """`setup_context` is given every argument by position."""
     if not isinstance(forward, FunctionVariable) or mappings.find(space, namespace_of(space, forward), "__wrapped__"):  # type: ignore[arg-type]
-        raise Mismatch
+        raise NotModelled
     code, frame = code_of(space, forward), inline(space, forward, args, kwargs)
     if code.co_kwonlyargcount or code.co_flags & inspect.CO_VARKEYWORDS or type(frame) is not Frame:
-        raise Mismatch
+        raise NotModelled
     return [*frame.slots[: code.co_argcount], *args[code.co_argcount :]]
 
 
@@ -140,7 +140,7 @@ def _without_history(space: Space, call: Application, result: VariableTracker) -
 def _same_class(new: Any, old: TensorVariable) -> Any:
     """Torch gives a plain tensor for an argument that is returned as it is, but only after asking its class."""
     if old.cls.value not in (torch.Tensor, torch.nn.Parameter):
-        raise Mismatch
+        raise NotModelled
     return new
 
 
@@ -173,7 +173,7 @@ def _check_outputs(
     for tensor in dirty:
         if tensor not in outputs or tensor not in call.args or tensor.base is not None or tensor.is_hidden_view:
             raise call.refusal("it marks a view as dirty, or a tensor that isn't both an argument and a result")
-        if tensor.memory.owner is not None or (tensor.meta.requires_grad and tensor.meta.is_leaf):
+        if tensor.storage.owner is not None or (tensor.meta.requires_grad and tensor.meta.is_leaf):
             raise call.refusal("it changes an input of the graph in place")
     for tensor in outputs:
         if tensor not in call.args and before.is_older(tensor):
@@ -191,7 +191,7 @@ def _finish(
         before_writing(space, "mark_dirty", tensor, 1)
         update_metadata(space, "mark_dirty", tensor, meta)
     elif tensor in call.args:
-        view = _same_class(new_tensor(space, meta, None, tensor.memory), tensor)
+        view = _same_class(new_tensor(space, meta, None, tensor.storage), tensor)
         view.base = tensor.base or tensor
         space.undo.append(view.base.views, view)
         return view  # type: ignore[no-any-return]
@@ -201,10 +201,10 @@ def _finish(
 
 
 @models(BackwardHook._apply_on_tensors)
-def _apply_backward_hooks(space: Space, hook: VariableTracker, register: VariableTracker, args: Looked) -> Outcome:
+def _apply_backward_hooks(space: Space, hook: VariableTracker, register: VariableTracker, args: Realised) -> Outcome:
     """A module's backward hooks sit on real nodes of the autograd graph, which lie between two graphs of ours."""
     try:
-        return space.settle(unmodelled(space, (hook, register, args)))
+        return space.run_to_end(unmodelled(space, (hook, register, args)))
     except GraphBreak:
         stop = GraphBreak(reasons.TENSOR_STATE, action="a module has backward hooks, which torch's own engine calls")
         stop.is_absolute = True

@@ -11,8 +11,8 @@ from tracer import reasons
 from tracer.ir.guards.sources import Attribute, Computed, Literal
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.scalars import compute
-from tracer.semantics.registry import Looked, models, models_each, reads, writes
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.registry import Realised, models, models_each, reads, writes
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
 from tracer.semantics.tensors.operators import TensorBase
@@ -38,11 +38,11 @@ def get_grad(space: Space, tensor: ObjectVariable) -> VariableTracker:
 
 
 @writes(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
-def set_grad(space: Space, tensor: TensorVariable, grad: Looked) -> VariableTracker:
+def set_grad(space: Space, tensor: TensorVariable, grad: Realised) -> VariableTracker:
     if grad is not NONE and (not isinstance(grad, TensorVariable) or grad is tensor or not _fits(space, grad, tensor)):
-        raise Mismatch
+        raise NotModelled
     space.undo.store(tensor.fields, "grad", grad)
-    if space.epilogue.is_real(tensor):
+    if space.epilogue.is_materialised(tensor):
         space.guards.note_change(tensor)
         space.epilogue.emit(f"{space.builder.name(tensor)}.grad = {space.builder.name(grad)}")
     return NONE
@@ -61,7 +61,7 @@ def _from_outside(tensor: TensorVariable, name: str) -> LazyVariable:
 @reads(ATTRIBUTES["is_leaf"])
 def is_leaf(space: Space, tensor: TensorVariable) -> VariableTracker:
     if tensor.source is not None and attribute_of(tensor.value, "requires_grad"):
-        space.look(_from_outside(tensor, "is_leaf"))
+        space.realise(_from_outside(tensor, "is_leaf"))
     return boolean(tensor.meta.is_leaf)
 
 
@@ -69,23 +69,23 @@ def is_leaf(space: Space, tensor: TensorVariable) -> VariableTracker:
 def _grad_fn(space: Space, tensor: TensorVariable) -> VariableTracker:
     if is_leaf(space, tensor) is TRUE:
         return NONE
-    if tensor.source is not None and not space.hazards.written:
+    if tensor.source is not None and not space.rollback.written:
         return _from_outside(tensor, "grad_fn")
     raise GraphBreak(reasons.TENSOR_STATE, action="`grad_fn` is a node of the real autograd graph")
 
 
 @reads(ATTRIBUTES["_version"])
 def _version(space: Space, tensor: TensorVariable) -> VariableTracker:
-    memory, owner = tensor.memory, tensor.memory.owner
-    if memory.version is None or (owner is not None and space.hazards.written.keys() - {owner}):
+    storage, owner = tensor.storage, tensor.storage.owner
+    if storage.version is None or (owner is not None and space.rollback.written.keys() - {owner}):
         raise GraphBreak(reasons.TENSOR_STATE, action="`_version` depends on which tensors share a counter")
     if owner is None:
-        return ConstantVariable(memory.version)
+        return ConstantVariable(storage.version)
     if owner.meta.is_inference:
-        raise Mismatch
+        raise NotModelled
     at_entry = _from_outside(owner, "_version")
     at_entry.volatile = True
-    return compute(space, operator.add, space.look(at_entry), ConstantVariable(memory.version))
+    return compute(space, operator.add, space.realise(at_entry), ConstantVariable(storage.version))
 
 
 @reads(ATTRIBUTES["_base"])
@@ -93,7 +93,7 @@ def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
     root = tensor.base or tensor
     if root.is_hidden_view:
         raise GraphBreak(reasons.TENSOR_STATE, action="`_base` is a temporary inside an operator")
-    outer = NONE if root.source is None else space.look(_from_outside(root, "_base"))
+    outer = NONE if root.source is None else space.realise(_from_outside(root, "_base"))
     return root if outer is NONE and root is not tensor else outer
 
 
@@ -110,7 +110,7 @@ def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, re
     if requires_grad:
         tensor.node = space.graph.operator("requires_grad_", (tensor.node,), {}, tensor.meta)
         note_new_leaf(space, tensor)
-    elif not space.epilogue.is_real(tensor):
+    elif not space.epilogue.is_materialised(tensor):
         space.undo.assign(tensor, "on_escape", None)
 
 
@@ -122,7 +122,7 @@ def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool =
         return tensor
     is_differentiable = meta.dtype.is_floating_point or meta.dtype.is_complex
     if is_leaf(space, tensor) is not TRUE or meta.is_inference or not is_differentiable:
-        raise Mismatch
+        raise NotModelled
     if tensor.views:
         raise GraphBreak(reasons.TENSOR_STATE, action="`requires_grad` is changed on a tensor that has views")
     if not requires_grad:
@@ -133,17 +133,17 @@ def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool =
         space.undo.assign(tensor, "on_escape", TensorBase.requires_grad_)
     else:
         _start_anew(space, tensor, tensor, requires_grad)
-    space.change(tensor, TensorBase.requires_grad_, boolean(requires_grad))
+    space.record_mutation(tensor, TensorBase.requires_grad_, boolean(requires_grad))
     return tensor
 
 
 @models(TensorBase.detach_)
 def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
     if _is_view(space, tensor) is TRUE or tensor.views:
-        raise Mismatch
+        raise NotModelled
     if tensor.meta.requires_grad:
         _start_anew(space, tensor, tensor, requires_grad=False)
-        space.change(tensor, TensorBase.detach_)
+        space.record_mutation(tensor, TensorBase.detach_)
     return tensor
 
 
@@ -151,14 +151,14 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
     old, new = tensor.meta, values.meta
     is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
     if not is_alike or new.is_conj or new.is_neg or (old.requires_grad and new.dtype != old.dtype):
-        raise Mismatch
+        raise NotModelled
     if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
         raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
     _start_anew(space, tensor, values, old.requires_grad)
-    space.undo.assign(tensor.memory, "known", {})
-    for memory in (tensor.memory, values.memory):
-        space.undo.assign(memory, "version", None)
-    for name, value in (("memory", values.memory), ("views", []), ("frozen_node", None), ("has_new_data", True)):
+    space.undo.assign(tensor.storage, "known", {})
+    for storage in (tensor.storage, values.storage):
+        space.undo.assign(storage, "version", None)
+    for name, value in (("storage", values.storage), ("views", []), ("frozen_node", None), ("has_new_data", True)):
         space.undo.assign(tensor, name, value)
 
 
@@ -166,16 +166,16 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
 def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
     if values is not tensor:  # As it is under `module.to(...)`, if that has nothing to convert.
         _adopt_memory(space, tensor, values)
-        space.change(tensor, set_data, values)
+        space.record_mutation(tensor, set_data, values)
     return NONE
 
 
 @models(TensorBase.set_)
 def _set(space: Space, tensor: TensorVariable, source: TensorVariable) -> VariableTracker:
     if tensor.meta.requires_grad or source.meta.requires_grad or tensor.meta.dtype != source.meta.dtype:
-        raise Mismatch
+        raise NotModelled
     _adopt_memory(space, tensor, source)
-    space.change(tensor, TensorBase.set_, source)
+    space.record_mutation(tensor, TensorBase.set_, source)
     return tensor
 
 
@@ -196,9 +196,9 @@ def _retains_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
 @models(TensorBase.retain_grad)
 def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
     if not tensor.meta.requires_grad:
-        raise Mismatch
+        raise NotModelled
     if is_leaf(space, tensor) is not TRUE:
-        require_private_history(space, "`retain_grad` is called", is_private=not space.epilogue.is_real(tensor))
+        require_private_history(space, "`retain_grad` is called", is_private=not space.epilogue.is_materialised(tensor))
         space.undo.store(space.gradients.retained, tensor, None)
     return NONE
 

@@ -12,14 +12,14 @@ from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.classes import ancestors, is_subclass, lookup_in, name_of
 from tracer.semantics.protocol.descriptors import bind, bound_method, stored_fields, write_through
-from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.protocol.frames import code_of
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, models, models_each, reads, replaces
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each, reads, replaces
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -51,15 +51,15 @@ def _new_function(
     /,
     code: ConstantVariable,
     globals: DictVariable,
-    name: Looked = NONE,
-    argdefs: Looked = NONE,
-    closure: Looked = NONE,
+    name: Realised = NONE,
+    argdefs: Realised = NONE,
+    closure: Realised = NONE,
 ) -> VariableTracker:
-    cells = [] if closure is NONE else [space.look(cell).cls.value for cell in all_items(space, closure)]
+    cells = [] if closure is NONE else [space.realise(cell).cls.value for cell in all_items(space, closure)]
     if code.cls.value is not types.CodeType or cells != [types.CellType] * len(code.value.co_freevars):
-        raise Mismatch
+        raise NotModelled
     if any(part is not NONE and part.cls.value is not kind for part, kind in ((name, str), (argdefs, tuple))):
-        raise Mismatch
+        raise NotModelled
     function: Any = space.apply(make_function, code, globals, argdefs, NONE, NONE, closure)
     if name is not NONE:
         function.fields["__name__"] = name
@@ -70,7 +70,7 @@ def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTra
     """An attribute that a new function has from its code."""
     code = code_of(space, function)
     if name == "__module__":
-        return mappings.find(space, looked_field(space, function, "__globals__"), "__name__") or NONE
+        return mappings.find(space, realised_field(space, function, "__globals__"), "__name__") or NONE
     if name != "__annotations__":
         return wrap(space, getattr(types.FunctionType(code, {}, closure=_cells_for(code)), name))
     pairs = function.fields["annotations"] or NONE
@@ -120,7 +120,7 @@ def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracke
     *(types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__),
     *(types.MemberDescriptorType.__get__, types.GetSetDescriptorType.__get__),
 )
-def _get_explicitly(space: Space, descriptor: Looked, instance: Looked, cls: Looked = NONE) -> Outcome:
+def _get_explicitly(space: Space, descriptor: Realised, instance: Realised, cls: Realised = NONE) -> Outcome:
     if instance is not NONE:
         _check_applies(space, descriptor, instance)
     return bind(space, descriptor, _instance_or_none(space, instance), instance.cls)
@@ -128,7 +128,7 @@ def _get_explicitly(space: Space, descriptor: Looked, instance: Looked, cls: Loo
 
 def _check_applies(space: Space, descriptor: VariableTracker, instance: VariableTracker) -> None:
     if type(descriptor) is not FunctionVariable:
-        owner: Any = space.look(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
+        owner: Any = space.realise(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
         if not is_subclass(space, instance.cls, owner):
             names = descriptor.value.__name__, name_of(space, owner), name_of(space, instance.cls)
             raise space.error(
@@ -137,13 +137,13 @@ def _check_applies(space: Space, descriptor: VariableTracker, instance: Variable
 
 
 @models(types.MemberDescriptorType.__set__, types.GetSetDescriptorType.__set__)
-def _set_explicitly(space: Space, descriptor: Looked, instance: Looked, value: VariableTracker) -> Outcome:
+def _set_explicitly(space: Space, descriptor: Realised, instance: Realised, value: VariableTracker) -> Outcome:
     _check_applies(space, descriptor, instance)
     return write_through(space, descriptor, instance, value)
 
 
 @reads(vars(types.BuiltinMethodType)["__name__"], vars(types.MethodWrapperType)["__name__"])
-def _name_of_native_method(space: Space, method: Looked) -> Outcome:
+def _name_of_native_method(space: Space, method: Realised) -> Outcome:
     if (function := getattr(method, "fields", {}).get("__func__")) is not None:
         return ConstantVariable(function.value.__name__)
     return apply_outside(space, getattr, method, ConstantVariable("__name__"))
@@ -160,10 +160,10 @@ def _hash_method(method: Any, /) -> int:
 
 
 @models_each(types.MethodType.__eq__, types.MethodType.__ne__)
-def _compare_methods(space: Space, method: Any, left: Looked, right: Looked) -> VariableTracker:
+def _compare_methods(space: Space, method: Any, left: Realised, right: Realised) -> VariableTracker:
     if left.cls is not right.cls:
         return NOT_IMPLEMENTED
-    parts = ([looked_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
+    parts = ([realised_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
     return boolean(all(is_identical(space, *pair) for pair in parts) == (method is types.MethodType.__eq__))
 
 
@@ -172,19 +172,19 @@ def _call_method_from_outside(
     space: Space, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> Outcome:
     """Such as `append = items.append`, bound before the segment began."""
-    owner, name = looked_field(space, method, "__self__"), method.value.__name__
+    owner, name = realised_field(space, method, "__self__"), method.value.__name__
     space.guards.add(Equal(Attribute(method.source, "__name__"), name))  # type: ignore[arg-type]
     for cls in ancestors(space, owner.cls):
         descriptor = vars(cls.value).get(name)
         if isinstance(descriptor, (types.MethodDescriptorType, types.WrapperDescriptorType)):
             if descriptor.__get__(method.value.__self__, cls.value) == method.value:
-                return space.begin(lookup_in(space, [cls], name) or NONE, (owner, *args), kwargs)
-    raise Mismatch
+                return space.start_call(lookup_in(space, [cls], name) or NONE, (owner, *args), kwargs)
+    raise NotModelled
 
 
 @models_each(staticmethod, classmethod)
 def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
-    return space.hand_over(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
+    return space.tail_call(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
 
 
 _COPIED_NAMES = tuple(vars(staticmethod(_get_explicitly)))
@@ -198,28 +198,28 @@ def _named_like(wrapper: Any, function: Any) -> Any:
 
 
 @reads(vars(staticmethod)["__wrapped__"], vars(classmethod)["__wrapped__"])
-def _wrapped(space: Space, wrapper: Looked) -> VariableTracker:
-    return looked_field(space, wrapper, "__func__")
+def _wrapped(space: Space, wrapper: Realised) -> VariableTracker:
+    return realised_field(space, wrapper, "__func__")
 
 
 @models(staticmethod.__get__)
 def _get_static(
-    space: Space, wrapper: Looked, instance: VariableTracker, cls: VariableTracker = NONE
+    space: Space, wrapper: Realised, instance: VariableTracker, cls: VariableTracker = NONE
 ) -> VariableTracker:
-    return looked_field(space, wrapper, "__func__")
+    return realised_field(space, wrapper, "__func__")
 
 
 @models(staticmethod.__call__)
-def _call_static(space: Space, wrapper: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    return space.begin(looked_field(space, wrapper, "__func__"), args, kwargs)
+def _call_static(space: Space, wrapper: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.start_call(realised_field(space, wrapper, "__func__"), args, kwargs)
 
 
 @models(classmethod.__get__)
-def _get_for_class(space: Space, wrapper: Looked, instance: VariableTracker, cls: Looked = NONE) -> VariableTracker:
-    function = looked_field(space, wrapper, "__func__")
+def _get_for_class(space: Space, wrapper: Realised, instance: VariableTracker, cls: Realised = NONE) -> VariableTracker:
+    function = realised_field(space, wrapper, "__func__")
     if function.cls.value is property:
-        raise Mismatch  # Only some Pythons look through one.
-    return bound_method(function, space.look(instance).cls if cls is NONE else cls)
+        raise NotModelled  # Only some Pythons look through one.
+    return bound_method(function, space.realise(instance).cls if cls is NONE else cls)
 
 
 def keywords_of(space: Space, mapping: DictVariable) -> dict[str, VariableTracker]:

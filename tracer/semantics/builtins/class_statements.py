@@ -23,8 +23,8 @@ from tracer.semantics.protocol.fields import class_namespace, store_field
 from tracer.semantics.protocol.frames import code_of, new_frame
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import made_in_prologue, plain_value
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -64,8 +64,8 @@ def _trace_body(space: Space, body: FunctionVariable, namespace: VariableTracker
     code = code_of(space, body)
     try:
         if not {"locals", "vars"}.isdisjoint(code.co_names):
-            raise Mismatch
-        return space.settle(new_frame(space, body, code, []))
+            raise NotModelled
+        return space.run_to_end(new_frame(space, body, code, []))
     finally:
         namespaces.pop()
 
@@ -83,13 +83,13 @@ def _prepare(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker)
 @models(type.__init__, vars(object)["__init_subclass__"])
 def _do_nothing(space: Space, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
     if len(args) not in (0, 3):
-        raise Mismatch
+        raise NotModelled
     return NONE
 
 
 @models(type)
-def _type(space: Space, /, first: Looked, *rest: VariableTracker) -> Outcome:
-    return space.hand_over(type.__new__, space.literal(type), first, *rest) if rest else first.cls
+def _type(space: Space, /, first: Realised, *rest: VariableTracker) -> Outcome:
+    return space.tail_call(type.__new__, space.literal(type), first, *rest) if rest else first.cls
 
 
 def blank_class(metaclass: type, name: str, bases: tuple[type, ...], content: tuple[Any, ...]) -> type:
@@ -102,11 +102,11 @@ def _new_class(
 ) -> VariableTracker:
     _require_no_hooks(space, metaclass, bases)
     if not all(type(key) is str for key in mappings.entries_of(space, namespace)):
-        raise Mismatch
+        raise NotModelled
     members = keywords_of(space, namespace)
-    cells: dict[str, Any] = {key: space.look(members.pop(key)) for key in _CELLS if key in members}
+    cells: dict[str, Any] = {key: space.realise(members.pop(key)) for key in _CELLS if key in members}
     if any(cell.cls.value is not types.CellType for cell in cells.values()):
-        raise Mismatch
+        raise NotModelled
     members.setdefault("__module__", _module_name(space))
     content = tuple((key, _placeholder(space, key, value)) for key, value in members.items())
     cls: Any = made_in_prologue(space, blank_class, metaclass, ConstantVariable(name), bases, ConstantVariable(content))
@@ -116,30 +116,30 @@ def _new_class(
     for key, cell in cells.items():
         store_field(space, cell, "cell_contents", cls if key == "__classcell__" else class_namespace(space, cls))
     for key, member in members.items():
-        if (set_name := lookup(space, space.look(member).cls, "__set_name__")) is not None:
-            space.settle(call_special(space, set_name, space.look(member), cls, ConstantVariable(key)))
+        if (set_name := lookup(space, space.realise(member).cls, "__set_name__")) is not None:
+            space.run_to_end(call_special(space, set_name, space.realise(member), cls, ConstantVariable(key)))
     return cls
 
 
 def _require_no_hooks(space: Space, metaclass: ClassVariable, bases: TupleVariable) -> None:
     """The prologue must run none of the program's code."""
-    for base in map(space.look, items_of(space, bases)):
+    for base in map(space.realise, items_of(space, bases)):
         if not isinstance(base, ClassVariable) or base.cls not in ancestors(space, metaclass):
-            raise Mismatch
+            raise NotModelled
         hook = lookup_in(space, ancestors(space, base), "__init_subclass__")
         if hook is None or hook.value is not vars(object)["__init_subclass__"]:
-            raise Mismatch
+            raise NotModelled
     if not inherits(space, metaclass, "mro", type.mro):
-        raise Mismatch
+        raise NotModelled
 
 
 def _module_name(space: Space) -> VariableTracker:
-    return mappings.find(space, space.look(space.frames[-1].globals), "__name__") or NONE  # type: ignore[arg-type]
+    return mappings.find(space, space.realise(space.frames[-1].globals), "__name__") or NONE  # type: ignore[arg-type]
 
 
 def _placeholder(space: Space, name: str, member: VariableTracker) -> Any:
     """What the blank class holds under this name: the member itself if it is a constant, else NotImplemented."""
-    member = space.look(member)
+    member = space.realise(member)
     if name == "__slots__":
         return plain_value(space, member)
     return member.value if type(member) is ConstantVariable else NotImplemented
@@ -148,8 +148,8 @@ def _placeholder(space: Space, name: str, member: VariableTracker) -> Any:
 def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker) -> None:
     special = lookup(space, cls.cls, name)
     if special is not None and is_data_descriptor(space, special) and name != "__annotations__":
-        raise Mismatch
-    if name in _IMPLICIT_WRAPPERS and isinstance(space.look(member), FunctionVariable):
+        raise NotModelled
+    if name in _IMPLICIT_WRAPPERS and isinstance(space.realise(member), FunctionVariable):
         member = space.apply(_IMPLICIT_WRAPPERS[name], member)
     space.undo.store(space.changed_class_attributes, name, None)
     mappings.store(space, class_namespace(space, cls), name, ConstantVariable(name), member)

@@ -18,8 +18,8 @@ from tracer.semantics.protocol.fields import field, store_field
 from tracer.semantics.protocol.keys import key_in
 from tracer.semantics.protocol.operators import EMPTINESS, is_equal, is_identical, is_true
 from tracer.semantics.protocol.scalars import compute
-from tracer.semantics.registry import Looked, methods_of, models, models_each, replaces
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, methods_of, models, models_each, replaces
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -49,23 +49,23 @@ def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: 
 
 @models(defaultdict.__init__)
 def _init_with_factory(
-    space: Space, mapping: DictVariable, factory: VariableTracker = NONE, /, *args: Looked, **kwargs: VariableTracker
+    space: Space, mapping: DictVariable, factory: VariableTracker = NONE, /, *args: Realised, **kwargs: VariableTracker
 ) -> Outcome:
     if not is_identical(space, factory, NONE) and space.apply(callable, factory) is not TRUE:
-        raise Mismatch
+        raise NotModelled
     store_field(space, mapping, "default_factory", factory)
     return update(space, dict.update, mapping, *args, **kwargs)
 
 
 @models_each(dict.__init__, OrderedDict.__init__, *dict_methods("update"))
 def update(
-    space: Space, method: Any, mapping: DictVariable, other: Looked | None = None, /, **kwargs: VariableTracker
+    space: Space, method: Any, mapping: DictVariable, other: Realised | None = None, /, **kwargs: VariableTracker
 ) -> Outcome:
     # OrderedDict goes through a subclass's `__setitem__`, and dict doesn't.
     is_direct = method.__objclass__ is dict or inherits(space, mapping.cls, "__setitem__", OrderedDict.__setitem__)
     if not is_direct or not (other is None or is_plain_mapping(space, other)):
         store = space.literal(mapping.base.__setitem__ if is_direct else operator.setitem)
-        return space.hand_over(
+        return space.tail_call(
             polyfills.update_dict, store, mapping, other or TupleVariable(), space.apply(dict, **kwargs)
         )
     for key, value in [] if other is None else list(mappings.entries_of(space, other).values()):  # type: ignore[arg-type]
@@ -84,31 +84,31 @@ def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
 
 @models(*dict_methods("fromkeys"))
 def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
-    return space.hand_over(polyfills.from_keys, cls, keys, value)
+    return space.tail_call(polyfills.from_keys, cls, keys, value)
 
 
 @models_each(*dict_methods("copy", "__copy__"))
 def _copy(space: Space, method: Any, mapping: DictVariable) -> Outcome:
     if method.__objclass__ is defaultdict:
-        return space.begin(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
-    return space.begin(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
+        return space.start_call(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
+    return space.start_call(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
 
 
 @models_each(*dict_methods("__or__", "__ror__"))
-def _merged(space: Space, method: Any, mapping: DictVariable, other: Looked) -> VariableTracker:
+def _merged(space: Space, method: Any, mapping: DictVariable, other: Realised) -> VariableTracker:
     if not isinstance(other, DictVariable):
         return NOT_IMPLEMENTED
-    merged: Any = space.settle(_copy(space, method.__objclass__.copy, mapping))
+    merged: Any = space.run_to_end(_copy(space, method.__objclass__.copy, mapping))
     if method.__name__ == "__ror__":
         _clear(space, merged)
     for each in (other,) if method.__name__ == "__or__" else (other, mapping):
-        space.settle(update(space, merged.base.update, merged, each))
+        space.run_to_end(update(space, merged.base.update, merged, each))
     return merged
 
 
 @models(*dict_methods("__ior__"))
-def _merge(space: Space, mapping: DictVariable, other: Looked) -> VariableTracker:
-    space.settle(update(space, mapping.base.update, mapping, other))
+def _merge(space: Space, mapping: DictVariable, other: Realised) -> VariableTracker:
+    space.run_to_end(update(space, mapping.base.update, mapping, other))
     return mapping
 
 
@@ -116,8 +116,8 @@ def _merge(space: Space, mapping: DictVariable, other: Looked) -> VariableTracke
 
 
 def find(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker | None:
-    key = space.look(key)
-    if isinstance(key, InputScalar) and not key.pinned and mapping.source is not None and not mapping.changed:
+    key = space.realise(key)
+    if isinstance(key, InputScalar) and not key.is_specialised and mapping.source is not None and not mapping.changed:
         source, value = Entry(mapping.source, key.source), dict.get(mapping.value, key.value, MISSING)
         return LazyVariable(source, value) if space.guards.presence(source, value) else None
     return mappings.find(space, mapping, key_in(space, mapping, key))
@@ -136,7 +136,7 @@ def _get_item(space: Space, mapping: DictVariable, key: VariableTracker) -> Outc
 def _fill_missing(space: Space, mapping: DictVariable, key: VariableTracker) -> Outcome:
     if is_identical(space, field(space, mapping, "default_factory") or NONE, NONE):
         raise space.error(KeyError, key)
-    return space.hand_over(polyfills.fill_missing, mapping, key)
+    return space.tail_call(polyfills.fill_missing, mapping, key)
 
 
 @models(dict.get)
@@ -153,7 +153,7 @@ def _contains(space: Space, mapping: DictVariable, key: VariableTracker) -> Vari
 def _length(space: Space, mapping: DictVariable) -> VariableTracker:
     if mapping.loaded:
         return ConstantVariable(len(mapping.entries))
-    before = space.lifter.lift(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
+    before = space.variable_builder.build(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
     growth = mappings.growth_of(space, mapping)
     return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
@@ -170,7 +170,7 @@ EMPTINESS[dict.__len__] = _is_empty
 
 
 @models_each(*dict_methods("__eq__", "__ne__"))
-def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> VariableTracker:
+def _compare(space: Space, method: Any, left: DictVariable, right: Realised) -> VariableTracker:
     if not isinstance(right, DictVariable):
         return NOT_IMPLEMENTED
     ours, theirs = (list(mappings.entries_of(space, mapping).values()) for mapping in (left, right))
@@ -188,14 +188,14 @@ def _compare(space: Space, method: Any, left: DictVariable, right: Looked) -> Va
 @models(*dict_methods("__setitem__"))
 def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: VariableTracker) -> VariableTracker:
     mappings.store(space, mapping, key_in(space, mapping, key), key, value)
-    space.change(mapping, mapping.base.__setitem__, key, value)
+    space.record_mutation(mapping, mapping.base.__setitem__, key, value)
     return NONE
 
 
 @models(*dict_methods("setdefault"))
 def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
     if mapping.base is OrderedDict and not mapping.cls.fixed:
-        return space.hand_over(_set_default_by_methods, mapping, key, default)
+        return space.tail_call(_set_default_by_methods, mapping, key, default)
     found = find(space, mapping, key)
     if found is None:
         set_item(space, mapping, key, default)
@@ -216,7 +216,7 @@ def _pop(
     found = mappings.find(space, mapping, at := key_in(space, mapping, key))
     if found is not None:
         mappings.remove(space, mapping, at)
-        space.change(mapping, mapping.base.__delitem__, key)
+        space.record_mutation(mapping, mapping.base.__delitem__, key)
     elif default is None:
         raise space.error(KeyError, key)
     return found or default  # type: ignore[return-value]
@@ -249,7 +249,7 @@ def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
     space.undo.snapshot(mapping, "entries")
     space.undo.assign(mapping, "loaded", True)
     mapping.entries.clear()
-    space.change(mapping, mapping.base.clear)
+    space.record_mutation(mapping, mapping.base.clear)
     return NONE
 
 
@@ -263,7 +263,7 @@ def _move_to_end(space: Space, mapping: DictVariable, /, key: VariableTracker, l
     order = entries | moved if to_end else moved | entries
     entries.clear()
     entries.update(order)
-    space.change(mapping, OrderedDict.move_to_end, key, boolean(to_end))
+    space.record_mutation(mapping, OrderedDict.move_to_end, key, boolean(to_end))
     return NONE
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from tracer.cpython import exception_groups
 from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol.classes import is_subclass
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.tracebacks import extend_traceback
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -26,15 +26,15 @@ from tracer.variables import (
 
 
 @models(BaseExceptionGroup.__new__)
-def _new(space: Space, cls: ClassVariable, message: Looked, sequence: SequenceVariable) -> VariableTracker:
-    members = [space.look(member) for member in items_of(space, sequence)]
+def _new(space: Space, cls: ClassVariable, message: Realised, sequence: SequenceVariable) -> VariableTracker:
+    members = [space.realise(member) for member in items_of(space, sequence)]
     is_well_formed = message.cls.value is str and sequence.cls.value in (list, tuple) and members
     if not is_well_formed or not all(isinstance(member, ExceptionVariable) for member in members):
-        raise Mismatch
+        raise NotModelled
     if all(is_subclass(space, member.cls, fixed_class(Exception)) for member in members):
         cls = space.literal(ExceptionGroup) if cls.value is BaseExceptionGroup else cls  # type: ignore[assignment]
     elif is_subclass(space, cls, fixed_class(Exception)):
-        raise Mismatch
+        raise NotModelled
     args = TupleVariable([message, sequence])
     group = ExceptionVariable(cls, args=args, message=message, exceptions=TupleVariable(members))
     return allocated(space, group, BaseExceptionGroup.__new__)
@@ -42,7 +42,7 @@ def _new(space: Space, cls: ClassVariable, message: Looked, sequence: SequenceVa
 
 @models(BaseExceptionGroup.__init__)
 def _init(space: Space, group: ExceptionVariable, *args: VariableTracker) -> Outcome:
-    return space.hand_over(BaseException.__init__, group, *args)
+    return space.tail_call(BaseException.__init__, group, *args)
 
 
 @models(exception_groups.start_traceback)
@@ -54,20 +54,20 @@ def _start_traceback(space: Space, wrapper: ExceptionVariable) -> VariableTracke
 
 @models(BaseExceptionGroup.derive)
 def _derive(space: Space, group: ExceptionVariable, members: VariableTracker) -> Outcome:
-    return space.hand_over(BaseExceptionGroup, looked_field(space, group, "message"), members)
+    return space.tail_call(BaseExceptionGroup, realised_field(space, group, "message"), members)
 
 
 @models_each(BaseExceptionGroup.split, BaseExceptionGroup.subgroup)
-def _split(space: Space, method: Any, group: ExceptionVariable, condition: Looked) -> Outcome:
+def _split(space: Space, method: Any, group: ExceptionVariable, condition: Realised) -> Outcome:
     is_function = isinstance(condition, FunctionVariable)
     if not is_function and not _names_exceptions(space, condition):
-        raise Mismatch
+        raise NotModelled
     polyfill = exception_groups.split if method is BaseExceptionGroup.split else exception_groups.subgroup
-    return space.hand_over(polyfill, group, condition, boolean(is_function))
+    return space.tail_call(polyfill, group, condition, boolean(is_function))
 
 
 def _names_exceptions(space: Space, condition: VariableTracker) -> bool:
-    classes = map(space.look, items_of(space, condition)) if isinstance(condition, TupleVariable) else [condition]
+    classes = map(space.realise, items_of(space, condition)) if isinstance(condition, TupleVariable) else [condition]
     return all(
         isinstance(cls, ClassVariable) and is_subclass(space, cls, fixed_class(BaseException)) for cls in classes
     )

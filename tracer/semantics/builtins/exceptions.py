@@ -12,13 +12,13 @@ from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol.attributes import find_or_none
 from tracer.semantics.protocol.classes import is_subclass, name_of
 from tracer.semantics.protocol.descriptors import stored_fields
-from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.tracebacks import traceback_of
-from tracer.semantics.registry import Looked, models, models_each, writes
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each, writes
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     FALSE,
     NONE,
@@ -62,7 +62,7 @@ def _init(
 ) -> Outcome:
     kind = init.__objclass__
     if kwargs.keys() - {name for name in ("name", "obj", "path") if hasattr(kind, name)}:
-        raise Mismatch
+        raise NotModelled
     if kind is StopIteration and args:
         kwargs["value"] = args[0]
     if issubclass(kind, ImportError) and len(args) == 1:
@@ -73,9 +73,9 @@ def _init(
 
 
 @writes(_FIELDS["__cause__"])
-def _set_cause(space: Space, error: ExceptionVariable, cause: Looked) -> VariableTracker:
+def _set_cause(space: Space, error: ExceptionVariable, cause: Realised) -> VariableTracker:
     if cause is not NONE and not isinstance(cause, ExceptionVariable):
-        raise Mismatch
+        raise NotModelled
     store_field(space, error, "__cause__", cause)
     store_field(space, error, "__suppress_context__", TRUE)
     return NONE
@@ -88,33 +88,33 @@ def _set_args(space: Space, error: ExceptionVariable, args: VariableTracker) -> 
 
 
 @writes(_FIELDS["__traceback__"])
-def _set_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+def _set_traceback(space: Space, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
     if traceback is not NONE and traceback.cls.value is not types.TracebackType:
-        raise Mismatch
+        raise NotModelled
     store_field(space, error, "__traceback__", traceback)
     return NONE
 
 
 @models(BaseException.with_traceback)
-def _with_traceback(space: Space, error: ExceptionVariable, traceback: Looked) -> VariableTracker:
+def _with_traceback(space: Space, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
     _set_traceback(space, error, traceback)
     return error
 
 
 @models(BaseException.add_note)
-def _add_note(space: Space, error: ExceptionVariable, note: Looked) -> VariableTracker:
+def _add_note(space: Space, error: ExceptionVariable, note: Realised) -> VariableTracker:
     notes = find_or_none(space, error, "__notes__")
     if note.cls.value is not str:
-        raise Mismatch
+        raise NotModelled
     if notes is None:
         return space.apply(setattr, error, ConstantVariable("__notes__"), ListVariable([note]))
-    return space.apply(list.append, space.settle(notes), note)
+    return space.apply(list.append, space.run_to_end(notes), note)
 
 
 @models(BaseException.__repr__)
 def _represent(space: Space, error: ExceptionVariable) -> Outcome:
     name = ConstantVariable(name_of(space, error.cls).rpartition(".")[2])
-    return space.hand_over(_as_call, name, looked_field(space, error, "args"))
+    return space.tail_call(_as_call, name, realised_field(space, error, "args"))
 
 
 def _as_call(name: str, args: tuple[Any, ...]) -> str:
@@ -123,15 +123,15 @@ def _as_call(name: str, args: tuple[Any, ...]) -> str:
 
 @models(KeyError.__str__)
 def _missing_key(space: Space, error: ExceptionVariable) -> Outcome:
-    items = items_of(space, looked_field(space, error, "args"))
-    return space.hand_over(repr, items[0]) if len(items) == 1 else _message(space, error)
+    items = items_of(space, realised_field(space, error, "args"))
+    return space.tail_call(repr, items[0]) if len(items) == 1 else _message(space, error)
 
 
 @models(BaseException.__str__, AttributeError.__str__, NameError.__str__)
 def _message(space: Space, error: ExceptionVariable) -> Outcome:
-    args = looked_field(space, error, "args")
+    args = realised_field(space, error, "args")
     items = items_of(space, args)
-    return space.hand_over(str, items[0] if len(items) == 1 else args) if items else ConstantVariable("")
+    return space.tail_call(str, items[0] if len(items) == 1 else args) if items else ConstantVariable("")
 
 
 @models(sys.exception, intrinsics.handled_exception)
@@ -141,14 +141,14 @@ def _handled(space: Space) -> VariableTracker:
 
 @models(sys.exc_info)
 def _handled_in_parts(space: Space) -> VariableTracker:
-    error = space.look(space.handled_exception())
+    error = space.realise(space.handled_exception())
     return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, traceback_of(space, error)])
 
 
 @models(intrinsics.exception_matches)
-def _matches(space: Space, error: Looked, classes: Looked) -> Outcome:
+def _matches(space: Space, error: Realised, classes: Realised) -> Outcome:
     candidates = (
-        [space.look(each) for each in items_of(space, classes)] if isinstance(classes, TupleVariable) else [classes]
+        [space.realise(each) for each in items_of(space, classes)] if isinstance(classes, TupleVariable) else [classes]
     )
     root = fixed_class(BaseException)
     if not all(isinstance(each, ClassVariable) and is_subclass(space, each, root) for each in candidates):
@@ -161,7 +161,7 @@ def set_context(space: Space, error: ExceptionVariable, handled: VariableTracker
     if error.source is None and "__context__" not in error.fields and handled is space.ambient_exception:
         store_field(space, error, "__context__", handled)  # Whatever that is, so this needs no guard.
         return
-    link = space.look(handled)
+    link = space.realise(handled)
     if link is NONE or is_identical(space, link, error):
         return
     visited = set()
@@ -172,5 +172,5 @@ def set_context(space: Space, error: ExceptionVariable, handled: VariableTracker
         if context is not None and is_identical(space, context, error):
             store_field(space, link, "__context__", NONE)
             break
-        link = space.look(context or NONE) if error.source is not None else context or NONE
+        link = space.realise(context or NONE) if error.source is not None else context or NONE
     store_field(space, error, "__context__", handled)

@@ -16,8 +16,8 @@ from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.iteration import steps
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.tracebacks import extend_traceback
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Raised, Space
 from tracer.support.generators import SuspendedGenerator
 from tracer.variables import (
     NONE,
@@ -38,18 +38,18 @@ def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, r
     for name, value in (("frame", frame), ("running", running), ("started", True)):
         space.undo.assign(generator, name, value)
     space.touch(generator)
-    if space.epilogue.is_real(generator):
+    if space.epilogue.is_materialised(generator):
         space.guards.note_change(generator)
         space.undo.store(space.builder.stale_generators, generator, None)
     elif frame is not None and is_delegating(frame.routine, frame.pc) and _may_have_work(space, frame.stack[-1]):
-        space.watch(generator)
+        space.watch_lifetime(generator)
 
 
 def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
     """Closing a generator closes the iterator that it delegates to."""
     if delegate.source is None and isinstance(delegate, GeneratorVariable):
-        return delegate in space.mortals or space.epilogue.is_real(delegate)
-    return lookup(space, space.look(delegate).cls, "close") is not None
+        return delegate in space.finalisable or space.epilogue.is_materialised(delegate)
+    return lookup(space, space.realise(delegate).cls, "close") is not None
 
 
 def leaving_generator(space: Space, exception: ExceptionVariable) -> Raised:
@@ -79,7 +79,7 @@ def _wake(space: Space, generator: GeneratorVariable, frame: Frame) -> Frame:
 
 @steps(GeneratorType)
 @models(GeneratorType.send, SuspendedGenerator.send)
-def send(space: Space, target: Looked, value: VariableTracker = NONE) -> Outcome:
+def send(space: Space, target: Realised, value: VariableTracker = NONE) -> Outcome:
     generator = _ours(space, target)
     if generator.frame is None:
         raise space.error(StopIteration)
@@ -95,16 +95,16 @@ def send(space: Space, target: Looked, value: VariableTracker = NONE) -> Outcome
 
 @models(GeneratorType.throw, SuspendedGenerator.throw)
 def throw(
-    space: Space, target: Looked, thrown: Looked, value: Looked | None = None, traceback: VariableTracker = NONE
+    space: Space, target: Realised, thrown: Realised, value: Realised | None = None, traceback: VariableTracker = NONE
 ) -> Outcome:
     generator = _ours(space, target)
     if value is not None and not isinstance(value, ExceptionVariable):
-        raise Mismatch
+        raise NotModelled
     if not isinstance(thrown, ExceptionVariable) and not (
         isinstance(thrown, ClassVariable) and is_subclass(space, thrown, fixed_class(BaseException))
     ):
-        raise Mismatch
-    exception = value or space.look(space.apply(intrinsics.make_exception, thrown))
+        raise NotModelled
+    exception = value or space.realise(space.apply(intrinsics.make_exception, thrown))
     assert isinstance(exception, ExceptionVariable)
     if generator.frame is None or not generator.started:
         unstarted = generator.frame
@@ -118,10 +118,10 @@ def throw(
 
 
 @models(GeneratorType.close)
-def close(space: Space, target: Looked) -> Outcome:
+def close(space: Space, target: Realised) -> Outcome:
     generator = _ours(space, target)
     frame = generator.frame
     if frame is not None and generator.started and frame.routine.instructions[frame.pc].handler is not None:
-        return space.hand_over(polyfills.close_generator, generator, boolean(CLOSE_GIVES_RESULT))
+        return space.tail_call(polyfills.close_generator, generator, boolean(CLOSE_GIVES_RESULT))
     set_state(space, generator, None)
     return NONE

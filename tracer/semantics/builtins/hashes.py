@@ -11,22 +11,22 @@ from tracer.semantics.protocol.keys import keys_of_set
 from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import BoxedVariable, ConstantVariable, InputScalar, SetVariable, TupleVariable, VariableTracker
 
 models(id)(address_of)
 
 
 @models(hash)
-def _hash(space: Space, value: Looked) -> Outcome:
+def _hash(space: Space, value: Realised) -> Outcome:
     if type(value) is ConstantVariable and type(value.value) not in (int, bool):
         return InputScalar(Computed(hash, (source_of(value),)), hash(value.value))
     if isinstance(value, SCALAR_VARIABLES):
         return compute(space, hash, value)
-    result = space.look(space.settle(special(space, hash, "__hash__", value)))
+    result = space.realise(space.run_to_end(special(space, hash, "__hash__", value)))
     if result.cls.value is not int:
-        raise Mismatch
+        raise NotModelled
     return compute(space, _as_hash, result)
 
 
@@ -49,14 +49,14 @@ def _hash_of_parts(base: Any, *numbers: int) -> int:
 
 
 @models(object.__hash__)
-def _hash_by_identity(space: Space, value: Looked) -> VariableTracker:
+def _hash_by_identity(space: Space, value: Realised) -> VariableTracker:
     if value.source is None:
         return defer(space, int, object.__hash__, value)
     return InputScalar(Computed(object.__hash__, (value.source,)), object.__hash__(value.value))
 
 
 @models(int.__hash__, float.__hash__, str.__hash__)
-def _hash_content(space: Space, value: Looked) -> Outcome:
+def _hash_content(space: Space, value: Realised) -> Outcome:
     return _hash(space, ConstantVariable(value.content) if isinstance(value, BoxedVariable) else value)
 
 
@@ -66,5 +66,5 @@ def _hash_container(space: Space, method: Any, container: TupleVariable | SetVar
         parts = [container.members[key] for key in keys_of_set(space, container)]
     else:
         parts = items_of(space, container)
-    hashes = [space.look(space.apply(hash, part)) for part in parts]
+    hashes = [space.realise(space.apply(hash, part)) for part in parts]
     return compute(space, _hash_of_parts, ConstantVariable(method.__objclass__), *hashes)

@@ -17,8 +17,8 @@ from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.operators import is_identical, is_true, logical_not
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, models, models_each, reads, replaces, writes
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each, reads, replaces, writes
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -38,12 +38,12 @@ stored_fields(type, "__name__", "__qualname__", "__module__", "__doc__", "__base
 
 @models(type.__call__)
 def instantiate(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    new = space.settle(bind(space, lookup(space, cls, "__new__") or NONE, None, cls))
-    instance = space.look(space.call(new, cls, *args, **kwargs))
+    new = space.run_to_end(bind(space, lookup(space, cls, "__new__") or NONE, None, cls))
+    instance = space.realise(space.call(new, cls, *args, **kwargs))
     if not is_subclass(space, instance.cls, cls):
         return instance
-    initialiser = space.settle(bind(space, lookup(space, instance.cls, "__init__") or NONE, instance, instance.cls))
-    outcome = space.begin(initialiser, args, kwargs)
+    initialiser = space.run_to_end(bind(space, lookup(space, instance.cls, "__init__") or NONE, instance, instance.cls))
+    outcome = space.start_call(initialiser, args, kwargs)
     return chain(space, outcome, polyfills.initialised, instance) if type(outcome) is Frame else instance
 
 
@@ -56,30 +56,30 @@ def allocator_of(cls: ClassVariable) -> Any:
 def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectVariable:
     """Marks a new object with the `__new__` that made it, which must be the one that its class is laid out for."""
     cls = variable.cls
-    if allocator_of(cls) is not allocator or (not cls.fixed and space.guards.fact(inspect.isabstract, cls)):
-        raise Mismatch
+    if allocator_of(cls) is not allocator or (not cls.fixed and space.guards.guarded_call(inspect.isabstract, cls)):
+        raise NotModelled
     variable.allocator = allocator
     if not cls.fixed and lookup(space, cls, "__del__") is not None:
-        space.watch(variable)
+        space.watch_lifetime(variable)
     return variable
 
 
 @models(object.__new__)
 def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if cls.fixed and cls.value is not object:
-        raise Mismatch  # A native class with no `__new__` of its own can't be instantiated.
+        raise NotModelled  # A native class with no `__new__` of its own can't be instantiated.
     if args or kwargs:
         if inherits(space, cls, "__init__", object.__init__) or not inherits(space, cls, "__new__", object.__new__):
-            raise Mismatch
+            raise NotModelled
     return allocated(space, ObjectVariable(cls), object.__new__)
 
 
 @models(object.__init__)
-def init_object(space: Space, instance: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def init_object(space: Space, instance: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if args or kwargs:
         cls = instance.cls
         if not inherits(space, cls, "__init__", object.__init__) or inherits(space, cls, "__new__", object.__new__):
-            raise Mismatch
+            raise NotModelled
     return NONE
 
 
@@ -90,28 +90,28 @@ def new_namespace(space: Space, cls: ClassVariable, /, *args: VariableTracker, *
 
 @models(types.SimpleNamespace.__init__)
 def init_namespace(space: Space, instance: ObjectVariable, /, **kwargs: VariableTracker) -> Outcome:
-    return space.hand_over(dict.update, namespace_of(space, instance) or NONE, **kwargs)
+    return space.tail_call(dict.update, namespace_of(space, instance) or NONE, **kwargs)
 
 
 @models_each(types.SimpleNamespace.__eq__, types.SimpleNamespace.__ne__)
-def _compare_namespaces(space: Space, method: Any, left: Looked, right: Looked) -> Outcome:
+def _compare_namespaces(space: Space, method: Any, left: Realised, right: Realised) -> Outcome:
     if not issubclass(right.cls.value, types.SimpleNamespace):
         return NOT_IMPLEMENTED
     tables = (namespace_of(space, each) or NONE for each in (left, right))
-    return space.hand_over(getattr(dict, method.__name__), *tables)
+    return space.tail_call(getattr(dict, method.__name__), *tables)
 
 
 @reads(vars(object)["__class__"])
-def type_of(space: Space, instance: Looked) -> VariableTracker:
+def type_of(space: Space, instance: Realised) -> VariableTracker:
     return instance.cls
 
 
 @writes(vars(object)["__class__"])
-def become(space: Space, instance: ObjectVariable, cls: Looked) -> VariableTracker:
+def become(space: Space, instance: ObjectVariable, cls: Realised) -> VariableTracker:
     """Only between Python classes that are laid out alike, which can't fail."""
     if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
-        raise Mismatch
-    space.change(instance, object.__setattr__, ConstantVariable("__class__"), cls)
+        raise NotModelled
+    space.record_mutation(instance, object.__setattr__, ConstantVariable("__class__"), cls)
     space.undo.assign(instance, "_cls", cls)
     return NONE
 
@@ -147,14 +147,14 @@ def names_of(instance: Any) -> list[str]:
     return sorted(cls.__dir__(instance))
 
 
-def variables_of(space: Space, instance: Looked) -> Outcome:
+def variables_of(space: Space, instance: Realised) -> Outcome:
     if (found := find(space, instance, "__dict__")) is None:
         raise space.error(TypeError, "vars() argument must have __dict__ attribute")
     return found
 
 
 @models(callable)
-def is_callable(space: Space, value: Looked) -> VariableTracker:
+def is_callable(space: Space, value: Realised) -> VariableTracker:
     return boolean(lookup(space, value.cls, "__call__") is not None)
 
 
@@ -164,11 +164,11 @@ def equal_objects(space: Space, left: VariableTracker, right: VariableTracker) -
 
 
 @models(object.__ne__)
-def unequal_objects(space: Space, left: Looked, right: VariableTracker) -> Outcome:
+def unequal_objects(space: Space, left: Realised, right: VariableTracker) -> Outcome:
     outcome = call_special(space, lookup(space, left.cls, "__eq__") or NONE, left, right)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.inverted)
-    result = space.look(space.settle(outcome))
+    result = space.realise(space.run_to_end(outcome))
     return result if result is NOT_IMPLEMENTED else logical_not(space, result)
 
 
@@ -181,30 +181,30 @@ def _alternatives(space: Space, classes: VariableTracker) -> list[VariableTracke
     if isinstance(classes, TupleVariable):
         return items_of(space, classes)
     if classes.cls.value is types.UnionType:
-        return items_of(space, space.look(space.settle(get_attribute(space, classes, "__args__"))))  # type: ignore[arg-type]
+        return items_of(space, space.realise(space.run_to_end(get_attribute(space, classes, "__args__"))))  # type: ignore[arg-type]
     return None
 
 
 @models(isinstance)
-def is_instance(space: Space, instance: Looked, classes: Looked) -> VariableTracker:
+def is_instance(space: Space, instance: Realised, classes: Realised) -> VariableTracker:
     if instance.cls is classes:
         return TRUE
     if (alternatives := _alternatives(space, classes)) is not None:
-        return boolean(any(is_instance(space, instance, space.look(each)) is TRUE for each in alternatives))
+        return boolean(any(is_instance(space, instance, space.realise(each)) is TRUE for each in alternatives))
     return _ask_metaclass(space, classes, "__instancecheck__", instance)
 
 
 @models(issubclass)
-def is_derived(space: Space, cls: Looked, classes: Looked) -> VariableTracker:
+def is_derived(space: Space, cls: Realised, classes: Realised) -> VariableTracker:
     if (alternatives := _alternatives(space, classes)) is not None:
-        return boolean(any(is_derived(space, cls, space.look(each)) is TRUE for each in alternatives))
+        return boolean(any(is_derived(space, cls, space.realise(each)) is TRUE for each in alternatives))
     return _ask_metaclass(space, classes, "__subclasscheck__", cls)
 
 
 def _ask_metaclass(space: Space, cls: VariableTracker, name: str, candidate: VariableTracker) -> VariableTracker:
     if (check := lookup(space, cls.cls, name)) is None:
-        raise Mismatch
-    return boolean(is_true(space, space.settle(call_special(space, check, cls, candidate))))
+        raise NotModelled
+    return boolean(is_true(space, space.run_to_end(call_special(space, check, cls, candidate))))
 
 
 def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVariable]:
@@ -212,28 +212,28 @@ def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVaria
     is_intercepted = type(lookup(space, instance.cls, "__getattribute__")) is not ConstantVariable
     if not is_intercepted and inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
         return [instance.cls]
-    claimed = space.look(space.settle(get_attribute(space, instance, "__class__", NONE)))
+    claimed = space.realise(space.run_to_end(get_attribute(space, instance, "__class__", NONE)))
     return [instance.cls, claimed] if isinstance(claimed, ClassVariable) else [instance.cls]
 
 
 @models(type.__instancecheck__)
-def _has_instance(space: Space, cls: ClassVariable, instance: Looked) -> VariableTracker:
+def _has_instance(space: Space, cls: ClassVariable, instance: Realised) -> VariableTracker:
     if is_subclass(space, instance.cls, cls):
         return TRUE
     return boolean(any(is_subclass(space, claimed, cls) for claimed in _claimed_classes(space, instance)))
 
 
 @models(type.__subclasscheck__)
-def _has_subclass(space: Space, cls: ClassVariable, candidate: Looked) -> VariableTracker:
+def _has_subclass(space: Space, cls: ClassVariable, candidate: Realised) -> VariableTracker:
     if isinstance(candidate, ClassVariable):
         return boolean(is_subclass(space, candidate, cls))
     if find_or_none(space, candidate, "__bases__") is None:
         raise space.error(TypeError, "issubclass() arg 1 must be a class")
-    raise Mismatch
+    raise NotModelled
 
 
 @models(_abc._abc_instancecheck)
-def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Looked) -> VariableTracker:
+def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Realised) -> VariableTracker:
     return boolean(any(_has_virtual_subclass(space, cls, each) is TRUE for each in _claimed_classes(space, instance)))
 
 
@@ -241,12 +241,12 @@ def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Looked) ->
 def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
     key = _abc._abc_subclasscheck, cls, candidate
     if space.changed_class_attributes and any(_has_new_methods(space, each) for each in (cls, candidate)):
-        raise Mismatch  # The real check would look at the classes as they were.
+        raise NotModelled  # The real check would look at the classes as they were.
     if key not in space.notes:
         try:
-            space.notes[key] = boolean(space.guards.fact(*key))
+            space.notes[key] = boolean(space.guards.guarded_call(*key))
         except Exception:
-            raise Mismatch from None
+            raise NotModelled from None
     return space.notes[key]
 
 
@@ -254,7 +254,7 @@ def _has_new_methods(space: Space, cls: ClassVariable) -> bool:
     """Whether traced code has given it, or taken from it, anything but a number or a string."""
     tables = [base.namespace for base in ancestors(space, cls) if base.namespace is not None]
     entries = (table.entries.get(name) for table in tables for name, _ in table.journal)
-    return any(entry is None or space.look(entry[1]).cls.value not in (int, float, str, bool) for entry in entries)
+    return any(entry is None or space.realise(entry[1]).cls.value not in (int, float, str, bool) for entry in entries)
 
 
 @reads(vars(type)["__abstractmethods__"])
@@ -266,7 +266,7 @@ def _abstract_methods(space: Space, cls: ClassVariable) -> VariableTracker:
 
 @reads(vars(type)["__flags__"])
 def _flags(space: Space, cls: ClassVariable) -> VariableTracker:
-    return ConstantVariable(lasting_flags(cls.value) if cls.fixed else space.guards.fact(lasting_flags, cls))
+    return ConstantVariable(lasting_flags(cls.value) if cls.fixed else space.guards.guarded_call(lasting_flags, cls))
 
 
 def lasting_flags(cls: type) -> int:

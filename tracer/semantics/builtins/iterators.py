@@ -14,8 +14,8 @@ from tracer.semantics.protocol.iteration import next_item, plain_items, steps, t
 from tracer.semantics.protocol.operators import as_index, is_identical, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     EXHAUSTED,
     FALSE,
@@ -60,11 +60,11 @@ def _parts(space: Space, wrapper: Any) -> tuple[Any, Any]:
         try:
             values = parts_of(wrapper.value)
         except TypeError:
-            raise Mismatch from None
+            raise NotModelled from None
         source = Computed(parts_of, (wrapper.source,))
         for index, name in enumerate(("first", "second")):
             wrapper.fields[name] = LazyVariable(Element(source, Literal(index)), values[index], volatile=True)
-    return space.look(wrapper.fields["first"]), space.look(wrapper.fields["second"])
+    return space.realise(wrapper.fields["first"]), space.realise(wrapper.fields["second"])
 
 
 def _iterators(space: Space, iterables: tuple[VariableTracker, ...]) -> TupleVariable:
@@ -72,7 +72,7 @@ def _iterators(space: Space, iterables: tuple[VariableTracker, ...]) -> TupleVar
 
 
 def _is_plain(space: Space, iterator: VariableTracker) -> bool:
-    return isinstance(space.look(iterator), (SequenceIterator, DictIterator, RealIterator))
+    return isinstance(space.realise(iterator), (SequenceIterator, DictIterator, RealIterator))
 
 
 @models(zip)
@@ -85,7 +85,7 @@ def _step_zip(space: Space, wrapper: ObjectVariable) -> Outcome:
     iterators, strict = _parts(space, wrapper)
     sources = items_of(space, iterators)
     if strict is not FALSE or not sources or not all(_is_plain(space, source) for source in sources):
-        return space.hand_over(polyfills.next_of_zip, iterators, strict)
+        return space.tail_call(polyfills.next_of_zip, iterators, strict)
     items = []
     for source in sources:
         if (item := take(space, source)) is None:
@@ -95,7 +95,7 @@ def _step_zip(space: Space, wrapper: ObjectVariable) -> Outcome:
 
 
 @models(enumerate)
-def _enumerate(space: Space, /, iterable: VariableTracker, start: Looked = _ZERO) -> VariableTracker:
+def _enumerate(space: Space, /, iterable: VariableTracker, start: Realised = _ZERO) -> VariableTracker:
     return _wrapper(enumerate, space.apply(iter, iterable), as_index(space, start))
 
 
@@ -111,7 +111,7 @@ def _step_enumerate(space: Space, wrapper: ObjectVariable) -> Outcome:
 def _count_on(space: Space, wrapper: ObjectVariable) -> VariableTracker:
     index = _parts(space, wrapper)[1]
     space.undo.store(wrapper.fields, "second", compute(space, operator.add, index, _ONE))
-    space.change(wrapper, count_on)
+    space.record_mutation(wrapper, count_on)
     return index
 
 
@@ -122,7 +122,7 @@ def _map(space: Space, function: VariableTracker, first: VariableTracker, *more:
 
 @steps(map)
 def _step_map(space: Space, wrapper: ObjectVariable) -> Outcome:
-    return space.hand_over(polyfills.next_of_map, *_parts(space, wrapper))
+    return space.tail_call(polyfills.next_of_map, *_parts(space, wrapper))
 
 
 @models(filter)
@@ -132,12 +132,12 @@ def _filter(space: Space, function: VariableTracker, iterable: VariableTracker) 
 
 @steps(filter)
 def _step_filter(space: Space, wrapper: ObjectVariable) -> Outcome:
-    return space.hand_over(polyfills.next_of_filter, *_parts(space, wrapper))
+    return space.tail_call(polyfills.next_of_filter, *_parts(space, wrapper))
 
 
 @models_each(any, all)
 def _test_items(space: Space, function: Any, iterable: VariableTracker) -> Outcome:
-    return space.hand_over(polyfills.any_of if function is any else polyfills.all_of, iterable)
+    return space.tail_call(polyfills.any_of if function is any else polyfills.all_of, iterable)
 
 
 def _total(start: Any, *items: Any) -> Any:
@@ -145,11 +145,11 @@ def _total(start: Any, *items: Any) -> Any:
 
 
 @models(sum)
-def _sum(space: Space, iterable: Looked, /, start: Looked = _ZERO) -> Outcome:
+def _sum(space: Space, iterable: Realised, /, start: Realised = _ZERO) -> Outcome:
     items = plain_items(space, iterable)
-    operands = [start, *map(space.look, items or ())]
+    operands = [start, *map(space.realise, items or ())]
     if items is None or not all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
-        return space.hand_over(polyfills.sum_of, iterable, start)
+        return space.tail_call(polyfills.sum_of, iterable, start)
     if any(operand.cls.value is not int for operand in operands):
         return compute(space, _total, *operands)
     for operand in operands[1:]:
@@ -161,21 +161,21 @@ def _sum(space: Space, iterable: Looked, /, start: Looked = _ZERO) -> Outcome:
 def _extreme(
     space: Space,
     function: Any,
-    first: Looked,
+    first: Realised,
     /,
-    *more: Looked,
+    *more: Realised,
     key: VariableTracker = NONE,
     default: VariableTracker | None = None,
 ) -> Outcome:
     if more and default is not None:
-        raise Mismatch
+        raise NotModelled
     items = [first, *more] if more else plain_items(space, first)
     if items and is_identical(space, key, NONE):
-        items = [space.look(item) for item in items]
+        items = [space.realise(item) for item in items]
         if all(isinstance(item, SCALAR_VARIABLES) for item in items):
             return items[0] if len(items) == 1 else compute(space, function, *items)
     if items == [] and default is None:
         return compute(space, function, ConstantVariable(""))
     beats, fallback = operator.lt if function is min else operator.gt, TupleVariable([default] if default else [])
     iterable = TupleVariable([first, *more]) if more else first
-    return space.hand_over(polyfills.extreme, space.literal(function), space.literal(beats), iterable, key, fallback)
+    return space.tail_call(polyfills.extreme, space.literal(function), space.literal(beats), iterable, key, fallback)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.cpython.versions import FRAMES_KEEP_THEIR_LOCALS
-from tracer.reasons import GiveUp, GraphBreak
+from tracer.reasons import AbortTrace, GraphBreak
 from tracer.semantics.builtins import dicts, sets
 from tracer.semantics.builtins.instances import names_of, variables_of
 from tracer.semantics.protocol import mappings
@@ -22,8 +22,8 @@ from tracer.semantics.protocol.frames import inline
 from tracer.semantics.protocol.iteration import plain_items
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.registry import Constant, Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Constant, Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NULL,
@@ -60,14 +60,14 @@ def _build_set(space: Space, *items: VariableTracker) -> VariableTracker:
 
 
 @models(intrinsics.update_dict)
-def _update_dict(space: Space, target: DictVariable, mapping: Looked) -> Outcome:
+def _update_dict(space: Space, target: DictVariable, mapping: Realised) -> Outcome:
     if not dicts.is_plain_mapping(space, mapping):
         return _the_long_way(space, intrinsics.update_dict, target, mapping)
     return dicts.update(space, dict.update, target, mapping)
 
 
 @models(intrinsics.merge_keywords)
-def _merge_keywords(space: Space, target: DictVariable, mapping: Looked, callee: VariableTracker) -> Outcome:
+def _merge_keywords(space: Space, target: DictVariable, mapping: Realised, callee: VariableTracker) -> Outcome:
     if dicts.is_plain_mapping(space, mapping):
         if mappings.entries_of(space, target).keys().isdisjoint(mappings.entries_of(space, mapping)):  # type: ignore[arg-type]
             return dicts.update(space, dict.update, target, mapping)
@@ -75,7 +75,7 @@ def _merge_keywords(space: Space, target: DictVariable, mapping: Looked, callee:
 
 
 @models(intrinsics.star_arguments)
-def _star_arguments(space: Space, iterable: Looked, callee: VariableTracker) -> Outcome:
+def _star_arguments(space: Space, iterable: Realised, callee: VariableTracker) -> Outcome:
     items = plain_items(space, iterable)
     return _the_long_way(space, intrinsics.star_arguments, iterable, callee) if items is None else TupleVariable(items)
 
@@ -92,13 +92,13 @@ def _lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker:
 
 
 @models(intrinsics.lookup_special)
-def _lookup_special(space: Space, owner: Looked, name: str) -> Outcome:
+def _lookup_special(space: Space, owner: Realised, name: str) -> Outcome:
     found = lookup(space, owner.cls, name)
     return NULL if found is None else bind(space, found, owner, owner.cls)
 
 
 def module_attribute(space: Space, module: Any, name: str) -> Any:
-    return space.look(mappings.find(space, namespace_of(space, space.literal(module)), name))  # type: ignore[arg-type]
+    return space.realise(mappings.find(space, namespace_of(space, space.literal(module)), name))  # type: ignore[arg-type]
 
 
 def _imported(space: Space, name: str) -> VariableTracker:
@@ -115,14 +115,14 @@ def _import(space: Space, name: str, globals_: DictVariable, wanted: Constant, l
         try:
             name = importlib.util.resolve_name("." * level + name, package)
         except ImportError:
-            raise Mismatch from None
+            raise NotModelled from None
     module = _imported(space, name)
     if not wanted:
         return _imported(space, name.partition(".")[0])
     for each in wanted:
-        if (found := find_or_none(space, space.look(module), each)) is None:
+        if (found := find_or_none(space, space.realise(module), each)) is None:
             raise GraphBreak(reasons.IMPORT, module=f"{name}.{each}")
-        space.settle(found)
+        space.run_to_end(found)
     return module
 
 
@@ -143,7 +143,7 @@ def _locals(space: Space) -> VariableTracker:
         variables = space.notes.setdefault((locals, frame), variables)
     for slot, (name, value) in enumerate(zip(frame.routine.slot_names, frame.slots, strict=True)):
         if slot in frame.routine.cell_slots:
-            value = field(space, space.look(value), "cell_contents") or UNBOUND
+            value = field(space, space.realise(value), "cell_contents") or UNBOUND
         if not is_identical(space, value, UNBOUND):
             dicts.set_item(space, variables, ConstantVariable(name), value)
         elif name in variables.entries:
@@ -152,18 +152,18 @@ def _locals(space: Space) -> VariableTracker:
 
 
 @models(vars)
-def _vars(space: Space, owner: Looked | None = None) -> Outcome:
+def _vars(space: Space, owner: Realised | None = None) -> Outcome:
     return _locals(space) if owner is None else variables_of(space, owner)
 
 
 @models(dir)
 def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
-    return _needs_a_frame(space, dir) if owner is None else space.hand_over(names_of, owner)
+    return _needs_a_frame(space, dir) if owner is None else space.tail_call(names_of, owner)
 
 
 @models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
 def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
     if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
-        raise GiveUp(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
+        raise AbortTrace(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)

@@ -14,8 +14,8 @@ from tracer.semantics.protocol.iteration import all_items, drain_then, plain_ite
 from tracer.semantics.protocol.operators import binary, index_of, is_identical, is_true
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import base_of, item_from_outside, items_of
-from tracer.semantics.registry import Looked, models, models_each, reads
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each, reads
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     FALSE,
     NONE,
@@ -38,7 +38,7 @@ def _new_list(
 
 
 @models(list.__init__)
-def _init_list(space: Space, target: ListVariable, iterable: Looked | None = None) -> Outcome:
+def _init_list(space: Space, target: ListVariable, iterable: Realised | None = None) -> Outcome:
     if items_of(space, target):
         _rearrange(space, list.clear, target)
     return NONE if iterable is None else _extend(space, list.extend, target, iterable)
@@ -46,10 +46,10 @@ def _init_list(space: Space, target: ListVariable, iterable: Looked | None = Non
 
 @models(deque.__init__)
 def _init_deque(
-    space: Space, target: ListVariable, /, iterable: Looked | None = None, maxlen: Looked = NONE
+    space: Space, target: ListVariable, /, iterable: Realised | None = None, maxlen: Realised = NONE
 ) -> Outcome:
-    if space.epilogue.is_real(target):
-        raise Mismatch
+    if space.epilogue.is_materialised(target):
+        raise NotModelled
     space.undo.assign(target, "items", really(space, deque, (), constant_of(space, maxlen)))
     return NONE if iterable is None else _extend(space, deque.extend, target, iterable)
 
@@ -70,23 +70,23 @@ def append(space: Space, method: Any, target: ListVariable, item: VariableTracke
         target.items.append(item)
     else:
         space.undo.append(target.items, item)
-    space.change(target, method, item)
+    space.record_mutation(target, method, item)
     return NONE
 
 
 @models_each(list.extend, deque.extend, deque.extendleft)
-def _extend(space: Space, method: Any, target: ListVariable, iterable: Looked) -> Outcome:
+def _extend(space: Space, method: Any, target: ListVariable, iterable: Realised) -> Outcome:
     add = {list.extend: list.append, deque.extend: deque.append, deque.extendleft: deque.appendleft}[method]
     items = plain_items(space, iterable)
     if items is None:
-        return space.hand_over(polyfills.extend, space.literal(add), target, iterable)
+        return space.tail_call(polyfills.extend, space.literal(add), target, iterable)
     for item in items:
         (_insert if add is deque.appendleft else append)(space, add, target, item)
     return NONE
 
 
 @models(list.__iadd__, deque.__iadd__)
-def _extend_in_place(space: Space, target: ListVariable, iterable: Looked) -> Outcome:
+def _extend_in_place(space: Space, target: ListVariable, iterable: Realised) -> Outcome:
     if plain_items(space, iterable) is None:
         return drain_then(space, base_of(target).__iadd__, (target,), iterable)
     _extend(space, base_of(target).extend, target, iterable)
@@ -99,12 +99,12 @@ def _move_items(space: Space, method: Any, target: ListVariable, args: tuple[Any
     result = really(space, method, target.items, *args)
     if method is not deque.rotate or len(target.items) > 1:
         space.undo.assign(target, "moves", target.moves + 1)
-    space.change(target, method, *logged)
+    space.record_mutation(target, method, *logged)
     return result
 
 
 @models_each(list.pop, deque.pop, deque.popleft)
-def _pop(space: Space, method: Any, target: ListVariable, *keys: Looked) -> VariableTracker:
+def _pop(space: Space, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
     indexes = [subscript(space, key) for key in keys]
     index = 0 if method is deque.popleft else indexes[0] if indexes else -1
     is_at_an_end = type(index) is int and index in (0, -1) and len(keys) <= (method is list.pop)
@@ -116,7 +116,7 @@ def _pop(space: Space, method: Any, target: ListVariable, *keys: Looked) -> Vari
         space.undo.assign(target, "popped", (front + (index == 0), back + (index == -1)))
     else:
         return _rearrange(space, method, target, *keys)
-    space.change(target, method, *map(ConstantVariable, indexes))
+    space.record_mutation(target, method, *map(ConstantVariable, indexes))
     return item
 
 
@@ -124,7 +124,7 @@ def _pop(space: Space, method: Any, target: ListVariable, *keys: Looked) -> Vari
     *(list.clear, list.reverse, list.__delitem__, list.__imul__),
     *(deque.clear, deque.reverse, deque.rotate, deque.__delitem__),
 )
-def _rearrange(space: Space, method: Any, target: ListVariable, *keys: Looked) -> VariableTracker:
+def _rearrange(space: Space, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
     indexes = tuple(subscript(space, key) for key in keys)
     result = _move_items(space, method, target, indexes, tuple(map(ConstantVariable, indexes)))
     return target if method is list.__imul__ else result or NONE
@@ -139,23 +139,25 @@ def _insert(space: Space, method: Any, target: ListVariable, *args: VariableTrac
 
 def _can_store_unseen(space: Space, target: ListVariable, key: VariableTracker) -> bool:
     """As in `outputs[step] = y`, which needs to know neither the step nor the other items."""
-    if not isinstance(key, InputScalar) or key.kind is not int or key.pinned or base_of(target) is not list:
+    if not isinstance(key, InputScalar) or key.kind is not int or key.is_specialised or base_of(target) is not list:
         return False
     is_as_long_as_it_was = not (target.loaded or target.items or any(target.popped))
     return is_as_long_as_it_was and item_from_outside(space, target, key.source, key.value) is not None
 
 
 @models_each(list.__setitem__, deque.__setitem__)
-def _set_item(space: Space, method: Any, target: ListVariable, key: Looked, value: VariableTracker) -> VariableTracker:
+def _set_item(
+    space: Space, method: Any, target: ListVariable, key: Realised, value: VariableTracker
+) -> VariableTracker:
     if _can_store_unseen(space, target, key):
         space.undo.assign(target, "stores", (*target.stores, (key, value)))
-        space.change(target, method, key, value)
+        space.record_mutation(target, method, key, value)
         return NONE
     index, items = subscript(space, key), items_of(space, target)
     if type(index) is int and -len(items) <= index < len(items):
         space.undo.later(items.__setitem__, index, items[index])
         items[index] = value
-        space.change(target, method, ConstantVariable(index), value)
+        space.record_mutation(target, method, ConstantVariable(index), value)
     else:
         new = list(all_items(space, value)) if type(index) is slice else []
         _move_items(space, method, target, (index, new), (ConstantVariable(index), TupleVariable(new)))
@@ -175,7 +177,7 @@ def _remove(space: Space, method: Any, target: ListVariable, item: VariableTrack
 
 @models(sorted)
 def _sorted(space: Space, iterable: VariableTracker, /, **options: VariableTracker) -> Outcome:
-    return space.hand_over(polyfills.sorted_list, iterable, **options)
+    return space.tail_call(polyfills.sorted_list, iterable, **options)
 
 
 @models(list.sort)
@@ -184,17 +186,17 @@ def _sort(
 ) -> Outcome:
     if is_identical(space, key, NONE):
         return _arrange(space, target, target, reverse)
-    return space.hand_over(polyfills.sort_by_key, target, key, space.literal(polyfills.arrange), reverse)
+    return space.tail_call(polyfills.sort_by_key, target, key, space.literal(polyfills.arrange), reverse)
 
 
 @models(polyfills.arrange)
 def _arrange(space: Space, target: ListVariable, ranks: ListVariable, reverse: VariableTracker) -> VariableTracker:
-    looked = [space.look(rank) for rank in items_of(space, ranks)]
+    realised = [space.realise(rank) for rank in items_of(space, ranks)]
 
     def compare(one: int, other: int) -> int:
         """Sorting only ever asks whether one is less."""
-        return -is_true(space, space.settle(binary(space, operator.lt, looked[one], looked[other])))
+        return -is_true(space, space.run_to_end(binary(space, operator.lt, realised[one], realised[other])))
 
-    order = sorted(range(len(looked)), key=functools.cmp_to_key(compare), reverse=is_true(space, reverse))
+    order = sorted(range(len(realised)), key=functools.cmp_to_key(compare), reverse=is_true(space, reverse))
     items = items_of(space, target)
     return _set_item(space, list.__setitem__, target, new_slice(space, NONE), TupleVariable(items[i] for i in order))

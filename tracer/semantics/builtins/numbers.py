@@ -18,8 +18,8 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import BINARY, as_index, index_of, special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
-from tracer.semantics.registry import GETTERS, Looked, adapt, models, models_each
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
+from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
 from tracer.variables import (
     NOT_IMPLEMENTED,
     BoxedVariable,
@@ -40,7 +40,7 @@ def pure(space: Space, function: Any, /, *args: VariableTracker, **kwargs: Varia
     return apply_pure(space, function, args, kwargs)
 
 
-def _method_of_constant(space: Space, method: Any, /, *args: Looked, **kwargs: VariableTracker) -> VariableTracker:
+def _method_of_constant(space: Space, method: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     if method.__name__ in _OPERATOR_METHODS and _is_stranger(space, method, args[-1]):
         return NOT_IMPLEMENTED
     return apply_pure(space, method, args, kwargs)
@@ -55,7 +55,7 @@ def _is_stranger(space: Space, method: Any, operand: VariableTracker) -> bool:
     return method.__objclass__ is not bytes
 
 
-def _real_function(space: Space, function: Any, /, *args: Looked, **kwargs: VariableTracker) -> VariableTracker:
+def _real_function(space: Space, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     """`math` takes whatever has a `__float__`, such as a tensor with one element."""
     operands = [arg if isinstance(arg, (*SCALAR_VARIABLES, BoxedVariable)) else _as_real(space, arg) for arg in args]
     return apply_pure(space, function, operands, kwargs)
@@ -63,7 +63,7 @@ def _real_function(space: Space, function: Any, /, *args: Looked, **kwargs: Vari
 
 def _as_real(space: Space, value: VariableTracker) -> VariableTracker:
     if lookup(space, value.cls, "__float__") is None:
-        raise Mismatch
+        raise NotModelled
     return space.apply(float, value)
 
 
@@ -92,7 +92,7 @@ def _over_iterables(space: Space, function: Any, *iterables: VariableTracker) ->
 
 
 @models_each(*_ROUNDING)
-def _round(space: Space, function: Any, number: Looked, /, ndigits: Looked | None = None) -> Outcome:
+def _round(space: Space, function: Any, number: Realised, /, ndigits: Realised | None = None) -> Outcome:
     extra = () if ndigits is None else (ndigits,)
     if isinstance(number, SCALAR_VARIABLES):
         return apply_pure(space, function, (number, *extra), NO_KEYWORDS)
@@ -102,7 +102,7 @@ def _round(space: Space, function: Any, number: Looked, /, ndigits: Looked | Non
 
 
 @models_each(int, float)
-def _convert(space: Space, kind: Any, /, *args: Looked, **kwargs: VariableTracker) -> VariableTracker:
+def _convert(space: Space, kind: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     if len(args) == 1 and not kwargs and args[0].cls.value is kind:
         return args[0]
     if len(args) != 1 or isinstance(args[0], SCALAR_VARIABLES):
@@ -113,9 +113,9 @@ def _convert(space: Space, kind: Any, /, *args: Looked, **kwargs: VariableTracke
             return apply_pure(space, kind, args, kwargs)
         if lookup(space, args[0].cls, "__index__") is not None:
             return compute(space, kind, as_index(space, args[0]))
-    result = space.look(space.settle(special(space, kind, method, args[0])))
+    result = space.realise(space.run_to_end(special(space, kind, method, args[0])))
     if result.cls.value is not kind:
-        raise Mismatch
+        raise NotModelled
     return result
 
 
@@ -125,7 +125,7 @@ def _new_boxed(space: Space, new: Any, cls: ClassVariable, *args: VariableTracke
     return content if cls.fixed else allocated(space, BoxedVariable(cls, constant_of(space, content)), new)
 
 
-def _part_of_number(space: Space, descriptor: Any, number: Looked) -> VariableTracker:
+def _part_of_number(space: Space, descriptor: Any, number: Realised) -> VariableTracker:
     return apply_pure(space, getattr, (number, ConstantVariable(descriptor.__name__)), NO_KEYWORDS)
 
 

@@ -16,7 +16,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import models
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.variables import (
     BoxedVariable,
     ConstantVariable,
@@ -37,7 +37,7 @@ _FORMATTER = string.Formatter()
 def describes_itself(space: Space, variable: VariableTracker) -> bool:
     if type(variable) is LazyVariable and type(variable.value) in (str, int, float):
         return False
-    variable = space.look(variable)
+    variable = space.realise(variable)
     if not isinstance(variable, ObjectVariable) or isinstance(variable, TensorVariable) or variable.cls.fixed:
         return False
     methods = (lookup(space, variable.cls, name) for name in ("__str__", "__repr__", "__format__"))
@@ -56,7 +56,7 @@ def describe(
         if function in _REPRESENTATIONS and any(describes_itself(space, each) for each in _parts(space, args[0])):
             return _represent(space, function, args[0])
     except Raised:
-        raise Mismatch from None  # The real function words its own errors.
+        raise NotModelled from None  # The real function words its own errors.
     return None
 
 
@@ -69,7 +69,7 @@ def _parse_template(space: Space, template: str) -> VariableTracker:
     try:
         return wrap(space, list(_string.formatter_parser(template)))
     except ValueError:
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 @models(_string.formatter_field_name_split)
@@ -78,7 +78,7 @@ def _parse_field(space: Space, name: str) -> VariableTracker:
         first, rest = _string.formatter_field_name_split(name)
         return wrap(space, (first, list(rest)))
     except ValueError:
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 def _interpolate(space: Space, template: str, operand: VariableTracker) -> VariableTracker | None:
@@ -107,7 +107,7 @@ def _parts(space: Space, container: VariableTracker) -> list[VariableTracker]:
 def _represent(space: Space, function: Any, container: VariableTracker) -> VariableTracker:
     in_progress = space.notes.setdefault(_represent, set())
     if container in in_progress:
-        raise Mismatch
+        raise NotModelled
     in_progress.add(container)
     try:
         return space.apply(_REPRESENTATIONS[function], container)

@@ -13,8 +13,8 @@ from tracer.semantics.builtins.text import shown
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import length
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.support.output import (
     call_from,
     is_users_stream,
@@ -42,44 +42,44 @@ _ONE = ConstantVariable(1)
 
 
 @models(print)
-def _print(space: Space, /, *values: VariableTracker, **options: Looked) -> Outcome:
+def _print(space: Space, /, *values: VariableTracker, **options: Realised) -> Outcome:
     texts = [options.get(name, NONE) for name in ("sep", "end")]
     if options.keys() - {"sep", "end", "file", "flush"} or any(text.cls.value not in (str, NoneType) for text in texts):
-        raise Mismatch
+        raise NotModelled
     if (file := _users_stream(space, options.get("file", NONE))) is not None:
-        return space.hand_over(print_to, file, TupleVariable(values), *texts, options.get("flush", NONE))
+        return space.tail_call(print_to, file, TupleVariable(values), *texts, options.get("flush", NONE))
     arguments = [space.builder.name(shown(space, _as_text(space, value))) for value in values]
     arguments += [f"{name}={space.builder.name(option)}" for name, option in options.items()]
     space.epilogue.emit(space.epilogue.call(print, *arguments))
-    space.hazards.note_output()
+    space.rollback.note_output()
     return NONE
 
 
 def _users_stream(space: Space, file: VariableTracker) -> VariableTracker | None:
     """The stream that `print` writes to, if its `write` is the program's code, whose effects the trace must see."""
     if file is NONE:
-        is_redirected = getattr(space.lifter.seen.get(id(vars(sys))), "changed", False)
-        if not is_redirected and not space.guards.fact(prints_to_users_stream):
+        is_redirected = getattr(space.variable_builder.seen.get(id(vars(sys))), "changed", False)
+        if not is_redirected and not space.guards.guarded_call(prints_to_users_stream):
             return None
-        file = space.look(space.apply(getattr, space.literal(sys), ConstantVariable("stdout")))
-    if file is NONE or (file.source is not None and not space.guards.fact(is_users_stream, file)):
+        file = space.realise(space.apply(getattr, space.literal(sys), ConstantVariable("stdout")))
+    if file is NONE or (file.source is not None and not space.guards.guarded_call(is_users_stream, file)):
         return None
     return file
 
 
 @models_each(io.TextIOWrapper.write, io.StringIO.write)
-def _write(space: Space, method: Any, file: ObjectVariable, text: Looked) -> Outcome:
+def _write(space: Space, method: Any, file: ObjectVariable, text: Realised) -> Outcome:
     if file.source is None or text.cls.value is not str or space.is_catching():
-        raise Mismatch
+        raise NotModelled
     space.builder.effect(method, file, text)
-    space.hazards.note_output()
+    space.rollback.note_output()
     return length(space, text)
 
 
 @models_each(io.TextIOWrapper.flush, io.StringIO.flush)
 def _flush(space: Space, method: Any, file: ObjectVariable) -> VariableTracker:
     if file.cls.value not in (io.TextIOWrapper, io.StringIO) or space.is_catching():
-        raise Mismatch
+        raise NotModelled
     space.builder.effect(method, file)
     return NONE
 
@@ -88,7 +88,7 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
     """An object that describes itself in Python does so now, since that may raise or change things."""
     if type(value) is LazyVariable and type(value.value) in (str, int, float):
         return value
-    value = space.look(value)
+    value = space.realise(value)
     if isinstance(value, ObjectVariable) and not isinstance(value, TensorVariable):
         if any(type(lookup(space, value.cls, name)) is FunctionVariable for name in ("__str__", "__repr__")):
             return space.apply(str, value)
@@ -99,7 +99,11 @@ def _say(
     space: Space, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
     space.builder.effect(
-        call_from, space.places(level + _FRAMES_OF_LOGGING), function, TupleVariable(args), space.apply(dict, **kwargs)
+        call_from,
+        space.user_frames(level + _FRAMES_OF_LOGGING),
+        function,
+        TupleVariable(args),
+        space.apply(dict, **kwargs),
     )
     return NONE
 
@@ -110,21 +114,21 @@ def _log(
 ) -> VariableTracker:
     method = space.callee
     if kwargs.keys() - {"stacklevel", "extra"}:
-        raise Mismatch  # The others look at the stack or at the exception being handled.
-    if space.may_break and (logger := space.look(logger)).source is not None:
+        raise NotModelled  # The others look at the stack or at the exception being handled.
+    if space.may_break and (logger := space.realise(logger)).source is not None:
         severity = getattr(logging, method.value.__name__.upper(), None) or constant_of(space, args[0])
-        if space.guards.fact(logs_to_users_code, logger, ConstantVariable(severity)):
-            raise Mismatch  # The code that follows may read what the program's handler changes.
+        if space.guards.guarded_call(logs_to_users_code, logger, ConstantVariable(severity)):
+            raise NotModelled  # The code that follows may read what the program's handler changes.
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
-    space.hazards.note_output()
+    space.rollback.note_output()
     return _say(space, method, level, [logger, *(shown(space, arg) for arg in args)], kwargs)
 
 
 @models(logging.Logger.isEnabledFor)
 def _is_enabled(space: Space, logger: ObjectVariable, level: int) -> VariableTracker:
     if logger.source is None or (logger.namespace is not None and logger.namespace.changed):
-        raise Mismatch
-    return boolean(space.guards.fact(logging.Logger.isEnabledFor, logger, ConstantVariable(level)))
+        raise NotModelled
+    return boolean(space.guards.guarded_call(logging.Logger.isEnabledFor, logger, ConstantVariable(level)))
 
 
 @models(warnings.warn)
@@ -135,7 +139,7 @@ def _warn(
     if (
         space.is_catching()
         or stacklevel > len(space.frames)
-        or space.guards.fact(warning_may_raise, space.look(category))
+        or space.guards.guarded_call(warning_may_raise, space.realise(category))
     ):
-        raise Mismatch
+        raise NotModelled
     return _say(space, space.literal(warnings.warn), stacklevel, [message, category, ConstantVariable(stacklevel)], {})

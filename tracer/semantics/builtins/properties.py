@@ -7,10 +7,10 @@ from typing import Any
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol import mappings
-from tracer.semantics.protocol.fields import looked_field, namespace_of
+from tracer.semantics.protocol.fields import namespace_of, realised_field
 from tracer.semantics.protocol.operators import is_identical
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -51,7 +51,7 @@ def _init_derived_property(
     parts: Any = space.apply(property, *args, **kwargs).fields  # type: ignore[attr-defined]
     namespace = namespace_of(space, descriptor)
     if namespace is None or is_identical(space, parts["fget"], NONE):
-        raise Mismatch
+        raise NotModelled
     # Its fields can't be assigned, so it is made at once.
     space.builder.effect(property.__init__, descriptor, *parts.values())
     for name in _ACCESSORS.values():
@@ -64,11 +64,11 @@ def _init_derived_property(
 @models_each(*_ACCESSORS)
 def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
     if not descriptor.cls.fixed:
-        raise Mismatch
-    accessors = {name: looked_field(space, descriptor, name) for name in _ACCESSORS.values()}
-    has_own_doc = descriptor.source is not None and space.guards.fact(_has_own_doc, descriptor)
+        raise NotModelled
+    accessors = {name: realised_field(space, descriptor, name) for name in _ACCESSORS.values()}
+    has_own_doc = descriptor.source is not None and space.guards.guarded_call(_has_own_doc, descriptor)
     doc = space.apply(getattr, descriptor, _DOC) if has_own_doc else descriptor.fields.get("doc") or NONE
-    return space.begin(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
+    return space.start_call(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
 
 
 def _has_own_doc(descriptor: property) -> bool:
@@ -82,23 +82,25 @@ def _name_property(space: Space, descriptor: ObjectVariable, cls: VariableTracke
 
 
 def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
-    if (function := looked_field(space, descriptor, name)) is NONE:
-        raise Mismatch
+    if (function := realised_field(space, descriptor, name)) is NONE:
+        raise NotModelled
     return function
 
 
 @models(property.__get__)
-def _get_property(space: Space, descriptor: Looked, instance: VariableTracker, cls: VariableTracker = NONE) -> Outcome:
+def _get_property(
+    space: Space, descriptor: Realised, instance: VariableTracker, cls: VariableTracker = NONE
+) -> Outcome:
     if is_identical(space, instance, NONE):
         return descriptor
-    return space.begin(_accessor(space, descriptor, "fget"), (instance,))
+    return space.start_call(_accessor(space, descriptor, "fget"), (instance,))
 
 
 @models(property.__set__)
-def _set_property(space: Space, descriptor: Looked, instance: VariableTracker, value: VariableTracker) -> Outcome:
-    return space.begin(_accessor(space, descriptor, "fset"), (instance, value))
+def _set_property(space: Space, descriptor: Realised, instance: VariableTracker, value: VariableTracker) -> Outcome:
+    return space.start_call(_accessor(space, descriptor, "fset"), (instance, value))
 
 
 @models(property.__delete__)
-def _delete_property(space: Space, descriptor: Looked, instance: VariableTracker) -> Outcome:
-    return space.begin(_accessor(space, descriptor, "fdel"), (instance,))
+def _delete_property(space: Space, descriptor: Realised, instance: VariableTracker) -> Outcome:
+    return space.start_call(_accessor(space, descriptor, "fdel"), (instance,))

@@ -13,8 +13,8 @@ from tracer.semantics.protocol.addresses import Address, may_be_address
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.iteration import all_items, plain_items
 from tracer.semantics.protocol.keys import guard_order, has_own_equality, key_in, keys_of_set
-from tracer.semantics.registry import Looked, methods_of, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, methods_of, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -39,29 +39,29 @@ def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: 
 
 
 @models(frozenset.__new__)
-def _new_frozen(space: Space, cls: ClassVariable, iterable: Looked | None = None) -> VariableTracker:
+def _new_frozen(space: Space, cls: ClassVariable, iterable: Realised | None = None) -> VariableTracker:
     if cls.value is frozenset and iterable is not None and iterable.cls is cls:
         return iterable
     members: Any = allocated(space, SetVariable(cls), frozenset.__new__)
     if iterable is not None:
-        space.settle(_update(space, members, iterable))
+        space.run_to_end(_update(space, members, iterable))
     return members
 
 
 @models(polyfills.listed_for_sorting)
-def _list_for_sorting(space: Space, iterable: Looked, options: DictVariable) -> Outcome:
+def _list_for_sorting(space: Space, iterable: Realised, options: DictVariable) -> Outcome:
     """Where no two members can tie, the order in which a set gives them doesn't matter."""
     if isinstance(iterable, SetVariable) and iterable.cls.fixed and "key" not in options.entries:
         keys = keys_of_set(space, iterable)
         if {*map(type, keys)} in ({str}, {int}):
             return ListVariable([iterable.members[key] for key in sorted(keys)])  # type: ignore[type-var]
-    return space.hand_over(list, iterable)
+    return space.tail_call(list, iterable)
 
 
 @models(set.__init__)
-def _init(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+def _init(space: Space, members: SetVariable, *iterables: Realised) -> Outcome:
     if keys_of_set(space, members) or len(iterables) > 1:
-        raise Mismatch
+        raise NotModelled
     return _update(space, members, *iterables)
 
 
@@ -72,16 +72,16 @@ def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTr
         space.undo.later(members.keys.discard, key)
         members.keys.add(key)
         space.undo.store(members.members, key, item)
-        space.change(members, set.add, item)
+        space.record_mutation(members, set.add, item)
     return NONE
 
 
 @models(set.update)
-def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
+def _update(space: Space, members: SetVariable, *iterables: Realised) -> Outcome:
     if any(isinstance(iterable, SetVariable) for iterable in iterables):
         return _change(space, set.update, members, *iterables)
     if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
-        return space.hand_over(polyfills.extend, space.literal(set.add), members, iterables[0])
+        return space.tail_call(polyfills.extend, space.literal(set.add), members, iterables[0])
     for item in (item for iterable in iterables for item in all_items(space, iterable)):
         add(space, members, item)
     return NONE
@@ -89,7 +89,9 @@ def _update(space: Space, members: SetVariable, *iterables: Looked) -> Outcome:
 
 def _sought_key(space: Space, members: SetVariable, item: VariableTracker) -> Key:
     """To look for a set is to look for the equal frozenset."""
-    is_set = issubclass(space.look(item).cls.value, set) and lookup(space, space.look(item).cls, "__hash__") is NONE
+    is_set = (
+        issubclass(space.realise(item).cls.value, set) and lookup(space, space.realise(item).cls, "__hash__") is NONE
+    )
     return key_in(space, members, space.apply(frozenset, item) if is_set else item)
 
 
@@ -113,7 +115,7 @@ def _remove(space: Space, method: Any, members: SetVariable, item: VariableTrack
     if key in keys_of_set(space, members):
         space.undo.later(members.keys.add, key)
         members.keys.remove(key)
-        space.change(members, set.remove, item)
+        space.record_mutation(members, set.remove, item)
     elif method is set.remove:
         raise space.error(KeyError, item)
     return NONE
@@ -123,12 +125,12 @@ def _remove(space: Space, method: Any, members: SetVariable, item: VariableTrack
 def _pop(space: Space, members: SetVariable) -> VariableTracker:
     if not keys_of_set(space, members):
         raise space.error(KeyError, "pop from an empty set")
-    if len(members.keys) > 1 and (space.epilogue.is_real(members) or not members.ordered):
-        raise Mismatch  # Which one comes depends on where the last `pop` left off.
+    if len(members.keys) > 1 and (space.epilogue.is_materialised(members) or not members.ordered):
+        raise NotModelled  # Which one comes depends on where the last `pop` left off.
     guard_order(space, members.keys)
     space.undo.snapshot(members, "keys")
     item = members.members[members.keys.pop()]
-    space.change(members, set.remove, item)
+    space.record_mutation(members, set.remove, item)
     return item
 
 
@@ -147,9 +149,9 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
         result.members = found | result.members
     rivals = [key for key in result.members if isinstance(key, VariableTracker) and has_own_equality(space, key)]
     if rivals and sum(map(bool, operands)) > 1:
-        raise Mismatch  # Real sets of keys would miss that two of these are equal.
+        raise NotModelled  # Real sets of keys would miss that two of these are equal.
     if any(map(may_be_address, result.members)) and any(type(key) is Address for key in result.members):
-        raise Mismatch
+        raise NotModelled
     return operands, result
 
 
@@ -160,7 +162,7 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
     *_methods("__or__", "__and__", "__sub__", "__xor__", "__ror__", "__rand__", "__rsub__", "__rxor__"),
     *_methods("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
 )
-def _combine(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+def _combine(space: Space, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
     if method.__name__.startswith("__") and not all(isinstance(other, SetVariable) for other in others):
         return NOT_IMPLEMENTED
     if method is frozenset.copy and members.cls.value is frozenset:
@@ -177,14 +179,14 @@ def _really(method: Any, operands: list[Any]) -> Any:
     try:
         return method(*operands)
     except TypeError:
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 @models_each(
     *_methods("clear", "difference_update", "intersection_update", "symmetric_difference_update"),
     *_methods("__ior__", "__iand__", "__isub__", "__ixor__"),
 )
-def _change(space: Space, method: Any, members: SetVariable, *others: Looked) -> VariableTracker:
+def _change(space: Space, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
     is_operator = method.__name__.startswith("__")
     if is_operator and not all(isinstance(other, SetVariable) for other in others):
         return NOT_IMPLEMENTED
@@ -192,7 +194,7 @@ def _change(space: Space, method: Any, members: SetVariable, *others: Looked) ->
         other if isinstance(other, SetVariable) else TupleVariable(all_items(space, other)) for other in others
     )
     operands, merged = _operands(space, members, others)
-    space.change(members, method, *others)
+    space.record_mutation(members, method, *others)
     space.undo.snapshot(members, "keys")
     space.undo.assign(members, "members", merged.members)
     space.undo.assign(members, "ordered", merged.ordered)

@@ -20,8 +20,8 @@ from tracer.semantics.protocol.iteration import drain_then, plain_items
 from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer, fold
 from tracer.semantics.protocol.values import apply_outside, apply_pure, plain_value
-from tracer.semantics.registry import Looked, adapt, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, adapt, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.support.objects import call_by_names
 from tracer.variables import (
     BoxedVariable,
@@ -47,9 +47,9 @@ _DEEPEST = 3
 def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
     """What the epilogue must show in the variable's place, so that it looks as it does now."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
-        space.guards.fact(_is_immutable, variable)
+        space.guards.guarded_call(_is_immutable, variable)
         return variable
-    variable = space.look(variable)
+    variable = space.realise(variable)
     kind = variable.cls.value
     if isinstance(variable, TensorVariable):
         stand_in = DeferredVariable(kind)
@@ -97,7 +97,7 @@ def _is_immutable(value: object) -> bool:
 
 
 @models_each(str.format, str.__mod__, str.format_map)
-def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
+def render(space: Space, function: Any, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
     """A function in C that makes a string from any objects."""
     operands = (*args, *kwargs.values())
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
@@ -109,12 +109,12 @@ def render(space: Space, function: Any, /, *args: Looked, **kwargs: Looked) -> V
     try:
         leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
         if any(isinstance(leaf, (BoxedVariable, TensorVariable, GraphScalar, DeferredVariable)) for leaf in leaves):
-            raise Mismatch
+            raise NotModelled
         values = (
             [plain_value(space, arg) for arg in args],
             {name: plain_value(space, arg) for name, arg in kwargs.items()},
         )
-    except (Mismatch, GraphBreak):
+    except (NotModelled, GraphBreak):
         if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
             raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
         frozen = [shown(space, operand) for operand in operands]
@@ -137,7 +137,7 @@ def _rendered_in_prologue(
 
 
 def _leaves(space: Space, variable: VariableTracker, depth: int) -> list[VariableTracker]:
-    variable = space.look(variable)
+    variable = space.realise(variable)
     if depth and variable.source is None and variable.cls.value in (list, tuple, torch.Size):
         return [leaf for item in variable.items for leaf in _leaves(space, item, depth - 1)]  # type: ignore[attr-defined]
     return [variable]
@@ -147,7 +147,9 @@ def _is_plain(space: Space, leaf: VariableTracker) -> bool:
     if isinstance(leaf, (ConstantVariable, InputScalar)):
         return True
     is_unchanged = leaf.source is not None and not getattr(leaf, "changed", False)
-    return is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.fact(_holds_only_scalars, leaf)
+    return (
+        is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.guarded_call(_holds_only_scalars, leaf)
+    )
 
 
 def repr_model(method: Any) -> Any:
@@ -159,11 +161,11 @@ def repr_model(method: Any) -> Any:
 
 @models(type.__repr__)
 def _name_class(space: Space, cls: ClassVariable) -> VariableTracker:
-    return ConstantVariable(space.guards.fact(type.__repr__, cls))
+    return ConstantVariable(space.guards.guarded_call(type.__repr__, cls))
 
 
 @models(str)
-def to_string(space: Space, /, *args: Looked, **kwargs: VariableTracker) -> Outcome:
+def to_string(space: Space, /, *args: Realised, **kwargs: VariableTracker) -> Outcome:
     if len(args) == 1 and not kwargs and args[0].cls.value is str:
         return args[0]
     if len(args) != 1 or kwargs or isinstance(args[0], SCALAR_VARIABLES):
@@ -172,7 +174,7 @@ def to_string(space: Space, /, *args: Looked, **kwargs: VariableTracker) -> Outc
 
 
 @models(repr, object.__str__)
-def represent(space: Space, value: Looked) -> Outcome:
+def represent(space: Space, value: Realised) -> Outcome:
     if isinstance(value, SCALAR_VARIABLES):
         return compute(space, repr, value)
     return _checked(space, special(space, repr, "__repr__", value), "__repr__")
@@ -192,8 +194,8 @@ def _require_string(attempt: Callable[[], Any], method: str) -> str:
 
 
 @models(ascii)
-def _represent_in_ascii(space: Space, value: Looked) -> VariableTracker:
-    return compute(space, _escape, space.look(space.settle(represent(space, value))))
+def _represent_in_ascii(space: Space, value: Realised) -> VariableTracker:
+    return compute(space, _escape, space.realise(space.run_to_end(represent(space, value))))
 
 
 def _escape(text: str) -> str:
@@ -201,7 +203,7 @@ def _escape(text: str) -> str:
 
 
 @models(format)
-def _format(space: Space, value: Looked, spec: Looked = _EMPTY) -> Outcome:
+def _format(space: Space, value: Realised, spec: Realised = _EMPTY) -> Outcome:
     if value.cls.value is str and type(spec) is ConstantVariable and spec.value == "":
         return value
     if isinstance(value, SCALAR_VARIABLES):
@@ -210,7 +212,7 @@ def _format(space: Space, value: Looked, spec: Looked = _EMPTY) -> Outcome:
 
 
 @models_each(int.__format__, float.__format__, str.__format__)
-def _format_content(space: Space, method: Any, value: Looked, spec: str) -> Outcome:
+def _format_content(space: Space, method: Any, value: Realised, spec: str) -> Outcome:
     """With no spec they defer to the `__str__` of a subclass."""
     if not spec and isinstance(value, BoxedVariable):
         return to_string(space, value)
@@ -218,9 +220,9 @@ def _format_content(space: Space, method: Any, value: Looked, spec: str) -> Outc
 
 
 @models(object.__format__)
-def _format_object(space: Space, value: Looked, spec: str) -> Outcome:
+def _format_object(space: Space, value: Realised, spec: str) -> Outcome:
     if spec:
-        raise Mismatch
+        raise NotModelled
     return to_string(space, value)
 
 
@@ -229,7 +231,7 @@ def _joined(separator: str, *parts: str) -> str:
 
 
 @models(str.join)
-def _join(space: Space, separator: Looked, iterable: Looked) -> Outcome:
+def _join(space: Space, separator: Realised, iterable: Realised) -> Outcome:
     parts = plain_items(space, iterable)
     if parts is None:
         return drain_then(space, str.join, (separator,), iterable)

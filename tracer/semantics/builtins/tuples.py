@@ -25,8 +25,8 @@ from tracer.semantics.protocol.scalars import (
     scalar_source,
 )
 from tracer.semantics.protocol.sequences import base_of, item_at_an_end, item_from_outside, items_of
-from tracer.semantics.registry import Looked, adapt, add_model, methods_of, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, adapt, add_model, methods_of, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -50,7 +50,7 @@ built_by(slice, slice, "start", "stop", "step")
 @models(slice)
 def new_slice(space: Space, first: VariableTracker, *rest: VariableTracker) -> VariableTracker:
     if len(rest) > 2:
-        raise Mismatch
+        raise NotModelled
     start, stop, step = (first, *rest, NONE)[:3] if rest else (NONE, first, NONE)
     return ObjectVariable(fixed_class(slice), start=start, stop=stop, step=step)
 
@@ -61,7 +61,7 @@ def subscript(space: Space, key: VariableTracker) -> Any:
     if type(key) is ConstantVariable:
         return int(key.value) if type(key.value) is bool else key.value
     if lookup(space, key.cls, "__index__") is None:
-        raise Mismatch
+        raise NotModelled
     return index_of(space, key)
 
 
@@ -83,7 +83,7 @@ def _like(sequence: SequenceVariable, items: Any) -> SequenceVariable:
 
 
 @models(tuple)
-def to_tuple(space: Space, iterable: Looked | None = None) -> Outcome:
+def to_tuple(space: Space, iterable: Realised | None = None) -> Outcome:
     if iterable is not None and iterable.cls.value is tuple:
         return iterable
     items = [] if iterable is None else plain_items(space, iterable)
@@ -96,10 +96,10 @@ def _new_tuple(space: Space, cls: ClassVariable, iterable: VariableTracker | Non
 
 
 @models(collections.namedtuple("Pair", "first").first.__class__.__get__)  # type: ignore[attr-defined]
-def _named_item(space: Space, getter: Looked, instance: Looked, cls: VariableTracker = NONE) -> VariableTracker:
+def _named_item(space: Space, getter: Realised, instance: Realised, cls: VariableTracker = NONE) -> VariableTracker:
     if not isinstance(instance, TupleVariable):
         return getter
-    return items_of(space, instance)[space.guards.fact(_position_of, getter)]
+    return items_of(space, instance)[space.guards.guarded_call(_position_of, getter)]
 
 
 def _position_of(getter: Any) -> int:
@@ -138,7 +138,7 @@ def at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableT
 def _length(space: Space, method: Any, sequence: SequenceVariable) -> VariableTracker:
     if not _has_known_ends(space, sequence):
         return ConstantVariable(len(items_of(space, sequence)))
-    before = space.lifter.lift(Computed(method, (sequence.source,)), method(sequence.value))  # type: ignore[arg-type]
+    before = space.variable_builder.build(Computed(method, (sequence.source,)), method(sequence.value))  # type: ignore[arg-type]
     growth = len(sequence.items) - sum(sequence.popped)
     return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
@@ -154,7 +154,7 @@ EMPTINESS.update(dict.fromkeys(_methods("__len__"), _is_empty))
 
 
 @models(*_methods("__getitem__"))
-def _get_item(space: Space, sequence: SequenceVariable, key: Looked) -> VariableTracker:
+def _get_item(space: Space, sequence: SequenceVariable, key: Realised) -> VariableTracker:
     is_list_or_tuple = base_of(sequence) is not deque
     if key.cls.value is int and isinstance(key, (ConstantVariable, InputScalar)) and is_list_or_tuple:
         is_generic = isinstance(key, InputScalar) and sequence.source is not None and not sequence.changed
@@ -204,7 +204,7 @@ def _index(
     return ConstantVariable(found)
 
 
-def _compare(space: Space, function: Any, left: SequenceVariable, right: Looked) -> Outcome:
+def _compare(space: Space, function: Any, left: SequenceVariable, right: Realised) -> Outcome:
     if not isinstance(right, SequenceVariable) or base_of(right) is not base_of(left):
         return NOT_IMPLEMENTED
     ours, theirs = list(items_of(space, left)), list(items_of(space, right))
@@ -212,7 +212,7 @@ def _compare(space: Space, function: Any, left: SequenceVariable, right: Looked)
     if not is_equality or len(ours) == len(theirs):
         for one, other in zip(ours, theirs, strict=False):
             if not is_equal(space, one, other):
-                return boolean(function is operator.ne) if is_equality else space.hand_over(function, one, other)
+                return boolean(function is operator.ne) if is_equality else space.tail_call(function, one, other)
     return boolean(function(len(ours), len(theirs)))
 
 
@@ -222,31 +222,31 @@ for _function, _rule in COMPARISONS.items():
 
 
 @models(*methods_of(_CAN_BE_JOINED, "__add__"))
-def _concatenate(space: Space, left: SequenceVariable, right: Looked) -> VariableTracker:
+def _concatenate(space: Space, left: SequenceVariable, right: Realised) -> VariableTracker:
     if not isinstance(right, SequenceVariable) or base_of(right) is not base_of(left):
         return NOT_IMPLEMENTED
     return _sized_like(space, left, [*items_of(space, left), *items_of(space, right)])
 
 
 @models(*methods_of([torch.Size], "__radd__"))
-def _prepend_to_size(space: Space, right: TupleVariable, left: Looked) -> VariableTracker:
+def _prepend_to_size(space: Space, right: TupleVariable, left: Realised) -> VariableTracker:
     if not isinstance(left, TupleVariable):
         return NOT_IMPLEMENTED
     return _sized_like(space, right, [*items_of(space, left), *items_of(space, right)])
 
 
 def _sized_like(space: Space, sequence: SequenceVariable, items: list[VariableTracker]) -> VariableTracker:
-    if sequence.cls.value is torch.Size and any(space.look(item).cls.value is not int for item in items):
-        raise Mismatch
+    if sequence.cls.value is torch.Size and any(space.realise(item).cls.value is not int for item in items):
+        raise NotModelled
     return _like(sequence, items)
 
 
 @models(*methods_of(_CAN_BE_JOINED, "__mul__", "__rmul__"))
-def _repeat(space: Space, sequence: SequenceVariable, times: Looked) -> VariableTracker:
+def _repeat(space: Space, sequence: SequenceVariable, times: Realised) -> VariableTracker:
     if not isinstance(times, SCALAR_VARIABLES) or times.cls.value not in (int, bool):
         if lookup(space, times.cls, "__index__") is None:
             return NOT_IMPLEMENTED
-        raise Mismatch
+        raise NotModelled
     return _like(sequence, items_of(space, sequence) * constant_of(space, times))
 
 

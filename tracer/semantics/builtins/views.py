@@ -12,9 +12,9 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.dicts import dict_methods
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.iteration import CONTAINER_ITERATORS, start_on_dict
-from tracer.semantics.registry import Looked, adapt, add_model, models, models_each, reads, replaces
+from tracer.semantics.registry import Realised, adapt, add_model, models, models_each, reads, replaces
 from tracer.semantics.space import Outcome, Space
 from tracer.support.objects import mapping_of
 from tracer.variables import (
@@ -36,7 +36,7 @@ _SET_OPERATORS = ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 def _behind(space: Space, view: ObjectVariable) -> Any:
     if "mapping" not in view.fields:
         view.fields["mapping"] = LazyVariable(Computed(mapping_of, (source_of(view),)), mapping_of(view.value))
-    return looked_field(space, view, "mapping")
+    return realised_field(space, view, "mapping")
 
 
 @models_each(*dict_methods("keys", "values", "items"))
@@ -73,14 +73,14 @@ def _has_item(view: Any, item: Any, /) -> bool:
     return value is item[1] or bool(value == item[1])
 
 
-def _as_sets(space: Space, function: Any, is_reflected: bool, view: ObjectVariable, other: Looked) -> Outcome:
+def _as_sets(space: Space, function: Any, is_reflected: bool, view: ObjectVariable, other: Realised) -> Outcome:
     is_comparison = function not in (operator.and_, operator.or_, operator.sub, operator.xor)
     if is_comparison and not issubclass(other.cls.value, (set, frozenset, *_SET_LIKE)):
         return NOT_IMPLEMENTED
     if is_comparison:
-        return space.hand_over(_compare_as_sets, space.literal(function), view, other)
+        return space.tail_call(_compare_as_sets, space.literal(function), view, other)
     operands = [space.apply(set, view), space.apply(set, other)]
-    return space.hand_over(function, *(reversed(operands) if is_reflected else operands))
+    return space.tail_call(function, *(reversed(operands) if is_reflected else operands))
 
 
 def _compare_as_sets(test: Any, view: Any, other: Any) -> bool:
@@ -137,4 +137,4 @@ _PROXIED = (
 
 @models_each(*(vars(types.MappingProxyType)[name] for name in _PROXIED))
 def _through_proxy(space: Space, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
-    return space.begin(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)
+    return space.start_call(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)

@@ -18,8 +18,8 @@ from tracer.ir.operator_facts import is_exchange
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.frames import closed_over
 from tracer.semantics.protocol.scalars import wrap
-from tracer.semantics.registry import Looked, models_each
-from tracer.semantics.space import Mismatch, Model, Outcome, Raised, Space
+from tracer.semantics.registry import Realised, models_each
+from tracer.semantics.space import Model, NotModelled, Outcome, Raised, Space
 from tracer.support.distributed import C10D, C10D_LOGGER, FUNCTIONAL_COLLECTIVES, describe_group, name_of_reduction
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import TRUE, ConstantVariable, VariableTracker
@@ -134,10 +134,10 @@ _EQUIVALENTS: dict[str, Any] = {
 
 
 @models_each(describe_group, name_of_reduction)
-def _describe(space: Space, function: Any, subject: Looked) -> VariableTracker:
+def _describe(space: Space, function: Any, subject: Realised) -> VariableTracker:
     if subject.source is None and type(subject) is not ConstantVariable:
-        raise Mismatch
-    return wrap(space, space.guards.fact(function, subject))
+        raise NotModelled
+    return wrap(space, space.guards.guarded_call(function, subject))
 
 
 def _refuse(name: str, cause: object) -> NoReturn:
@@ -146,7 +146,7 @@ def _refuse(name: str, cause: object) -> NoReturn:
 
 def _logged_call(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
     """The wrapper around all that communicates. It only logs errors, and those come from the real call."""
-    function = space.look(closed_over(space, "func"))
+    function = space.realise(closed_over(space, "func"))
     if (name := function.value.__name__) not in _EQUIVALENTS:
         _refuse(name, "has no functional form")
     return space.call(function, *args, **kwargs)
@@ -181,11 +181,11 @@ def run_just_once(function: Any, model: Model) -> Model:
         return model
 
     def exchange(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
-        if space.is_catching() or space.hazards.is_handled:
+        if space.is_catching() or space.rollback.is_handled:
             _refuse(str(function), "an `except` clause may have to handle a failure in the same graph")
-        if space.hazards.has_output and space.may_break:
+        if space.rollback.has_output and space.may_break:
             _refuse(str(function), "earlier output must appear before this rank waits for the others")
-        space.hazards.note_exchange()
+        space.rollback.note_exchange()
         return model(space, args, kwargs)
 
     return exchange

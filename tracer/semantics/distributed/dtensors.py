@@ -22,11 +22,11 @@ from tracer.recording.reconstruction import built_by
 from tracer.recording.shape_inference import GroupKey
 from tracer.semantics.autograd.state import set_grad
 from tracer.semantics.distributed.plans import Call, Made, Operand, Plan, Position, Unplannable, make_plan
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.operators import operator_of
 from tracer.support.distributed import DTENSOR
@@ -57,7 +57,7 @@ def _is_dtensor(variable: VariableTracker) -> bool:
 
 
 def _leaves(space: Space, variables: Any) -> Iterator[VariableTracker]:
-    for variable in map(space.look, variables):
+    for variable in map(space.realise, variables):
         if isinstance(variable, SequenceVariable):
             yield from _leaves(space, items_of(space, variable))
         else:
@@ -75,7 +75,7 @@ class _Operands:
 
     def convert(self, variable: VariableTracker) -> tuple[Hashable, VariableTracker]:
         space = self._space
-        variable = space.look(variable)
+        variable = space.realise(variable)
         kind = variable.cls.value
         if isinstance(variable, TensorVariable) or _is_dtensor(variable):
             if variable not in self.tensors:
@@ -106,7 +106,7 @@ class _Operands:
         space = self._space
         local, *whole = _parts_of(space, tensor) if _is_dtensor(tensor) else (tensor,)
         if not isinstance(local, TensorVariable):
-            raise Mismatch
+            raise NotModelled
         sizes = [constant_of(space, space.apply(read, local)) for read in (torch.Tensor.size, torch.Tensor.stride)]
         self.tensors[tensor] = Position(len(self.locals))
         self.described.append(Operand(local.meta._replace(shape=tuple(sizes[0]), stride=sizes[1], offset=0), *whole))
@@ -124,7 +124,7 @@ def _parts_of(space: Space, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
         space.guards.identity(Attribute(at, "mesh"), spec.mesh, spec.mesh)
         space.guards.add(Equal(at, spec))
         space.guards.add(Equal(Attribute(dtensor.source, "requires_grad"), dtensor.value.requires_grad))
-    return looked_field(space, dtensor, LOCAL), spec, dtensor.value.requires_grad
+    return realised_field(space, dtensor, LOCAL), spec, dtensor.value.requires_grad
 
 
 def _distributed_call(
@@ -136,7 +136,7 @@ def _distributed_call(
         plan = _plan_of(space, Call(function, GroupKey(list, keys), tuple(kwargs), tuple(operands.described)))
         if plan.is_local and on_locals is not None and any(node.op == "call_function" for node in plan.graph.nodes):
             named = dict(zip(kwargs, given[len(args) :], strict=True))
-            outputs = [space.settle(on_locals(space, given[: len(args)], named))]
+            outputs = [space.run_to_end(on_locals(space, given[: len(args)], named))]
             break
     else:
         outputs = _replay(space, plan.graph, operands.locals)
@@ -204,7 +204,7 @@ def take_dtensors(function: Any, model: Model) -> Model:
     def trying(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
         try:
             return model(space, args, kwargs)
-        except (GraphBreak, Mismatch) as cause:
+        except (GraphBreak, NotModelled) as cause:
             # Models of their own are for what reaches past a tensor's values, such as its storage or history.
             is_plain = cause.reason is reasons.UNSUPPORTED_TENSOR if isinstance(cause, GraphBreak) else _is_query(op)
             if not is_plain or not any(map(_is_dtensor, _leaves(space, (*args, *kwargs.values())))):
@@ -219,8 +219,8 @@ def _is_query(op: Any) -> bool:
 
 
 def _set_grad(model: Model, space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
-    tensor: Any = space.look(args[0])
-    if _is_dtensor(tensor) and space.look(args[1]) is NONE:
+    tensor: Any = space.realise(args[0])
+    if _is_dtensor(tensor) and space.realise(args[1]) is NONE:
         return set_grad(space, tensor, NONE)
     return model(space, args, kwargs)
 
@@ -229,8 +229,8 @@ def _method(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
     function = space.callee.value
     if function.__name__ == "to_local" and len(args) == 1 and not kwargs and _is_differentiable_input(space, args[0]):
         return apply_outside(space, function, args[0])  # It sends nothing, so the prologue can add it to the history.
-    if function.__name__ == "from_local" and all(space.look(each) is NONE for each in _meshes(args, kwargs)):
-        raise Mismatch  # The current mesh is state of the thread.
+    if function.__name__ == "from_local" and all(space.realise(each) is NONE for each in _meshes(args, kwargs)):
+        raise NotModelled  # The current mesh is state of the thread.
     return _distributed_call(space, function, None, args, kwargs)
 
 
@@ -239,8 +239,8 @@ def _meshes(args: Arguments, kwargs: Keywords) -> list[VariableTracker]:
 
 
 def _is_differentiable_input(space: Space, tensor: VariableTracker) -> bool:
-    tensor = space.look(tensor)
-    if not _is_dtensor(tensor) or tensor.source is None or space.modes.changed or space.hazards.written:
+    tensor = space.realise(tensor)
+    if not _is_dtensor(tensor) or tensor.source is None or space.modes.changed or space.rollback.written:
         return False
     return space.modes.read(GRAD) and _parts_of(space, tensor)[2]
 

@@ -15,11 +15,11 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.calls import title_of
 from tracer.semantics.protocol.descriptors import bound_method
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, adapt
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.registry import Realised, adapt
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.support.distributed import C10D, DEVICE_MESH, is_native_question
 from tracer.support.dtensors import is_placement
 from tracer.variables import NONE, VariableTracker
@@ -44,7 +44,7 @@ _QUESTIONS = {
 def _ask(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
     function = space.callee
     if tuple(kwargs) != function.value.__code__.co_varnames[len(args) : len(args) + len(kwargs)]:
-        raise Mismatch
+        raise NotModelled
     return apply_outside(space, function.value, *args, *kwargs.values())
 
 
@@ -52,22 +52,24 @@ def query_model(code: CodeType) -> Model | None:
     return _ask if code.co_name in _QUESTIONS.get(code.co_filename, ()) else None
 
 
-def _find_on_class(space: Space, cls: Looked, name: VariableTracker) -> Outcome:
+def _find_on_class(space: Space, cls: Realised, name: VariableTracker) -> Outcome:
     """As in `ReduceOp.SUM`."""
-    return space.hand_over(type.__getattribute__, cls, name)
+    return space.tail_call(type.__getattribute__, cls, name)
 
 
-def _instantiate(space: Space, cls: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _instantiate(space: Space, cls: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     raise GraphBreak(reasons.NATIVE_CALL, function=title_of(cls.value))
 
 
-def _bind_method(space: Space, method: Looked, owner: Looked, cls: VariableTracker | None = None) -> VariableTracker:
-    function = looked_field(space, method, "__func__")
+def _bind_method(
+    space: Space, method: Realised, owner: Realised, cls: VariableTracker | None = None
+) -> VariableTracker:
+    function = realised_field(space, method, "__func__")
     return function if owner is NONE else bound_method(function, owner)
 
 
-def _call_method(space: Space, method: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    return space.begin(looked_field(space, method, "__func__"), args, kwargs)
+def _call_method(space: Space, method: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.start_call(realised_field(space, method, "__func__"), args, kwargs)
 
 
 _PYBIND_MODELS: dict[Any, Any] = {
@@ -101,6 +103,6 @@ def make_placements(function: Any, model: Model) -> Model:
         try:
             return space.literal(cls(*(constant_of(space, arg) for arg in args[1:]), **named))
         except (TypeError, ValueError):
-            raise Mismatch from None
+            raise NotModelled from None
 
     return making

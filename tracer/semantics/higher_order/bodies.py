@@ -12,13 +12,13 @@ from torch.utils import _pytree as pytree
 
 from tracer.ir.fake_tensors import size_of
 from tracer.ir.graph import HigherOrder
-from tracer.ir.modes import Setting
+from tracer.ir.modes import ModeValues
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.subgraphs import BOXED_FLOAT, Subgraph, is_float
 from tracer.semantics.higher_order.regions import Refusal, Region
 from tracer.semantics.protocol.scalars import size_variable
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.calls import Operator, new_tensor, record
 from tracer.support.higher_order import accept_fake_mode
 from tracer.support.tensors import PLAIN_TENSORS
@@ -64,7 +64,7 @@ def _variable_of(space: Space, node: fx.Node) -> VariableTracker:
         return new_tensor(space, value, node)
     if isinstance(value, torch.SymInt):
         return size_variable(space, size_of(value), lambda symbol: node)
-    raise Mismatch
+    raise NotModelled
 
 
 def record_higher_order(space: Space, name: str, node: HigherOrder, *operands: Any) -> Any:
@@ -81,7 +81,7 @@ def _as_lists(space: Space, result: VariableTracker) -> Any:
 
 
 @contextlib.contextmanager
-def switched(space: Space, setting: Setting) -> Iterator[None]:
+def switched(space: Space, setting: ModeValues) -> Iterator[None]:
     """Sets modes for a while, in the trace."""
     outer = {switch: space.modes.read(switch) for switch in setting}
     for switch, value in setting.items():
@@ -96,7 +96,7 @@ def switched(space: Space, setting: Setting) -> Iterator[None]:
 def flatten(space: Space, tree: VariableTracker) -> tuple[list[VariableTracker], VariableTracker]:
     """The leaves of a pytree, looked at, and its structure."""
     leaves, structure = items_of(space, space.apply(pytree.tree_flatten, tree))  # type: ignore[arg-type]
-    return [space.look(leaf) for leaf in items_of(space, leaves)], structure
+    return [space.realise(leaf) for leaf in items_of(space, leaves)], structure
 
 
 def unflatten(space: Space, leaves: Sequence[VariableTracker], structure: VariableTracker) -> VariableTracker:
@@ -105,7 +105,7 @@ def unflatten(space: Space, leaves: Sequence[VariableTracker], structure: Variab
 
 def plain_tensors(space: Space, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
     """Raises Mismatch for anything else, subclasses included."""
-    tensors: Any = [space.look(leaf) for leaf in leaves]
+    tensors: Any = [space.realise(leaf) for leaf in leaves]
     if not all(isinstance(tensor, TensorVariable) and tensor.cls.value in PLAIN_TENSORS for tensor in tensors):
-        raise Mismatch
+        raise NotModelled
     return tensors  # type: ignore[no-any-return]

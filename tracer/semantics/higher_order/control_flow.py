@@ -14,8 +14,8 @@ from tracer.semantics.higher_order.regions import all_or_nothing
 from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.support.higher_order import Cond, WhileLoop
 from tracer.variables import ConstantVariable, SequenceVariable, TensorVariable, TupleVariable, VariableTracker
 
@@ -29,9 +29,9 @@ def _end(space: Space, body: Body, result: VariableTracker, parameters: Sequence
     leaves, structure = flatten(space, result)
     tensors = plain_tensors(space, leaves)
     body.require_no_effects()
-    if any(tensor.memory is parameter.memory for tensor in body.written for parameter in parameters):
+    if any(tensor.storage is parameter.storage for tensor in body.written for parameter in parameters):
         raise body.refusal("changes an argument in place")
-    memories = [tensor.memory for tensor in (*tensors, *parameters)]
+    memories = [tensor.storage for tensor in (*tensors, *parameters)]
     if any(map(body.has_older_memory, tensors)) or len(set(memories)) < len(memories):
         raise body.refusal("returns a tensor that shares memory with another")
     body.end(tensors)
@@ -40,19 +40,24 @@ def _end(space: Space, body: Body, result: VariableTracker, parameters: Sequence
 
 def _require_equal(space: Space, one: VariableTracker, other: VariableTracker) -> None:
     if not is_true(space, space.apply(operator.eq, one, other)):
-        raise Mismatch
+        raise NotModelled
 
 
 @models(torch.cond)
 def _cond(
-    space: Space, /, pred: Looked, true_fn: VariableTracker, false_fn: VariableTracker, operands: Looked | None = None
+    space: Space,
+    /,
+    pred: Realised,
+    true_fn: VariableTracker,
+    false_fn: VariableTracker,
+    operands: Realised | None = None,
 ) -> Outcome:
     operands = operands or TupleVariable()
     if pred.cls.value in (bool, int, float):
-        return space.hand_over(_choose, pred, true_fn, false_fn, operands)
+        return space.tail_call(_choose, pred, true_fn, false_fn, operands)
     with all_or_nothing("cond") as refusal:
         if not isinstance(operands, SequenceVariable):
-            raise Mismatch
+            raise NotModelled
         condition, *tensors = plain_tensors(space, [pred, *flatten(space, operands)[0]])
         bodies, structures = [], []
         for branch in (true_fn, false_fn):
@@ -90,4 +95,4 @@ def _associative_scan(space: Space, /, *args: VariableTracker, **kwargs: Variabl
         tensors = plain_tensors(space, flatten(space, frame.slots[parameters.index("xs")])[0])
         if all(tensor.meta.device.type == "cuda" for tensor in tensors):
             frame.slots[parameters.index("combine_mode")] = ConstantVariable("generic")
-        return space.settle(frame)
+        return space.run_to_end(frame)

@@ -26,8 +26,8 @@ from tracer.semantics.higher_order.regions import Refusal
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.support.higher_order import Grad, Jvp, Vjp
 from tracer.torch_compat import functorch
@@ -86,12 +86,12 @@ def _trace(space: Space, call: _Call, refusal: Refusal, is_reverse: bool) -> _Tr
     with switched(space, {GRAD: True} if is_reverse else {}):
         body = Body(space, [call.function, call.args, call.kwargs], refusal)
         (*args, kwargs), others = _stand_ins(space, body, call, is_reverse)
-        result = space.look(space.call(call.function, *args, **keywords_of(space, kwargs)))
+        result = space.realise(space.call(call.function, *args, **keywords_of(space, kwargs)))
         extras: list[VariableTracker] = []
         aux_structure = None
         if is_true(space, call.has_aux):
             if not isinstance(result, TupleVariable) or len(all_items(space, result)) != 2:
-                raise Mismatch
+                raise NotModelled
             result, auxiliary = all_items(space, result)
             extras, aux_structure = flatten(space, auxiliary)
         results, result_structure = flatten(space, result)
@@ -120,15 +120,15 @@ def _stand_ins(space: Space, body: Body, call: _Call, is_reverse: bool) -> tuple
 
 @models(functorch.GRAD_AND_VALUE)
 def _grad_and_value(
-    space: Space, function: VariableTracker, argnums: Looked, has_aux: Looked, args: Looked, kwargs: Looked
+    space: Space, function: VariableTracker, argnums: Realised, has_aux: Realised, args: Realised, kwargs: Realised
 ) -> VariableTracker:
     with transforming(space, "grad") as refusal:
         traced = _trace(space, _Call(function, args, kwargs, argnums, has_aux), refusal, is_reverse=True)
         if traced.count != 1:
-            raise Mismatch
+            raise NotModelled
         gradients, values, extras = record_higher_order(space, "grad", Grad(traced.subgraph, 1), *traced.operands)
         if unflatten(space, values, traced.result_structure) is not values[0]:
-            raise Mismatch
+            raise NotModelled
         value = TupleVariable([*values, *traced.auxiliary(space, extras)]) if traced.aux_structure else values[0]
         return TupleVariable([unflatten(space, gradients, traced.primal_structure), value])
 
@@ -140,7 +140,7 @@ def _jvp(
     func: VariableTracker,
     primals: TupleVariable,
     tangents: VariableTracker,
-    argnums: Looked,
+    argnums: Realised,
     *,
     has_aux: VariableTracker,
     strict: bool = False,
@@ -151,7 +151,7 @@ def _jvp(
         traced = _trace(space, _Call(func, primals, DictVariable(), argnums, has_aux), refusal, is_reverse=False)
         directions, structure = flatten(space, tangents)
         if strict or not is_true(space, space.apply(operator.eq, structure, traced.primal_structure)):
-            raise Mismatch
+            raise NotModelled
         node, operands = Jvp(traced.subgraph, traced.count), (*traced.operands, plain_tensors(space, directions))
         *results, extras = record_higher_order(space, "jvp", node, *operands)
         trees = [unflatten(space, each, traced.result_structure) for each in results]
@@ -160,7 +160,11 @@ def _jvp(
 
 @models(functorch.VJP)
 def _vjp(
-    space: Space, function: VariableTracker, *primals: VariableTracker, argnums: Looked = NONE, has_aux: Looked = FALSE
+    space: Space,
+    function: VariableTracker,
+    *primals: VariableTracker,
+    argnums: Realised = NONE,
+    has_aux: Realised = FALSE,
 ) -> VariableTracker:
     with transforming(space, "vjp") as refusal:
         traced = _trace(

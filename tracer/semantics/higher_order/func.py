@@ -16,7 +16,7 @@ from tracer.semantics.higher_order.bodies import plain_tensors
 from tracer.semantics.higher_order.regions import Refusal, all_or_nothing
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.frames import closed_over, inline
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import Outcome, Space
 from tracer.torch_compat import functorch
 from tracer.variables import (
@@ -59,18 +59,18 @@ def _load_decompositions(space: Space) -> VariableTracker:
 @models(functorch.WITHOUT_HOOKS)
 def _without_hooks(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """The real transform in the graph makes this check."""
-    return space.begin(closed_over(space, "f"), args, kwargs)
+    return space.start_call(closed_over(space, "f"), args, kwargs)
 
 
 @models(functorch.SWAP_TENSOR)
 def _swap_tensor(
-    space: Space, module: Looked, name: str, tensor: VariableTracker, /, allow_missing: bool = False
+    space: Space, module: Realised, name: str, tensor: VariableTracker, /, allow_missing: bool = False
 ) -> Outcome:
     """`functional_call` puts every tensor back, so where no break can come between the two, neither is an effect."""
     function: Any = space.callee
-    if space.modes.transforms and isinstance(space.look(tensor), TensorVariable):
+    if space.modes.transforms and isinstance(space.realise(tensor), TensorVariable):
         for holder in ("_parameters", "_buffers"):
-            table: Any = space.look(space.apply(getattr, module, ConstantVariable(holder)))
+            table: Any = space.realise(space.apply(getattr, module, ConstantVariable(holder)))
             if isinstance(table, DictVariable) and (old := mappings.find(space, table, name)) is not None:
                 mappings.store(space, table, name, ConstantVariable(name), tensor)
                 space.guards.note_change(table)

@@ -13,7 +13,7 @@ from tracer.ir.guards.sources import MISSING, Entry, Literal
 from tracer.ir.operator_facts import facts_of_node
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.operators import is_identical
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.semantics.stdlib.caches import call_cached
 from tracer.variables import Frame, GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
@@ -42,7 +42,7 @@ class Region:
         return variable.source is not None or variable in self._content
 
     def has_older_memory(self, tensor: TensorVariable) -> bool:
-        return tensor.memory.owner is not None or any(tensor.memory is other.memory for other in self.tensors)
+        return tensor.storage.owner is not None or any(tensor.storage is other.storage for other in self.tensors)
 
     @property
     def written(self) -> list[TensorVariable]:
@@ -123,7 +123,7 @@ def all_or_nothing(operator: str) -> Iterator[Refusal]:
         return
     except Raised as raised:
         stop = refusal(f"raises {raised.exception.cls.value.__name__}")
-    except Mismatch:
+    except NotModelled:
         stop = refusal("takes or returns something other than plain tensors, or has options that aren't modelled")
     except GraphBreak as cause:
         stop = cause

@@ -13,8 +13,8 @@ from tracer.semantics.higher_order.func import replacing_tensors, tensors_among,
 from tracer.semantics.protocol.frames import Keywords
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.higher_order import Vmap
@@ -35,7 +35,7 @@ _INDEX = function_operator(torch.ops.aten.index.Tensor)
 def _require_constants(leaves: Sequence[VariableTracker]) -> None:
     """Of the results that are no tensors. Other objects might hold one from inside the transform."""
     if not all(isinstance(leaf, (TensorVariable, ConstantVariable, InputScalar)) for leaf in leaves):
-        raise Mismatch
+        raise NotModelled
 
 
 def _example_of(meta: TensorMeta, dim: int) -> TensorMeta:
@@ -48,8 +48,8 @@ def _vmap(
     space: Space,
     function: VariableTracker,
     batch_size: VariableTracker,
-    in_dims: Looked,
-    flat_args: Looked,
+    in_dims: Realised,
+    flat_args: Realised,
     structure: VariableTracker,
     out_dims: VariableTracker,
     randomness: str,
@@ -60,7 +60,7 @@ def _vmap(
         batches = plain_tensors(space, [arg for arg, dim in zip(args, dims, strict=True) if dim is not None])
         body = Body(space, [function, flat_args, *kwargs.values()], refusal)
         examples = [
-            arg if dim is None else body.parameter(_example_of(space.look(arg).meta, dim))  # type: ignore[attr-defined]
+            arg if dim is None else body.parameter(_example_of(space.realise(arg).meta, dim))  # type: ignore[attr-defined]
             for arg, dim in zip(args, dims, strict=True)
         ]
         result = space.call(function, *all_items(space, unflatten(space, examples, structure)), **kwargs)
@@ -81,12 +81,12 @@ def _out_dims(space: Space, given: VariableTracker, leaves: list[Any], structure
         spread = space.apply(functorch.spread_over, given, structure)
         dims = [] if spread is NONE else all_items(space, spread)
     if len(dims) != len(leaves):
-        raise Mismatch
+        raise NotModelled
     pairs = [
         (isinstance(leaf, TensorVariable), constant_of(space, dim)) for leaf, dim in zip(leaves, dims, strict=True)
     ]
     if any(dim is not None and not is_tensor for is_tensor, dim in pairs):
-        raise Mismatch
+        raise NotModelled
     return [dim for is_tensor, dim in pairs if is_tensor]
 
 
@@ -98,15 +98,17 @@ def index_by_examples(function: Any, model: Model) -> Model:
     def indexing(space: Space, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
         if "vmap" not in space.modes.transforms or len(args) != 2:
             return model(space, args, kwargs)
-        tensor, index = map(space.look, args)
-        items = [space.look(item) for item in all_items(space, index)] if isinstance(index, TupleVariable) else [index]
+        tensor, index = map(space.realise, args)
+        items = (
+            [space.realise(item) for item in all_items(space, index)] if isinstance(index, TupleVariable) else [index]
+        )
         if not any(map(_is_number, items)) or not all(
             _is_number(item) or item.cls.value in (int, slice) for item in items
         ):
             return model(space, args, kwargs)
         # As in eager mode, integers and slices are applied first, so that the result is no view.
         basic = [space.apply(slice, NONE) if _is_number(item) else item for item in items]
-        tensor = space.settle(model(space, (tensor, TupleVariable(basic)), kwargs))
+        tensor = space.run_to_end(model(space, (tensor, TupleVariable(basic)), kwargs))
         for dim, item in reversed(list(enumerate(item for item in items if item.cls.value is not int))):
             if _is_number(item):
                 tensor = record(space, _INDEX, [tensor, ListVariable([*[NONE] * dim, item])])

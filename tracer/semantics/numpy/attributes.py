@@ -15,8 +15,8 @@ from tracer.semantics.numpy.calls import call
 from tracer.semantics.numpy.in_prologue import setting_of
 from tracer.semantics.numpy.memory import Differs, tensor_of
 from tracer.semantics.protocol.scalars import wrap
-from tracer.semantics.registry import GETTERS, Looked, adapt, models, models_each
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
+from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
 from tracer.support.arrays import NUMPY_DTYPES, SCALAR_TYPES
 from tracer.variables import ConstantVariable, LazyVariable, NumpyNdarrayVariable, VariableTracker
 
@@ -39,7 +39,7 @@ def _read(space: Space, name: str, array: NumpyNdarrayVariable) -> Outcome:
     tensor = tensor_of(space, array)
     if name == "dtype":
         return space.literal(NUMPY_DTYPES[tensor.meta.dtype])
-    return space.hand_over(_METADATA[name], tensor)
+    return space.tail_call(_METADATA[name], tensor)
 
 
 def _read_view(space: Space, descriptor: Any, array: NumpyNdarrayVariable) -> VariableTracker:
@@ -47,11 +47,11 @@ def _read_view(space: Space, descriptor: Any, array: NumpyNdarrayVariable) -> Va
     return call(space, operator.attrgetter(name), f".{name}", [array], NO_KEYWORDS)
 
 
-def _read_of_dtype(space: Space, name: str, dtype: Looked) -> VariableTracker:
+def _read_of_dtype(space: Space, name: str, dtype: Realised) -> VariableTracker:
     try:
         return wrap(space, getattr(setting_of(space, dtype), name))
     except Differs:
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 for _cls in (np.ndarray, np.generic):
@@ -61,9 +61,9 @@ GETTERS.update({vars(np.dtype)[name]: adapt(_read_of_dtype, name) for name in ("
 
 
 def _first_size(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
-    shape = space.look(space.settle(_read(space, "shape", array)))
+    shape = space.realise(space.run_to_end(_read(space, "shape", array)))
     if space.apply(operator.truth, shape).value is False:
-        raise Mismatch
+        raise NotModelled
     return space.apply(operator.getitem, shape, ConstantVariable(0))
 
 
@@ -77,9 +77,9 @@ def _rows(array: Any, count: int) -> Iterator[Any]:
 
 @models(np.ndarray.__iter__)
 def _iterate(space: Space, array: NumpyNdarrayVariable) -> Outcome:
-    return space.hand_over(_rows, array, _first_size(space, array))
+    return space.tail_call(_rows, array, _first_size(space, array))
 
 
 @models_each(*{cls.__format__ for cls in (np.ndarray, *SCALAR_TYPES)} - {float.__format__, complex.__format__})
-def _format(space: Space, method: Any, array: NumpyNdarrayVariable, spec: Looked) -> VariableTracker:
+def _format(space: Space, method: Any, array: NumpyNdarrayVariable, spec: Realised) -> VariableTracker:
     return render(space, method, array, spec)

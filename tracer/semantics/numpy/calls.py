@@ -18,8 +18,8 @@ from tracer.semantics.numpy.in_graph import GraphCall
 from tracer.semantics.numpy.in_prologue import Recipe
 from tracer.semantics.numpy.memory import Differs
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, add_model, models
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Model, Space
+from tracer.semantics.registry import Realised, add_model, models
+from tracer.semantics.space import NO_KEYWORDS, Model, NotModelled, Space
 from tracer.support.arrays import SCALAR_TYPES
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import (
@@ -88,7 +88,7 @@ def _call(space: Space, function: Callable[..., Any], name: str, args: Arguments
         except Differs:
             pass
     result = recipe.apply(function)
-    if _is_new_view(result, recipe) and not any(isinstance(space.look(arg), ListVariable) for arg in args):
+    if _is_new_view(result, recipe) and not any(isinstance(space.realise(arg), ListVariable) for arg in args):
         result.take_view = in_graph  # type: ignore[attr-defined]
     return result
 
@@ -124,7 +124,7 @@ def _into_target(
     space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
     """`a += b`, or a ufunc with `out`: the result is computed as usual, and then stored."""
-    target = space.look(kwargs["out"] if "out" in kwargs else args[0])
+    target = space.realise(kwargs["out"] if "out" in kwargs else args[0])
     others = {key: value for key, value in kwargs.items() if key != "out"}
     if target is NONE:
         return _call(space, function, name, args, others)
@@ -144,7 +144,7 @@ def _into_target(
 
 def _function_model(function: Callable[..., Any], name: str) -> Model:
     def model(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
-        if name in _FROM_TENSORS and args and isinstance(tensor := space.look(args[0]), TensorVariable):
+        if name in _FROM_TENSORS and args and isinstance(tensor := space.realise(args[0]), TensorVariable):
             # NumPy warns that a tensor's `__array__` can't be told whether to copy.
             if name == "array" or "copy" in kwargs:
                 raise GraphBreak(reasons.NUMPY, function=f"np.{name}", cause="it warns when it copies a tensor")
@@ -161,18 +161,20 @@ for _cls in SCALAR_TYPES:
 
 
 @models(np.finfo.__new__)
-def _limits_of_floats(space: Space, cls: Looked, dtype: Looked) -> VariableTracker:
+def _limits_of_floats(space: Space, cls: Realised, dtype: Realised) -> VariableTracker:
     if cls.value is not np.finfo:
-        raise Mismatch
+        raise NotModelled
     return apply_outside(space, np.finfo, dtype)
 
 
 @models(np.ufunc.__call__, type(np.sum).__call__)
-def _call_object(space: Space, callee: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _call_object(
+    space: Space, callee: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
     """Ufuncs, and the functions that take part in `__array_function__`, are instances of two classes."""
     function: Any = callee.value
     if callee.source is None or (name := _public_name(function)) is None:
-        raise Mismatch
+        raise NotModelled
     space.guards.identity(callee.source, function, function)
     return call(space, function, name, args, kwargs)
 
@@ -197,7 +199,7 @@ def array_method_model(method: Any) -> Model | None:
         return None
 
     def model(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
-        if is_binary and len(args) == 2 and _gives_way(name, *(space.look(arg).cls.value for arg in args)):
+        if is_binary and len(args) == 2 and _gives_way(name, *(space.realise(arg).cls.value for arg in args)):
             return NOT_IMPLEMENTED
         return call(space, method, f".{name}", args, kwargs)
 

@@ -16,7 +16,7 @@ from tracer.semantics.numpy.in_graph import number_of
 from tracer.semantics.numpy.in_prologue import parts_of
 from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tensor_of
 from tracer.semantics.registry import models
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.operators import TensorBase, operator_of
 from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES
 from tracer.support.tensors import PLAIN_TENSORS
@@ -47,7 +47,7 @@ def _to_array(space: Space, tensor: TensorVariable, *, force: bool = False) -> V
     is_plain = tensor.cls.value in PLAIN_TENSORS and meta.dtype in NUMPY_DTYPES and not (meta.is_conj or meta.is_neg)
     needs_force = meta.device.type != "cpu" or (meta.requires_grad and space.modes.read(GRAD))
     if not is_plain or (needs_force and not force) or meta.device.type == "meta":
-        raise Mismatch
+        raise NotModelled
     alias = _alias(space, tensor)
     if meta.device.type != "cpu":
         alias = space.apply(TensorBase.cpu, alias)
@@ -57,7 +57,7 @@ def _to_array(space: Space, tensor: TensorVariable, *, force: bool = False) -> V
 @models(torch.from_numpy)
 def _from_array(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
     if array.is_scalar:
-        raise Mismatch
+        raise NotModelled
     try:
         if not is_writeable(space, array):
             raise Differs("torch warns of an array that is read-only")
@@ -75,10 +75,10 @@ class _Translation:
 
     def __call__(self, variable: VariableTracker, takes_arrays: bool = False) -> VariableTracker:
         space = self._space
-        variable = space.look(variable)
+        variable = space.realise(variable)
         if isinstance(variable, NumpyNdarrayVariable):
             if not (issubclass(variable.cls.value, self._scalars) if variable.is_scalar else takes_arrays):
-                raise Mismatch
+                raise NotModelled
             self.found.append(variable)
             return number_of(space, variable) if variable.is_scalar else _from_array(space, variable)
         if (group := parts_of(space, variable)) is None:
@@ -102,7 +102,7 @@ def take_numpy_values(function: Any, model: Model) -> Model:
     def trying(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         try:
             return model(space, args, kwargs)
-        except Mismatch:
+        except NotModelled:
             return retry(space, function, model, args, kwargs)
 
     return trying
@@ -116,21 +116,21 @@ def _call_with_numbers(
     args = [translate(arg, function in _INDEXING and index == 1) for index, arg in enumerate(args)]
     kwargs = {name: translate(value) for name, value in kwargs.items()}
     if not translate.found:
-        raise Mismatch
+        raise NotModelled
     return model(space, args, kwargs)
 
 
 def _make_tensor(
     space: Space, function: Any, model: Model, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> Outcome:
-    data = space.look(args[-1]) if args else NONE
+    data = space.realise(args[-1]) if args else NONE
     if isinstance(data, NumpyNdarrayVariable) and not data.is_scalar:
         return _tensor_of_array(space, function, model, args, kwargs)
     translate = _Translation(space, (np.integer, np.floating, np.bool_))
     numbers = translate(data)
     if not translate.found or function is torch.asarray:
-        raise Mismatch
-    if function in _INFERS_DTYPE and space.look(kwargs.get("dtype", NONE)) is NONE:
+        raise NotModelled
+    if function in _INFERS_DTYPE and space.realise(kwargs.get("dtype", NONE)) is NONE:
         kwargs = {**kwargs, "dtype": ConstantVariable(_inferred_dtype(space, data))}
     return model(space, [*args[:-1], numbers], kwargs)
 
@@ -138,31 +138,31 @@ def _make_tensor(
 def _tensor_of_array(
     space: Space, function: Any, model: Model, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> Outcome:
-    tensor = _from_array(space, space.look(args[-1]))  # type: ignore[arg-type]
+    tensor = _from_array(space, space.realise(args[-1]))  # type: ignore[arg-type]
     if function in _LEGACY:
         # It shares the array's memory if the dtype is right.
-        like: Any = space.settle(model(space, [*args[:-1], ConstantVariable(0)], kwargs))
+        like: Any = space.run_to_end(model(space, [*args[:-1], ConstantVariable(0)], kwargs))
         return space.apply(TensorBase.to, tensor, like)
     if function is torch.as_tensor or function is torch.asarray:
         return model(space, [tensor], kwargs)
     # The real function would warn of copying a tensor.
-    options = {name: value for name, value in kwargs.items() if space.look(value) is not NONE}
+    options = {name: value for name, value in kwargs.items() if space.realise(value) is not NONE}
     if options.keys() - {"dtype", "device"}:
-        raise Mismatch
+        raise NotModelled
     if function is TensorBase.new_tensor:
-        meta = space.look(args[0]).meta  # type: ignore[attr-defined]
+        meta = space.realise(args[0]).meta  # type: ignore[attr-defined]
         options = {"dtype": ConstantVariable(meta.dtype), "device": ConstantVariable(meta.device)} | options
     return space.apply(torch.clone, space.apply(torch.as_tensor, tensor, **options))
 
 
 def _inferred_dtype(space: Space, data: VariableTracker) -> torch.dtype:
     """To `torch.tensor`, a NumPy scalar has a dtype of its own, and a Python float has the default one."""
-    data = space.look(data)
+    data = space.realise(data)
     if (group := parts_of(space, data)) is not None and group[1]:
         return functools.reduce(torch.promote_types, (_inferred_dtype(space, item) for item in group[1]))
     kind = data.cls.value
     if kind is float:
         return space.modes.at_entry.default_dtype
     if not issubclass(kind, (np.generic, int)) or np.dtype(kind) not in TORCH_DTYPES:
-        raise Mismatch
+        raise NotModelled
     return TORCH_DTYPES[np.dtype(kind)]

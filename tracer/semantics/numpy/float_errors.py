@@ -39,13 +39,13 @@ def check_for_warnings(
     else:
         return
     if errors_are_ignored not in space.notes:
-        space.notes[errors_are_ignored] = space.guards.fact(errors_are_ignored)
+        space.notes[errors_are_ignored] = space.guards.guarded_call(errors_are_ignored)
     if space.notes[errors_are_ignored]:
         return
-    if space.may_break and not space.history.conditions_hold:
+    if space.may_break and not space.profile.conditions_hold:
         raise Differs("it may have to warn, as it has before")
     space.apply(check, *checked)
-    space.undo.assign(space.hazards, "must_rerun", True)
+    space.undo.assign(space.rollback, "must_rerun", True)
 
 
 def _assert_finite(result: Tensor, *operands: Any) -> None:

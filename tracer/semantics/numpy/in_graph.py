@@ -21,7 +21,7 @@ from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tens
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, models
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild
 from tracer.support.objects import pack
 from tracer.variables import (
@@ -51,7 +51,7 @@ def number_of(space: Space, scalar: NumpyNdarrayVariable) -> VariableTracker:
     """A NumPy scalar as a Python number."""
     if scalar.source is None:
         return space.apply(torch.Tensor.item, tensor_of(space, scalar))
-    return space.look(Recipe(space, [scalar], {}).apply(type(scalar.value).item))
+    return space.realise(Recipe(space, [scalar], {}).apply(type(scalar.value).item))
 
 
 class GraphCall:
@@ -59,7 +59,7 @@ class GraphCall:
 
     def __init__(self, space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> None:
         if errors_are_mild not in space.notes:
-            space.notes[errors_are_mild] = space.guards.fact(errors_are_mild)
+            space.notes[errors_are_mild] = space.guards.guarded_call(errors_are_mild)
         if not space.notes[errors_are_mild]:
             raise Differs("`np.errstate` asks for errors that torch doesn't detect")
         self._space = space
@@ -69,7 +69,7 @@ class GraphCall:
 
     def _operand(self, variable: VariableTracker) -> tuple[Any, VariableTracker]:
         space = self._space
-        variable = space.look(variable)
+        variable = space.realise(variable)
         if isinstance(variable, NumpyNdarrayVariable):
             if variable.is_scalar and variable.source is not None:
                 return variable.value, number_of(space, variable)
@@ -124,11 +124,11 @@ class GraphCall:
         named = {name: variable for name, (_, variable) in self._kwargs.items()}
         mark = len(space.undo.steps)
         try:
-            result = space.look(space.apply(equivalent.function, *args, **named))
+            result = space.realise(space.apply(equivalent.function, *args, **named))
             if isinstance(result, TensorVariable):
                 check_for_warnings(space, equivalent, result, [variable for _, variable in self._args])
             return self._conform(result, expected)
-        except (Differs, GraphBreak, Mismatch, Raised) as cause:
+        except (Differs, GraphBreak, NotModelled, Raised) as cause:
             space.undo.roll_back(mark)
             raise Differs(_describe(cause)) from None
 
@@ -154,7 +154,7 @@ class GraphCall:
             raise Differs("torch gives another kind of result")
         if isinstance(result, SequenceVariable) and any(type(each) is np.ndarray for each in expected):
             pairs = zip(items_of(self._space, result), expected, strict=True)
-            items = [self._conform(self._space.look(item), each) for item, each in pairs]
+            items = [self._conform(self._space.realise(item), each) for item, each in pairs]
             return ListVariable(items) if type(expected) is list else TupleVariable(items)
         return result
 
@@ -170,7 +170,7 @@ class GraphCall:
             tensor = space.apply(torch.Tensor.to, tensor, ConstantVariable(dtype))
         viewed = [array for array, stand_in in stand_ins.items() if _owner(expected) is _owner(stand_in)]
         if viewed:
-            is_alike = tensor.memory is tensor_of(space, viewed[0]).memory and self._has_layout(tensor.meta, expected)
+            is_alike = tensor.storage is tensor_of(space, viewed[0]).storage and self._has_layout(tensor.meta, expected)
             if not is_alike:
                 raise Differs("NumPy gives a view that torch can't give")
         elif self._needs_copy(tensor, expected):
@@ -179,7 +179,7 @@ class GraphCall:
         return new_array(tensor, type(expected), expected.flags.writeable)
 
     def _needs_copy(self, tensor: TensorVariable, expected: Any) -> bool:
-        if any(tensor.memory is tensor_of(self._space, array).memory for array in self._stand_ins):
+        if any(tensor.storage is tensor_of(self._space, array).storage for array in self._stand_ins):
             return True
         # Given operands in different orders, a real kernel may lay out its result unlike the fake one.
         is_doubtful = expected.base is None and not all(each.flags.c_contiguous for each in self._stand_ins.values())

@@ -88,7 +88,7 @@ class Recipe:
 
     def _operand(self, variable: VariableTracker) -> tuple[Source, Any]:
         space = self._space
-        variable = space.look(variable)
+        variable = space.realise(variable)
         if isinstance(variable, NumpyNdarrayVariable):
             return self._array(variable)
         if isinstance(variable, InputScalar):
@@ -98,7 +98,7 @@ class Recipe:
             # A list of losses grows from call to call, so its length isn't guarded.
             if variable.changed:
                 raise Differs("it is given a list that has just grown")
-            if space.guards.fact(holds_numbers, variable):
+            if space.guards.guarded_call(holds_numbers, variable):
                 space.guards.note_change(variable)  # So that it is none of the lists that the code does change.
                 self._note_change(is_volatile=False)
                 return source_of(variable), variable.value

@@ -54,16 +54,16 @@ def is_writeable(space: Space, array: NumpyNdarrayVariable) -> bool:
 def _as_input(space: Space, array: NumpyNdarrayVariable) -> Any:
     source, value = source_of(array), array.value
     if not fits_a_tensor(value):
-        space.guards.fact(fits_a_tensor, array)
+        space.guards.guarded_call(fits_a_tensor, array)
         raise Differs(f"no tensor can have the dtype {value.dtype} with the strides {value.strides}")
     space.guards.add(Equal(Attribute(Attribute(source, "flags"), "writeable"), value.flags.writeable))
     convert = torch.from_numpy if value.flags.writeable else tensor_of_read_only
-    return space.lifter.lift(Computed(convert, (source,)), convert(value))
+    return space.variable_builder.build(Computed(convert, (source,)), convert(value))
 
 
 def is_untouched(space: Space, array: NumpyNdarrayVariable) -> bool:
     """Whether an array that is known ahead still holds what it held before the graph."""
-    written = tuple(space.hazards.written)
+    written = tuple(space.rollback.written)
     if array.is_scalar or not written:
         return True
     key = is_untouched, array

@@ -24,8 +24,8 @@ class Address:
 
 
 def address_of(space: Space, target: VariableTracker) -> VariableTracker:
-    looked = space.look(target)
-    target = target if _has_many_variables(looked) else looked
+    realised = space.realise(target)
+    target = target if _has_many_variables(realised) else realised
     address: VariableTracker
     if target.source is None and type(target) is not ConstantVariable:
         address = defer(space, int, id, target)
@@ -35,9 +35,9 @@ def address_of(space: Space, target: VariableTracker) -> VariableTracker:
     return address
 
 
-def _has_many_variables(looked: VariableTracker) -> bool:
+def _has_many_variables(realised: VariableTracker) -> bool:
     """Values are guarded by equality, so two variables may stand for the same one."""
-    return isinstance(looked, (ConstantVariable, InputScalar, TupleVariable))
+    return isinstance(realised, (ConstantVariable, InputScalar, TupleVariable))
 
 
 def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> Address | None:
@@ -45,11 +45,11 @@ def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> A
     target = space.notes.get((Address, number))
     if target is None or any(map(may_be_address, keys)):
         return None
-    looked = space.look(target)
-    if not _has_many_variables(looked):
-        space.guards.tell_apart(looked)
-        return Address(looked)
-    rivals = (key for key in keys if type(key) is Address and space.look(key.target).cls is looked.cls)
+    realised = space.realise(target)
+    if not _has_many_variables(realised):
+        space.guards.tell_apart(realised)
+        return Address(realised)
+    rivals = (key for key in keys if type(key) is Address and space.realise(key.target).cls is realised.cls)
     return next((key for key in rivals if is_identical(space, key.target, target)), Address(target))
 
 

@@ -13,10 +13,10 @@ from tracer.recording.variable_builder import is_constant
 from tracer.semantics.protocol import mappings, polyfills
 from tracer.semantics.protocol.classes import ancestors, is_error, is_subclass, lookup, lookup_in, name_of
 from tracer.semantics.protocol.descriptors import bind, call_special, chain, is_data_descriptor, write_through
-from tracer.semantics.protocol.fields import class_namespace, field, looked_field, namespace_of
-from tracer.semantics.registry import Looked, adapt, models
-from tracer.semantics.space import Mismatch, Outcome, Raised, Space
-from tracer.support.objects import new_proxy
+from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, realised_field
+from tracer.semantics.registry import Realised, adapt, models
+from tracer.semantics.space import NotModelled, Outcome, Raised, Space
+from tracer.support.objects import new_super_object
 from tracer.variables import (
     FALSE,
     NONE,
@@ -52,20 +52,20 @@ def find_on_class(space: Space, cls: Any, name: str) -> Outcome | None:
 def find_on_module(space: Space, module: VariableTracker, name: str) -> Outcome | None:
     found = find_on_instance(space, module, name)
     if found is None and (fallback := mappings.find(space, namespace_of(space, module), "__getattr__")):  # type: ignore[arg-type]
-        return space.begin(fallback, (ConstantVariable(name),))
+        return space.start_call(fallback, (ConstantVariable(name),))
     return found
 
 
 def find_on_method(space: Space, method: VariableTracker, name: str) -> Outcome | None:
     if (inherited := lookup(space, method.cls, name)) is not None and name != "__doc__":
         return bind(space, inherited, method, method.cls)
-    return find(space, looked_field(space, method, "__func__"), name)
+    return find(space, realised_field(space, method, "__func__"), name)
 
 
 def find_on_super(space: Space, proxy: VariableTracker, name: str) -> Outcome | None:
-    owner, cls = looked_field(space, proxy, "__self__"), looked_field(space, proxy, "__self_class__")
+    owner, cls = realised_field(space, proxy, "__self__"), realised_field(space, proxy, "__self_class__")
     order = ancestors(space, cls)
-    found = lookup_in(space, order[order.index(looked_field(space, proxy, "__thisclass__")) + 1 :], name)
+    found = lookup_in(space, order[order.index(realised_field(space, proxy, "__thisclass__")) + 1 :], name)
     if found is None or name == "__class__":
         return find_on_instance(space, proxy, name)
     return bind(space, found, None if owner is cls else owner, cls)
@@ -108,7 +108,7 @@ def find(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
         return outcome
     if outcome is None:
         return call_special(space, fallback, owner, ConstantVariable(name))
-    method = space.settle(bind(space, fallback, owner, cls))
+    method = space.run_to_end(bind(space, fallback, owner, cls))
     return chain(space, outcome, polyfills.or_getattr, method, ConstantVariable(name))
 
 
@@ -130,7 +130,7 @@ def missing(space: Space, owner: VariableTracker, name: str) -> Raised:
     elif issubclass(owner.cls.value, types.ModuleType):
         message = f"module {owner.value.__dict__.get('__name__')!r} has no attribute {name!r}"
     elif owner.cls.value is types.MethodType:
-        return missing(space, looked_field(space, owner, "__func__"), name)
+        return missing(space, realised_field(space, owner, "__func__"), name)
     else:
         message = f"{name_of(space, owner.cls)!r} object has no attribute {name!r}"
     raised = space.error(AttributeError, message)
@@ -139,7 +139,7 @@ def missing(space: Space, owner: VariableTracker, name: str) -> Raised:
 
 
 @models(getattr)
-def get_attribute(space: Space, owner: Looked, name: str, default: VariableTracker | None = None) -> Outcome:
+def get_attribute(space: Space, owner: Realised, name: str, default: VariableTracker | None = None) -> Outcome:
     if default is None:
         return find(space, owner, name) or _raise(missing(space, owner, name))
     found = find_or_none(space, owner, name)
@@ -162,7 +162,7 @@ def find_or_none(space: Space, owner: VariableTracker, name: str) -> Outcome | N
 
 
 @models(hasattr)
-def has_attribute(space: Space, owner: Looked, name: str) -> Outcome:
+def has_attribute(space: Space, owner: Realised, name: str) -> Outcome:
     found = find_or_none(space, owner, name)
     if type(found) is Frame:
         return chain(space, found, polyfills.succeeds)
@@ -170,33 +170,33 @@ def has_attribute(space: Space, owner: Looked, name: str) -> Outcome:
 
 
 @models(setattr)
-def set_attribute(space: Space, owner: Looked, name: VariableTracker, value: VariableTracker) -> Outcome:
+def set_attribute(space: Space, owner: Realised, name: VariableTracker, value: VariableTracker) -> Outcome:
     return call_special(space, lookup(space, owner.cls, "__setattr__"), owner, name, value)  # type: ignore[arg-type]
 
 
 @models(delattr)
-def delete_attribute(space: Space, owner: Looked, name: VariableTracker) -> Outcome:
+def delete_attribute(space: Space, owner: Realised, name: VariableTracker) -> Outcome:
     return call_special(space, lookup(space, owner.cls, "__delattr__"), owner, name)  # type: ignore[arg-type]
 
 
-def _get_directly(space: Space, finder: Any, owner: Looked, name: str) -> Outcome:
+def _get_directly(space: Space, finder: Any, owner: Realised, name: str) -> Outcome:
     return finder(space, owner, name) or _raise(missing(space, owner, name))
 
 
-def _store_on_instance(space: Space, owner: Looked, name: str, value: VariableTracker | None = None) -> Outcome:
+def _store_on_instance(space: Space, owner: Realised, name: str, value: VariableTracker | None = None) -> Outcome:
     """With no value, the attribute is deleted."""
     inherited = lookup(space, owner.cls, name)
     if inherited is not None and is_data_descriptor(space, inherited):
         return write_through(space, inherited, owner, value)
     namespace, key = namespace_of(space, owner), ConstantVariable(name)
     if namespace is None or (value is None and mappings.find(space, namespace, name) is None):
-        raise Mismatch  # The message differs from one Python to the next.
+        raise NotModelled  # The message differs from one Python to the next.
     if value is None:
         mappings.remove(space, namespace, name)
-        space.change(namespace, dict.__delitem__, key)
+        space.record_mutation(namespace, dict.__delitem__, key)
     else:
         mappings.store(space, namespace, name, key, value)
-        space.change(namespace, dict.__setitem__, key, value)
+        space.record_mutation(namespace, dict.__setitem__, key, value)
     return NONE
 
 
@@ -219,7 +219,7 @@ def _store_on_class(space: Space, cls: ClassVariable, name: str, value: Variable
         return write_through(space, from_metaclass, cls, value)
     namespace, key = class_namespace(space, cls), ConstantVariable(name)
     if cls.fixed or (value is None and mappings.find(space, namespace, name) is None):
-        raise Mismatch
+        raise NotModelled
     space.undo.store(space.changed_class_attributes, name, None)
     space.guards.note_change(namespace)
     if value is None:
@@ -231,18 +231,18 @@ def _store_on_class(space: Space, cls: ClassVariable, name: str, value: Variable
     return NONE
 
 
-built_by(super, new_proxy, "__thisclass__", "__self__", "__self_class__")
+built_by(super, new_super_object, "__thisclass__", "__self__", "__self_class__")
 
 
 @models(super)
-def new_super(space: Space, start: ClassVariable | None = None, owner: Looked | None = None) -> VariableTracker:
+def new_super(space: Space, start: ClassVariable | None = None, owner: Realised | None = None) -> VariableTracker:
     if start is None:
         start, owner = _implicit_arguments(space)
     if owner is None:
-        raise Mismatch
+        raise NotModelled
     cls = owner if isinstance(owner, ClassVariable) and is_subclass(space, owner, start) else owner.cls
     if not is_subclass(space, cls, start):
-        raise Mismatch
+        raise NotModelled
     return ObjectVariable(fixed_class(super), __thisclass__=start, __self__=owner, __self_class__=cls)
 
 
@@ -251,9 +251,9 @@ def _implicit_arguments(space: Space) -> tuple[ClassVariable, VariableTracker]:
     frame = space.frames[-1]
     routine = frame.routine
     if (slot := class_slot(routine)) is None:
-        raise Mismatch
-    cls = field(space, space.look(frame.slots[slot]), "cell_contents")
-    first = field(space, space.look(frame.slots[0]), "cell_contents") if 0 in routine.cell_slots else frame.slots[0]
-    if cls is None or first is None or not isinstance(cls := space.look(cls), ClassVariable):
-        raise Mismatch
-    return cls, space.look(first)
+        raise NotModelled
+    cls = field(space, space.realise(frame.slots[slot]), "cell_contents")
+    first = field(space, space.realise(frame.slots[0]), "cell_contents") if 0 in routine.cell_slots else frame.slots[0]
+    if cls is None or first is None or not isinstance(cls := space.realise(cls), ClassVariable):
+        raise NotModelled
+    return cls, space.realise(first)

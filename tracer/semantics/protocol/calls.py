@@ -14,7 +14,7 @@ from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.descriptors import bind
 from tracer.semantics.protocol.fields import field
 from tracer.semantics.protocol.frames import Keywords, code_of, inline
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.variables import (
     ClassVariable,
     ConstantVariable,
@@ -25,9 +25,9 @@ from tracer.variables import (
 )
 
 
-def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+def start_call(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
     if type(callee) is LazyVariable:
-        callee = space.look(callee)
+        callee = space.realise(callee)
     if type(callee) is FunctionVariable:
         return _call_function(space, callee, args, kwargs)
     if type(callee) is ConstantVariable or (type(callee) is ClassVariable and callee.fixed):
@@ -42,15 +42,15 @@ def begin(space: Space, callee: VariableTracker, args: Sequence[VariableTracker]
     kind = callee.cls.value
     if kind is types.MethodType or (kind in _BOUND and "__func__" in getattr(callee, "fields", ())):
         function, owner = field(space, callee, "__func__"), field(space, callee, "__self__")
-        return begin(space, function, (owner, *args), kwargs)  # type: ignore[arg-type]
+        return start_call(space, function, (owner, *args), kwargs)  # type: ignore[arg-type]
     method = lookup(space, callee.cls, "__call__")
     if method is None:
         raise space.error(TypeError, f"{name_of(space, callee.cls)!r} object is not callable")
     if type(method) is ConstantVariable and space.models.model_of(method.value) is None and _is_named(callee):
         raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(method) in (FunctionVariable, ConstantVariable):
-        return begin(space, method, (callee, *args), kwargs)
-    return begin(space, space.settle(bind(space, method, callee, callee.cls)), args, kwargs)
+        return start_call(space, method, (callee, *args), kwargs)
+    return start_call(space, space.run_to_end(bind(space, method, callee, callee.cls)), args, kwargs)
 
 
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
@@ -64,7 +64,7 @@ def _is_named(callee: VariableTracker) -> bool:
 def run_model(space: Space, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
     try:
         return model(space, args, kwargs)
-    except Mismatch:
+    except NotModelled:
         kinds = [_kind_name(arg) for arg in args] + [f"{name}={_kind_name(arg)}" for name, arg in kwargs.items()]
         arguments = f"({', '.join(kinds)})"
         raise GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function=title_of(target), arguments=arguments) from None
@@ -95,4 +95,4 @@ def _call_function(
         space.callee = function
         return run_model(space, model, code, args, kwargs)
     outcome = inline(space, function, args, kwargs)
-    return space.settle(outcome) if runs_as_a_whole(code.co_filename) else outcome
+    return space.run_to_end(outcome) if runs_as_a_whole(code.co_filename) else outcome

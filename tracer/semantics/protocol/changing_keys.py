@@ -22,9 +22,9 @@ def has_changing_keys(space: Space, mapping: VariableTracker) -> bool:
     return (has_changing_keys, mapping) in space.notes
 
 
-def can_stay_unpinned(mapping: DictVariable, variable: VariableTracker) -> bool:
+def can_stay_symbolic(mapping: DictVariable, variable: VariableTracker) -> bool:
     """All strings among the keys of a loaded dict are constants, since they may serve as keywords."""
-    if not isinstance(variable, InputScalar) or variable.pinned:
+    if not isinstance(variable, InputScalar) or variable.is_specialised:
         return False
     return variable.kind is not str or not mapping.loaded
 

@@ -10,7 +10,7 @@ from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import MISSING, Attribute, Inherited
 from tracer.recording.variable_builder import is_constant
 from tracer.semantics.protocol import mappings
-from tracer.semantics.protocol.fields import class_namespace, looked_field
+from tracer.semantics.protocol.fields import class_namespace, realised_field
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Raised, Space
 from tracer.variables import ClassVariable, ConstantVariable, VariableTracker
@@ -33,7 +33,7 @@ def lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker | Non
         found = None
         space.guards.presence(Inherited(cls.source, name), value)
     else:
-        found = space.lifter.lift(Inherited(cls.source, name), value)
+        found = space.variable_builder.build(Inherited(cls.source, name), value)
     cls.inherited[name] = found
     return found
 
@@ -42,7 +42,7 @@ def ancestors(space: Space, cls: ClassVariable) -> list[ClassVariable]:
     """The method resolution order, starting with the class itself."""
     if cls.fixed:
         return [space.literal(each) for each in cls.value.__mro__]  # type: ignore[misc]
-    return [space.look(each) for each in items_of(space, looked_field(space, cls, "__mro__"))]  # type: ignore[misc]
+    return [space.realise(each) for each in items_of(space, realised_field(space, cls, "__mro__"))]  # type: ignore[misc]
 
 
 def lookup_in(space: Space, classes: list[ClassVariable], name: str) -> VariableTracker | None:
@@ -51,7 +51,7 @@ def lookup_in(space: Space, classes: list[ClassVariable], name: str) -> Variable
             if name in vars(cls.value):
                 return space.literal(vars(cls.value)[name])
         elif (found := mappings.find(space, class_namespace(space, cls), name)) is not None:
-            return space.look(found)
+            return space.realise(found)
     return None
 
 
@@ -69,7 +69,7 @@ def is_subclass(space: Space, cls: ClassVariable, base: ClassVariable) -> bool:
         return base.value in cls.value.__mro__
     key = is_subclass, cls, base
     if key not in space.notes:
-        space.notes[key] = space.guards.fact(type.__subclasscheck__, base, cls)
+        space.notes[key] = space.guards.guarded_call(type.__subclasscheck__, base, cls)
     return space.notes[key]
 
 

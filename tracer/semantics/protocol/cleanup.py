@@ -6,7 +6,7 @@ from types import MethodType
 
 from tracer.cpython.flow import enclosing_blocks
 from tracer.libraries import only_switches_modes
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.space import Space
 from tracer.variables import FunctionVariable, VariableTracker
 
@@ -17,13 +17,13 @@ def reacts_to_errors(space: Space) -> bool:
         return True
     for frame in space.frames:
         for place in () if frame.routine.is_own else enclosing_blocks(frame.routine, frame.pc):
-            if place is None or not _leaves_a_mode(space, space.look(frame.stack[place])):
+            if place is None or not _leaves_a_mode(space, space.realise(frame.stack[place])):
                 return True
     return False
 
 
 def _leaves_a_mode(space: Space, exit_method: VariableTracker) -> bool:
-    function = looked_field(space, exit_method, "__func__") if exit_method.cls.value is MethodType else None
+    function = realised_field(space, exit_method, "__func__") if exit_method.cls.value is MethodType else None
     if not isinstance(function, FunctionVariable):
         return False
-    return only_switches_modes(looked_field(space, function, "__code__").value.co_filename)
+    return only_switches_modes(realised_field(space, function, "__code__").value.co_filename)

@@ -16,7 +16,7 @@ from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, store_field
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, constant_of, fold
 from tracer.semantics.registry import GETTERS, SETTERS
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Outcome, Space
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -73,7 +73,7 @@ def bind(space: Space, attribute: VariableTracker, instance: VariableTracker | N
     if kind is types.ClassMethodDescriptorType:
         return ObjectVariable(fixed_class(types.BuiltinMethodType), __func__=attribute, __self__=cls)
     getter = lookup(space, attribute.cls, "__get__")
-    return attribute if getter is None else space.begin(getter, (attribute, instance or NONE, cls))
+    return attribute if getter is None else space.start_call(getter, (attribute, instance or NONE, cls))
 
 
 def is_data_descriptor(space: Space, attribute: VariableTracker) -> bool:
@@ -85,13 +85,13 @@ def is_data_descriptor(space: Space, attribute: VariableTracker) -> bool:
 def call_special(space: Space, method: VariableTracker, owner: VariableTracker, *args: VariableTracker) -> Outcome:
     """Calls a method that was looked up on the owner's class."""
     if method.cls.value in _METHOD_CLASSES:
-        return space.begin(method, (owner, *args))
-    return space.begin(space.settle(bind(space, method, owner, owner.cls)), args)
+        return space.start_call(method, (owner, *args))
+    return space.start_call(space.run_to_end(bind(space, method, owner, owner.cls)), args)
 
 
 def chain(space: Space, frame: Frame, polyfill: Callable[..., Any], *args: VariableTracker) -> Outcome:
     """Goes on from a frame that is about to run, in a polyfill that calls its first parameter to get the result."""
-    return space.hand_over(polyfill, StartedCall(frame), *args)
+    return space.tail_call(polyfill, StartedCall(frame), *args)
 
 
 def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracker) -> Outcome:
@@ -114,7 +114,7 @@ def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracke
     if owner.source is None and is_immutable(real.__objclass__):
         raise GraphBreak(reasons.NATIVE_CALL, function=real.__qualname__)
     title = (
-        space.guards.fact(qualified_type_name, owner.cls)
+        space.guards.guarded_call(qualified_type_name, owner.cls)
         if UNSET_SLOT_ERROR_NAMES_MODULE
         else name_of(space, owner.cls)
     )
@@ -139,19 +139,21 @@ def write_through(
         return space.models.setter_of(real)(space, (owner, value), NO_KEYWORDS)
     is_slot = type(real) is types.MemberDescriptorType and not is_immutable(real.__objclass__)
     if not isinstance(owner, ObjectVariable):
-        raise Mismatch
+        raise NotModelled
     if value is None:
         if not is_slot or field(space, owner, real.__name__, descriptor) is None:
-            raise Mismatch
+            raise NotModelled
         space.undo.store(owner.fields, real.__name__, None)
-        space.change(owner, _delete_slot, descriptor)
+        space.record_mutation(owner, _delete_slot, descriptor)
     elif is_slot or real in _STORED_FIELDS:
         store_field(space, owner, real.__name__, value)
-    elif real.__name__ == "__dict__" and isinstance(table := space.look(value), DictVariable) and owner.source is None:
+    elif (
+        real.__name__ == "__dict__" and isinstance(table := space.realise(value), DictVariable) and owner.source is None
+    ):
         space.undo.assign(owner, "namespace", table)
-        space.change(owner, object.__setattr__, ConstantVariable("__dict__"), table)
+        space.record_mutation(owner, object.__setattr__, ConstantVariable("__dict__"), table)
     else:
-        raise Mismatch
+        raise NotModelled
     return NONE
 
 

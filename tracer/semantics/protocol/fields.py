@@ -41,16 +41,16 @@ def field(space: Space, owner: Any, name: str, descriptor: VariableTracker | Non
     return owner.fields[name]
 
 
-def looked_field(space: Space, owner: VariableTracker, name: str) -> Any:
+def realised_field(space: Space, owner: VariableTracker, name: str) -> Any:
     """A field that is always set."""
     found = owner.fields.get(name) or field(space, owner, name)  # type: ignore[attr-defined]
     assert found is not None, name
-    return space.look(found)
+    return space.realise(found)
 
 
 def store_field(space: Space, owner: ObjectVariable, name: str, value: VariableTracker) -> None:
     space.undo.store(owner.fields, name, value)
-    space.change(owner, set_field, ConstantVariable(name), value)
+    space.record_mutation(owner, set_field, ConstantVariable(name), value)
 
 
 def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
@@ -64,12 +64,12 @@ def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
                 space.guards.add(Equal(Attribute(cls.source, "__dictoffset__"), 0))
             return None
         if owner.source is not None:
-            owner.namespace = space.lifter.lift(Namespace(owner.source), _native.instance_dict(owner.value))
+            owner.namespace = space.variable_builder.build(Namespace(owner.source), _native.instance_dict(owner.value))
         else:
             namespace = DictVariable()
             namespace.owner = weakref.ref(owner)
             space.undo.assign(owner, "namespace", namespace)
-            if space.epilogue.is_real(owner):
+            if space.epilogue.is_materialised(owner):
                 space.epilogue.alias(namespace, space.builder.call(_native.instance_dict, owner))
     return owner.namespace
 
@@ -79,5 +79,5 @@ def class_namespace(space: Space, cls: ClassVariable) -> DictVariable:
     if cls.fixed:
         return space.literal(class_dict(cls.value))  # type: ignore[return-value]
     if cls.namespace is None:
-        cls.namespace = space.lifter.lift(Computed(class_dict, (cls.source,)), class_dict(cls.value))
+        cls.namespace = space.variable_builder.build(Computed(class_dict, (cls.source,)), class_dict(cls.value))
     return cls.namespace

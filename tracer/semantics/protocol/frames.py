@@ -14,7 +14,7 @@ from tracer.cpython.frames import bind_arguments
 from tracer.ir.guards.render import name_after_parameter
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol import mappings
-from tracer.semantics.protocol.fields import field, looked_field
+from tracer.semantics.protocol.fields import field, realised_field
 from tracer.semantics.protocol.scalars import as_traced, constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NO_KEYWORDS, Outcome, Space
@@ -35,7 +35,7 @@ Keywords = Mapping[str, VariableTracker]
 
 
 def code_of(space: Space, function: FunctionVariable) -> CodeType:
-    return looked_field(space, function, "__code__").value
+    return realised_field(space, function, "__code__").value
 
 
 def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
@@ -50,7 +50,7 @@ def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTrac
         fields = {name: field(space, function, name) or ConstantVariable(text) for name, text in names.items()}
         generator = GeneratorVariable(frame, False, **fields)
         if yields_inside_a_block(frame.routine):
-            space.watch(generator)
+            space.watch_lifetime(generator)
         return generator
     return frame
 
@@ -63,8 +63,10 @@ def unmodelled(space: Space, args: Sequence[VariableTracker], kwargs: Keywords =
 def closed_over(space: Space, name: str) -> Any:
     """A free variable of the function whose model is starting, looked at."""
     function = space.callee
-    cells = items_of(space, looked_field(space, function, "__closure__"))
-    return looked_field(space, space.look(cells[code_of(space, function).co_freevars.index(name)]), "cell_contents")
+    cells = items_of(space, realised_field(space, function, "__closure__"))
+    return realised_field(
+        space, space.realise(cells[code_of(space, function).co_freevars.index(name)]), "cell_contents"
+    )
 
 
 def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:
@@ -73,7 +75,7 @@ def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: l
         routine = decode(code)
     except Unsupported:
         raise GraphBreak(reasons.UNTRACEABLE_CODE, function=code.co_qualname) from None
-    cells = items_of(space, looked_field(space, function, "__closure__")) if code.co_freevars else ()
+    cells = items_of(space, realised_field(space, function, "__closure__")) if code.co_freevars else ()
     slots += [UNBOUND] * (len(routine.slot_names) - len(slots) - len(cells))
     slots += cells
     frame = Frame(routine, field(space, function, "__globals__") or NONE, slots)
@@ -115,16 +117,16 @@ def _parameters(
 
 def _default(space: Space, function: FunctionVariable, code: CodeType, index: int) -> VariableTracker | None:
     if index >= code.co_argcount:
-        table = looked_field(space, function, "__kwdefaults__")
+        table = realised_field(space, function, "__kwdefaults__")
         return None if table is NONE else mappings.find(space, table, code.co_varnames[index])
-    defaults = looked_field(space, function, "__defaults__")
+    defaults = realised_field(space, function, "__defaults__")
     items = () if defaults is NONE else items_of(space, defaults)
     return items[index - code.co_argcount] if code.co_argcount - index <= len(items) else None
 
 
 def _refuse(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> NoReturn:
     """Raises CPython's own TypeError, by making the same call to a function with the same signature."""
-    defaults, table = (looked_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
+    defaults, table = (realised_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
     code = code_of(space, function)
     try:
         bind_arguments(

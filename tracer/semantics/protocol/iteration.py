@@ -22,8 +22,8 @@ from tracer.semantics.protocol.keys import members_in_order
 from tracer.semantics.protocol.operators import length, refusal
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Raised, Space
 from tracer.support.objects import keys_of, values_of
 from tracer.variables import (
     EXHAUSTED,
@@ -67,9 +67,9 @@ def _itself(space: Space, iterator: VariableTracker) -> VariableTracker:
     return iterator
 
 
-def _next_of_builtin(space: Space, iterator: Looked) -> Outcome:
+def _next_of_builtin(space: Space, iterator: Realised) -> Outcome:
     if iterator.cls.value not in STEPPERS:
-        raise Mismatch
+        raise NotModelled
     outcome = STEPPERS[iterator.cls.value](space, iterator)
     if outcome is EXHAUSTED:
         raise space.error(StopIteration)
@@ -77,9 +77,9 @@ def _next_of_builtin(space: Space, iterator: Looked) -> Outcome:
 
 
 @models(iter)
-def iterator_of(space: Space, iterable: Looked, sentinel: VariableTracker | None = None) -> Outcome:
+def iterator_of(space: Space, iterable: Realised, sentinel: VariableTracker | None = None) -> Outcome:
     if sentinel is not None:
-        return space.hand_over(polyfills.until_sentinel, iterable, sentinel)
+        return space.tail_call(polyfills.until_sentinel, iterable, sentinel)
     method = lookup(space, iterable.cls, "__iter__")
     if method is not None and method is not NONE:
         outcome = call_special(space, method, iterable)
@@ -87,23 +87,23 @@ def iterator_of(space: Space, iterable: Looked, sentinel: VariableTracker | None
             return outcome
         if type(outcome) is Frame:
             return chain(space, outcome, polyfills.then, space.literal(intrinsics.check_iterator))
-        return space.hand_over(intrinsics.check_iterator, outcome)  # type: ignore[arg-type]
+        return space.tail_call(intrinsics.check_iterator, outcome)  # type: ignore[arg-type]
     if method is None and lookup(space, iterable.cls, "__getitem__") is not None:
-        return space.hand_over(polyfills.by_index, iterable)
+        return space.tail_call(polyfills.by_index, iterable)
     raise refusal(space, iter, iterable)
 
 
 @models(reversed)
-def reverse_iterator_of(space: Space, sequence: Looked) -> Outcome:
+def reverse_iterator_of(space: Space, sequence: Realised) -> Outcome:
     if (method := lookup(space, sequence.cls, "__reversed__")) is not None:
         return call_special(space, method, sequence)
     if lookup(space, sequence.cls, "__getitem__") is None:
         raise refusal(space, reversed, sequence)
-    return space.hand_over(polyfills.backwards_by_index, sequence, length(space, sequence))
+    return space.tail_call(polyfills.backwards_by_index, sequence, length(space, sequence))
 
 
 @models(next)
-def next_item(space: Space, iterator: Looked, default: VariableTracker | None = None) -> Outcome:
+def next_item(space: Space, iterator: Realised, default: VariableTracker | None = None) -> Outcome:
     stepper = STEPPERS.get(iterator.cls.value)
     try:
         if stepper is not None:
@@ -126,13 +126,13 @@ def next_item(space: Space, iterator: Looked, default: VariableTracker | None = 
 
 
 @models(intrinsics.advance)
-def advance(space: Space, iterator: Looked) -> Outcome:
+def advance(space: Space, iterator: Realised) -> Outcome:
     return next_item(space, iterator, EXHAUSTED)
 
 
 def take(space: Space, iterator: VariableTracker) -> VariableTracker | None:
     """The next item, on the spot."""
-    item = space.settle(advance(space, space.look(iterator)))
+    item = space.run_to_end(advance(space, space.realise(iterator)))
     return None if item is EXHAUSTED else item
 
 
@@ -158,7 +158,7 @@ def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]
     if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
         return []
     keys, values = keys_of(mapping.value), values_of(mapping.value)
-    if {*map(type, keys)} != {int} or not space.history.changes(mapping.source, "keys", keys):
+    if {*map(type, keys)} != {int} or not space.profile.changes(mapping.source, "keys", keys):
         return []
     space.guards.add(Length(mapping.source, len(keys)))
     all_keys, all_values = Computed(keys_of, (mapping.source,)), Computed(values_of, (mapping.source,))
@@ -175,7 +175,7 @@ def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]
 
 def all_items(space: Space, iterable: VariableTracker) -> list[VariableTracker]:
     """All items of any iterable, on the spot."""
-    iterable = space.look(iterable)
+    iterable = space.realise(iterable)
     items = plain_items(space, iterable)
     if items is None:
         items = items_of(space, space.apply(list, iterable))  # type: ignore[arg-type]
@@ -186,7 +186,7 @@ def drain_then(
     space: Space, function: Any, before: tuple[VariableTracker, ...], iterable: VariableTracker, *after: VariableTracker
 ) -> Outcome:
     """For a model that needs `plain_items`: takes the items in traced code, and calls again with a list of them."""
-    return space.hand_over(polyfills.drained, space.literal(function), TupleVariable(before), iterable, *after)
+    return space.tail_call(polyfills.drained, space.literal(function), TupleVariable(before), iterable, *after)
 
 
 CONTAINER_ITERATORS: set[Any] = set()
@@ -203,14 +203,14 @@ CONTAINER_ITERATORS |= {*_SEQUENCE_STARTS, set.__iter__, frozenset.__iter__, dic
 
 
 @models_each(*_SEQUENCE_STARTS)
-def _start_on_sequence(space: Space, start: Any, sequence: Looked) -> VariableTracker:
+def _start_on_sequence(space: Space, start: Any, sequence: Realised) -> VariableTracker:
     if not isinstance(sequence, SequenceVariable):
         sequence = ConstantVariable(constant_of(space, sequence))
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
     iterator = SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
     if start.__objclass__ is deque and isinstance(sequence, ListVariable):
         items_of(space, sequence)
-        iterator.steady = sequence, sequence.moves
+        iterator.watched_container = sequence, sequence.moves
     return iterator
 
 
@@ -224,7 +224,7 @@ def _start_on_set(space: Space, members: SetVariable) -> VariableTracker:
     iterator = SequenceIterator(
         fixed_class(_SET_ITERATOR), TupleVariable(members_in_order(space, members)), tuple.__iter__, 0
     )
-    iterator.steady = members, len(members.keys)
+    iterator.watched_container = members, len(members.keys)
     return iterator
 
 
@@ -251,8 +251,8 @@ def _step(space: Space, iterator: Any) -> VariableTracker:
     elif type(iterator) is RealIterator:
         item = _step_from_outside(space, iterator)
     else:
-        raise Mismatch
-    if space.epilogue.is_real(iterator):
+        raise NotModelled
+    if space.epilogue.is_materialised(iterator):
         _log_step(space, iterator)
     return item
 
@@ -266,8 +266,8 @@ def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTrack
     sequence, index = iterator.sequence, iterator.index
     if sequence is None:
         return EXHAUSTED
-    if iterator.complaint is not None:
-        raise space.error(RuntimeError, iterator.complaint)
+    if iterator.error_message is not None:
+        raise space.error(RuntimeError, iterator.error_message)
     items = items_of(space, sequence) if isinstance(sequence, SequenceVariable) else sequence.value
     if not 0 <= index < len(items):
         space.undo.assign(iterator, "sequence", None)
@@ -281,8 +281,8 @@ def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
     if index > len(iterator.keys):
         return EXHAUSTED
     check_keys(iterator)
-    if iterator.complaint is not None:
-        raise space.error(RuntimeError, iterator.complaint)
+    if iterator.error_message is not None:
+        raise space.error(RuntimeError, iterator.error_message)
     space.undo.assign(iterator, "index", index + 1)
     if index == len(iterator.keys):
         return EXHAUSTED
@@ -298,17 +298,17 @@ def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
     if (container_of, iterator) not in space.notes:
         container, at = container_of(iterator.value), Computed(container_of, (source,))
         is_none = space.guards.identity(at, container, None)
-        space.notes[container_of, iterator] = None if is_none else space.lifter.lift(at, container)
+        space.notes[container_of, iterator] = None if is_none else space.variable_builder.build(at, container)
     walked = space.notes[container_of, iterator]
     if walked is not None and walked.changed:
-        raise Mismatch
+        raise NotModelled
     try:
         value = peek(iterator.value, iterator.taken)
     except RuntimeError:
-        raise Mismatch from None
+        raise NotModelled from None
     if value is Marker.EXHAUSTED:
-        space.before_fixing("the length of {}", source, iterator.taken)
-    if space.history.restless and space.may_break and space.users_place() in space.history.restless:
+        space.before_specialising("the length of {}", source, iterator.taken)
+    if space.profile.unstable_sites and space.may_break and space.user_site() in space.profile.unstable_sites:
         raise GraphBreak(reasons.CHANGING_VALUE, value="the length of this loop")
     item = Computed(peek, (source, Literal(iterator.taken)))
     if space.guards.identity(item, value, Marker.EXHAUSTED):
@@ -318,7 +318,7 @@ def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
 
 
 @models(intrinsics.unpack)
-def unpack(space: Space, iterable: Looked, count: int) -> Outcome:
+def unpack(space: Space, iterable: Realised, count: int) -> Outcome:
     items = plain_items(space, iterable)
     if items is not None and len(items) == count:
         return TupleVariable(items)

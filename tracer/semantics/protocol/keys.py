@@ -14,11 +14,11 @@ from tracer.recording.guard_log import source_of
 from tracer.recording.variable_builder import VALUES
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.addresses import Address, address_key, may_be_address
-from tracer.semantics.protocol.changing_keys import can_stay_unpinned, equal_key, has_changing_keys
+from tracer.semantics.protocol.changing_keys import can_stay_symbolic, equal_key, has_changing_keys
 from tracer.semantics.protocol.classes import inherits, lookup, name_of
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.objects import members_of
 from tracer.variables import (
     NONE,
@@ -39,13 +39,13 @@ _IDENTITY_TESTS = (object.__eq__, torch._C.TensorBase.__eq__)
 
 
 def key_of(space: Space, variable: VariableTracker) -> Key:
-    variable = space.look(variable)
+    variable = space.realise(variable)
     if isinstance(variable, SCALAR_VARIABLES):
         return constant_of(space, variable)
     cls = variable.cls
     if lookup(space, cls, "__hash__") is NONE:
         if HASH_ERROR_NAMES_USE:
-            raise Mismatch
+            raise NotModelled
         raise space.error(TypeError, f"unhashable type: {name_of(space, cls)!r}")
     if isinstance(variable, BoxedVariable) and inherits(space, cls, "__eq__", type(variable.content).__eq__):
         return variable.content
@@ -66,7 +66,7 @@ def has_own_equality(space: Space, variable: VariableTracker) -> bool:
     if type(test) is not ConstantVariable:
         return True
     if isinstance(variable, TupleVariable):
-        return any(has_own_equality(space, space.look(part)) for part in items_of(space, variable))
+        return any(has_own_equality(space, space.realise(part)) for part in items_of(space, variable))
     return test.value not in _IDENTITY_TESTS and not isinstance(variable, (BoxedVariable, SetVariable))
 
 
@@ -79,26 +79,26 @@ def key_in(space: Space, container: DictVariable | SetVariable, variable: Variab
     if container.source is None and (address := address_key(space, keys, variable)) is not None:
         return address
     key = (
-        _unpinned_key_of(space, container, variable) if isinstance(container, DictVariable) else key_of(space, variable)
+        _symbolic_key_of(space, container, variable) if isinstance(container, DictVariable) else key_of(space, variable)
     )
     if may_be_address(key) and Address in map(type, keys):
-        raise Mismatch
+        raise NotModelled
     if isinstance(container, DictVariable):
         key = equal_key(space, container, key)
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
         _known_hash(space, key)  # It may raise.
         for other, other_variable in _present(space, container):
-            if other is key or _is_equal_key(space, space.look(other_variable), key):
+            if other is key or _is_equal_key(space, space.realise(other_variable), key):
                 return other
     return key
 
 
-def _unpinned_key_of(space: Space, mapping: DictVariable, variable: VariableTracker) -> Key:
-    variable = space.look(variable)
-    if can_stay_unpinned(mapping, variable):
+def _symbolic_key_of(space: Space, mapping: DictVariable, variable: VariableTracker) -> Key:
+    variable = space.realise(variable)
+    if can_stay_symbolic(mapping, variable):
         return variable
     if variable.cls.value in (tuple, torch.Size) and not has_own_equality(space, variable):
-        return tuple(_unpinned_key_of(space, mapping, part) for part in items_of(space, variable))  # type: ignore[arg-type]
+        return tuple(_symbolic_key_of(space, mapping, part) for part in items_of(space, variable))  # type: ignore[arg-type]
     return key_of(space, variable)
 
 
@@ -115,7 +115,7 @@ def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> b
     if isinstance(one, SCALAR_VARIABLES) and isinstance(other, SCALAR_VARIABLES):
         return decide(space, compute(space, operator.eq, one, other))
     if one.cls is other.cls and one.cls.value in (tuple, torch.Size):
-        parts = [[space.look(part) for part in items_of(space, each)] for each in (one, other)]  # type: ignore[arg-type]
+        parts = [[space.realise(part) for part in items_of(space, each)] for each in (one, other)]  # type: ignore[arg-type]
         return len(parts[0]) == len(parts[1]) and all(is_same_key(space, *pair) for pair in zip(*parts, strict=True))
     if has_own_equality(space, one) or has_own_equality(space, other):
         return _is_equal_key(space, one, other)
@@ -134,7 +134,7 @@ def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | No
     """None if it depends on the address of an object that doesn't exist yet."""
     if (hash, variable) not in space.notes:
         mark = len(space.undo.steps)
-        result = space.look(space.apply(hash, variable))
+        result = space.realise(space.apply(hash, variable))
         if isinstance(result, DeferredVariable):
             space.undo.roll_back(mark)
         space.notes[hash, variable] = None if isinstance(result, DeferredVariable) else result
@@ -196,7 +196,7 @@ def guard_order(space: Space, keys: set[Key]) -> None:
         for guard in space.notes.pop(guard_order, ()):
             space.guards.add(guard)
         if not all(type(key) in (int, bool, float) for key in keys):
-            space.guards.fact(hash, ConstantVariable("the seed of str's hash"))
+            space.guards.guarded_call(hash, ConstantVariable("the seed of str's hash"))
 
 
 def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker]:
@@ -206,7 +206,7 @@ def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker
         if all(_is_hashed_by_address(space, key) for key in keys):  # No program can rely on their order.
             return [member for key, member in members.members.items() if key in keys]
         if not members.ordered or not all(mappings.is_plain(key) and type(key) is not Address for key in keys):
-            raise Mismatch
+            raise NotModelled
     guard_order(space, keys)
     return [members.members[key] for key in (members.members if is_as_listed else keys)]
 

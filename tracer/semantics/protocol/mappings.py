@@ -9,7 +9,7 @@ from tracer.ir.guards.sources import MISSING, Computed, Element, Entry, Literal,
 from tracer.recording.guard_log import packed
 from tracer.recording.variable_builder import VALUES
 from tracer.semantics.protocol.changing_keys import equal_key, has_changing_keys
-from tracer.semantics.protocol.scalars import pin
+from tracer.semantics.protocol.scalars import specialise
 from tracer.semantics.space import Space
 from tracer.support.objects import keys_of, values_of
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, LazyVariable, VariableTracker
@@ -86,10 +86,10 @@ def growth_of(space: Space, mapping: DictVariable) -> int:
 def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
     """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
     if not mapping.loaded:
-        known = {_pinned(space, key): entry for key, entry in mapping.entries.items()}
+        known = {_specialised(space, key): entry for key, entry in mapping.entries.items()}
         entries = dict(_original_entries(space, mapping))
         for loose_key, is_store in mapping.journal:
-            key = _pinned(space, loose_key)
+            key = _specialised(space, loose_key)
             if is_store:
                 entries.setdefault(key, known[key])  # type: ignore[arg-type]
             else:
@@ -102,10 +102,10 @@ def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
     return mapping.entries  # type: ignore[return-value]
 
 
-def _pinned(space: Space, key: Key) -> Key:
+def _specialised(space: Space, key: Key) -> Key:
     if type(key) is tuple:
-        return tuple(_pinned(space, part) for part in key)
-    return pin(space, key) if isinstance(key, InputScalar) else key
+        return tuple(_specialised(space, part) for part in key)
+    return specialise(space, key) if isinstance(key, InputScalar) else key
 
 
 def _original_entries(space: Space, mapping: DictVariable) -> list[tuple[Key, Pair]]:

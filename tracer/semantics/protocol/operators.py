@@ -20,8 +20,8 @@ from tracer.semantics.protocol.attributes import find_or_none
 from tracer.semantics.protocol.classes import is_subclass, lookup, name_of
 from tracer.semantics.protocol.descriptors import bind, call_special, chain
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, decide, negate
-from tracer.semantics.registry import Constant, Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Constant, Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     FALSE,
     NONE,
@@ -76,7 +76,7 @@ _SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bo
 
 
 @models_each(*BINARY.keys() - {operator.iadd, operator.isub})
-def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
+def binary(space: Space, function: Any, left: Realised, right: Realised) -> Outcome:
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
         are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
@@ -97,25 +97,25 @@ def binary(space: Space, function: Any, left: Looked, right: Looked) -> Outcome:
         if not is_identical(space, outcome, NOT_IMPLEMENTED):  # type: ignore[arg-type]
             return outcome
     last_resort, *operands = _last_resort(space, function, left, right)
-    return space.begin(last_resort, operands)
+    return space.start_call(last_resort, operands)
 
 
 @models_each(operator.iadd, operator.isub)
-def _count(space: Space, function: Any, total: VariableTracker, step: Looked) -> Outcome:
+def _count(space: Space, function: Any, total: VariableTracker, step: Realised) -> Outcome:
     """A number from outside that is added to, as in `self.steps += 1`, will differ on the next call.
 
     So it is symbolic from the first trace on, which saves the compilation that would find that out.
     """
     if type(total) is LazyVariable and type(total.source) is not Argument:
         total.volatile |= type(total.value) in (int, float)
-    return binary(space, function, space.look(total), step)
+    return binary(space, function, space.realise(total), step)
 
 
 def _later_attempt(space: Space, owner: VariableTracker, name: str, other: VariableTracker) -> VariableTracker | None:
     """A function and its two arguments."""
     if (method := lookup(space, owner.cls, name)) is None:
         return None
-    return TupleVariable([space.literal(operator.call), space.settle(bind(space, method, owner, owner.cls)), other])
+    return TupleVariable([space.literal(operator.call), space.run_to_end(bind(space, method, owner, owner.cls)), other])
 
 
 def _joins_or_repeats(method: VariableTracker | None) -> bool:
@@ -145,7 +145,7 @@ def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
 
 
 @models(_unsupported)
-def _refuse_operands(space: Space, function: Constant, left: Looked, right: Looked) -> NoReturn:
+def _refuse_operands(space: Space, function: Constant, left: Realised, right: Realised) -> NoReturn:
     raise refusal(space, function, left, right)
 
 
@@ -159,11 +159,11 @@ def refusal(space: Space, function: Callable[..., Any], *operands: VariableTrack
         function(*(_stand_in(operand.cls.value, name_of(space, operand.cls)) for operand in operands))
     except TypeError as error:
         return as_traced(space, error)
-    return Mismatch()
+    return NotModelled()
 
 
 @models(pow)
-def power(space: Space, base: Looked, exponent: Looked, modulus: Looked | None = None) -> Outcome:
+def power(space: Space, base: Realised, exponent: Realised, modulus: Realised | None = None) -> Outcome:
     if modulus is None:
         return binary(space, operator.pow, base, exponent)
     return compute(space, pow, *scalars(base, exponent, modulus))
@@ -171,12 +171,12 @@ def power(space: Space, base: Looked, exponent: Looked, modulus: Looked | None =
 
 def scalars(*variables: VariableTracker) -> tuple[VariableTracker, ...]:
     if not all(isinstance(variable, SCALAR_VARIABLES) for variable in variables):
-        raise Mismatch
+        raise NotModelled
     return variables
 
 
 @models_each(*UNARY)
-def unary(space: Space, function: Any, operand: Looked) -> Outcome:
+def unary(space: Space, function: Any, operand: Realised) -> Outcome:
     if isinstance(operand, SCALAR_VARIABLES):
         return compute(space, function, operand)
     return special(space, function, UNARY[function], operand)
@@ -209,7 +209,7 @@ def is_identical(space: Space, left: VariableTracker, right: VariableTracker) ->
         if type(left.source) is not Literal or type(right.source) is not Literal:
             space.guards.add((Same if left.value is right.value else Different)(left.source, right.source))
         return left.value is right.value
-    left, right = space.look(left), space.look(right)
+    left, right = space.realise(left), space.realise(right)
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES) and left.cls is right.cls:
         return left is right or constant_of(space, left) is constant_of(space, right)
     return left is right
@@ -234,9 +234,9 @@ def as_bool(space: Space, value: VariableTracker) -> VariableTracker:
             return compute(space, operator.ne, value, ConstantVariable(0))
         return value if value.kind is bool else compute(space, bool, value)
     if (method := lookup(space, value.cls, "__bool__")) is not None:
-        result = space.look(space.settle(call_special(space, method, value)))
+        result = space.realise(space.run_to_end(call_special(space, method, value)))
         if result.cls.value is not bool:
-            raise Mismatch
+            raise NotModelled
         return result
     if (method := lookup(space, value.cls, "__len__")) is None:
         return TRUE
@@ -250,11 +250,11 @@ EMPTINESS: dict[Any, Callable[[Space, Any], bool]] = {}
 
 
 def is_true(space: Space, value: VariableTracker) -> bool:
-    value = space.look(value)
+    value = space.realise(value)
     if type(value) is ConstantVariable:
         return bool(value.value)
     if isinstance(value, TensorVariable) and value.cls.value in (torch.Tensor, torch.nn.Parameter):
-        if not value.memory.known and value.memory.owner is None:  # Otherwise its value may be known.
+        if not value.storage.known and value.storage.owner is None:  # Otherwise its value may be known.
             raise GraphBreak(reasons.TENSOR_BRANCH)
     return decide(space, as_bool(space, value))
 
@@ -265,26 +265,26 @@ def truth(space: Space, value: VariableTracker) -> VariableTracker:
 
 
 @models(bool)
-def to_bool(space: Space, value: Looked = FALSE) -> VariableTracker:
+def to_bool(space: Space, value: Realised = FALSE) -> VariableTracker:
     return as_bool(space, value)
 
 
 @models(operator.not_)
-def logical_not(space: Space, value: Looked) -> VariableTracker:
+def logical_not(space: Space, value: Realised) -> VariableTracker:
     return negate(space, as_bool(space, value))
 
 
 def is_equal(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
     """As containers compare their items: identity first."""
     if type(left) is LazyVariable and type(right) is LazyVariable and _is_nan(left.value) and _is_nan(right.value):
-        space.look(left)  # NaN equals nothing, so identity alone decides.
+        space.realise(left)  # NaN equals nothing, so identity alone decides.
         return is_identical(space, left, right)
-    left, right = space.look(left), space.look(right)
+    left, right = space.realise(left), space.realise(right)
     if not isinstance(left, SCALAR_VARIABLES) and is_identical(space, left, right):
         return True
     if type(left) is ConstantVariable and type(right) is ConstantVariable and left.value is right.value:
         return True
-    return is_true(space, space.settle(binary(space, operator.eq, left, right)))
+    return is_true(space, space.run_to_end(binary(space, operator.eq, left, right)))
 
 
 def _is_nan(value: object) -> bool:
@@ -292,57 +292,57 @@ def _is_nan(value: object) -> bool:
 
 
 @models(len)
-def length(space: Space, sized: Looked) -> VariableTracker:
+def length(space: Space, sized: Realised) -> VariableTracker:
     if isinstance(sized, SCALAR_VARIABLES):
         return compute(space, len, sized)
-    result = space.look(space.settle(special(space, len, "__len__", sized)))
+    result = space.realise(space.run_to_end(special(space, len, "__len__", sized)))
     if result.cls.value is not int or (type(result) is ConstantVariable and result.value < 0):
-        raise Mismatch
+        raise NotModelled
     return result
 
 
 @models(operator.getitem)
-def get_item(space: Space, container: Looked, key: VariableTracker) -> Outcome:
+def get_item(space: Space, container: Realised, key: VariableTracker) -> Outcome:
     if isinstance(container, ClassVariable) and lookup(space, container.cls, "__getitem__") is None:
         if (method := find_or_none(space, container, "__class_getitem__")) is None:
-            raise Mismatch
-        return space.begin(space.settle(method), (key,))
+            raise NotModelled
+        return space.start_call(space.run_to_end(method), (key,))
     return special(space, operator.getitem, "__getitem__", container, key)
 
 
 @models(operator.setitem)
-def set_item(space: Space, container: Looked, key: VariableTracker, value: VariableTracker) -> Outcome:
+def set_item(space: Space, container: Realised, key: VariableTracker, value: VariableTracker) -> Outcome:
     return special(space, operator.setitem, "__setitem__", container, key, value)
 
 
 @models(operator.delitem)
-def delete_item(space: Space, container: Looked, key: VariableTracker) -> Outcome:
+def delete_item(space: Space, container: Realised, key: VariableTracker) -> Outcome:
     return special(space, operator.delitem, "__delitem__", container, key)
 
 
 @models(operator.contains)
-def contains(space: Space, container: Looked, item: VariableTracker) -> Outcome:
+def contains(space: Space, container: Realised, item: VariableTracker) -> Outcome:
     if (method := lookup(space, container.cls, "__contains__")) is None:
         if not (lookup(space, container.cls, "__iter__") or lookup(space, container.cls, "__getitem__")):
             raise refusal(space, lambda stand_in: 0 in stand_in, container)
-        return space.hand_over(polyfills.search, container, item)
+        return space.tail_call(polyfills.search, container, item)
     if method is NONE:
-        raise Mismatch
+        raise NotModelled
     outcome = call_special(space, method, container, item)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.then, fixed_class(bool))
-    return as_bool(space, space.look(outcome))  # type: ignore[arg-type]
+    return as_bool(space, space.realise(outcome))  # type: ignore[arg-type]
 
 
 @models(operator.index)
-def as_index(space: Space, value: Looked) -> VariableTracker:
+def as_index(space: Space, value: Realised) -> VariableTracker:
     if value.cls.value is int:
         return value
-    result = space.look(space.settle(special(space, operator.index, "__index__", value)))
+    result = space.realise(space.run_to_end(special(space, operator.index, "__index__", value)))
     if result.cls.value is not int:
-        raise Mismatch
+        raise NotModelled
     return result
 
 
 def index_of(space: Space, value: VariableTracker) -> int:
-    return constant_of(space, as_index(space, space.look(value)))
+    return constant_of(space, as_index(space, space.realise(value)))

@@ -20,9 +20,9 @@ from tracer.ir.tensor_meta import Size
 from tracer.reasons import GraphBreak
 from tracer.recording.variable_builder import RESULTS, SCALARS, is_constant
 from tracer.semantics.protocol.cleanup import reacts_to_errors
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Space
 from tracer.support.output import call_from
 from tracer.variables import (
     BoxedVariable,
@@ -57,23 +57,23 @@ _TOTAL = ("format", "str", "repr", "joined", "not", "bool", "isnan", "isinf", "i
 _SPECIMENS = {int: 1, float: 1.0, bool: True, str: "1"}
 
 
-def pin(space: Space, scalar: InputScalar) -> Any:
+def specialise(space: Space, scalar: InputScalar) -> Any:
     """The value that a changing number has on this call, which from now on it must have on every call."""
-    if not scalar.pinned:
-        space.before_fixing("the value of {}", scalar.source, scalar.value, has_changed=scalar.kind is not bool)
-        scalar.pinned = True
+    if not scalar.is_specialised:
+        space.before_specialising("the value of {}", scalar.source, scalar.value, has_changed=scalar.kind is not bool)
+        scalar.is_specialised = True
         space.guards.add(Equal(scalar.source, scalar.value))
-        space.sizes.pin(scalar)
+        space.sizes.specialise(scalar)
     return scalar.value
 
 
 def constant_of(space: Space, variable: VariableTracker) -> Any:
     """The real value of a constant, or of a tuple or slice of constants. Raises Mismatch for anything else."""
-    variable = space.look(variable)
+    variable = space.realise(variable)
     if type(variable) is ConstantVariable:
         return variable.value
     if isinstance(variable, InputScalar):
-        return pin(space, variable)
+        return specialise(space, variable)
     if isinstance(variable, BoxedVariable):
         return variable.content
     if isinstance(variable, TupleVariable) and variable.cls.value in (tuple, torch.Size):
@@ -82,11 +82,11 @@ def constant_of(space: Space, variable: VariableTracker) -> Any:
         return slice(*(constant_of(space, part) for part in parts_of_slice(space, variable)))
     if isinstance(variable, (GraphScalar, DeferredVariable)):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"this `{variable.kind.__name__}`")
-    raise Mismatch
+    raise NotModelled
 
 
 def parts_of_slice(space: Space, variable: VariableTracker) -> list[VariableTracker]:
-    return [looked_field(space, variable, name) for name in ("start", "stop", "step")]
+    return [realised_field(space, variable, name) for name in ("start", "stop", "step")]
 
 
 def wrap(space: Space, value: Any) -> VariableTracker:
@@ -111,7 +111,7 @@ def wrap(space: Space, value: Any) -> VariableTracker:
     if kind is slice:
         parts = {name: wrap(space, getattr(value, name)) for name in ("start", "stop", "step")}
         return ObjectVariable(fixed_class(slice), **parts)
-    raise Mismatch
+    raise NotModelled
 
 
 def fold(space: Space, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> VariableTracker:
@@ -127,7 +127,7 @@ def as_traced(space: Space, error: Exception) -> Exception:
     """What to raise so that the traced program gets an error that a builtin has really raised."""
     kind = type(error)
     if getattr(builtins, kind.__name__, None) is not kind or isinstance(error, (UnicodeError, OSError, SyntaxError)):
-        return Mismatch()
+        return NotModelled()
     return space.error(kind, *(wrap(space, arg) for arg in error.args))
 
 
@@ -138,14 +138,14 @@ def compute(space: Space, function: Callable[..., Any], *operands: VariableTrack
         if isinstance(operand, (GraphScalar, DeferredVariable)):
             result = _in_graph(space, function, operands) or _ahead_of_graph(space, function, operands)
             return result or _in_epilogue(space, function, operands)
-        changing |= isinstance(operand, InputScalar) and not operand.pinned
+        changing |= isinstance(operand, InputScalar) and not operand.is_specialised
     if changing and (result := _in_prologue(space, function, operands)) is not None:
         return result
     return fold(space, function, [constant_of(space, operand) for operand in operands], NO_KEYWORDS)
 
 
 def scalar_source(operand: VariableTracker) -> Source:
-    return operand.source if isinstance(operand, InputScalar) and not operand.pinned else Literal(operand.value)
+    return operand.source if isinstance(operand, InputScalar) and not operand.is_specialised else Literal(operand.value)
 
 
 def _in_prologue(
@@ -169,7 +169,7 @@ def _in_prologue(
 def _specimen(operand: VariableTracker) -> Any:
     if isinstance(operand, (GraphScalar, DeferredVariable)):
         if operand.kind not in _SPECIMENS:
-            raise Mismatch
+            raise NotModelled
         return _SPECIMENS[operand.kind]
     return operand.value
 
@@ -207,7 +207,7 @@ def _in_graph(
     is_known_ahead = all(operand.ahead for operand in operands if isinstance(operand, GraphScalar))
     if _may_fail(function, operands):
         # An optimizer does such arithmetic on its counters between the updates, and saving those would be costly.
-        if not (is_known_ahead and space.hazards.written) or space.is_catching():
+        if not (is_known_ahead and space.rollback.written) or space.is_catching():
             space.before_possible_failure(function.__name__)
         if isinstance(symbols[-1], torch.SymInt) and function in _DIVISIONS:
             nonzero = space.graph.call(operator.ne, (nodes[-1], 0), value=symbols[-1] != 0)
@@ -240,7 +240,7 @@ def graph_operand(space: Space, operand: VariableTracker) -> tuple[Any, Any]:
     """A number as an argument of a node, and as shape inference knows it."""
     if isinstance(operand, GraphScalar):
         return operand.node, operand.symbol
-    if not isinstance(operand, InputScalar) or operand.pinned or operand.kind not in (int, float):
+    if not isinstance(operand, InputScalar) or operand.is_specialised or operand.kind not in (int, float):
         return (value := constant_of(space, operand)), value
     if operand.kind is float:
         return (node := space.graph.float_node(operand)), node.meta["value"]
@@ -254,8 +254,8 @@ def _in_epilogue(space: Space, function: Callable[..., Any], operands: Sequence[
     if kind is None or (can_fail and reacts_to_errors(space)):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"an argument of `{function.__name__}`")
     if can_fail:  # Then the traceback must show the user's line.
-        space.undo.assign(space.hazards, "epilogue_may_fail", True)
-        return defer(space, kind, call_from, space.places(1), space.literal(function), TupleVariable(operands))
+        space.undo.assign(space.rollback, "epilogue_may_fail", True)
+        return defer(space, kind, call_from, space.user_frames(1), space.literal(function), TupleVariable(operands))
     return defer(space, kind, function, *operands)
 
 
@@ -268,7 +268,8 @@ def defer(space: Space, kind: type, function: Callable[..., Any], *operands: Var
 def decide(space: Space, scalar: VariableTracker) -> bool:
     """The truth of a constant or a symbolic value."""
     if isinstance(scalar, InputScalar):
-        return bool(pin(space, scalar if scalar.kind is bool or scalar.pinned else compute(space, bool, scalar)))  # type: ignore[arg-type]
+        truth: Any = scalar if scalar.kind is bool or scalar.is_specialised else compute(space, bool, scalar)
+        return bool(specialise(space, truth))
     if isinstance(scalar, GraphScalar) and scalar.kind is not float:
         condition = scalar.symbol if scalar.kind is bool else scalar.symbol != 0
         for answer, claim in ((True, condition), (False, torch.sym_not(condition))):

@@ -28,9 +28,9 @@ def items_of(space: Space, sequence: SequenceVariable) -> Any:
         base = base_of(sequence)
         values = members_of(sequence.value, base)
         if base is not tuple or len(values) >= _LONG:
-            space.before_fixing("the length of {}", source, len(values))
+            space.before_specialising("the length of {}", source, len(values))
         for index, _ in sequence.stores:
-            space.before_fixing("the value of {}", index.source, index.value, has_changed=True)
+            space.before_specialising("the value of {}", index.source, index.value, has_changed=True)
         sequence.loaded = True
         space.guards.add(Length(source, len(values)))
         front, back = sequence.popped
@@ -61,7 +61,7 @@ def _is_steady_tuple_of_ints(space: Space, sequence: SequenceVariable) -> bool:
     if type(values) is not tuple or space.dynamic or not all(type(value) is int for value in values):
         return False
     source: Any = sequence.source
-    changes = [space.history.changes(Element(source, Literal(index)), None, item) for index, item in enumerate(values)]
+    changes = [space.profile.changes(Element(source, Literal(index)), None, item) for index, item in enumerate(values)]
     return not any(changes)
 
 

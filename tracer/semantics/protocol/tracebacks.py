@@ -8,9 +8,9 @@ from tracer.cpython.decode import decode
 from tracer.cpython.frames import line_of
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.descriptors import stored_fields
-from tracer.semantics.protocol.fields import field, looked_field, store_field
+from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.registry import reads
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.objects import keep_alive, traceback_entry
 from tracer.variables import (
     NONE,
@@ -39,17 +39,17 @@ def extend_traceback(space: Space, error: ExceptionVariable, frame: Frame, pc: i
 
 def keep_with_traceback(space: Space, error: ExceptionVariable, values: list[VariableTracker]) -> None:
     """A real traceback holds the locals of each frame. These hold just the ones whose lifetime shows."""
-    entry = space.look(traceback_of(space, error))
+    entry = space.realise(traceback_of(space, error))
     if isinstance(entry, ObjectVariable):
         kept = TupleVariable([entry.fields.get("kept") or NONE, *values])
         space.undo.store(entry.fields, "kept", kept)
-        space.change(entry, keep_alive, kept)
+        space.record_mutation(entry, keep_alive, kept)
 
 
 @reads(vars(TracebackType)["tb_lineno"])
 def _line(space: Space, entry: ObjectVariable) -> VariableTracker:
     if entry.source is not None:
-        raise Mismatch
+        raise NotModelled
     return ConstantVariable(
-        line_of(decode(looked_field(space, entry, "code").value), looked_field(space, entry, "pc").value)
+        line_of(decode(realised_field(space, entry, "code").value), realised_field(space, entry, "pc").value)
     )

@@ -14,7 +14,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.keys import members_in_order
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.objects import call_by_names
 from tracer.variables import (
     BoxedVariable,
@@ -33,10 +33,10 @@ _DEEPEST = 50
 
 def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
     """A copy of a constant or of builtin containers of constants. Raises Mismatch for anything else."""
-    variable = space.look(variable)
+    variable = space.realise(variable)
     kind = variable.cls.value
     if depth > _DEEPEST or (depth and isinstance(variable, BoxedVariable)):
-        raise Mismatch
+        raise NotModelled
     if kind in (list, tuple) and isinstance(variable, (ListVariable, TupleVariable)):
         return kind(plain_value(space, item, depth + 1) for item in items_of(space, variable))
     if kind is dict and isinstance(variable, DictVariable):
@@ -54,11 +54,11 @@ def apply_pure(
 ) -> VariableTracker:
     """The model of a function that has no effects and doesn't call back: it is really called."""
     operands = [
-        ConstantVariable(arg.content) if isinstance(arg, BoxedVariable) else arg for arg in map(space.look, args)
+        ConstantVariable(arg.content) if isinstance(arg, BoxedVariable) else arg for arg in map(space.realise, args)
     ]
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
         return compute(space, function, *operands)
-    everything = [*operands, *map(space.look, kwargs.values())]
+    everything = [*operands, *map(space.realise, kwargs.values())]
     if all(isinstance(operand, SCALAR_VARIABLES) for operand in everything):
         return compute(space, call_by_names, ConstantVariable(function), ConstantVariable(tuple(kwargs)), *everything)
     named = {name: plain_value(space, value) for name, value in kwargs.items()}
@@ -76,7 +76,7 @@ def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]
     if variable.source is None and variable.cls.value in (tuple, list, torch.Size):
         parts = [outside_value(space, item) for item in items_of(space, variable)]  # type: ignore[arg-type]
         return packed(variable.cls.value, parts)
-    raise Mismatch
+    raise NotModelled
 
 
 def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
@@ -85,14 +85,14 @@ def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTra
     try:
         value = function(*(value for _, value in operands))
     except Exception:
-        raise Mismatch from None
+        raise NotModelled from None
     return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)
 
 
 def made_in_prologue(space: Space, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """A new object on every call, which counts as one from outside. To make it must have no effects."""
     serial = ConstantVariable(next(space.notes.setdefault(made_in_prologue, itertools.count())))
-    return space.look(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
+    return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
 
 
 def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:

@@ -11,7 +11,7 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.registry import models_each, replaces
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
 
 
@@ -53,9 +53,9 @@ for _cls in _POLYFILLS:
 def _new(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     names = {operator.attrgetter: args, operator.methodcaller: args[:1]}.get(cls, ())
     if not args or (kwargs and cls is not operator.methodcaller):
-        raise Mismatch
-    if any(space.look(name).cls.value is not str for name in names):
-        raise Mismatch
+        raise NotModelled
+    if any(space.realise(name).cls.value is not str for name in names):
+        raise NotModelled
     arguments = TupleVariable([TupleVariable(args), space.apply(dict, **kwargs)])
     return ObjectVariable(fixed_class(cls), maker=fixed_class(cls), arguments=arguments)
 
@@ -70,7 +70,7 @@ def _call(space: Space, method: Any, accessor: ObjectVariable, owner: VariableTr
     if arguments is None:
         source = Computed(arguments_of, (source_of(accessor),))
         arguments = accessor.fields["arguments"] = LazyVariable(source, arguments_of(accessor.value))
-    return space.hand_over(_access, space.literal(_POLYFILLS[method.__objclass__]), owner, arguments)
+    return space.tail_call(_access, space.literal(_POLYFILLS[method.__objclass__]), owner, arguments)
 
 
 @replaces(operator.call)

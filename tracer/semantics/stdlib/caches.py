@@ -21,14 +21,14 @@ from tracer.recording.guard_log import source_of
 from tracer.recording.reconstruction import built_by
 from tracer.recording.variable_builder import is_constant
 from tracer.semantics.protocol.descriptors import bound_method
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.keys import has_own_equality, is_same_key, key_of
 from tracer.semantics.protocol.operators import is_identical, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import outside_value
-from tracer.semantics.registry import Constant, Looked, models
-from tracer.semantics.space import Mismatch, Outcome, Raised, Space
+from tracer.semantics.registry import Constant, Realised, models
+from tracer.semantics.space import NotModelled, Outcome, Raised, Space
 from tracer.variables import (
     NONE,
     BoxedVariable,
@@ -66,9 +66,9 @@ class _Usage:
 def _usage_of(space: Space, wrapper: ObjectVariable) -> _Usage:
     if (_Usage, wrapper) not in space.notes:
         if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
-            raise Mismatch
+            raise NotModelled
         space.guards.tell_apart(wrapper)
-        space.notes[_Usage, wrapper] = _Usage(*space.guards.fact(_parameters_of, wrapper))
+        space.notes[_Usage, wrapper] = _Usage(*space.guards.guarded_call(_parameters_of, wrapper))
     return space.notes[_Usage, wrapper]
 
 
@@ -79,7 +79,7 @@ def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
 
 @models(_Wrapper)
 def _new(
-    space: Space, function: VariableTracker, maxsize: Constant, typed: Looked, statistics: VariableTracker
+    space: Space, function: VariableTracker, maxsize: Constant, typed: Realised, statistics: VariableTracker
 ) -> VariableTracker:
     parts = {"function": function, "maxsize": space.literal(maxsize), "typed": typed, "statistics": statistics}
     wrapper = ObjectVariable(fixed_class(_Wrapper), **parts)
@@ -93,10 +93,10 @@ def _bind(space: Space, wrapper: VariableTracker, instance: VariableTracker, cls
 
 
 @models(_Wrapper.__call__)
-def _call(space: Space, wrapper: ObjectVariable, /, *args: Looked, **kwargs: Looked) -> VariableTracker:
+def _call(space: Space, wrapper: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
     usage = _usage_of(space, wrapper)
     if usage.maxsize == 0:
-        raise Mismatch
+        raise NotModelled
     key = _key(space, usage, args, kwargs)
     result = _earlier_result(space, usage, key)
     entry, stored = (None, MISSING) if result else _look_up(space, wrapper, args, kwargs)
@@ -126,7 +126,7 @@ def _check_hashable(space: Space, value: VariableTracker) -> None:
     """As `key_of` would, which also pins changing numbers."""
     if isinstance(value, TupleVariable):
         for item in items_of(space, value):
-            _check_hashable(space, space.look(item))
+            _check_hashable(space, space.realise(item))
     elif not isinstance(value, InputScalar):
         key_of(space, value)
 
@@ -135,7 +135,7 @@ def _earlier_result(space: Space, usage: _Usage, key: list[VariableTracker]) -> 
     for age, (other, result) in enumerate(reversed(usage.calls)):
         if all(is_same_key(space, one, two) for one, two in zip(key, other, strict=False)):
             if usage.maxsize is not None and age >= usage.maxsize:
-                raise Mismatch  # It may have been pushed out since.
+                raise NotModelled  # It may have been pushed out since.
             return result
     return None
 
@@ -145,7 +145,7 @@ def _require_room(space: Space, wrapper: ObjectVariable, usage: _Usage) -> None:
     if usage.maxsize is not None and usage.stores:
         room = ConstantVariable(usage.maxsize - usage.stores)
         if not is_true(space, compute(space, operator.le, _statistic(space, wrapper, "currsize"), room)):
-            raise Mismatch
+            raise NotModelled
 
 
 def _statistic(space: Space, wrapper: ObjectVariable, name: str) -> VariableTracker:
@@ -191,7 +191,7 @@ def _fill(
         result = space.call(function, *args, **kwargs)
         if entry and work_before == (len(space.epilogue.lines), space.graph.operators) and _is_constant(space, result):
             # Running the function is as good as finding its result, so the next call needs no other segment.
-            result = space.look(result)
+            result = space.realise(result)
             guard = Equal(Computed(_is_absent_or, (Literal(result.value), *entry.operands)), True)
             space.undo.append(usage.undecided, entry)
     except Raised:
@@ -209,16 +209,16 @@ def _function_of(space: Space, wrapper: ObjectVariable) -> VariableTracker:
     if "function" not in wrapper.fields:
         source = Computed(function_of, (source_of(wrapper),))
         wrapper.fields["function"] = LazyVariable(source, function_of(wrapper.value))
-    function = looked_field(space, wrapper, "function")
-    plain = looked_field(space, function, "__func__") if function.cls.value is types.MethodType else function
+    function = realised_field(space, wrapper, "function")
+    plain = realised_field(space, function, "__func__") if function.cls.value is types.MethodType else function
     if type(plain) is not FunctionVariable:
-        raise Mismatch  # It has no frame for the hook to catch.
+        raise NotModelled  # It has no frame for the hook to catch.
     return function
 
 
 def _is_constant(space: Space, result: VariableTracker) -> bool:
     return (type(result) is not LazyVariable or is_constant(result.value)) and type(
-        space.look(result)
+        space.realise(result)
     ) is ConstantVariable
 
 
@@ -263,4 +263,4 @@ def _statistics(space: Space, wrapper: ObjectVariable) -> Outcome:
         compute(space, operator.add, _statistic(space, wrapper, name), ConstantVariable(added))
         for name, added in (("hits", usage.hits), ("misses", usage.misses), ("currsize", usage.stores))
     )
-    return space.hand_over(functools._CacheInfo, hits, misses, space.literal(usage.maxsize), size)
+    return space.tail_call(functools._CacheInfo, hits, misses, space.literal(usage.maxsize), size)

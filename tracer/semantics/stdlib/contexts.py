@@ -12,8 +12,8 @@ from typing import Any
 from tracer.ir.guards.sources import MISSING, Computed, Literal
 from tracer.recording.guard_log import source_of
 from tracer.semantics.protocol.scalars import defer
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 
 
@@ -22,13 +22,15 @@ def _use_local(space: Space, method: Any, local: ObjectVariable, name: str, *val
     """It is an ordinary object, but for having one `__dict__` in each thread."""
     if (threading.local, local) not in space.notes:
         source = Computed(threading.local.__getattribute__, (source_of(local), Literal("__dict__")))
-        local.namespace = space.lifter.lift(source, threading.local.__getattribute__(local.value, "__dict__"))
+        local.namespace = space.variable_builder.build(
+            source, threading.local.__getattribute__(local.value, "__dict__")
+        )
         space.notes[threading.local, local] = True
     if name == "__dict__":
         if method is not threading.local.__getattribute__:
-            raise Mismatch
+            raise NotModelled
         return local.namespace
-    return space.hand_over(getattr(object, method.__name__), local, ConstantVariable(name), *value)
+    return space.tail_call(getattr(object, method.__name__), local, ConstantVariable(name), *value)
 
 
 def default_of(variable: ContextVar[Any]) -> Any:
@@ -64,10 +66,10 @@ def _set(space: Space, variable: ObjectVariable, value: VariableTracker) -> Vari
 
 
 @models(ContextVar.reset)
-def _reset(space: Space, variable: ObjectVariable, token: Looked) -> VariableTracker:
+def _reset(space: Space, variable: ObjectVariable, token: Realised) -> VariableTracker:
     if not (earlier := space.notes.get((variable, token))):
-        raise Mismatch  # The token is from outside, another variable's, or used up.
+        raise NotModelled  # The token is from outside, another variable's, or used up.
     space.undo.store(space.notes, (variable, token), ())
     space.undo.store(variable.fields, "value", earlier[0])
-    space.change(variable, ContextVar.reset, token)
+    space.record_mutation(variable, ContextVar.reset, token)
     return NONE

@@ -14,21 +14,21 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.builtins.instances import allocator_of
 from tracer.semantics.protocol.classes import inherits
 from tracer.semantics.protocol.fields import namespace_of
-from tracer.semantics.registry import Looked, models, replaces
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, replaces
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import FALSE, NONE, TensorVariable
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
 
 
 @models(object.__reduce_ex__)
-def _reduce_for_protocol(space: Space, instance: Looked, protocol: int) -> Outcome:
+def _reduce_for_protocol(space: Space, instance: Realised, protocol: int) -> Outcome:
     if not inherits(space, instance.cls, "__reduce__", object.__reduce__):
-        return space.hand_over(_own_reduction, instance)
+        return space.tail_call(_own_reduction, instance)
     is_foreign = instance.cls.fixed and instance.cls.value is not object
     if protocol < 2 or is_foreign or allocator_of(instance.cls) not in _PLAIN_ALLOCATORS:
-        raise Mismatch
-    return space.hand_over(_default_reduction, instance)
+        raise NotModelled
+    return space.tail_call(_default_reduction, instance)
 
 
 def _own_reduction(instance: Any) -> Any:
@@ -49,9 +49,9 @@ def _default_reduction(instance: Any) -> tuple[Any, ...]:
 
 
 @models(object.__getstate__)
-def _get_state(space: Space, instance: Looked) -> Outcome:
-    slots = () if instance.cls.fixed else space.guards.fact(slot_names, instance.cls)
-    return space.hand_over(_default_state, instance, namespace_of(space, instance) or NONE, space.literal(slots))
+def _get_state(space: Space, instance: Realised) -> Outcome:
+    slots = () if instance.cls.fixed else space.guards.guarded_call(slot_names, instance.cls)
+    return space.tail_call(_default_state, instance, namespace_of(space, instance) or NONE, space.literal(slots))
 
 
 def slot_names(cls: type) -> tuple[str, ...]:
@@ -101,15 +101,15 @@ def _reduce_size(size: torch.Size, /) -> tuple[Any, ...]:
 
 
 @models(torch.Tensor.__deepcopy__)
-def _copy_tensor(space: Space, tensor: TensorVariable, memo: Looked) -> Outcome:
+def _copy_tensor(space: Space, tensor: TensorVariable, memo: Realised) -> Outcome:
     """The real one copies whole storages, and lets the copies share them. That is `clone` where nothing is shared."""
     others = space.notes.get((_copy_tensor, memo), ())
     if tensor.cls.value is not torch.Tensor or tensor.meta.requires_grad or not _is_alone(space, tensor, others):
-        raise Mismatch
+        raise NotModelled
     if space.apply(_has_more_than_data, tensor) is not FALSE:
-        raise Mismatch
+        raise NotModelled
     space.undo.store(space.notes, (_copy_tensor, memo), (*others, tensor))
-    return space.hand_over(torch.Tensor.clone, tensor)
+    return space.tail_call(torch.Tensor.clone, tensor)
 
 
 def _has_more_than_data(tensor: torch.Tensor) -> bool:
@@ -118,14 +118,14 @@ def _has_more_than_data(tensor: torch.Tensor) -> bool:
 
 def _is_alone(space: Space, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
     """Whether it fills its storage, and none of the others lies in that."""
-    if tensor.base is not None or tensor.is_hidden_view or any(other.memory is tensor.memory for other in others):
+    if tensor.base is not None or tensor.is_hidden_view or any(other.storage is tensor.storage for other in others):
         return False
     if tensor.source is None:
-        return tensor.memory.owner is None and tensor.meta.offset == 0
+        return tensor.storage.owner is None and tensor.meta.offset == 0
     outside = [other for other in others if other.source is not None]
     if any(other.value.data_ptr() == tensor.value.data_ptr() for other in outside):
         return False
-    if not space.guards.fact(_fills_storage, tensor):
+    if not space.guards.guarded_call(_fills_storage, tensor):
         return False
     space.guards.add(Unshared((tensor.source,), tuple(map(source_of, outside))))
     return True

@@ -14,13 +14,13 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.callables import keywords_of
-from tracer.semantics.protocol.fields import field, looked_field
+from tracer.semantics.protocol.fields import field, realised_field
 from tracer.semantics.protocol.frames import closed_over, unmodelled
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import COMPARISONS, is_true
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, adapt, add_model, models, replaces
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, adapt, add_model, models, replaces
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import NONE, LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
 
 _NOTHING = object()
@@ -48,27 +48,29 @@ built_by(functools.partial, make_partial, "func", "args", "keywords")
 
 
 def _leading_arguments(space: Space, partial: VariableTracker) -> list[VariableTracker]:
-    leading = all_items(space, looked_field(space, partial, "args"))
+    leading = all_items(space, realised_field(space, partial, "args"))
     if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
-        raise Mismatch
+        raise NotModelled
     return leading
 
 
 @models(functools.partial)
-def _new_partial(space: Space, function: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _new_partial(space: Space, function: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if function.cls.value is functools.partial and not _has_namespace(space, function):
         args = (*_leading_arguments(space, function), *args)
-        kwargs = keywords_of(space, looked_field(space, function, "keywords")) | kwargs
-        function = looked_field(space, function, "func")
+        kwargs = keywords_of(space, realised_field(space, function, "keywords")) | kwargs
+        function = realised_field(space, function, "func")
     if not space.apply(callable, function).value:
-        raise Mismatch
+        raise NotModelled
     keywords = space.apply(dict, **kwargs)
     return ObjectVariable(fixed_class(functools.partial), func=function, args=TupleVariable(args), keywords=keywords)
 
 
 def _has_namespace(space: Space, partial: Any) -> bool:
     """One that has attributes of its own isn't merged into the partial that wraps it."""
-    return partial.namespace is not None or (partial.source is not None and space.guards.fact(_has_dict, partial))
+    return partial.namespace is not None or (
+        partial.source is not None and space.guards.guarded_call(_has_dict, partial)
+    )
 
 
 def _has_dict(partial: Any) -> bool:
@@ -76,9 +78,11 @@ def _has_dict(partial: Any) -> bool:
 
 
 @models(functools.partial.__call__)
-def _call_partial(space: Space, partial: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    keywords = keywords_of(space, looked_field(space, partial, "keywords")) | kwargs
-    return space.begin(looked_field(space, partial, "func"), (*_leading_arguments(space, partial), *args), keywords)
+def _call_partial(space: Space, partial: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    keywords = keywords_of(space, realised_field(space, partial, "keywords")) | kwargs
+    return space.start_call(
+        realised_field(space, partial, "func"), (*_leading_arguments(space, partial), *args), keywords
+    )
 
 
 # cmp_to_key
@@ -90,7 +94,7 @@ built_by(_Key, functools.cmp_to_key, "compare")
 def _comparer_of(space: Space, key: ObjectVariable) -> VariableTracker:
     if "compare" not in key.fields:
         key.fields["compare"] = LazyVariable(Computed(comparer_of, (source_of(key),)), comparer_of(key.value))
-    return looked_field(space, key, "compare")
+    return realised_field(space, key, "compare")
 
 
 def comparer_of(key: Any) -> Any:
@@ -107,11 +111,11 @@ def _wrap_in_key(space: Space, key: ObjectVariable, /, obj: VariableTracker) -> 
     return ObjectVariable(key.cls, compare=_comparer_of(space, key), obj=obj)
 
 
-def _compare_keys(space: Space, test: Any, left: ObjectVariable, right: Looked) -> Outcome:
+def _compare_keys(space: Space, test: Any, left: ObjectVariable, right: Realised) -> Outcome:
     operands = [field(space, key, "obj") if key.cls is left.cls else None for key in (left, right)]
     if None in operands:
-        raise Mismatch
-    return space.hand_over(_against_zero, space.literal(test), _comparer_of(space, left), *operands)  # type: ignore[arg-type]
+        raise NotModelled
+    return space.tail_call(_against_zero, space.literal(test), _comparer_of(space, left), *operands)  # type: ignore[arg-type]
 
 
 def _against_zero(test: Callable[[Any, Any], Any], compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -126,18 +130,18 @@ for _test, _rule in COMPARISONS.items():
 
 
 @models(functools.singledispatch(print).dispatch)
-def _dispatch(space: Space, cls: Looked) -> VariableTracker:
+def _dispatch(space: Space, cls: Realised) -> VariableTracker:
     dispatch = space.callee
     if closed_over(space, "registry").changed:
-        raise Mismatch
+        raise NotModelled
     return apply_outside(space, operator.call, dispatch, cls)
 
 
 @models(functools.cached_property.__get__)
-def _get_cached(space: Space, descriptor: Looked, instance: Looked, cls: VariableTracker = NONE) -> Outcome:
+def _get_cached(space: Space, descriptor: Realised, instance: Realised, cls: VariableTracker = NONE) -> Outcome:
     if instance is NONE or not instance.cls.value.__dictoffset__ or issubclass(instance.cls.value, type):
         return unmodelled(space, (descriptor, instance, cls))
-    return space.hand_over(_cached_value, descriptor, instance)
+    return space.tail_call(_cached_value, descriptor, instance)
 
 
 def _cached_value(descriptor: Any, instance: Any) -> Any:
@@ -158,5 +162,5 @@ _REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_
 def _guarded_repr(space: Space, instance: VariableTracker) -> Outcome:
     running, function = closed_over(space, "repr_running"), closed_over(space, "user_function")
     if is_true(space, running):
-        raise Mismatch
-    return space.begin(function, (instance,))
+        raise NotModelled
+    return space.start_call(function, (instance,))

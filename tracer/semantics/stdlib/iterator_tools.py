@@ -19,8 +19,8 @@ from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.iteration import all_items, next_item, steps
 from tracer.semantics.protocol.operators import index_of, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.semantics.stdlib import recipes
 from tracer.variables import (
     EXHAUSTED,
@@ -90,7 +90,7 @@ def _from_recipe(space: Space, base: Any, *args: VariableTracker) -> VariableTra
 @steps(*_IDLE_ARGUMENTS)
 def _step(space: Space, iterator: ObjectVariable) -> Outcome:
     if (items := iterator.fields.get("items")) is None:
-        raise Mismatch  # CPython made it.
+        raise NotModelled  # CPython made it.
     return next_item(space, items)
 
 
@@ -99,12 +99,12 @@ def _really(base: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         return base(*args, **kwargs)
     except (TypeError, ValueError, OverflowError):
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 def _index_or_none(space: Space, value: VariableTracker) -> int | None:
     if value is not NONE and not hasattr(value.cls.value, "__index__"):
-        raise Mismatch
+        raise NotModelled
     return None if value is NONE else index_of(space, value)
 
 
@@ -114,9 +114,9 @@ def _chain(space: Space, *iterables: VariableTracker) -> VariableTracker:
 
 
 @models(vars(itertools.chain)["from_iterable"])
-def _flatten(space: Space, cls: Looked, iterables: VariableTracker) -> VariableTracker:
+def _flatten(space: Space, cls: Realised, iterables: VariableTracker) -> VariableTracker:
     if cls.value is not itertools.chain:
-        raise Mismatch
+        raise NotModelled
     return _from_recipe(space, itertools.chain, space.apply(iter, iterables))
 
 
@@ -131,7 +131,7 @@ def _with_function(space: Space, base: Any, function: VariableTracker, iterable:
 
 
 @models(itertools.islice)
-def _islice(space: Space, iterable: VariableTracker, *bounds: Looked) -> VariableTracker:
+def _islice(space: Space, iterable: VariableTracker, *bounds: Realised) -> VariableTracker:
     numbers = [_index_or_none(space, bound) for bound in bounds]
     _really(itertools.islice, (), *numbers)
     part = slice(*numbers)
@@ -163,7 +163,7 @@ def _zip_longest(space: Space, /, *iterables: VariableTracker, fillvalue: Variab
 
 
 @models_each(*_BATCHED)
-def _batched(space: Space, base: Any, /, iterable: VariableTracker, n: int, **options: Looked) -> VariableTracker:
+def _batched(space: Space, base: Any, /, iterable: VariableTracker, n: int, **options: Realised) -> VariableTracker:
     _really(base, (), n, **dict.fromkeys(options, False))
     strict = boolean(is_true(space, options.get("strict", FALSE)))
     return _from_recipe(space, base, space.apply(iter, iterable), ConstantVariable(n), strict)
@@ -172,7 +172,7 @@ def _batched(space: Space, base: Any, /, iterable: VariableTracker, n: int, **op
 @models(itertools.tee)
 def _tee(space: Space, iterable: VariableTracker, count: int = 2) -> VariableTracker:
     if count < 1:
-        raise Mismatch
+        raise NotModelled
     iterator, link = space.apply(iter, iterable), ListVariable([])
     return TupleVariable([space.apply(recipes.tee, iterator, link) for _ in range(count)])
 
@@ -183,7 +183,7 @@ def _tee(space: Space, iterable: VariableTracker, count: int = 2) -> VariableTra
 def _selected(space: Space, base: Any, selections: Iterator[Any]) -> VariableTracker:
     listed = [TupleVariable(selection) for selection in itertools.islice(selections, _MOST_SELECTIONS)]
     if len(listed) == _MOST_SELECTIONS:
-        raise Mismatch
+        raise NotModelled
     return _new(base, space.apply(iter, TupleVariable(listed)))
 
 
@@ -194,7 +194,7 @@ def _product(space: Space, /, *iterables: VariableTracker, repeat: int = 1) -> V
 
 
 @models_each(*_SELECTIONS)
-def _select(space: Space, base: Any, /, iterable: VariableTracker, r: Looked = NONE) -> VariableTracker:
+def _select(space: Space, base: Any, /, iterable: VariableTracker, r: Realised = NONE) -> VariableTracker:
     return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
 
 
@@ -206,7 +206,7 @@ def _parts(space: Space, iterator: Any, read_state: Any, *names: str) -> list[Va
         try:
             values = read_state(iterator.value)
         except (ValueError, SyntaxError):
-            raise Mismatch from None
+            raise NotModelled from None
         state = Computed(read_state, (iterator.source,))
         for index, name in enumerate(names):
             moves = name in ("next", "left")
@@ -218,9 +218,9 @@ built_by(itertools.count, itertools.count, "next", "step")
 
 
 @models(itertools.count)
-def _count(space: Space, /, start: Looked = _ZERO, step: Looked = _ONE) -> VariableTracker:
+def _count(space: Space, /, start: Realised = _ZERO, step: Realised = _ONE) -> VariableTracker:
     if not all(isinstance(each, SCALAR_VARIABLES) and each.cls.value in (int, float) for each in (start, step)):
-        raise Mismatch
+        raise NotModelled
     return ObjectVariable(fixed_class(itertools.count), next=start, step=step)
 
 
@@ -232,9 +232,9 @@ def state_of_count(counter: Any) -> tuple[Any, Any]:
 
 @steps(itertools.count)
 def _step_count(space: Space, counter: ObjectVariable) -> VariableTracker:
-    number, step = map(space.look, _parts(space, counter, state_of_count, "next", "step"))
+    number, step = map(space.realise, _parts(space, counter, state_of_count, "next", "step"))
     space.undo.store(counter.fields, "next", compute(space, operator.add, number, step))
-    space.change(counter, next)
+    space.record_mutation(counter, next)
     return number
 
 
@@ -246,7 +246,7 @@ built_by(itertools.repeat, make_repeat, "item", "left")
 
 
 @models(itertools.repeat)
-def _repeat(space: Space, /, object: VariableTracker, times: Looked | None = None) -> VariableTracker:
+def _repeat(space: Space, /, object: VariableTracker, times: Realised | None = None) -> VariableTracker:
     left = _ENDLESS if times is None else max(index_of(space, times), 0)
     return ObjectVariable(fixed_class(itertools.repeat), item=object, left=ConstantVariable(left))
 
@@ -258,10 +258,10 @@ def state_of_repeat(repeater: Any) -> tuple[Any, int]:
 @steps(itertools.repeat)
 def _step_repeat(space: Space, repeater: ObjectVariable) -> VariableTracker:
     item, left = _parts(space, repeater, state_of_repeat, "item", "left")
-    left = space.look(left)
+    left = space.realise(left)
     if not is_true(space, left):
         return EXHAUSTED
     if is_true(space, compute(space, operator.gt, left, _ZERO)):
         space.undo.store(repeater.fields, "left", compute(space, operator.sub, left, _ONE))
-        space.change(repeater, next)
+        space.record_mutation(repeater, next)
     return item

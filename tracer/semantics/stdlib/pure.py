@@ -17,7 +17,7 @@ from typing import Any
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
-from tracer.semantics.registry import Looked, models, models_each
+from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import Outcome, Space
 from tracer.variables import ConstantVariable, VariableTracker
 
@@ -35,17 +35,17 @@ def _really(space: Space, function: Any, /, *args: VariableTracker, **kwargs: Va
 @models(re.Pattern.finditer)
 def _find_each(space: Space, pattern: ConstantVariable, text: VariableTracker, *bounds: int) -> Outcome:
     matches = fold(space, lambda *args: tuple(pattern.value.finditer(*args)), (constant_of(space, text), *bounds), {})
-    return space.hand_over(iter, matches)
+    return space.tail_call(iter, matches)
 
 
 @models_each(re.Pattern.sub, re.Pattern.subn)
 def _substitute(
-    space: Space, method: Any, pattern: Looked, /, repl: Looked, string: VariableTracker, count: int = 0
+    space: Space, method: Any, pattern: Realised, /, repl: Realised, string: VariableTracker, count: int = 0
 ) -> Outcome:
     if lookup(space, repl.cls, "__call__") is None:
         return apply_pure(space, method, (pattern, repl, string, ConstantVariable(count)), {})
     counted = space.literal(method is re.Pattern.subn)
-    return space.hand_over(_substitute_by_calls, pattern, repl, string, ConstantVariable(count), counted)
+    return space.tail_call(_substitute_by_calls, pattern, repl, string, ConstantVariable(count), counted)
 
 
 def _substitute_by_calls(pattern: Any, replace: Callable[[Any], Any], text: Any, most: int, counted: bool) -> Any:

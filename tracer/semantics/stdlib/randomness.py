@@ -12,8 +12,8 @@ from typing import Any
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.semantics.protocol.scalars import scalar_source
 from tracer.semantics.protocol.values import made_in_prologue
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.support.objects import call_by_names
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
@@ -36,32 +36,32 @@ def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: An
     *(Random.random, Random.getrandbits, Random._randbelow, Random.gauss, Random.seed),  # type: ignore[attr-defined]
     *(method for name, method in vars(Random).items() if name.endswith("variate")),
 )
-def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Looked, **kwargs: Looked) -> Outcome:
+def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> Outcome:
     operands = [*args, *kwargs.values()]
-    if stream.source is None or not space.guards.fact(_is_plain, stream) or not _may_foresee(space):
-        raise Mismatch
+    if stream.source is None or not space.guards.guarded_call(_is_plain, stream) or not _may_foresee(space):
+        raise NotModelled
     if not all(isinstance(each, (ConstantVariable, InputScalar)) and each.value is not None for each in operands):
-        raise Mismatch
+        raise NotModelled
     if method is Random.seed and not operands:
-        raise Mismatch  # It would seed from the system.
+        raise NotModelled  # It would seed from the system.
     before: Any = stream.fields.get("state") or LazyVariable(
         Computed(Random.getstate, (stream.source,)), stream.value.getstate()
     )
     try:
         result, state = draw(before.value, method, (*kwargs,), *(each.value for each in operands))
     except Exception:
-        raise Mismatch from None
+        raise NotModelled from None
     step = Computed(draw, (before.source, Literal(method), Literal((*kwargs,)), *map(scalar_source, operands)))
     space.guards.presence(step, result)  # With other arguments it may raise.
     space.undo.store(stream.fields, "state", LazyVariable(Element(step, Literal(1)), state))
-    space.change(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
+    space.record_mutation(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
     return LazyVariable(Element(step, Literal(0)), result, volatile=True)
 
 
 @models(_random.Random.__new__)
 def _new_stream(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if not space.guards.identity(cls.source, cls.value, Random):
-        raise Mismatch
+        raise NotModelled
     return made_in_prologue(space, unseeded_stream)
 
 
@@ -77,11 +77,11 @@ def _is_plain(stream: Random) -> bool:
 
 def _may_foresee(space: Space) -> bool:
     if draw not in space.notes:
-        space.notes[draw] = space.history.count(draw) <= _MOST_TRACES
+        space.notes[draw] = space.profile.count(draw) <= _MOST_TRACES
     return space.notes[draw]
 
 
 @models_each(Random.shuffle, Random.sample, Random.choices)
 def _arrange(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Each order would need a segment of its own."""
-    raise Mismatch
+    raise NotModelled

@@ -8,8 +8,8 @@ from typing import Any
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.semantics.protocol.operators import COMPARISONS
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -24,16 +24,18 @@ _TESTS = {rule.method: test for test, rule in COMPARISONS.items()}
 
 
 @models(weakref.ref.__new__)
-def _new(space: Space, cls: ClassVariable, referent: Looked, callback: Looked = NONE) -> VariableTracker:
+def _new(space: Space, cls: ClassVariable, referent: Realised, callback: Realised = NONE) -> VariableTracker:
     if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
-        raise Mismatch  # Only a real object dies at the right moment.
+        raise NotModelled  # Only a real object dies at the right moment.
     reference: Any = ObjectVariable(cls, referent=referent)
     if cls.fixed and callback is NONE:  # An object has only one plain reference.
         if referent.source is not None:
-            reference = space.look(LazyVariable(Computed(weakref.ref, (referent.source,)), weakref.ref(referent.value)))
+            reference = space.realise(
+                LazyVariable(Computed(weakref.ref, (referent.source,)), weakref.ref(referent.value))
+            )
             reference.fields["referent"] = referent
         reference = space.notes.setdefault((weakref.ref, referent), reference)
-    if not space.epilogue.is_real(reference):
+    if not space.epilogue.is_materialised(reference):
         space.epilogue.define(reference, space.builder.call(weakref.ref.__new__, cls, referent, callback))
     return reference
 
@@ -50,24 +52,24 @@ def _follow(space: Space, reference: ObjectVariable) -> VariableTracker:
         source = Computed(weakref.ref.__call__, (source_of(reference),))
         referent = reference.fields["referent"] = LazyVariable(source, weakref.ref.__call__(reference.value))
     if referent.source is None and not any(referent in (*frame.slots, *frame.stack) for frame in space.frames):
-        raise Mismatch  # It may be gone.
+        raise NotModelled  # It may be gone.
     return referent
 
 
 @models(weakref.ref.__hash__)
 def _hash(space: Space, reference: ObjectVariable) -> Outcome:
-    referent = space.look(_follow(space, reference))
+    referent = space.realise(_follow(space, reference))
     if referent is NONE:
-        raise Mismatch
+        raise NotModelled
     space.builder.effect(hash, reference)  # It remembers its hash, for when the object is gone.
-    return space.hand_over(hash, referent)
+    return space.tail_call(hash, referent)
 
 
 @models_each(weakref.ref.__eq__, weakref.ref.__ne__)
-def _compare(space: Space, method: Any, left: ObjectVariable, right: Looked) -> Outcome:
+def _compare(space: Space, method: Any, left: ObjectVariable, right: Realised) -> Outcome:
     if not isinstance(right, ObjectVariable) or not issubclass(right.cls.value, weakref.ref):
         return NOT_IMPLEMENTED
-    referents = [space.look(_follow(space, reference)) for reference in (left, right)]
+    referents = [space.realise(_follow(space, reference)) for reference in (left, right)]
     if NONE in referents:
         return boolean((left is right) == (method is weakref.ref.__eq__))
-    return space.hand_over(_TESTS[method.__name__], *referents)
+    return space.tail_call(_TESTS[method.__name__], *referents)

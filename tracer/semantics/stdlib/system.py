@@ -13,8 +13,8 @@ from typing import Any
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import ConstantVariable, VariableTracker
 
 
@@ -29,7 +29,7 @@ def _ask(space: Space, function: Any) -> VariableTracker:
 @models(importlib.util.find_spec)
 def _find_module(space: Space, /, name: str) -> VariableTracker:
     if "." in name:
-        raise Mismatch  # That imports the package above it.
+        raise NotModelled  # That imports the package above it.
     return apply_outside(space, importlib.util.find_spec, ConstantVariable(name))
 
 
@@ -39,9 +39,9 @@ def _version(space: Space, distribution: str) -> VariableTracker:
 
 
 @models(os.fspath)
-def _as_path(space: Space, path: Looked) -> Outcome:
+def _as_path(space: Space, path: Realised) -> Outcome:
     if issubclass(path.cls.value, (str, bytes)):
         return path
     if lookup(space, path.cls, "__fspath__") is None:
-        raise Mismatch
+        raise NotModelled
     return special(space, os.fspath, "__fspath__", path)

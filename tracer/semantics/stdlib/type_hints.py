@@ -12,8 +12,8 @@ from tracer.semantics.protocol.attributes import missing
 from tracer.semantics.protocol.classes import name_of
 from tracer.semantics.protocol.fields import class_namespace
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, adapt, models, models_each, reads
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import Realised, adapt, models, models_each, reads
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import ClassVariable, ConstantVariable, DictVariable, VariableTracker
 
 
@@ -40,10 +40,10 @@ def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
     if cls.fixed:
         raise space.error(AttributeError, f"type object {name_of(space, cls)!r} has no attribute '__annotations__'")
     if (own := mappings.find(space, class_namespace(space, cls), "__annotations__")) is not None:
-        if isinstance(space.look(own), DictVariable):
+        if isinstance(space.realise(own), DictVariable):
             return own
     if "__annotate_func__" in space.changed_class_attributes:
-        raise Mismatch
+        raise NotModelled
     return apply_outside(space, annotations_of, cls)
 
 
@@ -52,24 +52,24 @@ def annotations_of(cls: type) -> Any:
 
 
 @models(types.UnionType.__getattribute__)
-def _attribute_of_union(space: Space, union: Looked, name: str) -> Outcome:
+def _attribute_of_union(space: Space, union: Realised, name: str) -> Outcome:
     if not hasattr(types.UnionType, name):
         raise missing(space, union, name)
     return apply_outside(space, getattr, union, ConstantVariable(name))
 
 
 @models(types.GenericAlias.__getattribute__)
-def _attribute_of_alias(space: Space, alias: Looked, name: str) -> Outcome:
+def _attribute_of_alias(space: Space, alias: Realised, name: str) -> Outcome:
     if name in ("__origin__", "__args__", "__parameters__", "__class__"):
         return apply_outside(space, getattr, alias, ConstantVariable(name))
     if name.startswith("__") and name not in ("__name__", "__qualname__", "__module__"):
-        raise Mismatch  # Which of these it passes on to the class differs from one Python to the next.
-    return space.hand_over(getattr, _attribute_of_alias(space, alias, "__origin__"), ConstantVariable(name))  # type: ignore[arg-type]
+        raise NotModelled  # Which of these it passes on to the class differs from one Python to the next.
+    return space.tail_call(getattr, _attribute_of_alias(space, alias, "__origin__"), ConstantVariable(name))  # type: ignore[arg-type]
 
 
 @models(types.GenericAlias.__call__)
-def _call_alias(space: Space, alias: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    return space.hand_over(_instantiate, alias, *args, **kwargs)
+def _call_alias(space: Space, alias: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+    return space.tail_call(_instantiate, alias, *args, **kwargs)
 
 
 def _instantiate(alias: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ from tracer.reasons import GraphBreak
 from tracer.recording.shape_inference import GroupKey, SizeKey, TensorKey
 from tracer.semantics.protocol.scalars import constant_of, graph_operand, parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.tensors import unusual_kind
 from tracer.variables import (
     ClassVariable,
@@ -51,7 +51,7 @@ class Arguments:
 
     def convert(self, variable: VariableTracker) -> tuple[Any, Hashable]:
         space = self._space
-        variable = space.look(variable)
+        variable = space.realise(variable)
         if isinstance(variable, TensorVariable):
             meta = variable.meta
             self.is_symbolic = self.is_symbolic or not meta.is_static
@@ -95,7 +95,7 @@ def _literal(value: Any) -> tuple[Any, Hashable]:
     if kind is range:
         return list(value), GroupKey(list, tuple((int, item) for item in value))
     if kind not in _LITERALS:
-        raise Mismatch
+        raise NotModelled
     return value, (kind, value)
 
 
@@ -106,4 +106,4 @@ def _dtype_or_name(space: Space, cls: ClassVariable) -> Any:
     if cls.value in torch._tensor_classes:
         space.guards.identity(cls.source, cls.value, cls.value)
         return f"{cls.value.__module__}.{cls.value.__name__}"
-    raise Mismatch
+    raise NotModelled

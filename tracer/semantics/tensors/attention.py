@@ -11,14 +11,14 @@ from torch.nn.modules import transformer
 from tracer import reasons
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import Space
 from tracer.variables import FALSE, NONE, TRUE, TensorVariable, VariableTracker, boolean
 
 
 @models(transformer._detect_is_causal_mask)
 def _detect_causal_mask(
-    space: Space, /, mask: VariableTracker, is_causal: Looked = NONE, size: VariableTracker = NONE
+    space: Space, /, mask: VariableTracker, is_causal: Realised = NONE, size: VariableTracker = NONE
 ) -> VariableTracker:
     """The answer only lets a kernel do without the mask, which gives the same result."""
     return boolean(is_causal is TRUE)

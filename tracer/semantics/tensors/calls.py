@@ -15,10 +15,10 @@ from tracer.ir.fake_tensors import size_of, symint_of
 from tracer.ir.modes import GRAD
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.recording.operator_effects import Conduct
+from tracer.recording.operator_effects import OperatorEffects
 from tracer.recording.shape_inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
 from tracer.semantics.protocol.scalars import size_variable, wrap
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Space
+from tracer.semantics.space import NO_KEYWORDS, NotModelled, Space
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.failures import before_operator, dense_span, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
@@ -26,7 +26,7 @@ from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, not
 from tracer.variables import (
     GraphScalar,
     ListVariable,
-    Memory,
+    Storage,
     TensorVariable,
     TupleVariable,
     VariableTracker,
@@ -73,26 +73,26 @@ def record(
 
 
 def _annotate(space: Space, node: Any, inference: Inference, tensors: list[TensorVariable]) -> None:
-    node.meta["facts"] = inference.conduct.facts
+    node.meta["facts"] = inference.effects.facts
     if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
         node.meta["writes_with_grad"] = space.modes.read(GRAD)
-        writes_input = any(tensors[position].memory.owner is not None for position in inference.written)
+        writes_input = any(tensors[position].storage.owner is not None for position in inference.written)
         node.meta["gives_input_a_history"] = writes_input and node.meta["writes_with_grad"]
     if inference.after and "out" in node.kwargs:
         node.meta["resizes"] = True
     result = inference.result
     if type(result) is TensorResult and (result.same_as is not None or result.shares_with is not None):
         node.meta["is_alias"] = True
-    if inference.conduct.facts.is_custom:
+    if inference.effects.facts.is_custom:
         written = [tensors[position] for position in inference.written]
         node.meta["written"] = tuple(node.all_input_nodes.index(space.graph.node_of(tensor)) for tensor in written)
-        space.hazards.note_custom_call(node, [tensor.meta for tensor in written])
+        space.rollback.note_custom_call(node, [tensor.meta for tensor in written])
 
 
 def _does_the_same_on_copies(name: str, inference: Inference, tensors: list[TensorVariable]) -> bool:
-    if inference.conduct.facts.draws or inference.after or (inference.conduct.facts.may_fail and name != "item"):
+    if inference.effects.facts.draws or inference.after or (inference.effects.facts.may_fail and name != "item"):
         return False
-    writes_to_an_alias = inference.written and len({tensor.memory for tensor in tensors}) < len(tensors)
+    writes_to_an_alias = inference.written and len({tensor.storage for tensor in tensors}) < len(tensors)
     return not (writes_to_an_alias or "empty" in name or "as_strided" in name)
 
 
@@ -118,34 +118,34 @@ def _fills_its_memory(space: Space, meta: TensorMeta) -> bool:
 
 
 def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
-    conduct, hazards = inference.conduct, space.hazards
-    _require_torchs_kernels(space, name, conduct)
-    if any(each.startswith("as_strided") for each in conduct.operators):
+    effects, rollback = inference.effects, space.rollback
+    _require_torchs_kernels(space, name, effects)
+    if any(each.startswith("as_strided") for each in effects.operators):
         for tensor in tensors:
             guard_offset(space, tensor)
-            owner = tensor.memory.owner
+            owner = tensor.storage.owner
             if owner is not None and not _fills_its_memory(space, owner.meta):
                 raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it sees the storage around an input")
-    if "as_strided_scatter" in conduct.operators and not _fills_its_memory(space, tensors[0].meta):
+    if "as_strided_scatter" in effects.operators and not _fills_its_memory(space, tensors[0].meta):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it copies the storage around its operand")
-    if not all(map(is_contiguous, conduct.drawn_into)):
+    if not all(map(is_contiguous, effects.drawn_into)):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
-    if conduct.facts.draws:
+    if effects.facts.draws:
         results = (leaf for leaf in _leaves(inference.result) if type(leaf) is TensorResult)
         for meta in (*(each.meta for each in results), *(tensors[at].meta for at in inference.written)):
-            hazards.note_random(meta.device)
-    may_fail = before_operator(space, name, conduct, tensors)
+            rollback.note_random(meta.device)
+    may_fail = before_operator(space, name, effects, tensors)
     for position, meta in inference.after:
         update_metadata(space, name, tensors[position], meta)
     for position, versions in inference.written.items():
         before_writing(space, name, tensors[position], versions)
-    if may_fail and inference.written and hazards.is_cheap_to_save:  # It may fail half way through its own writes.
-        hazards.note_possible_failure(len(space.epilogue.lines))
+    if may_fail and inference.written and rollback.is_cheap_to_save:  # It may fail half way through its own writes.
+        rollback.note_possible_failure(len(space.epilogue.lines))
 
 
-def _require_torchs_kernels(space: Space, name: str, conduct: Conduct) -> None:
+def _require_torchs_kernels(space: Space, name: str, effects: OperatorEffects) -> None:
     if space.modes.at_entry.has_user_kernels:
-        names = {each.removesuffix("_") for each in (name.removeprefix("aten.").partition(".")[0], *conduct.operators)}
+        names = {each.removesuffix("_") for each in (name.removeprefix("aten.").partition(".")[0], *effects.operators)}
         if not names.isdisjoint(space.modes.overridden_operators):
             raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the program has registered a kernel for it")
 
@@ -180,14 +180,14 @@ def _explain(name: str, error: Exception) -> GraphBreak:
 
 def _needs_node(space: Space, op: Operator, inference: Inference) -> bool:
     leaves = _leaves(inference.result)
-    if inference.written or inference.after or inference.bindings is not None or inference.conduct.facts.may_fail:
+    if inference.written or inference.after or inference.bindings is not None or inference.effects.facts.may_fail:
         return True
     if any(type(leaf) is TensorResult for leaf in leaves):
         return True
     if op.is_query:
         return any(type(leaf) in _SYMBOLIC and not space.sizes.is_known_ahead(leaf.node.expr) for leaf in leaves)
     if any(leaf is not None and leaf is not NotImplemented for leaf in leaves):
-        raise Mismatch
+        raise NotModelled
     return inference.result is None
 
 
@@ -230,13 +230,13 @@ def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: l
     if result.same_as is not None:
         tensor = tensors[result.same_as]
         # Where a real kernel picks other strides than the fake one, `contiguous` copies after all.
-        if tensor.source is None and not space.epilogue.is_real(tensor):
+        if tensor.source is None and not space.epilogue.is_materialised(tensor):
             space.undo.assign(tensor, "node", node)
         return tensor
     other = None if result.shares_with is None else tensors[result.shares_with]
-    tensor = new_tensor(space, result.meta, node, None if other is None else other.memory)
+    tensor = new_tensor(space, result.meta, node, None if other is None else other.storage)
     if other is None:
-        tensor.is_hidden_view, tensor.memory.version = result.is_view, result.version
+        tensor.is_hidden_view, tensor.storage.version = result.is_view, result.version
         if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:
             note_new_leaf(space, tensor)
         return tensor
@@ -247,11 +247,11 @@ def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: l
     return tensor
 
 
-def new_tensor(space: Space, meta: Any, node: Any, memory: Memory | None = None) -> TensorVariable:
-    return TensorVariable(space.tensor_class, meta, node, memory)
+def new_tensor(space: Space, meta: Any, node: Any, storage: Storage | None = None) -> TensorVariable:
+    return TensorVariable(space.tensor_class, meta, node, storage)
 
 
 def guard_offset(space: Space, tensor: VariableTracker) -> None:
     """Where an input starts in its storage is guarded only if that can be seen."""
-    if isinstance(tensor, TensorVariable) and tensor.memory.owner is not None:
-        space.guards.fact(torch.Tensor.storage_offset, tensor.memory.owner)
+    if isinstance(tensor, TensorVariable) and tensor.storage.owner is not None:
+        space.guards.guarded_call(torch.Tensor.storage_offset, tensor.storage.owner)

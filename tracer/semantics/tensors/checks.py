@@ -14,7 +14,7 @@ from tracer.cpython.instructions import Instruction, Op
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.frames import Keywords, unmodelled
 from tracer.semantics.protocol.scalars import negate
-from tracer.semantics.registry import Looked, models
+from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import Model, Outcome, Space
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import PLAIN_TENSORS
@@ -27,7 +27,7 @@ _ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RE
 
 
 @models(torch._check_with)
-def _check(space: Space, /, error_type: VariableTracker, cond: Looked, message: VariableTracker) -> Outcome:
+def _check(space: Space, /, error_type: VariableTracker, cond: Realised, message: VariableTracker) -> Outcome:
     """Under `torch._check` and its kin. Shape inference may rely on the claim."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
         return unmodelled(space, (error_type, cond, message))
@@ -55,11 +55,11 @@ def assume_no_error(function: Any, model: Model) -> Model:
             if expected is None or not _can_fail_quietly(space):
                 raise
             space.undo.roll_back(mark)
-            condition = _as_condition(space, space.look(args[0]), expected)
+            condition = _as_condition(space, space.realise(args[0]), expected)
             if not isinstance(condition, GraphScalar):
                 raise
         _record_check(space, condition)
-        space.undo.assign(space.hazards, "must_rerun", True)
+        space.undo.assign(space.rollback, "must_rerun", True)
         return boolean(expected)
 
     return deciding
@@ -67,9 +67,9 @@ def assume_no_error(function: Any, model: Model) -> Model:
 
 def _can_fail_quietly(space: Space) -> bool:
     """An error that is caught may be routine, and then a break is cheaper than to run twice."""
-    if not space.history.conditions_hold or space.is_catching() or space.notes.get(RUNS_IN_BACKWARD):
+    if not space.profile.conditions_hold or space.is_catching() or space.notes.get(RUNS_IN_BACKWARD):
         return False
-    return space.hazards.can_save
+    return space.rollback.can_save
 
 
 def _truth_without_error(frame: Frame) -> bool | None:

@@ -8,8 +8,8 @@ import torch
 
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_pure
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.subclasses import as_subclass, with_class
@@ -36,25 +36,27 @@ def _new_value(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: Vari
 
 
 def _leaves(space: Space, data: VariableTracker) -> list[VariableTracker]:
-    data = space.look(data)
+    data = space.realise(data)
     if isinstance(data, SequenceVariable):
         return [leaf for item in items_of(space, data) for leaf in _leaves(space, item)]
     return [data]
 
 
 def _is_symbolic(leaf: VariableTracker) -> bool:
-    return isinstance(leaf, (TensorVariable, GraphScalar)) or (isinstance(leaf, InputScalar) and not leaf.pinned)
+    return isinstance(leaf, (TensorVariable, GraphScalar)) or (
+        isinstance(leaf, InputScalar) and not leaf.is_specialised
+    )
 
 
 @models_each(torch.tensor, torch.as_tensor)
-def from_data(space: Space, function: Any, /, data: Looked, **options: Looked) -> VariableTracker:
+def from_data(space: Space, function: Any, /, data: Realised, **options: Realised) -> VariableTracker:
     """Data that isn't constant is put together by operators, since the real function would read each number."""
     leaves = _leaves(space, data)
     if isinstance(data, TensorVariable) or not any(map(_is_symbolic, leaves)):
         return record(space, function_operator(function), [data], options)
     requires_grad = options.pop("requires_grad", FALSE)
     if options.keys() - {"dtype", "device"}:
-        raise Mismatch
+        raise NotModelled
     if options.get("dtype", NONE) is NONE:
         dtypes = [_dtype_of(space, leaf) for leaf in leaves]
         options["dtype"] = ConstantVariable(dtypes[0])
@@ -67,12 +69,12 @@ def _dtype_of(space: Space, leaf: VariableTracker) -> torch.dtype:
     if isinstance(leaf, TensorVariable):
         return leaf.meta.dtype
     if leaf.cls.value not in (bool, int, float):
-        raise Mismatch
+        raise NotModelled
     return _DTYPES.get(leaf.cls.value, space.modes.at_entry.default_dtype)
 
 
 def _assemble(space: Space, data: VariableTracker, options: dict[str, VariableTracker]) -> VariableTracker:
-    data = space.look(data)
+    data = space.realise(data)
     if isinstance(data, SequenceVariable):
         return space.apply(
             torch.stack, TupleVariable([_assemble(space, item, options) for item in items_of(space, data)])
@@ -89,7 +91,7 @@ def _like(tensor: TensorVariable) -> dict[str, VariableTracker]:
 
 
 @models(TensorBase.new_tensor)
-def _new_tensor(space: Space, tensor: TensorVariable, /, data: Looked, **options: Looked) -> VariableTracker:
+def _new_tensor(space: Space, tensor: TensorVariable, /, data: Realised, **options: Realised) -> VariableTracker:
     given = {name: option for name, option in options.items() if option is not NONE}
     return from_data(space, torch.tensor, data, **(_like(tensor) | given))
 
@@ -99,23 +101,23 @@ def _legacy(space: Space, args: tuple[VariableTracker, ...], options: dict[str, 
     if len(args) == 1 and isinstance(args[0], SequenceVariable) and args[0].cls.value is not torch.Size:
         return from_data(space, torch.tensor, args[0], **options)
     if not all(arg.cls.value in (int, torch.Size) for arg in args):
-        raise Mismatch
+        raise NotModelled
     return space.apply(torch.empty, *(args or [ConstantVariable(0)]), **options)
 
 
 @models(TensorBase.new)
-def _new(space: Space, tensor: TensorVariable, *args: Looked) -> VariableTracker:
+def _new(space: Space, tensor: TensorVariable, *args: Realised) -> VariableTracker:
     return _legacy(space, args, _like(tensor))
 
 
 @models_each(*(cls for cls in torch._tensor_classes if not cls.is_sparse))  # type: ignore[attr-defined]
-def _new_of_legacy_type(space: Space, cls: Any, *args: Looked) -> VariableTracker:
+def _new_of_legacy_type(space: Space, cls: Any, *args: Realised) -> VariableTracker:
     device = ConstantVariable("cuda" if cls.is_cuda else "cpu")
     return _legacy(space, args, {"dtype": ConstantVariable(cls.dtype), "device": device})
 
 
 @models(TensorBase.__new__)
-def _new_plain(space: Space, cls: ClassVariable, *args: Looked) -> VariableTracker:
+def _new_plain(space: Space, cls: ClassVariable, *args: Realised) -> VariableTracker:
     if len(args) == 1 and isinstance(args[0], TensorVariable):
         return as_subclass(space, args[0], cls)
     with without_overrides(space):

@@ -11,7 +11,7 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.builtins.callables import keywords_of
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Constant, Looked, models, models_each
+from tracer.semantics.registry import Constant, Realised, models, models_each
 from tracer.semantics.space import Outcome, Space
 from tracer.semantics.tensors.settings import read_setting
 from tracer.variables import NONE, ConstantVariable, FunctionVariable, SequenceVariable, VariableTracker
@@ -28,29 +28,29 @@ def _leave_device(device: torch.device, *exception: object) -> None:
 
 @models(torch.device.__enter__)
 def _enter(space: Space, device: VariableTracker) -> Outcome:
-    return space.hand_over(_enter_device, device)
+    return space.tail_call(_enter_device, device)
 
 
 @models(torch.device.__exit__)
 def _leave(space: Space, *args: VariableTracker) -> Outcome:
-    return space.hand_over(_leave_device, *args)
+    return space.tail_call(_leave_device, *args)
 
 
 @models(DeviceContext.__torch_function__)
 def _with_default_device(
     space: Space,
-    mode: Looked,
-    function: Looked,
+    mode: Realised,
+    function: Realised,
     classes: VariableTracker,
     args: SequenceVariable,
-    kwargs: Looked = NONE,
+    kwargs: Realised = NONE,
 ) -> Outcome:
     """It is asked about every operator of a program that has set a default device, so it is worth a model."""
     named = {} if kwargs is NONE else keywords_of(space, kwargs)  # type: ignore[arg-type]
     if isinstance(function, (ConstantVariable, FunctionVariable)) and function.value in _device_constructors():
-        if space.look(named.get("device", NONE)) is NONE:
+        if space.realise(named.get("device", NONE)) is NONE:
             named["device"] = space.apply(getattr, mode, ConstantVariable("device"))
-    return space.begin(function, list(items_of(space, args)), named)
+    return space.start_call(function, list(items_of(space, args)), named)
 
 
 @models_each(

@@ -35,13 +35,13 @@ def _disabled(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker
 
 @models(marks.TRACED_CODE)
 def _already_traced(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    return space.begin(closed_over(space, "target"), args, kwargs)
+    return space.start_call(closed_over(space, "target"), args, kwargs)
 
 
 @models(torch._compile._disable_dynamo(print))
 def hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Torch puts this on its own functions that Dynamo can't trace."""
-    return space.begin(closed_over(space, "fn"), args, kwargs)
+    return space.start_call(closed_over(space, "fn"), args, kwargs)
 
 
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
@@ -52,7 +52,7 @@ def _is_compiling(space: Space) -> VariableTracker:
 
 def past_dynamos_patch(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Dynamo wraps `Module.__init__` and `__setstate__` once it has run, for its own bookkeeping."""
-    return space.begin(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
+    return space.start_call(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
 
 
 def assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
@@ -60,7 +60,7 @@ def assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: Variable
     try:
         return _traced_as_a_whole(space, args, kwargs)
     except GraphBreak:
-        if kwargs or any(isinstance(space.look(arg), TensorVariable) for arg in args):
+        if kwargs or any(isinstance(space.realise(arg), TensorVariable) for arg in args):
             raise
     return apply_outside(space, constant_result, function, *args)
 
@@ -80,7 +80,7 @@ def call_into_dynamo(space: Space, /, *args: VariableTracker, **kwargs: Variable
     if only_forwards(function.value):
         return unmodelled(space, args, kwargs)
     if name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
-        return space.begin(space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
+        return space.start_call(space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
     if name == "is_compiling":
         return TRUE
     if name != "graph_break":
@@ -95,7 +95,7 @@ def _traced_as_a_whole(space: Space, args: Any, kwargs: Any) -> VariableTracker:
     """A function with one of these marks is taken on trust only if it can't be traced."""
     mark = len(space.undo.steps)
     try:
-        return space.settle(unmodelled(space, args, kwargs))
+        return space.run_to_end(unmodelled(space, args, kwargs))
     except GraphBreak:
         space.undo.roll_back(mark)
         raise

@@ -10,26 +10,28 @@ from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Computed, Literal
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.recording.operator_effects import Bounds, Conduct, Update
+from tracer.recording.operator_effects import Bounds, OperatorEffects, Update
 from tracer.semantics.space import Space
 from tracer.semantics.tensors.known_values import found_ahead
 from tracer.support.small_tensors import indices_are_within
 from tracer.variables import TensorVariable
 
 
-def before_operator(space: Space, name: str, conduct: Conduct, tensors: list[TensorVariable]) -> bool:
+def before_operator(space: Space, name: str, effects: OperatorEffects, tensors: list[TensorVariable]) -> bool:
     """Tells whether the operator may fail in the graph. Its own writes have not been noted yet."""
-    for update in conduct.updates:
-        if tensors[update.target.position].memory is tensors[update.source.position].memory and _overlap(space, update):
+    for update in effects.updates:
+        if tensors[update.target.position].storage is tensors[update.source.position].storage and _overlap(
+            space, update
+        ):
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` reads memory that it writes")
-    if not conduct.facts.may_fail:
+    if not effects.facts.may_fail:
         return False
-    if conduct.bounds is not None:
+    if effects.bounds is not None:
         if any(tensor.meta.device.type == "cuda" for tensor in tensors):
             return False  # A bad index is an assertion on the device, after which no program goes on.
-        if not space.hazards.is_cheap_to_save and _guard_indices(space, conduct.bounds, tensors):
+        if not space.rollback.is_cheap_to_save and _guard_indices(space, effects.bounds, tensors):
             return False
-    space.before_possible_failure(name, is_custom=conduct.facts.is_custom)
+    space.before_possible_failure(name, is_custom=effects.facts.is_custom)
     return True
 
 

@@ -10,7 +10,7 @@ import torch
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.scalars import parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import Looked, models_each
+from tracer.semantics.registry import Realised, models_each
 from tracer.semantics.space import Space
 from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import (
@@ -30,8 +30,8 @@ _MASKS = (torch.bool, torch.uint8)
 
 
 @models_each(TensorBase.__getitem__, TensorBase.__setitem__)
-def _index(space: Space, method: Any, tensor: Looked, index: Looked, *value: Looked) -> VariableTracker:
-    items = [space.look(item) for item in items_of(space, index)] if isinstance(index, TupleVariable) else [index]
+def _index(space: Space, method: Any, tensor: Realised, index: Realised, *value: Realised) -> VariableTracker:
+    items = [space.realise(item) for item in items_of(space, index)] if isinstance(index, TupleVariable) else [index]
     items = [_with_numbers(space, item) for item in items]
     if isinstance(tensor, TensorVariable) and any(map(_is_symbolic, items)):
         tensor, items = _select(space, tensor, items)
@@ -55,7 +55,7 @@ def _with_numbers(space: Space, item: VariableTracker) -> VariableTracker:
 
 def _is_symbolic(item: VariableTracker) -> bool:
     return item.cls.value is int and (
-        isinstance(item, GraphScalar) or (isinstance(item, InputScalar) and not item.pinned)
+        isinstance(item, GraphScalar) or (isinstance(item, InputScalar) and not item.is_specialised)
     )
 
 
@@ -95,7 +95,7 @@ def _dimensions_taken(space: Space, item: VariableTracker) -> int:
         return len(item.meta.shape) if item.meta.dtype in _MASKS else 1
     depth = 0
     while isinstance(item, SequenceVariable) and (rows := items_of(space, item)):
-        depth, item = depth + 1, space.look(rows[0])
+        depth, item = depth + 1, space.realise(rows[0])
     if item.cls.value is bool:
         return depth
     return 0 if item.cls.value in (type(None), type(...)) else 1

@@ -60,10 +60,10 @@ def _is_small(tensor: TensorVariable) -> bool:
 
 
 def _known(space: Space, variable: VariableTracker) -> Known:
-    variable = space.look(variable)
+    variable = space.realise(variable)
     if isinstance(variable, TensorVariable):
-        if variable in variable.memory.known:
-            return variable.memory.known[variable]
+        if variable in variable.storage.known:
+            return variable.storage.known[variable]
         if _is_counter(space, variable):
             return Known(functools.cache(functools.partial(_find_counter, space, variable)), False)
     elif isinstance(variable, (ConstantVariable, InputScalar)):
@@ -84,14 +84,14 @@ def _group(space: Space, kind: type, items: Sequence[VariableTracker]) -> Known:
 
 def _is_counter(space: Space, tensor: TensorVariable) -> bool:
     """One element of some object's state, which the graph has not written to."""
-    if tensor.meta.shape not in ((), (1,)) or tensor.memory.owner is not tensor or tensor in space.hazards.written:
+    if tensor.meta.shape not in ((), (1,)) or tensor.storage.owner is not tensor or tensor in space.rollback.written:
         return False
     return tensor.cls.value is torch.Tensor and not is_passed_in(source_of(tensor))
 
 
 def _find_counter(space: Space, tensor: TensorVariable) -> Found:
     """Were its memory shared, the graph might have changed it through another tensor."""
-    if not space.guards.fact(has_its_own_memory, tensor):
+    if not space.guards.guarded_call(has_its_own_memory, tensor):
         raise _Unknown
     return source_of(tensor), tensor.value
 
@@ -136,14 +136,14 @@ def note_replay(space: Space, replay: Known, result: VariableTracker, written: d
     """`written` holds the changed operands by their position among the distinct tensors."""
     _note_result(space, replay.part(0), result)
     for position, tensor in written.items():
-        space.undo.store(tensor.memory.known, tensor, replay.part(1 + position))
+        space.undo.store(tensor.storage.known, tensor, replay.part(1 + position))
 
 
 def _note_result(space: Space, known: Known, result: VariableTracker) -> None:
     if isinstance(result, GraphScalar):
         result.ahead = functools.cache(functools.partial(_number_ahead, space, known))
     elif isinstance(result, TensorVariable) and _is_small(result):
-        space.undo.store(result.memory.known, result, known)
+        space.undo.store(result.storage.known, result, known)
     elif isinstance(result, SequenceVariable):
         for index, item in enumerate(result.items):
             _note_result(space, known.part(index), item)
@@ -160,19 +160,19 @@ def _number_ahead(space: Space, known: Known) -> VariableTracker | None:
     if (found := _try_to_find(known)) is None:
         return None
     vars(found[0])["label"] = "(the number in a small tensor)"
-    return space.look(LazyVariable(*found, volatile=True))
+    return space.realise(LazyVariable(*found, volatile=True))
 
 
 def found_ahead(space: Space, tensor: TensorVariable) -> Found | None:
     """A tensor that exists before the graph runs, and has all the values of this one, if not more."""
-    owner = tensor.memory.owner
-    if owner is not None and owner not in space.hazards.written and owner.meta.dtype == tensor.meta.dtype:
+    owner = tensor.storage.owner
+    if owner is not None and owner not in space.rollback.written and owner.meta.dtype == tensor.meta.dtype:
         return source_of(owner), owner.value
-    return _try_to_find(tensor.memory.known[tensor]) if tensor in tensor.memory.known else None
+    return _try_to_find(tensor.storage.known[tensor]) if tensor in tensor.storage.known else None
 
 
 def constant_values(tensor: TensorVariable) -> torch.Tensor | None:
     """A real tensor with its values, if they are the same on every call."""
-    known = tensor.memory.known.get(tensor)
+    known = tensor.storage.known.get(tensor)
     found = _try_to_find(known) if known is not None and known.is_constant else None
     return None if found is None else found[1]

@@ -8,13 +8,13 @@ import torch
 from torch.nn.parameter import UninitializedParameter
 
 from tracer.semantics.builtins.instances import become
-from tracer.semantics.registry import Looked, models
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.registry import Realised, models
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.lazy_modules import give_memory
 from tracer.variables import (
     NONE,
     ConstantVariable,
-    Memory,
+    Storage,
     TensorVariable,
     VariableTracker,
 )
@@ -22,20 +22,20 @@ from tracer.variables import (
 
 @models(UninitializedParameter.materialize)
 def _materialize(
-    space: Space, tensor: TensorVariable, /, shape: VariableTracker, device: Looked = NONE, dtype: Looked = NONE
+    space: Space, tensor: TensorVariable, /, shape: VariableTracker, device: Realised = NONE, dtype: Realised = NONE
 ) -> VariableTracker:
     old = tensor.meta
     if tensor.source is None:
-        raise Mismatch
+        raise NotModelled
     device = ConstantVariable(old.device) if device is NONE else device
     dtype = ConstantVariable(old.dtype) if dtype is NONE else dtype
     memory: Any = space.apply(torch.empty, shape, device=device, dtype=dtype)
     meta = memory.meta._replace(requires_grad=old.requires_grad)
     if meta.device != old.device or meta.is_inference:
-        raise Mismatch
+        raise NotModelled
     node = space.graph.operator(give_memory, (space.graph.node_of(tensor), memory.node), {}, meta)
-    for name, value in (("node", node), ("meta", meta), ("memory", Memory())):
+    for name, value in (("node", node), ("meta", meta), ("storage", Storage())):
         space.undo.assign(tensor, name, value)
     # On fake tensors, the parameter's history would begin at its old shape.
     space.undo.assign(space.gradients, "must_be_real", True)
-    return become(space, tensor, space.look(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))
+    return become(space, tensor, space.realise(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))

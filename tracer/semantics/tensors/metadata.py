@@ -15,8 +15,8 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import as_index
 from tracer.semantics.protocol.scalars import constant_of, size_variable
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import GETTERS, Looked, adapt, models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.registry import GETTERS, Realised, adapt, models
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.variables import (
@@ -54,12 +54,12 @@ def _shape(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models(TensorBase.size)
-def _size(space: Space, tensor: TensorVariable, /, dim: Looked = NONE) -> VariableTracker:
+def _size(space: Space, tensor: TensorVariable, /, dim: Realised = NONE) -> VariableTracker:
     if dim is NONE:
         return _shape(space, tensor)
     index = constant_of(space, dim)
     if type(index) is not int or not -len(tensor.meta.shape) <= index < len(tensor.meta.shape):
-        raise Mismatch
+        raise NotModelled
     return size_of_dimension(space, tensor, index)
 
 
@@ -75,7 +75,7 @@ def _bytes(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 def _data(space: Space, tensor: TensorVariable) -> VariableTracker:
-    space.undo.assign(tensor.memory, "version", None)
+    space.undo.assign(tensor.storage, "version", None)
     return record(space, _DATA, [tensor])
 
 
@@ -123,16 +123,16 @@ def _represent(space: Space, tensor: TensorVariable) -> VariableTracker:
 @models(torch.Size)
 def _new_size(space: Space, sizes: VariableTracker | None = None) -> VariableTracker:
     items = [] if sizes is None else all_items(space, sizes)
-    return TupleVariable([as_index(space, space.look(item)) for item in items], fixed_class(torch.Size))
+    return TupleVariable([as_index(space, space.realise(item)) for item in items], fixed_class(torch.Size))
 
 
 @models(torch.Size.numel)
 def _count_elements(space: Space, size: TupleVariable) -> Outcome:
-    return space.hand_over(math.prod, size)
+    return space.tail_call(math.prod, size)
 
 
 @models(type(torch.FloatTensor).__instancecheck__)
-def _has_legacy_type(space: Space, cls: ClassVariable, tensor: Looked) -> VariableTracker:
+def _has_legacy_type(space: Space, cls: ClassVariable, tensor: Realised) -> VariableTracker:
     space.guards.identity(cls.source, cls.value, cls.value)
     if not issubclass(tensor.cls.value, torch.Tensor):
         return boolean(False)

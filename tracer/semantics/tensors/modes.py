@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from tracer import reasons
-from tracer.ir.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, FUNCTION_STATE, GRAD, INFERENCE, Switch
+from tracer.ir.modes import AUTOCAST_CACHE, AUTOCAST_NESTING, FUNCTION_STATE, GRAD, INFERENCE, ModeFlag
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.attributes import find_on_class, missing
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.values import plain_value
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.support.scopes import InferenceScope
 from tracer.torch_compat.modes import ATTENTION_SETTINGS, AUTOCAST_DEVICES, attention_order
 from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
@@ -25,9 +25,9 @@ _WRITERS: dict[Any, Any] = {
 _READERS = {write: read for read, write in _WRITERS.items()}
 _SWITCHES = [
     *(GRAD, AUTOCAST_CACHE, INFERENCE, FUNCTION_STATE),
-    *(Switch(read, write) for read, write in ATTENTION_SETTINGS),
+    *(ModeFlag(read, write) for read, write in ATTENTION_SETTINGS),
 ]
-_ATTENTION_ORDER = Switch(attention_order, torch._C._set_sdp_priority_order)
+_ATTENTION_ORDER = ModeFlag(attention_order, torch._C._set_sdp_priority_order)
 _PLAIN = {function: switch for switch in _SWITCHES for function in (switch.read, switch.write)}
 _SHORTHANDS = {
     torch.is_autocast_cpu_enabled: (torch.is_autocast_enabled, "cpu"),
@@ -40,7 +40,7 @@ _SHORTHANDS = {
 def _plain_switch(space: Space, function: Any, *value: bool | int) -> VariableTracker:
     switch = _PLAIN[function]
     if len(value) != (function is switch.write):
-        raise Mismatch
+        raise NotModelled
     if switch is INFERENCE and value == (False,) and space.modes.at_entry.inference:
         # No graph that is compiled in inference mode has a backward pass.
         raise GraphBreak(reasons.MODE_CHANGE, function="inference_mode", state="whether tensors can have a history")
@@ -49,12 +49,12 @@ def _plain_switch(space: Space, function: Any, *value: bool | int) -> VariableTr
     return NONE if value else space.literal(space.modes.read(switch))
 
 
-def _for_device(read: Any, device: str) -> Switch:
+def _for_device(read: Any, device: str) -> ModeFlag:
     try:
         read(device)
     except RuntimeError:
-        raise Mismatch from None
-    return Switch(read, _WRITERS[read], (device,))
+        raise NotModelled from None
+    return ModeFlag(read, _WRITERS[read], (device,))
 
 
 @models_each(*_WRITERS)
@@ -120,7 +120,7 @@ def _enter_inference_mode(scope: Any) -> None:
 
 @models(torch.inference_mode.__enter__)
 def _enter_inference(space: Space, scope: VariableTracker) -> Outcome:
-    return space.hand_over(_enter_inference_mode, scope)
+    return space.tail_call(_enter_inference_mode, scope)
 
 
 @models(torch._C._get_tracing_state, torch._C._log_api_usage_once)

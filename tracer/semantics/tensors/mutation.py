@@ -13,21 +13,21 @@ from tracer.variables import TensorVariable
 
 
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
-    owner = tensor.memory.owner
+    owner = tensor.storage.owner
     if _may_overlap(tensor):
         # Compilers take the elements to be separate, and get wrong what the write does to the base.
         raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes through a view whose elements may overlap")
-    if owner is not None and space.hazards.epilogue_may_fail and space.may_break:
+    if owner is not None and space.rollback.epilogue_may_fail and space.may_break:
         raise GraphBreak(reasons.PENDING_ARITHMETIC, operator=name)
     space.undo.append(space.graph.writes, tensor)
-    if tensor.memory.known:
-        space.undo.assign(tensor.memory, "known", {})
-    if tensor.memory.version is not None:
-        space.undo.assign(tensor.memory, "version", tensor.memory.version + versions)
+    if tensor.storage.known:
+        space.undo.assign(tensor.storage, "known", {})
+    if tensor.storage.version is not None:
+        space.undo.assign(tensor.storage, "version", tensor.storage.version + versions)
     if space.epilogue.shown or space.epilogue.shows_objects:
         _preserve_shown(space, name, tensor)
     if owner is not None:
-        space.hazards.note_write(owner, changes_history=tensor.meta.requires_grad and space.modes.read(GRAD))
+        space.rollback.note_write(owner, changes_history=tensor.meta.requires_grad and space.modes.read(GRAD))
 
 
 def note_view(name: str, view: TensorVariable, parent: TensorVariable) -> None:
@@ -41,13 +41,13 @@ def _may_overlap(tensor: TensorVariable) -> bool:
 
 def _preserve_shown(space: Space, name: str, tensor: TensorVariable) -> None:
     """Deferred output must show tensors as they were, so it gets copies of those that are about to change."""
-    epilogue, is_outside = space.epilogue, tensor.memory.owner is not None
-    if epilogue.shows_objects and (is_outside or any(map(epilogue.is_real, _family(tensor)))):
+    epilogue, is_outside = space.epilogue, tensor.storage.owner is not None
+    if epilogue.shows_objects and (is_outside or any(map(epilogue.is_materialised, _family(tensor)))):
         raise GraphBreak(reasons.PENDING_OUTPUT, operator=name)
     unaffected = []
     for shown in epilogue.shown:
         # Any two tensors from outside may share memory.
-        if shown.tensor.memory is not tensor.memory and not (is_outside and shown.tensor.memory.owner is not None):
+        if shown.tensor.storage is not tensor.storage and not (is_outside and shown.tensor.storage.owner is not None):
             unaffected.append(shown)
             continue
         if shown.tensor.meta.requires_grad or shown.tensor.cls.value is not torch.Tensor:
@@ -89,7 +89,7 @@ def note_new_leaf(space: Space, tensor: TensorVariable) -> None:
     require_private_history(space, "a tensor comes to require grad")
     assert tensor.node is not None
     space.undo.store(space.gradients.made_leaves, tensor.node, tensor)
-    if space.epilogue.is_real(tensor):
+    if space.epilogue.is_materialised(tensor):
         tensor.node.meta["stands_for_another"] = True
     else:
         space.undo.assign(tensor, "on_escape", torch._C.TensorBase.requires_grad_)

@@ -8,7 +8,7 @@ import torch
 
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.registry import GETTERS, adapt, models
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.variables import ClassVariable, TupleVariable, VariableTracker
 
 
@@ -17,7 +17,7 @@ def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) 
     """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
     items = all_items(space, parts)
     if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
-        raise Mismatch
+        raise NotModelled
     return TupleVariable(items, cls)
 
 

@@ -11,7 +11,7 @@ import torch
 from tracer.semantics.builtins.text import shown
 from tracer.semantics.protocol.scalars import defer, wrap
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.semantics.tensors.known_values import constant_values
 from tracer.semantics.tensors.operators import TensorBase
@@ -30,7 +30,7 @@ def item(space: Space, tensor: TensorVariable) -> VariableTracker:
         or any(size != 1 for size in tensor.meta.shape)
         or tensor.meta.device.type == "meta"
     ):
-        raise Mismatch
+        raise NotModelled
     if (values := constant_values(tensor)) is not None:
         return space.literal(values.item())
     if tensor.meta.dtype is torch.bool:
@@ -44,7 +44,7 @@ def item(space: Space, tensor: TensorVariable) -> VariableTracker:
 def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTracker:
     dtype, name = tensor.meta.dtype, method.__name__
     if dtype.is_complex or (name == "__index__" and dtype.is_floating_point):
-        raise Mismatch
+        raise NotModelled
     wanted = {"__bool__": torch.bool, "__float__": torch.float64}.get(name, torch.int64)
     if wanted is torch.int64 and dtype.is_floating_point:
         return _truncate(space, tensor)
@@ -89,7 +89,7 @@ def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
 def _equal(space: Space, left: TensorVariable, right: TensorVariable) -> VariableTracker:
     if not space.sizes.are_equal(left.meta.shape, right.meta.shape):
         if not all(map(space.sizes.is_known_ahead, (*left.meta.shape, *right.meta.shape))):
-            raise Mismatch
+            raise NotModelled
         return FALSE
     return item(space, space.apply(torch.all, space.apply(torch.eq, left, right)))  # type: ignore[arg-type]
 

@@ -14,7 +14,7 @@ import torch
 from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.operators import BINARY
-from tracer.semantics.space import NO_KEYWORDS, Mismatch, Model, Outcome, Space
+from tracer.semantics.space import NO_KEYWORDS, Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.variables import (
     NOT_IMPLEMENTED,
@@ -92,7 +92,7 @@ def record_operator(
     """For the model of an operator: goes on as for any other."""
     model = torch_operator_model(function)
     assert model is not None
-    return space.settle(model(space, args, kwargs))
+    return space.run_to_end(model(space, args, kwargs))
 
 
 def operator_model(op: Operator) -> Model:
@@ -104,10 +104,10 @@ def operator_model(op: Operator) -> Model:
             raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=unusual[1].replace("quantize", "quantized"))
         if is_stateful:
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` works on a tensor's storage or autograd state")
-        if is_binary and len(args) == 2 and not _is_operand(space.look(args[1])):
+        if is_binary and len(args) == 2 and not _is_operand(space.realise(args[1])):
             return NOT_IMPLEMENTED
         if type(op.target) is str and not _is_own_method(op):
-            raise Mismatch
+            raise NotModelled
         if op.name.removeprefix("aten.").startswith("resize_") and args and not _can_resize(space, args[0]):
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{op.name}` changes a storage that other tensors may see")
         return record(space, op, args, kwargs)
@@ -116,8 +116,8 @@ def operator_model(op: Operator) -> Model:
 
 
 def _can_resize(space: Space, tensor: VariableTracker) -> bool:
-    tensor = space.look(tensor)
-    if not isinstance(tensor, TensorVariable) or tensor.memory.owner is not None:
+    tensor = space.realise(tensor)
+    if not isinstance(tensor, TensorVariable) or tensor.storage.owner is not None:
         return False
     return tensor.base is None and not tensor.views and not tensor.is_hidden_view
 
@@ -126,7 +126,7 @@ def _is_operand(other: VariableTracker) -> bool:
     if issubclass(other.cls.value, _OPERAND_KINDS) or isinstance(other, BoxedVariable):
         return True
     if other.cls.value.__module__ == "numpy" or hasattr(other.cls.value, "__torch_function__"):
-        raise Mismatch
+        raise NotModelled
     return False
 
 

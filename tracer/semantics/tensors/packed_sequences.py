@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tracer.semantics.registry import models
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.variables import TensorVariable, VariableTracker
 
 
@@ -17,7 +17,7 @@ def _unless_it_raises(space: Space, polyfill: Callable[..., Any], *args: Variabl
     try:
         return space.apply(polyfill, *args)
     except Raised:
-        raise Mismatch from None
+        raise NotModelled from None
 
 
 @models(torch._pack_padded_sequence)  # type: ignore[attr-defined]
@@ -26,7 +26,7 @@ def _pack(
 ) -> VariableTracker:
     meta = lengths.meta
     if len(padded.meta.shape) < 2 or (len(meta.shape), meta.dtype, meta.device.type) != (1, torch.int64, "cpu"):
-        raise Mismatch
+        raise NotModelled
     return _unless_it_raises(space, _packed, padded, lengths, batch_first)
 
 

@@ -19,7 +19,7 @@ _RANGE = torch.autograd.profiler.record_function
 
 @models_each(_RANGE.__enter__, CudnnScope.__enter__)
 def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
-    if space.epilogue.is_real(scope):
+    if space.epilogue.is_materialised(scope):
         space.builder.effect(enter, scope)
     else:
         space.undo.assign(scope, "on_escape", enter)
@@ -30,7 +30,7 @@ def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
 
 @models_each(_RANGE.__exit__, CudnnScope.__exit__)
 def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
-    if space.epilogue.is_real(scope):
+    if space.epilogue.is_materialised(scope):
         space.builder.effect(leave, scope, NONE, NONE, NONE)
         if leave is CudnnScope.__exit__:
             space.undo.store(space.notes, CudnnScope, True)
@@ -42,9 +42,9 @@ def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: Variable
 @models(inspect.unwrap(torch.backends.cudnn.flags))
 def _cudnn_flags(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """With no GPU, no operator depends on them."""
-    if space.guards.fact(torch.cuda.is_available):
+    if space.guards.guarded_call(torch.cuda.is_available):
         return unmodelled(space, args, kwargs)
-    return space.hand_over(_with_late_flags, *args, **kwargs)
+    return space.tail_call(_with_late_flags, *args, **kwargs)
 
 
 def _with_late_flags(*args: Any, **kwargs: Any) -> Iterator[None]:

@@ -16,7 +16,7 @@ from tracer.recording.variable_builder import is_constant
 from tracer.semantics.protocol.calls import title_of
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Constant, adapt, models_each
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.support.scopes import CudnnScope
 from tracer.variables import NONE, ConstantVariable, VariableTracker
 
@@ -34,10 +34,10 @@ def read_setting(space: Space, function: Any, *args: Constant) -> VariableTracke
     try:
         answer = function(*args)
     except Exception:
-        raise Mismatch from None
+        raise NotModelled from None
     if not all(map(is_constant, answer if type(answer) is tuple else [answer])):
-        raise Mismatch
-    return space.literal(space.guards.fact(function, *map(ConstantVariable, args)))
+        raise NotModelled
+    return space.literal(space.guards.guarded_call(function, *map(ConstantVariable, args)))
 
 
 def _refuse(function: Any, state: str) -> NoReturn:
@@ -63,7 +63,7 @@ def _set_flag(space: Space, function: Any, *args: VariableTracker) -> VariableTr
     """Programs set a flag on every call, to what it has been since the first."""
     read = getattr(torch._C, function.__name__.replace("_set_", "_get_", 1), None)
     read = torch.get_default_dtype if function is torch._C._set_default_dtype else read  # type: ignore[attr-defined]
-    with contextlib.suppress(Mismatch):
+    with contextlib.suppress(NotModelled):
         if read not in (None, function) and len(args) == 1:
             if read_setting(space, read).value == constant_of(space, args[0]):
                 space.builder.effect(function, *args)

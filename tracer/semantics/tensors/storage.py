@@ -11,7 +11,7 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.scalars import compute, defer
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import Mismatch, Space
+from tracer.semantics.space import NotModelled, Space
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import address_of, storage_of
 from tracer.variables import ConstantVariable, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
@@ -22,12 +22,12 @@ built_by(torch.UntypedStorage, storage_of, "tensor")
 
 def _ask_input(space: Space, function: Any, variable: VariableTracker, volatile: bool = False) -> VariableTracker:
     assert variable.source is not None
-    return space.look(LazyVariable(Computed(function, (variable.source,)), function(variable.value), volatile))
+    return space.realise(LazyVariable(Computed(function, (variable.source,)), function(variable.value), volatile))
 
 
 @models(TensorBase.data_ptr)
 def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
-    owner, meta = tensor.memory.owner, tensor.meta
+    owner, meta = tensor.storage.owner, tensor.meta
     if owner is None or type(meta.offset) is not int or not all(type(size) is int and size for size in meta.shape):
         return defer(space, int, address_of, tensor)
     # A view's offset is counted from the one that its owner had in this trace.
@@ -38,18 +38,18 @@ def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 @models(TensorBase.untyped_storage)
 def _storage(space: Space, tensor: TensorVariable) -> VariableTracker:
-    memory = tensor.memory
-    if memory.owner is not None:
-        return _ask_input(space, storage_of, memory.owner)
-    if memory.storage is None:
-        space.undo.assign(memory, "storage", ObjectVariable(space.literal(torch.UntypedStorage), tensor=tensor))  # type: ignore[arg-type]
-    return memory.storage  # type: ignore[return-value]
+    storage = tensor.storage
+    if storage.owner is not None:
+        return _ask_input(space, storage_of, storage.owner)
+    if storage.variable is None:
+        space.undo.assign(storage, "variable", ObjectVariable(space.literal(torch.UntypedStorage), tensor=tensor))  # type: ignore[arg-type]
+    return storage.variable  # type: ignore[return-value]
 
 
 @models_each(StorageBase.data_ptr, StorageBase.nbytes, StorageBase.element_size)
 def _ask_storage(space: Space, method: Any, storage: ObjectVariable) -> VariableTracker:
     if storage.cls.value is not torch.UntypedStorage:
-        raise Mismatch
+        raise NotModelled
     if storage.source is None:
         return defer(space, int, method, storage)
     return _ask_input(space, method, storage, volatile=method is StorageBase.data_ptr)

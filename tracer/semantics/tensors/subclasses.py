@@ -9,12 +9,12 @@ from torch._tensor import _convert
 
 from tracer.semantics.protocol.classes import inherits, is_subclass, lookup
 from tracer.semantics.registry import models
-from tracer.semantics.space import Mismatch, Outcome, Space
+from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.torch_function import without_overrides
 from tracer.support.scopes import FunctionStateScope
-from tracer.torch_compat.modes import MODES_ONLY
+from tracer.torch_compat.modes import SUBCLASSES_DISABLED
 from tracer.variables import ClassVariable, TensorVariable, VariableTracker
 
 _KEEP_THEIR_RESULT = tuple(vars(TensorBase)[name].__get__ for name in ("_base", "grad", "_grad"))
@@ -25,9 +25,9 @@ _DETACH = function_operator(torch.detach)
 def with_class(space: Space, tensor: Any, cls: ClassVariable) -> TensorVariable:
     """The tensor has just been made, and nothing else refers to it."""
     if not is_subclass(space, cls, space.tensor_class) or lookup(space, cls, "__del__") is not None:
-        raise Mismatch
+        raise NotModelled
     if not inherits(space, cls, "__torch_dispatch__", torch._C._disabled_torch_dispatch_impl):
-        raise Mismatch
+        raise NotModelled
     tensor._cls = cls
     return tensor  # type: ignore[no-any-return]
 
@@ -49,13 +49,13 @@ def _make_subclass(
 @models(torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
 def _default_handler(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Torch's own keeps its table in a cache, whose guards would fail in a new process."""
-    return space.hand_over(_keep_class, *args, **kwargs)
+    return space.tail_call(_keep_class, *args, **kwargs)
 
 
 def _keep_class(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     for other in types:
         if not issubclass(cls, other):
             return NotImplemented
-    with FunctionStateScope(MODES_ONLY):
+    with FunctionStateScope(SUBCLASSES_DISABLED):
         result = func(*args, **(kwargs or {}))
         return result if func in _KEEP_THEIR_RESULT else _convert(result, cls)

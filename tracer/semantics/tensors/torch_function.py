@@ -17,13 +17,13 @@ from tracer.ir.modes import FUNCTION_STATE
 from tracer.semantics.protocol.classes import inherits, is_subclass
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.registry import GETTERS, SETTERS, Looked, models, models_each
-from tracer.semantics.space import Mismatch, Model, Outcome, Space
+from tracer.semantics.registry import GETTERS, SETTERS, Realised, models, models_each
+from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.operators import operator_of
 from tracer.support.scopes import FunctionStateScope
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.torch_compat import overridable
-from tracer.torch_compat.modes import EVERYONES, MODES_ONLY, NOBODYS, set_function_state
+from tracer.torch_compat.modes import ALL_DISABLED, ALL_ENABLED, SUBCLASSES_DISABLED, set_function_state
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -42,7 +42,7 @@ _BINARY = frozenset(name for name in vars(_C.TensorBase) if name.startswith("__"
 def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
     """The first operand of each class that has a `__torch_function__` to be asked, subclasses ahead of their bases."""
     found: list[VariableTracker] = []
-    if space.modes.read(FUNCTION_STATE) == EVERYONES:
+    if space.modes.read(FUNCTION_STATE) == ALL_ENABLED:
         for operand in _overriding(space, operands):
             if all(operand.cls is not other.cls for other in found):
                 bases = (index for index, other in enumerate(found) if is_subclass(space, operand.cls, other.cls))
@@ -51,7 +51,7 @@ def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[Variab
 
 
 def _overriding(space: Space, operands: Sequence[VariableTracker], nested: bool = False) -> Iterator[VariableTracker]:
-    for operand in map(space.look, operands):
+    for operand in map(space.realise, operands):
         if not isinstance(operand, ObjectVariable) or operand.cls.value in PLAIN_TENSORS:
             continue
         if hasattr(operand.cls.value, "__torch_function__"):
@@ -66,20 +66,20 @@ def function_modes(space: Space) -> tuple[VariableTracker, ...]:
     modes, read = space.modes, _C._get_function_stack_at
     if modes.function_modes is None:
         sources = [Computed(read, (Literal(index),)) for index in range(modes.at_entry.function_modes)]
-        stack = tuple(space.lifter.lift(source, read(index)) for index, source in enumerate(sources))
+        stack = tuple(space.variable_builder.build(source, read(index)) for index, source in enumerate(sources))
         modes.function_modes = modes.initial_function_modes = stack
     return modes.function_modes
 
 
 def has_active_mode(space: Space) -> bool:
-    return bool(function_modes(space)) and space.modes.read(FUNCTION_STATE) != NOBODYS
+    return bool(function_modes(space)) and space.modes.read(FUNCTION_STATE) != ALL_DISABLED
 
 
 @contextlib.contextmanager
 def without_overrides(space: Space) -> Iterator[None]:
     """For the operators that a model applies on its own account."""
     outer = space.modes.read(FUNCTION_STATE)
-    space.modes.write(FUNCTION_STATE, NOBODYS)
+    space.modes.write(FUNCTION_STATE, ALL_DISABLED)
     try:
         yield
     finally:
@@ -107,7 +107,7 @@ def offer_to_overriders(function: Any, model: Model) -> Model:
         found = overriders(space, (*args, *kwargs.values()))
         if not found and not has_active_mode(space):
             return model(space, args, kwargs)
-        if is_binary and len(args) == 2 and not _can_be_operand(space.look(args[1])):
+        if is_binary and len(args) == 2 and not _can_be_operand(space.realise(args[1])):
             return model(space, args, kwargs)
         call: list[VariableTracker] = [TupleVariable(args)]
         if kwargs or overridable.always_passes_keywords(function):
@@ -115,7 +115,7 @@ def offer_to_overriders(function: Any, model: Model) -> Model:
         presented = space.literal(overridable.presented_as(function))
         classes = TupleVariable(each.cls for each in found)
         polyfill = _dispatch_binary if is_binary and len(args) == 2 else _dispatch
-        return space.hand_over(polyfill, presented, TupleVariable(found), classes, *call)
+        return space.tail_call(polyfill, presented, TupleVariable(found), classes, *call)
 
     return offering
 
@@ -152,11 +152,11 @@ def _with_plain_effects(model: Model) -> Model:
     """The epilogue assigns the attribute for real, and the handlers have had their say by then."""
 
     def assigning(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
-        at_entry, operands = space.modes.at_entry, [space.look(arg) for arg in args]
+        at_entry, operands = space.modes.at_entry, [space.realise(arg) for arg in args]
         is_watched = at_entry.function_modes or any(_overriding(space, operands))
-        if not is_watched or not space.epilogue.is_real(operands[0]):
+        if not is_watched or not space.epilogue.is_materialised(operands[0]):
             return model(space, args, kwargs)
-        space.builder.effect(set_function_state, ConstantVariable(NOBODYS))
+        space.builder.effect(set_function_state, ConstantVariable(ALL_DISABLED))
         outcome = model(space, args, kwargs)
         space.builder.effect(set_function_state, ConstantVariable(at_entry.function_state))
         return outcome
@@ -172,51 +172,51 @@ def accessor_model(function: Any) -> Model | None:
 
 
 @models_each(types.MethodWrapperType.__eq__, types.MethodWrapperType.__ne__)
-def _compare_accessors(space: Space, method: Any, accessor: ConstantVariable, other: Looked) -> VariableTracker:
+def _compare_accessors(space: Space, method: Any, accessor: ConstantVariable, other: Realised) -> VariableTracker:
     if type(other) is not ConstantVariable and other.cls.value is not types.MethodWrapperType:
         return NOT_IMPLEMENTED
     return space.literal(method(accessor.value, constant_of(space, other)))
 
 
 @models(_C._has_torch_function_unary, _C._has_torch_function_variadic)
-def _has_torch_function(space: Space, *operands: Looked) -> VariableTracker:
+def _has_torch_function(space: Space, *operands: Realised) -> VariableTracker:
     tensors = [operand for operand in operands if not isinstance(operand, SequenceVariable)]
     return boolean((operands and has_active_mode(space)) or overriders(space, tensors))
 
 
 @models(_C._has_torch_function)
 def _any_has_torch_function(space: Space, operands: SequenceVariable) -> VariableTracker:
-    return _has_torch_function(space, *map(space.look, items_of(space, operands)))
+    return _has_torch_function(space, *map(space.realise, items_of(space, operands)))
 
 
 @models(_C._disabled_torch_function_impl)
 def _call_without_subclasses(space: Space, *args: VariableTracker) -> Outcome:
-    return space.hand_over(_without_subclasses, *args)
+    return space.tail_call(_without_subclasses, *args)
 
 
 def _without_subclasses(function: Any, classes: Any, args: Any = (), kwargs: Any = None) -> Any:
-    with FunctionStateScope(MODES_ONLY):
+    with FunctionStateScope(SUBCLASSES_DISABLED):
         return function(*args, **(kwargs or {}))
 
 
 @models(_C.DisableTorchFunctionSubclass)
 def _disable_subclasses(space: Space) -> Outcome:
-    return space.hand_over(FunctionStateScope, ConstantVariable(MODES_ONLY))
+    return space.tail_call(FunctionStateScope, ConstantVariable(SUBCLASSES_DISABLED))
 
 
 @models(_C.DisableTorchFunction)
 def _disable_all(space: Space) -> Outcome:
-    return space.hand_over(FunctionStateScope, ConstantVariable(NOBODYS))
+    return space.tail_call(FunctionStateScope, ConstantVariable(ALL_DISABLED))
 
 
 @models(_C._is_torch_function_enabled)
 def _are_subclasses_asked(space: Space) -> VariableTracker:
-    return boolean(space.modes.read(FUNCTION_STATE) == EVERYONES)
+    return boolean(space.modes.read(FUNCTION_STATE) == ALL_ENABLED)
 
 
 @models(_C._is_torch_function_all_disabled)
 def _is_nobody_asked(space: Space) -> VariableTracker:
-    return boolean(space.modes.read(FUNCTION_STATE) == NOBODYS)
+    return boolean(space.modes.read(FUNCTION_STATE) == ALL_DISABLED)
 
 
 @models(_C._is_torch_function_mode_enabled)
@@ -232,7 +232,7 @@ def _count_modes(space: Space) -> VariableTracker:
 @models(_C._get_function_stack_at)
 def _mode_at(space: Space, index: int) -> VariableTracker:
     if not 0 <= index < len(function_modes(space)):
-        raise Mismatch
+        raise NotModelled
     return function_modes(space)[index]
 
 
@@ -247,6 +247,6 @@ def _push_mode(space: Space, mode: ObjectVariable) -> VariableTracker:
 def _pop_mode(space: Space) -> VariableTracker:
     stack = function_modes(space)
     if not stack:
-        raise Mismatch
+        raise NotModelled
     space.undo.assign(space.modes, "function_modes", stack[:-1])
     return stack[-1]

@@ -10,10 +10,10 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.descriptors import bound_method
-from tracer.semantics.protocol.fields import looked_field
+from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.registry import Looked, models, models_each
-from tracer.semantics.space import Mismatch, Raised, Space
+from tracer.semantics.registry import Realised, models, models_each
+from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.semantics.tensors.torch_function import has_active_mode
 from tracer.semantics.tensors.torchscript_translation import translation_of
 from tracer.support import script_runtime
@@ -24,22 +24,22 @@ _NATIVE_METHOD = type(vars(torch._C.Graph)["inputs"])
 
 
 @models(_NATIVE_METHOD.__get__)
-def _bind_native_method(space: Space, method: Looked, instance: Looked, cls: Looked = NONE) -> VariableTracker:
+def _bind_native_method(space: Space, method: Realised, instance: Realised, cls: Realised = NONE) -> VariableTracker:
     """How each class that pybind11 has made holds its methods."""
     if instance.cls.value in _SCRIPTS and method is lookup(space, instance.cls, "__call__"):
         # Another process could find this function, and so a stored segment may refer to it.
         return bound_method(space.literal(script_runtime.call), instance)
-    function = looked_field(space, method, "__func__")
+    function = realised_field(space, method, "__func__")
     return function if instance is NONE else bound_method(function, instance)  # type: ignore[no-any-return]
 
 
 @models(script_runtime.call)
-def _call(space: Space, script: Looked, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _call(space: Space, script: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     try:
         if has_active_mode(space):
-            raise Mismatch
+            raise NotModelled
         return space.call(apply_outside(space, translation_of, script), script, *args, **kwargs)
-    except (Raised, Mismatch):  # TorchScript wraps its errors in its own way.
+    except (Raised, NotModelled):  # TorchScript wraps its errors in its own way.
         raise GraphBreak(reasons.NATIVE_CALL, function=f"{script.value.name} (TorchScript)") from None
 
 
@@ -49,5 +49,5 @@ def _held_by(space: Space, read: Any, *args: VariableTracker) -> VariableTracker
 
 
 @models(torch.jit.RecursiveScriptModule.__getattr__)
-def _attribute(space: Space, module: Looked, name: Looked) -> VariableTracker:
+def _attribute(space: Space, module: Realised, name: Realised) -> VariableTracker:
     return apply_outside(space, script_runtime.attribute_of, module, name)

@@ -1,0 +1,39 @@
+"""Puts things back after a graph has raised, so that plain Python can raise the error in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tracer.backends import TrialRunFailed
+from tracer.runtime.segment import RollbackPlan
+from tracer.support.random_state import generator_of
+from tracer.torch_compat.versions import clone_all
+
+Backup = tuple[list[torch.Tensor], list[torch.Tensor]]
+
+
+def back_up(rollback: RollbackPlan, inputs: Sequence[Any]) -> Backup:
+    copies = clone_all([inputs[index] for index in rollback.saved]) if rollback.saved else []
+    return copies, [generator_of(device).get_state() for device in rollback.random_devices]
+
+
+def recover(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
+    """Whether all is now as it was before the graph. The modes are, in any case."""
+    for switch, value in rollback.modes.items():
+        switch.write(*switch.subject, value)
+    torch.clear_autocast_cache()
+    if isinstance(error, TrialRunFailed):
+        return True
+    # These can strike anywhere, and so after any of the changes.
+    is_sudden = isinstance(error, (MemoryError, torch.OutOfMemoryError)) and rollback.writes
+    if not isinstance(error, Exception) or is_sudden or not rollback.can_rerun:
+        return False
+    copies, states = backup or ((), ())
+    for index, copy in zip(rollback.saved, copies, strict=True):
+        inputs[index].data.copy_(copy)
+    for device, state in zip(rollback.random_devices, states, strict=True):
+        generator_of(device).set_state(state)
+    return True
