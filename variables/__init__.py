@@ -1,4 +1,8 @@
-"""What a value is while tracing. Variables hold state; what operations on them mean is in `tracer.semantics`."""
+"""The variable trackers: what each kind of value is while tracing.
+
+A tracker holds a value's state, lists its `children`, and says how to `reconstruct` it if it escapes from the trace.
+What operations on it mean is in `tracer.semantics`.
+"""
 
 from tracer.variables.base import (
     EXHAUSTED,
@@ -16,13 +20,30 @@ from tracer.variables.base import (
     boolean,
     fixed_class,
 )
-from tracer.variables.containers import DictVariable, ListVariable, SequenceVariable, SetVariable, TupleVariable
-from tracer.variables.functions import Frame, FunctionVariable, GeneratorVariable, Site, StartedCall
+from tracer.variables.containers import (
+    DictVariable,
+    ListVariable,
+    SequenceVariable,
+    SetVariable,
+    SliceVariable,
+    TupleVariable,
+)
+from tracer.variables.exceptions import ExceptionVariable, TracebackVariable
+from tracer.variables.frames import Frame, Site, StartedCall
+from tracer.variables.functions import CellVariable, FunctionVariable, MethodVariable, SuperVariable
+from tracer.variables.generators import GeneratorVariable
 from tracer.variables.iterators import DictIterator, RealIterator, SequenceIterator
 from tracer.variables.ndarray import NUMPY_TYPES, NumpyNdarrayVariable
-from tracer.variables.objects import BoxedVariable, ExceptionVariable, ObjectVariable
+from tracer.variables.objects import BoxedVariable, NativeObjectVariable, ObjectVariable
+from tracer.variables.storage import DataPointerVariable, Storage, StorageVariable
 from tracer.variables.symnode import GraphScalar, InputScalar, SymNodeVariable
-from tracer.variables.tensor import Storage, TensorVariable
+from tracer.variables.tensor import (
+    DTensorVariable,
+    OpaqueTensorVariable,
+    SnapshotVariable,
+    TensorSubclassVariable,
+    TensorVariable,
+)
 
 __all__ = [
     "EXHAUSTED",
@@ -34,8 +55,11 @@ __all__ = [
     "TRUE",
     "UNBOUND",
     "BoxedVariable",
+    "CellVariable",
     "ClassVariable",
     "ConstantVariable",
+    "DTensorVariable",
+    "DataPointerVariable",
     "DeferredVariable",
     "DictIterator",
     "DictVariable",
@@ -47,17 +71,26 @@ __all__ = [
     "InputScalar",
     "LazyVariable",
     "ListVariable",
-    "Storage",
+    "MethodVariable",
+    "NativeObjectVariable",
     "NumpyNdarrayVariable",
     "ObjectVariable",
+    "OpaqueTensorVariable",
     "RealIterator",
     "SequenceIterator",
     "SequenceVariable",
     "SetVariable",
     "Site",
+    "SliceVariable",
+    "SnapshotVariable",
     "StartedCall",
+    "Storage",
+    "StorageVariable",
+    "SuperVariable",
     "SymNodeVariable",
+    "TensorSubclassVariable",
     "TensorVariable",
+    "TracebackVariable",
     "TupleVariable",
     "VariableTracker",
     "boolean",

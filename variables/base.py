@@ -2,18 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tracer.cpython.instructions import Marker
 from tracer.ir.guards.sources import Literal, Source
+from tracer.ir.side_effects import Call, Constant, Display, Expression, Statement
+
+if TYPE_CHECKING:
+    from torch.fx import Node
+
+
+class Codegen(Protocol):
+    """What a variable reconstructs itself with. `recording/side_effects.py` implements it."""
+
+    def reference(self, variable: VariableTracker) -> Expression:
+        """An expression for the real object behind another variable."""
+
+    def call(self, function: Callable[..., Any], *arguments: VariableTracker) -> Call: ...
+
+    def display(self, kind: type, items: Iterable[VariableTracker]) -> Display: ...
+
+    def graph_result(self, node: Node) -> Expression: ...
+
+    def add(self, statement: Statement) -> None: ...
+
+    def effect(self, function: Callable[..., Any], *arguments: VariableTracker) -> None: ...
+
+    def bind(self, variable: VariableTracker, expression: Expression) -> None: ...
+
+    def is_materialised(self, variable: VariableTracker) -> bool: ...
+
+    def store_frame_later(self, generator: Any) -> None: ...
 
 
 class VariableTracker:
     """Stands for one Python object, and compares by identity as that object does.
 
     A variable with a `source` existed before the segment: the source finds it on every call, and `value` is
-    what it found this time. One without was made by the traced code, and is built only if it escapes.
+    what it found this time. One without was made by the traced code, and is reconstructed only if it escapes.
     """
 
     source: Source | None = None
@@ -22,6 +49,14 @@ class VariableTracker:
     @property
     def cls(self) -> ClassVariable:
         raise NotImplementedError
+
+    def children(self) -> Iterator[VariableTracker]:
+        """The variables of the objects that this one refers to, as far as the trace knows them."""
+        return iter(())
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        """An expression that makes the real object after the graph has run. Only one with no source is asked."""
+        raise NotImplementedError(f"a {type(self).__name__} can't be reconstructed")
 
 
 class LazyVariable(VariableTracker):
@@ -49,6 +84,9 @@ class ConstantVariable(VariableTracker):
     def cls(self) -> ClassVariable:
         return fixed_class(type(self.value))
 
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return Constant(self.value)
+
 
 class ClassVariable(VariableTracker):
     """A class. It is guarded by what is looked up on it rather than by identity, unless it is `fixed`."""
@@ -70,16 +108,22 @@ class ClassVariable(VariableTracker):
     def cls(self) -> ClassVariable:
         return self.metaclass or fixed_class(type(self.value))
 
+    def children(self) -> Iterator[VariableTracker]:
+        return filter(None, (self.metaclass, self.namespace, *self.inherited.values(), *self.fields.values()))
+
 
 class DeferredVariable(VariableTracker):
-    """A value of a known type that the epilogue works out, such as a string that shows a tensor."""
+    """A value of a known type that the epilogue works out by a call, such as a string that shows a tensor."""
 
-    def __init__(self, kind: type) -> None:
-        self.kind = kind
+    def __init__(self, kind: type, function: Callable[..., Any], *operands: VariableTracker) -> None:
+        self.kind, self.function, self.operands = kind, function, operands
 
     @property
     def cls(self) -> ClassVariable:
         return fixed_class(self.kind)
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(self.function, *self.operands)
 
 
 class _FixedClasses(dict[type, ClassVariable]):

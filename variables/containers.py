@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from tracer.variables.base import ClassVariable, VariableTracker, fixed_class
+from tracer.ir.side_effects import Call, Constant, Display, Effect, Expression
+from tracer.variables.base import ClassVariable, Codegen, VariableTracker, fixed_class
 from tracer.variables.objects import ObjectVariable
 
 Key = Hashable
@@ -14,6 +16,8 @@ Key = Hashable
 
 
 class SequenceVariable(ObjectVariable):
+    """What tuples, lists and deques share. `protocol/sequences.py` loads the items of one from outside."""
+
     items: Any
     loaded = True
     """False until the length is guarded. `items` then holds only what was appended."""
@@ -22,14 +26,25 @@ class SequenceVariable(ObjectVariable):
     popped = (0, 0)
     """How many items were taken from the front and from the back of the real one, until it is loaded."""
 
+    def children(self) -> Iterator[VariableTracker]:
+        return chain(super().children(), self.items, (item for _, item in self.stores))
+
 
 class TupleVariable(SequenceVariable):
+    """A tuple, or an instance of a subclass such as a named tuple or `torch.Size`."""
+
     items: list[VariableTracker]
 
     def __init__(self, items: Iterable[VariableTracker] = (), cls: ClassVariable | None = None) -> None:
         self._cls = cls or fixed_class(tuple)
         self.fields = {}
         self.items = list(items)
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        plain = codegen.display(tuple, self.items)
+        if self.cls.value is tuple:
+            return plain
+        return Call.of(self.allocator or self.cls.value.__new__, codegen.reference(self.cls), plain)
 
 
 class ListVariable(SequenceVariable):
@@ -42,12 +57,25 @@ class ListVariable(SequenceVariable):
         super().__init__(cls or fixed_class(type(items)))
         self.items = items
 
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return Display(list) if self.cls.value is list else codegen.call(type(self.items).__new__, self.cls)
+
+    def fill(self, codegen: Codegen) -> None:
+        real, items = codegen.reference(self), codegen.display(list, self.items)
+        if isinstance(self.items, deque):
+            codegen.add(Effect(Call.of(deque.__init__, real, items, Constant(self.items.maxlen))))
+        elif self.items:
+            codegen.add(Effect(Call.of(list.extend, real, items)))
+        super().fill(codegen)
+
 
 class DictVariable(ObjectVariable):
+    """A dict, or an instance of a subclass. `protocol/mappings.py` reads and changes its entries."""
+
     loaded = True
     """False until the keys are guarded. `entries` then holds only those that were asked for or changed."""
     owner: Callable[[], ObjectVariable | None] | None = None
-    """A weak reference to the new object whose `__dict__` this is, and without which it can't be built."""
+    """A weak reference to the new object whose `__dict__` this is, and without which it can't be reconstructed."""
 
     def __init__(self, cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(dict))
@@ -60,6 +88,28 @@ class DictVariable(ObjectVariable):
     def base(self) -> Any:
         """The builtin whose methods keep this dict consistent."""
         return OrderedDict if issubclass(self.cls.value, OrderedDict) else dict
+
+    def children(self) -> Iterator[VariableTracker]:
+        return chain(super().children(), *filter(None, self.entries.values()))
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        owner = self.owner and self.owner()
+        if owner is not None and owner.namespace is self:
+            codegen.reference(owner)
+        return super().reconstruct(codegen)
+
+    def fill(self, codegen: Codegen) -> None:
+        self.fill_entries(codegen)
+        super().fill(codegen)
+
+    def fill_entries(self, codegen: Codegen) -> None:
+        pairs = [tuple(map(codegen.reference, entry)) for entry in self.entries.values() if entry]
+        real = codegen.reference(self)
+        if self.base is not dict:
+            for pair in pairs:
+                codegen.add(Effect(Call.of(self.base.__setitem__, real, *pair)))
+        elif pairs:
+            codegen.add(Effect(Call.of(dict.update, real, Display(dict, tuple(chain(*pairs))))))
 
 
 class SetVariable(ObjectVariable):
@@ -75,3 +125,33 @@ class SetVariable(ObjectVariable):
         self.keys: set[Key] = set()
         self.members: dict[Key, VariableTracker] = {}
         """The variable of each key, and perhaps of former ones."""
+
+    def _present(self) -> list[VariableTracker]:
+        return [member for key, member in self.members.items() if key in self.keys]
+
+    def children(self) -> Iterator[VariableTracker]:
+        return chain(super().children(), self._present())
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        if issubclass(self.cls.value, frozenset):
+            return codegen.call(frozenset.__new__, self.cls, TupleVariable(self.members[key] for key in self.keys))
+        return codegen.call(set.__new__, self.cls)
+
+    def fill(self, codegen: Codegen) -> None:
+        if self.keys and issubclass(self.cls.value, set):
+            members = codegen.display(list, self._present())
+            codegen.add(Effect(Call.of(set.update, codegen.reference(self), members)))
+        super().fill(codegen)
+
+
+class SliceVariable(ObjectVariable):
+    """A slice, whose parts may be symbolic."""
+
+    constructor_fields = ("start", "stop", "step")
+
+    @classmethod
+    def of(cls, start: VariableTracker, stop: VariableTracker, step: VariableTracker) -> SliceVariable:
+        return cls(fixed_class(slice), start=start, stop=stop, step=step)
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(slice, *self.constructor_arguments())

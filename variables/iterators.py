@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracer.variables.base import ClassVariable, VariableTracker
+from tracer.ir.side_effects import Call, Constant, Display, Expression
+from tracer.reasons import UNSUPPORTED_ARGUMENTS, AbortTrace
+from tracer.support.objects import InvalidatedIterator, advanced, positioned
+from tracer.variables.base import ClassVariable, Codegen, VariableTracker
 from tracer.variables.containers import DictVariable, Key, SetVariable
 from tracer.variables.objects import ObjectVariable
+
+_EXHAUSTED = Call.of(iter, Display(tuple))
 
 
 class SequenceIterator(ObjectVariable):
@@ -33,8 +38,27 @@ class SequenceIterator(ObjectVariable):
             return "Set changed size during iteration" if len(container.keys) != size else None
         return "deque mutated during iteration" if container is not None and container.moves != size else None
 
+    @property
+    def progress(self) -> int:
+        return self.index
+
+    def children(self) -> Iterator[VariableTracker]:
+        return filter(None, (self.sequence, self.watched_container and self.watched_container[0]))
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        if self.sequence is None:
+            return _EXHAUSTED
+        if self.error_message is not None:
+            return Call.of(InvalidatedIterator, Constant(self.error_message))
+        fresh = codegen.call(self.start, self.sequence)
+        if hasattr(self.cls.value, "__setstate__") and self.start.__objclass__ is not range:  # type: ignore[attr-defined]
+            return Call.of(positioned, fresh, Constant(self.index))
+        return Call.of(advanced, fresh, Constant(abs(self.index - self.first)))
+
 
 class DictIterator(ObjectVariable):
+    """Walks the keys that a dict had when the iterator was made, and notices changes as Python's iterators do."""
+
     def __init__(self, cls: ClassVariable, mapping: DictVariable, view: str, backwards: bool) -> None:
         super().__init__(cls)
         self.mapping = mapping
@@ -44,13 +68,13 @@ class DictIterator(ObjectVariable):
         self.keys: list[Key] = list(reversed(mapping.entries) if backwards else mapping.entries)
         self.index = 0
 
-    @property
-    def is_rekeyed(self) -> bool:
-        """Whether a plain dict has other keys but as many. What its iterator does then depends on its hash table."""
+    def require_same_keys(self) -> None:
+        """If a plain dict has other keys but as many, what its iterator does depends on its hash table."""
         entries, keys = self.mapping.entries, self.keys
         if not self.mapping.changed or self.mapping.base is not dict or self.index > len(keys):
-            return False
-        return 0 < len(keys) == len(entries) and next(reversed(entries)) is not keys[0 if self.backwards else -1]
+            return
+        if 0 < len(keys) == len(entries) and next(reversed(entries)) is not keys[0 if self.backwards else -1]:
+            raise AbortTrace(UNSUPPORTED_ARGUMENTS, function="next", arguments="a dict whose keys have just changed")
 
     @property
     def error_message(self) -> str | None:
@@ -62,6 +86,22 @@ class DictIterator(ObjectVariable):
             return "dictionary changed size during iteration" if len(mapping.entries) != len(self.keys) else None
         keys = list(reversed(mapping.entries) if self.backwards else mapping.entries)
         return "OrderedDict mutated during iteration" if self.index < len(self.keys) and keys != self.keys else None
+
+    @property
+    def progress(self) -> int:
+        return self.index
+
+    def children(self) -> Iterator[VariableTracker]:
+        yield self.mapping
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        self.require_same_keys()
+        if self.error_message is not None:
+            return Call.of(InvalidatedIterator, Constant(self.error_message))
+        if self.index >= len(self.keys) + (self.mapping.base is dict):
+            return _EXHAUSTED
+        view = codegen.call(getattr(self.mapping.base, self.view), self.mapping)
+        return Call.of(advanced, Call.of(reversed if self.backwards else iter, view), Constant(self.index))
 
 
 class RealIterator(ObjectVariable):

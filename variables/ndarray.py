@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tracer.ir.side_effects import Expression
+from tracer.support.tensors import array_of, scalar_of
+from tracer.variables.base import ClassVariable, Codegen, VariableTracker
 from tracer.variables.objects import ObjectVariable
 
 NUMPY_TYPES: set[type] = set()
@@ -27,6 +30,13 @@ class NumpyNdarrayVariable(ObjectVariable):
     take_view: Callable[[], Any] | None = None
     """For a view that the prologue takes: takes the same view in the graph."""
 
+    def __init__(self, cls: ClassVariable, **fields: VariableTracker | None) -> None:
+        super().__init__(cls, **fields)
+        self.constructor_fields = ("tensor",) if self.is_scalar else ("tensor", "writeable")
+
     @property
     def is_scalar(self) -> bool:
         return self.cls.value.__name__ != "ndarray"
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(scalar_of if self.is_scalar else array_of, *self.constructor_arguments())

@@ -6,13 +6,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracer.ir.guards.sources import Source
-from tracer.variables.base import ClassVariable, VariableTracker, fixed_class
+from tracer.ir.side_effects import Expression
+from tracer.variables.base import ClassVariable, Codegen, VariableTracker, fixed_class
 
 if TYPE_CHECKING:
     from torch.fx import Node
 
 
 class SymNodeVariable(VariableTracker):
+    """A value of the builtin type `kind` that may differ between calls."""
+
     kind: type
 
     @property
@@ -44,3 +47,6 @@ class GraphScalar(SymNodeVariable):
         self.node = node
         self.symbol = symbol
         """The SymInt, SymFloat or SymBool that shape inference knows it by."""
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.graph_result(self.node)

@@ -1,32 +1,27 @@
-"""Tensors: a node of the graph, and metadata."""
+"""Tensors and their subclasses. Only `recording/aliasing.py` changes how they share memory."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
 
+import torch
+
+from tracer.ir.side_effects import Call, Expression
 from tracer.ir.tensor_meta import TensorMeta
-from tracer.variables.base import ClassVariable
+from tracer.support.dtensors import LOCAL, SPEC, dtensor_of
+from tracer.support.torch_function import with_class
+from tracer.variables.base import ClassVariable, Codegen, DeferredVariable, VariableTracker
 from tracer.variables.objects import ObjectVariable
+from tracer.variables.storage import Storage
 
 if TYPE_CHECKING:
     from torch.fx import Node
 
 
-class Storage:
-    """The storage that a tensor shares with its views."""
-
-    def __init__(self, owner: TensorVariable | None = None) -> None:
-        self.owner = owner
-        """The tensor from outside that it belongs to, if any."""
-        self.version: int | None = 0
-        """What the traced code has added to `_version`. None once its tensors have different counters."""
-        self.variable: ObjectVariable | None = None
-        self.known: dict[TensorVariable, Any] = {}
-        """How to work out its tensors' values ahead of the graph. See `semantics.tensors.known_values`."""
-
-
 class TensorVariable(ObjectVariable):
-    """A dense tensor. One from outside has no node until an operator uses it."""
+    """A dense tensor: its metadata, and its node in the graph. One from outside has no node until it is used."""
 
     base: TensorVariable | None = None
     """The tensor that this is a view of, where traced code took the view."""
@@ -39,9 +34,53 @@ class TensorVariable(ObjectVariable):
     has_new_data = False
     """Whether `data` has been assigned."""
 
-    def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None, storage: Storage | None = None) -> None:
+    def __init__(self, cls: ClassVariable, meta: TensorMeta, node: Node | None) -> None:
         super().__init__(cls)
         self.meta = meta
         self.node = node
-        self.storage = storage or Storage()
+        self.storage = Storage()
         self.views: list[TensorVariable] = []
+
+    @staticmethod
+    def tracker_for(cls: ClassVariable) -> type[TensorVariable]:
+        return TensorVariable if cls.value is torch.Tensor else TensorSubclassVariable
+
+    def children(self) -> Iterator[VariableTracker]:
+        return chain(super().children(), filter(None, [self.base]))
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        assert self.node is not None
+        return codegen.graph_result(self.node)
+
+
+class TensorSubclassVariable(TensorVariable):
+    """An instance of a subclass with no `__torch_dispatch__`, such as `nn.Parameter`.
+
+    Its `__torch_function__` is traced like any other code, so the graph holds a plain tensor with the same memory.
+    """
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return Call.of(with_class, super().reconstruct(codegen), codegen.reference(self.cls))
+
+
+class OpaqueTensorVariable(ObjectVariable):
+    """A tensor that no graph can hold: sparse, nested, quantized, or of a subclass with `__torch_dispatch__`."""
+
+
+class DTensorVariable(OpaqueTensorVariable):
+    """A `DTensor` that traced code has made. The graph holds its local tensor, and its spec is a constant."""
+
+    constructor_fields = (LOCAL, SPEC)
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(dtensor_of, *self.constructor_arguments())
+
+
+class SnapshotVariable(DeferredVariable):
+    """A tensor as it is now, for output that the epilogue writes. If the graph then changes it, this names a copy."""
+
+    def __init__(self, tensor: TensorVariable) -> None:
+        self.kind, self.tensor = tensor.cls.value, tensor
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.reference(self.tensor)

@@ -8,7 +8,7 @@ import torch
 
 import tracer
 from differential import Capture, assert_same
-from tracer.compile import compiler
+from tracer.compile import tracing
 
 X = torch.arange(4.0)
 
@@ -133,7 +133,7 @@ def test_failing_backend_under_fullgraph():
 @pytest.fixture
 def bug_in_segment(monkeypatch):
     def plant(number):
-        trace_segment, traces = compiler.trace_segment, []
+        trace_segment, traces = tracing.trace_segment, []
 
         def faulty(*arguments):
             traces.append(trace_segment(*arguments))
@@ -141,7 +141,7 @@ def bug_in_segment(monkeypatch):
                 raise KeyError("planted")
             return traces[-1]
 
-        monkeypatch.setattr(compiler, "trace_segment", faulty)
+        monkeypatch.setattr(tracing, "trace_segment", faulty)
 
     return plant
 
@@ -154,7 +154,7 @@ def test_a_bug_of_ours_leaves_nothing_half_done(said, bug_in_segment, number):
 
 
 def test_a_compiler_that_cant_be_imported(monkeypatch, said):
-    monkeypatch.setitem(sys.modules, "tracer.compile.compiler", None)
+    monkeypatch.setitem(sys.modules, "tracer.compile.tracing", None)
     check_effects(tracer.trace(with_effects, backend="eager"))
     assert "ModuleNotFoundError" in only(said)
 

@@ -6,7 +6,7 @@ import traceback
 import weakref
 
 import pytest
-from stepping import Stop, Stepper, from_start, new_slots
+from stepping import Stepper, Stop, from_start, new_slots
 from syntax_samples import SAMPLES, Point
 
 from tracer.cpython.decode import decode

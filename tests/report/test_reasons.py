@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tracer
 from differential import compare_scenario
-from tracer.compile import compiler
+from tracer.compile import tracing
 from tracer.reasons import CATALOGUE
 
 PROGRAMS = {}
@@ -398,7 +398,7 @@ def _(jit, fixed):
 
 @meets("internal-error")
 def _(jit, monkeypatch):
-    monkeypatch.setattr(compiler, "trace_segment", None)
+    monkeypatch.setattr(tracing, "trace_segment", None)
     return jit(lambda x: x + 1)(X)  # here
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -12,31 +11,31 @@ from torch import fx
 
 from tracer import backends
 from tracer.backends.script import node_code
+from tracer.compile.codegen import epilogue_listing
+from tracer.compile.results import Repair
 from tracer.events import Listing, Node
 from tracer.ir.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
-from tracer.ir.guards.render import MOST_ITEMS, describe, prologue_text, spell
-from tracer.ir.guards.sources import Source
+from tracer.ir.guards.render import describe, prologue_text
+from tracer.ir.trace import Trace
 
 _KINDS = {"placeholder": "input", "get_attr": "input", "output": "output"}
 
 
 def lister(
-    module: fx.GraphModule | None,
-    compiled: backends.CompiledGraph | None,
-    guards: Sequence[Guard],
-    gathered: Sequence[Source],
-    first_input: int,
-    epilogue: str,
+    trace: Trace, guards: Sequence[Guard], repairs: Sequence[Repair], compiled: backends.CompiledGraph | None
 ) -> Callable[[], Listing]:
+    module, epilogue = trace.graph.module if trace.graph else None, trace.epilogue
+    gathered = [*epilogue.gathered, *(trace.graph.inputs if trace.graph else ())]
+
     @functools.cache
     def listing() -> Listing:
         nodes = list(module.graph.nodes) if module is not None else []
-        names = [f"given[{index}]" for index in range(first_input)] + [node.name for node in nodes]
+        names = [f"given[{index}]" for index in range(len(epilogue.gathered))] + [node.name for node in nodes]
         return Listing(
             tuple(_describe_nodes(module)) if module is not None else (),
             tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
-            "".join(_with_legend(line, gathered) for line in epilogue.splitlines()),
+            epilogue_listing(epilogue, repairs),
             _text_of(compiled.code) if compiled is not None else "",
             _text_of(backends.export_script, module) if module is not None else "",
         )
@@ -50,13 +49,6 @@ def _text_of(write: Callable[..., str], *subjects: Any) -> str:
         return write(*subjects)
     except Exception as error:
         return f"...  # This can't be written as Python: {error!r}"
-
-
-def _with_legend(line: str, gathered: Sequence[Source]) -> str:
-    """A break hands on all the values of its frames. Those go without a legend."""
-    used = dict.fromkeys(map(int, re.findall(r"\bgiven\[(\d+)\]", line)))
-    legend = ", ".join(f"given[{index}] is {spell(gathered[index])}" for index in used if index < len(gathered))
-    return f"{line}  # {legend}\n" if 0 < len(used) <= MOST_ITEMS else f"{line}\n"
 
 
 def _is_about_structure(guard: Guard) -> bool:

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import fx
-
 from tracer import backends
 from tracer.backends.inductor.options import caches_are_disabled
 from tracer.disk_cache import storage
@@ -20,7 +18,8 @@ from tracer.disk_cache.portability import check_graph
 from tracer.disk_cache.serialisation import dump_segment, load_segment
 from tracer.errors import TracerWarning
 from tracer.events import innermost_user_span
-from tracer.runtime.segment import CompiledSegment, CompileRequest
+from tracer.ir.segment import CompiledSegment, CompileRequest
+from tracer.ir.trace import Trace
 
 _warned_about: set[Path | None] = set()
 
@@ -44,7 +43,7 @@ class DiskCache:
     def load(self) -> CompiledSegment | None:
         for entry in self._unseen_entries():
             try:
-                blueprint = load_segment(storage.read(entry), self._request)
+                segment = load_segment(storage.read(entry), self._request)
             except (Absent, FileNotFoundError):  # It is another program's, or has just been evicted.
                 continue
             except Exception as error:
@@ -52,33 +51,27 @@ class DiskCache:
                     storage.remove(entry)
                 self._warn("An entry of the disk cache can't be used, so its code is compiled again", error)
                 continue
-            if blueprint is not None:
+            if segment is not None:
                 storage.mark_used(entry)
-                self._request.point.stored.add(entry.name)
-                return blueprint
+                self._request.known_entries.add(entry.name)
+                return segment
         return None
 
-    def store(
-        self,
-        blueprint: CompiledSegment,
-        module: fx.GraphModule | None,
-        inputs: Sequence[Any],
-        compiled: backends.CompiledGraph | None,
-    ) -> str:
+    def store(self, segment: CompiledSegment, trace: Trace, inputs: Sequence[Any]) -> str:
         """Gives the text for `SegmentInfo.storage`."""
         if self._key is None:
             return self._why_no_key
-        point = self._request.point
+        request = self._request
         try:
-            if module is not None:
-                check_graph(module, inputs)
-            entry = storage.write(self._key, len(point.candidates), dump_segment(blueprint, compiled, self._request))
+            if trace.graph is not None:
+                check_graph(trace.graph.module, inputs)
+            entry = storage.write(self._key, request.rank, dump_segment(segment, request))
         except Unstorable as cause:
             return f"not stored: {cause}"
         except Exception as error:
             self._warn("The disk cache can't be written, so the next process will compile again", error)
             return f"not stored: {_describe(error)}"
-        point.stored.add(entry.name)
+        request.known_entries.add(entry.name)
         return "stored"
 
     def _unseen_entries(self) -> list[Path]:
@@ -87,7 +80,7 @@ class DiskCache:
         except OSError as error:
             self._warn("The disk cache can't be read, so all is compiled again", error)
             return []
-        return [entry for entry in entries if entry.name not in self._request.point.stored]
+        return [entry for entry in entries if entry.name not in self._request.known_entries]
 
     def _warn(self, what: str, error: Exception) -> None:
         """Once for each folder."""
@@ -106,7 +99,7 @@ def _describe(error: Exception) -> str:
 
 def _key_for(request: CompileRequest) -> str:
     """All that a segment depends on and that no guard checks. The code of the frames that it resumes is such."""
-    settings, point = request.settings, request.point
+    settings, continuation = request.settings, request.continuation
     if settings.backend != "inductor":
         raise Unstorable("only Inductor's work is kept")
     if caches_are_disabled():
@@ -118,8 +111,8 @@ def _key_for(request: CompileRequest) -> str:
         getattr(sys.modules.get("numpy"), "__version__", None),
         backends.environment_key(settings),
         (settings.fullgraph, settings.dynamic),
-        (code_digest(request.main_code), code_digest(point.code)),
-        [(code_digest(routine.code), pc, depth) for routine, pc, depth in point.continuation.positions],
-        point.continuation.throws,
+        (code_digest(request.main_code), code_digest(request.code)),
+        [(code_digest(routine.code), pc, depth) for routine, pc, depth in continuation.positions],
+        continuation.throws,
     ]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]

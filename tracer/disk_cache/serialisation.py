@@ -19,14 +19,15 @@ from tracer.events import Listing, Stack
 from tracer.ir.guards.predicates import Guard
 from tracer.ir.guards.program import GuardProgram, compared_by_identity, in_order
 from tracer.ir.guards.sources import Source
-from tracer.runtime.segment import CompiledSegment, CompileRequest, RecordedGuards, new_segment_id
+from tracer.ir.segment import CompiledSegment, CompileRequest, new_segment_id
+from tracer.ir.trace import RecordedGuards
 from tracer.support.checker import load_checker
 
 
 class _Parts(NamedTuple):
     program: bytes
     body: bytes
-    """The rest of the blueprint, and the history of the numbers and sizes that its point has met."""
+    """The rest of the segment, and the profile of the numbers and sizes that its point has met."""
     graph: bytes
     details: bytes
     """What only reports and explanations need."""
@@ -40,21 +41,21 @@ class _Details(NamedTuple):
     listing: Listing
 
 
-def dump_segment(blueprint: CompiledSegment, compiled: backends.CompiledGraph | None, request: CompileRequest) -> bytes:
+def dump_segment(segment: CompiledSegment, request: CompileRequest) -> bytes:
     """Raises Unstorable."""
-    program = blueprint.program
+    program = segment.program
     for value in compared_by_identity(program):
         if not pickling.keeps_identity(value):
             raise Unstorable(f"a guard needs {title_of(value)} itself, and another process would have a copy")
-    if compiled is not None and compiled.save is None:
+    if segment.graph is not None and segment.save_graph is None:
         raise Unstorable("its graph has no stored form")
-    info = dataclasses.replace(blueprint.info, listing=None)  # type: ignore[arg-type]
-    body = blueprint._replace(program=None, graph=None, recorded_guards=None, info=info)  # type: ignore[arg-type]
+    info = dataclasses.replace(segment.info, listing=None)  # type: ignore[arg-type]
+    body = segment._replace(program=None, graph=None, save_graph=None, recorded_guards=None, info=info)  # type: ignore[arg-type]
     parts = _Parts(
         pickling.dumps(program._replace(constants=pickling.constant(program.constants))),
         pickling.dumps((body, request.profile.known())),
-        compiled.save() if compiled is not None and compiled.save is not None else b"",
-        zlib.compress(pickling.dumps(_details_of(blueprint)), level=1),
+        b"" if segment.save_graph is None else segment.save_graph(),
+        zlib.compress(pickling.dumps(_details_of(segment)), level=1),
     )
     return pickle.dumps(parts)
 
@@ -67,7 +68,7 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
     if program is None:
         return None
     live = [each for each in program.constants if type(each) is CodeType]
-    live += [position.routine.code for position in request.point.continuation.positions]
+    live += [position.routine.code for position in request.continuation.positions]
     body, profile = pickling.loads(parts.body, live)
     try:
         graph = backends.load_graph(parts.graph) if parts.graph else None
@@ -84,8 +85,8 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
         listing=lambda: details().listing,
         storage="loaded",
     )
-    blueprint: CompiledSegment = body._replace(program=program, graph=graph, info=info)
-    return blueprint._replace(recorded_guards=lambda: RecordedGuards(details().guards, details().origins.__getitem__))
+    segment: CompiledSegment = body._replace(program=program, graph=graph, info=info)
+    return segment._replace(recorded_guards=lambda: RecordedGuards(details().guards, details().origins.__getitem__))
 
 
 def _bound_to(program: GuardProgram, values: list[Any]) -> GuardProgram | None:
@@ -106,14 +107,14 @@ def _interned(value: Any) -> Any:
     return sys.intern(value) if type(value) is str else value
 
 
-def _details_of(blueprint: CompiledSegment) -> _Details:
-    guards, origin = blueprint.recorded_guards()
+def _details_of(segment: CompiledSegment) -> _Details:
+    guards, origin = segment.recorded_guards()
     sources: dict[Source, None] = {}
     for guard in guards:
         for root in _sources_in(guard):
             for source in in_order(root, sources.__contains__):
                 sources[source] = None
-    return _Details(list(sources), guards, [origin(index) for index in range(len(guards))], blueprint.info.listing())
+    return _Details(list(sources), guards, [origin(index) for index in range(len(guards))], segment.info.listing())
 
 
 def _sources_in(guard: Any) -> Iterator[Source]:

@@ -22,11 +22,11 @@ from tracer.variables import (
     NULL,
     TRUE,
     UNBOUND,
+    CellVariable,
     DictVariable,
     Frame,
     LazyVariable,
     ListVariable,
-    ObjectVariable,
     TupleVariable,
     VariableTracker,
     fixed_class,
@@ -96,7 +96,7 @@ def store(frame: Frame, space: Space, slot: int) -> None:
 @handles(Op.MAKE_CELL)
 def make_cell(frame: Frame, space: Space, slot: int) -> None:
     content = frame.slots[slot]
-    frame.slots[slot] = ObjectVariable(fixed_class(CellType), cell_contents=None if content is UNBOUND else content)
+    frame.slots[slot] = CellVariable(fixed_class(CellType), cell_contents=None if content is UNBOUND else content)
 
 
 @handles(Op.LOAD_CELL)

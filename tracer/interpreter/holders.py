@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import GeneratorType, ModuleType
 from typing import Any
 
 from tracer.semantics.space import Space
 from tracer.support.generators import state_of
-from tracer.variables import DictVariable, Frame, GeneratorVariable, VariableTracker
+from tracer.variables import DictVariable, GeneratorVariable, VariableTracker
 
 _MOST_REAL_OBJECTS = 300
 """How far one search goes among objects from outside. To miss a holder there costs a graph break, and no more."""
@@ -31,7 +31,7 @@ def identity(node: Any) -> int:
 
 def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
     """The identities of a chain of objects by which `start` holds `wanted`, without that of `wanted`."""
-    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.epilogue.is_materialised(wanted) else 0
+    goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.side_effects.is_materialised(wanted) else 0
     holder_of: dict[int, Any] = {identity(start): None}
     pending = deque([start])
     while pending and goal not in holder_of:
@@ -53,19 +53,19 @@ def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> 
 
 def _held_by(space: Space, node: Any) -> Iterable[Any]:
     if _is_made_here(node):
-        return _variables_of(node)
+        return node.children()
     real = node.value if _is_variable(node) else node
-    known = space.variable_builder.seen.get(id(real))
+    known: Any = space.variable_builder.seen.get(id(real))
     if isinstance(known, GeneratorVariable):
-        return _variables_of(known)
+        return known.children()
     if not is_changed(known):
         return _referents(real)
     if getattr(known, "loaded", True):
-        return _variables_of(known)
+        return known.children()
     if isinstance(known, DictVariable):
         untouched = (value for key, value in dict.items(real) if type(key) is not str or key not in known.entries)
-        return [*_variables_of(known), *untouched]
-    return [*_variables_of(known), *_referents(real)]
+        return [*known.children(), *untouched]
+    return [*known.children(), *_referents(real)]
 
 
 def is_changed(variable: Any) -> bool:
@@ -80,17 +80,3 @@ def _referents(real: Any) -> Iterable[Any]:
     if kind is GeneratorType and (state := state_of(real)) is not None:
         return state.frame or ()
     return filter(gc.is_tracked, gc.get_referents(real))
-
-
-def _variables_of(variable: Any) -> Iterator[VariableTracker]:
-    return _variables_in(part for name, part in vars(variable).items() if name not in ("value", "_cls"))
-
-
-def _variables_in(parts: Iterable[Any]) -> Iterator[VariableTracker]:
-    for part in parts:
-        if _is_variable(part):
-            yield part
-        elif type(part) is Frame:
-            yield from part.values()
-        elif type(part) in (dict, list, tuple, deque, set):
-            yield from _variables_in(part.values() if type(part) is dict else part)

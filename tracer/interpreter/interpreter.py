@@ -11,9 +11,9 @@ from tracer.cpython.instructions import Op
 from tracer.interpreter.handlers import Call, Leave, Reraised
 from tracer.interpreter.lifetimes import Lifetimes
 from tracer.interpreter.plans import plan_of
+from tracer.ir.value_profile import ValueProfile
 from tracer.limits import Limits
 from tracer.reasons import AbortTrace, GraphBreak
-from tracer.recording.value_profile import ValueProfile
 from tracer.semantics import catalogue
 from tracer.semantics.builtins.exceptions import set_context
 from tracer.semantics.builtins.generators import leaving_generator, set_state

@@ -48,10 +48,10 @@ class Lifetimes:
             if self._has_work(watched) and not self._is_stored_outside(watched):
                 if (
                     dropped is not None
-                    or space.epilogue.is_materialised(watched)
+                    or space.side_effects.is_materialised(watched)
                     or not self._finalise(watched, results)
                 ):
-                    space.builder.name(watched)
+                    space.side_effects.reference(watched)
                     dropped = dropped or watched
         self.unwound.clear()
         return dropped
@@ -78,9 +78,9 @@ class Lifetimes:
             for value in frame.values()
             if value.source or isinstance(value, _HOLDERS)
         ]
-        if not space.epilogue.is_materialised(watched):
+        if not space.side_effects.is_materialised(watched):
             # A generator may have escaped, though what its frame holds is built only at the end.
-            roots += [(None, generator) for generator in space.builder.stale_generators]
+            roots += [(None, generator) for generator in space.side_effects.stale_generators]
         for frame, value in [root for root in roots if root[1] is watched][::-1] or roots:
             if (path := find_path(space, value, watched)) is not None:
                 self._paths[watched] = ReferencePath(frame, value, path)
@@ -90,7 +90,9 @@ class Lifetimes:
     def _is_stored_outside(self, watched: VariableTracker) -> bool:
         space = self._space
         changed = (
-            filter(is_changed, list(space.variable_builder.seen.values())) if watched in space.epilogue.names else ()
+            filter(is_changed, list(space.variable_builder.seen.values()))
+            if watched in space.side_effects.materialised
+            else ()
         )
         return any(find_path(space, holder, watched) is not None for holder in changed)
 
@@ -114,7 +116,7 @@ class Lifetimes:
             elif (method := lookup(space, watched.cls, "__del__")) is not None:
                 space.run_to_end(call_special(space, method, watched))
             self._paths.pop(watched, None)
-            if not space.epilogue.is_materialised(watched) and not self._is_held(watched, results):
+            if not space.side_effects.is_materialised(watched) and not self._is_held(watched, results):
                 return True
         except (GraphBreak, NotModelled, Raised):
             pass

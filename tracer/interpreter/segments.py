@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer import reasons
 from tracer.cpython.frames import cell_content
@@ -15,6 +15,7 @@ from tracer.interpreter.interpreter import Interpreter, Suspended
 from tracer.interpreter.spilling import resumed_frame, spill
 from tracer.ir.continuation import BreakSite, Continuation, Ending, FrameValues, ResumePoint, split
 from tracer.ir.guards.sources import Argument
+from tracer.ir.side_effects import Display, Expression
 from tracer.semantics.protocol.frames import code_of, new_frame
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Raised
@@ -31,8 +32,17 @@ from tracer.variables import (
 )
 
 
-def trace_segment(space: Interpreter, continuation: Continuation, values: list[Any]) -> tuple[Ending, BreakSite | None]:
-    """Fills in the recording, up to the epilogue's `return`. Raises GraphBreak if the call can't even be entered."""
+class Exit(NamedTuple):
+    """How a segment ends."""
+
+    ending: Ending
+    break_site: BreakSite | None
+    result: Expression
+    """What its epilogue gives."""
+
+
+def trace_segment(space: Interpreter, continuation: Continuation, values: list[Any]) -> Exit:
+    """Fills in the recording. Raises GraphBreak if the call can't even be entered."""
     raised = stop = None
     if continuation.positions:
         raised = _resume(space, continuation, values)
@@ -48,14 +58,13 @@ def trace_segment(space: Interpreter, continuation: Continuation, values: list[A
         stop, expression = _suspend(space, stopped)
     if stop is None:
         space.lifetimes.finalise_dropped(result)
-        expression = space.builder.name(result)
-        space.builder.sequence(space.finalisable)
-    space.builder.store_generators()
+        expression = space.side_effects.reference(result)
+        space.side_effects.display(list, space.finalisable)
+    space.side_effects.store_frames()
     for function, *args in space.modes.pending_calls():
         variables = (arg if isinstance(arg, VariableTracker) else space.constant(arg) for arg in args)
-        space.builder.effect(function, *variables)
-    space.epilogue.emit(f"return {expression}")
-    return ending, stop
+        space.side_effects.effect(function, *variables)
+    return Exit(ending, stop, expression)
 
 
 def _enter(space: Interpreter, values: list[Any]) -> None:
@@ -108,16 +117,16 @@ def _owner_of(frame: Frame) -> str:
     return "" if owner is Marker.UNBOUND else type(owner).__name__
 
 
-def _suspend(space: Interpreter, stopped: Suspended) -> tuple[BreakSite, str]:
-    name, save = space.builder.name, functools.partial(_save, space, stopped.cause.reason is reasons.FRAME_ACCESS)
+def _suspend(space: Interpreter, stopped: Suspended) -> tuple[BreakSite, Expression]:
+    effects, save = space.side_effects, functools.partial(_save, space, stopped.cause.reason is reasons.FRAME_ACCESS)
     callee, args, kwargs = stopped.call or (space.literal(bool), [], {})
-    call = name(callee), f"({''.join(f'{name(arg)}, ' for arg in args)})"
-    keywords = ", ".join(f"{key!r}: {name(value)}" for key, value in kwargs.items())
+    keywords = (part for name, value in kwargs.items() for part in (ConstantVariable(name), value))
+    call = effects.reference(callee), effects.display(tuple, args), effects.display(dict, keywords)
     spill(space, save)
     is_ahead = stopped.call is None
     remarks = TupleVariable([boolean(is_ahead), *space.finalisable]) if is_ahead or space.finalisable else NONE
-    values = space.builder.sequence([*(value for frame in space.frames for value in save(frame).flat()), remarks])
-    expression = f"{values}, {', '.join(call)}, {{{keywords}}}"
+    values = effects.display(list, [*(value for frame in space.frames for value in save(frame).flat()), remarks])
+    expression = Display(tuple, (values, *call))
     reason = stopped.cause.reason
     return BreakSite(
         tuple(ResumePoint(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
@@ -132,7 +141,7 @@ def _save(space: Interpreter, keeps_all: bool, frame: Frame) -> FrameValues[Vari
     needed = live_slots(frame.routine, frame.pc) | frame.routine.cell_slots
 
     def is_kept(slot: int, value: VariableTracker) -> bool:
-        if slot in needed or type(value) is ConstantVariable or space.epilogue.is_materialised(value):
+        if slot in needed or type(value) is ConstantVariable or space.side_effects.is_materialised(value):
             return True
         return (keeps_all and not frame.routine.is_own) or space.lifetimes.holds_finalisable(value)
 

@@ -8,6 +8,7 @@ again as it returns to them.
 from __future__ import annotations
 
 import collections
+import itertools
 import operator
 import sys
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from tracer.cpython.instructions import Op
 from tracer.events import SourceSpan
 from tracer.ir.continuation import FrameValues
 from tracer.reasons import AbortTrace, GraphBreak
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.fields import field
 from tracer.semantics.protocol.scalars import compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
@@ -37,6 +39,7 @@ from tracer.variables import (
 _FRAMES_OF_A_RECURSION = 3
 """A function that is on the stack less often may just be a wrapper, or the `forward` of two nested blocks."""
 _RETURNS_IN_A_SEGMENT = 8
+_RETURNS = PerTrace(lambda: itertools.count(1))
 
 _BASE = decode(suspended_frames.return_through.__code__)
 _BASE_WAITS_AT = next(pc for pc, instruction in enumerate(_BASE.instructions) if instruction.op is Op.CALL)
@@ -115,7 +118,6 @@ def _resume_spilled(space: Space, spilled: Realised, outcome: VariableTracker, t
 
 @models(suspended_frames.periodic_break)
 def _periodic_break(space: Space) -> VariableTracker:
-    space.notes[suspended_frames.periodic_break] = returns = space.notes.get(suspended_frames.periodic_break, 0) + 1
-    if returns == _RETURNS_IN_A_SEGMENT:
+    if next(_RETURNS.of(space)) == _RETURNS_IN_A_SEGMENT:
         raise GraphBreak(reasons.DEEP_RETURN)
     return NONE

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tracer.ir.guards.predicates import Different, Distinct, Equal, Guard, Same
 from tracer.ir.guards.sources import MISSING, Computed, Literal, Source
-from tracer.support.objects import pack
-from tracer.variables import Site, VariableTracker
+from tracer.ir.trace import RecordedGuards
+from tracer.recording.user_stacks import UserStacks
+from tracer.variables import (
+    ObjectVariable,
+    OpaqueTensorVariable,
+    Site,
+    StorageVariable,
+    TensorVariable,
+    VariableTracker,
+)
 
 _MISSING = Literal(MISSING)
 
 
 class GuardLog:
     def __init__(self, site: Callable[[], Site | None]) -> None:
-        self.guards: list[Guard] = []
-        self.sites: list[Site | None] = []
+        self._guards: list[Guard] = []
+        self._sites: list[Site | None] = []
         self._site = site
+        self._answers: dict[tuple[Any, ...], Any] = {}
         self._told_apart: dict[VariableTracker, None] = {}
         self._changed_kinds: set[type] = set()
 
     def add(self, guard: Guard) -> None:
-        self.guards.append(guard)
-        self.sites.append(self._site())
+        self._guards.append(guard)
+        self._sites.append(self._site())
+
+    def recorded(self) -> RecordedGuards:
+        """Those so far. The user's stack for one is worked out only if somebody asks."""
+        stacks, sites = UserStacks(), tuple(self._sites)
+        return RecordedGuards(tuple(self._guards), lambda index: stacks.of(sites[index]).stack)
 
     def identity(self, source: Source, value: object, other: object) -> bool:
         """Whether `value`, which `source` gave, is the lasting object `other`."""
@@ -41,6 +55,13 @@ class GuardLog:
         self.add(Equal(Computed(function, tuple(map(source_of, variables))), result))
         return result
 
+    def guarded_call_once(self, function: Callable[..., Any], *variables: VariableTracker) -> Any:
+        """As `guarded_call`, for a question that a trace asks again and again."""
+        key = function, *variables
+        if key not in self._answers:
+            self._answers[key] = self.guarded_call(function, *variables)
+        return self._answers[key]
+
     def tell_apart(self, variable: VariableTracker) -> None:
         """The code relies on this object being none of the others that it uses as keys."""
         if variable.source is not None:
@@ -49,17 +70,19 @@ class GuardLog:
     def note_change(self, variable: VariableTracker) -> None:
         """The code changes this object, which must therefore be none of the others of its kind that it reads."""
         if variable.source is not None:
-            self._changed_kinds.add(type(variable))
+            self._changed_kinds.add(_kind_of(variable))
 
     def add_distinctness(self, seen: list[VariableTracker]) -> None:
-        group = self._told_apart | {variable: None for variable in seen if type(variable) in self._changed_kinds}
+        group = self._told_apart | {variable: None for variable in seen if _kind_of(variable) in self._changed_kinds}
         if len(group) > 1:
             self.add(Distinct(tuple(map(source_of, group))))
 
 
-def packed(kind: type, parts: Sequence[tuple[Source, Any]]) -> tuple[Source, Any]:
-    """The source and the value of a new container, from those of its items."""
-    return Computed(pack, (Literal(kind), *(source for source, _ in parts))), pack(kind, *(value for _, value in parts))
+def _kind_of(variable: VariableTracker) -> type:
+    """Variables of one kind may stand for the same object on a later call: a class is guarded by its structure."""
+    if isinstance(variable, TensorVariable):
+        return TensorVariable
+    return ObjectVariable if isinstance(variable, (OpaqueTensorVariable, StorageVariable)) else type(variable)
 
 
 def source_of(variable: VariableTracker) -> Source:

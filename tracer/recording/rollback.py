@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import fx
 
+from tracer.ir.modes import ModeValues
 from tracer.ir.tensor_meta import Size, TensorMeta
+from tracer.ir.trace import RollbackPlan
 from tracer.recording.undo import UndoLog
-from tracer.variables import TensorVariable
+from tracer.variables import TensorVariable, VariableTracker
 
 _CHEAP_BYTES = 1 << 18
 _BYTES_PER_COPY = 1 << 10
@@ -45,19 +48,19 @@ class RollbackPlanner:
         """Whether a write has given an input another `grad_fn`, which can't be put back."""
         self.has_output = False
         """Whether the epilogue prints or logs, which another process may rely on having happened."""
-        self.exposed = 0
+        self._exposed = 0
         """How many of `written` are changed ahead of an operator that may fail."""
         self._exposed_calls = 0
-        self.saved_random_devices: tuple[torch.device, ...] = ()
-        self.can_rerun = True
+        self._saved_random_devices: tuple[torch.device, ...] = ()
+        self._can_rerun = True
         self.is_handled = False
         """Whether an `except` clause waits for an operator that may fail."""
         self.must_rerun = False
         """Whether the graph checks a condition of the program's, whose error only plain Python can raise."""
         self.epilogue_may_fail = False
         """Whether arithmetic that may fail has been put off until after the graph."""
-        self.lines_before_failure: int | None = None
-        """How many lines the epilogue had at the first operator that may fail."""
+        self.statements_before_failure: int | None = None
+        """How many statements the epilogue had at the first operator that may fail."""
 
     def note_write(self, tensor: TensorVariable, changes_history: bool) -> None:
         if changes_history:
@@ -96,15 +99,30 @@ class RollbackPlanner:
     def can_save(self) -> bool:
         return self.can_save_inputs and not self.has_exchanged and not self.has_unrecorded_call
 
-    def note_possible_failure(self, lines: int) -> None:
-        if self.lines_before_failure is None:
-            self._undo.assign(self, "lines_before_failure", lines)
-        self._undo.assign(self, "saved_random_devices", self._random_devices)
-        self._undo.assign(self, "can_rerun", not self.has_exchanged and not self.has_changed_history)
-        self._undo.assign(self, "exposed", len(self.written) if self.can_rerun else 0)
+    def note_possible_failure(self, statements: int) -> None:
+        if self.statements_before_failure is None:
+            self._undo.assign(self, "statements_before_failure", statements)
+        self._undo.assign(self, "_saved_random_devices", self._random_devices)
+        self._undo.assign(self, "_can_rerun", not self.has_exchanged and not self.has_changed_history)
+        self._undo.assign(self, "_exposed", len(self.written) if self._can_rerun else 0)
         self._undo.assign(self, "_exposed_calls", len(self._custom_calls))
 
-    def mark_journaled_calls(self) -> None:
+    def plan(self, inputs: Sequence[VariableTracker], modes: ModeValues) -> RollbackPlan:
+        """At the end of the trace. `modes` are the settings that the graph changes, as they were before it."""
+        self._mark_journaled_calls()
+        exposed = set(itertools.islice(self.written, self._exposed))
+        can_rerun = not self.written if self.statements_before_failure is None else self._can_rerun
+        return RollbackPlan(
+            modes=modes,
+            saved=tuple(position for position, each in enumerate(inputs) if each in exposed),
+            random_devices=self._saved_random_devices if can_rerun else (),
+            can_rerun=can_rerun,
+            writes=bool(self.written),
+            early_statements=0 if can_rerun else self.statements_before_failure or 0,
+            checks_conditions=self.must_rerun,
+        )
+
+    def _mark_journaled_calls(self) -> None:
         """Those that have run by the time that something may fail."""
         for node in self._custom_calls[: self._exposed_calls]:
             node.meta["is_journaled"] = True

@@ -10,14 +10,12 @@ import sympy
 import torch
 from torch._guards import GuardSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._sympy.printers import PythonPrinter
 
 from tracer.ir.fake_tensors import size_of, symint_of
-from tracer.ir.guards.predicates import Equal
-from tracer.ir.guards.sources import Computed, Formula, Literal, Source
+from tracer.ir.guards.sources import Computed, Literal, Source
+from tracer.ir.symbols import Symbols, formula
 from tracer.ir.tensor_meta import Size
 from tracer.recording.fake_mode import QuietShapeEnv
-from tracer.recording.guard_log import GuardLog
 from tracer.variables import InputScalar
 
 # Arithmetic that shape inference follows, so that it knows how `n + 1` relates to `n`.
@@ -40,18 +38,10 @@ class _SymbolName(torch._guards.Source):
         return GuardSource.LOCAL
 
 
-class _Printer(PythonPrinter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.symbols: dict[sympy.Symbol, int] = {}
-
-    def _print_Symbol(self, expr: sympy.Symbol) -> str:  # noqa: N802
-        return f"s{self.symbols.setdefault(expr, len(self.symbols))}"
-
-
 class Sizes:
-    def __init__(self, guards: GuardLog) -> None:
-        self._guards = guards
+    """The symbolic sizes and numbers of one trace."""
+
+    def __init__(self) -> None:
         self._env: ShapeEnv | None = None
         self.inputs: dict[sympy.Symbol, InputScalar] = {}
         """The symbols whose value is known before the graph runs."""
@@ -63,10 +53,6 @@ class Sizes:
     def env(self) -> ShapeEnv:
         if self._env is None:
             self._env = QuietShapeEnv(duck_shape=False)
-        return self._env
-
-    @property
-    def env_if_used(self) -> ShapeEnv | None:
         return self._env
 
     def new_symbol(self, source: Source, value: int, is_size: bool) -> Size:
@@ -132,7 +118,9 @@ class Sizes:
 
     def scalar_of(self, size: Size) -> InputScalar:
         if size not in self._scalars:
-            self._scalars[size] = scalar = InputScalar(self.formula(size), self.hint(size))
+            self._scalars[size] = scalar = InputScalar(
+                formula(size, lambda symbol: self.inputs[symbol].source), self.hint(size)
+            )
             self._expressions[scalar.source] = size
         return self._scalars[size]
 
@@ -142,23 +130,7 @@ class Sizes:
         if size is not None and type(size) is not int:
             int(symint_of(size, self.env))
 
-    def formula(self, expression: sympy.Basic) -> Source:
-        printer = _Printer()
-        text = printer.doprint(expression).replace("torch.sym_float", "float").replace("torch._sym_", "math.")
-        return Formula(text, tuple(self.inputs[symbol].source for symbol in printer.symbols))
-
-    def add_guards(self) -> None:
-        """Guards all that shape inference and the backend have assumed."""
-        if not self.inputs:
-            return
-        facts: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in self.env.replacements.items()]
-        for symbol in self.inputs:
-            bounds = self.env.var_to_range[symbol]
-            # Unevaluated, or sympy would settle them by the very assumptions that they are to check.
-            facts += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
-            facts += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
-        facts += [guard.expr for guard in self.env.guards]
-        facts += [check.expr for checks in self.env.deferred_runtime_asserts.values() for check in checks]
-        for condition in dict.fromkeys(facts):
-            if condition.free_symbols and self.is_known_ahead(condition):
-                self._guards.add(Equal(self.formula(condition), True))
+    def symbols(self) -> Symbols | None:
+        """None if nothing has been symbolic."""
+        sources = {symbol: scalar.source for symbol, scalar in self.inputs.items()}
+        return None if self._env is None else Symbols(self._env, sources)

@@ -8,9 +8,9 @@ from tracer.ir.fake_tensors import meta_of
 from tracer.ir.guards.predicates import Equal, TensorLike
 from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.ir.tensor_meta import Size, TensorMeta
+from tracer.ir.value_profile import ValueProfile
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.sizes import Sizes
-from tracer.recording.value_profile import ValueProfile
 from tracer.support.tensors import PLAIN_TENSORS, marked_dimensions
 
 

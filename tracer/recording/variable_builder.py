@@ -17,9 +17,10 @@ from tracer.cpython.iterators import SEQUENCE_ITERATORS
 from tracer.events import is_own_file
 from tracer.ir.guards.predicates import Equal, Length, Same
 from tracer.ir.guards.sources import Attribute, Computed, Element, Entry, Literal, Source, TypeOf, is_passed_in
+from tracer.ir.value_profile import ValueProfile
+from tracer.recording.aliasing import own_storage
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.tensor_inputs import TensorInputs
-from tracer.recording.value_profile import ValueProfile
 from tracer.support.generators import FINISHED, SuspendedGenerator, state_of
 from tracer.support.tensors import PLAIN_TENSORS, unusual_kind
 from tracer.variables import (
@@ -32,6 +33,7 @@ from tracer.variables import (
     TRUE,
     UNBOUND,
     BoxedVariable,
+    CellVariable,
     ClassVariable,
     ConstantVariable,
     DictVariable,
@@ -42,12 +44,17 @@ from tracer.variables import (
     InputScalar,
     LazyVariable,
     ListVariable,
+    MethodVariable,
     NumpyNdarrayVariable,
     ObjectVariable,
+    OpaqueTensorVariable,
     RealIterator,
     SetVariable,
-    Storage,
+    SliceVariable,
+    StorageVariable,
+    SuperVariable,
     TensorVariable,
+    TracebackVariable,
     TupleVariable,
     VariableTracker,
     fixed_class,
@@ -73,6 +80,14 @@ CONSTANTS = VALUES | UNIQUE | RESULTS
 
 _SINGLETONS = {id(each.value): each for each in (NONE, TRUE, FALSE, NOT_IMPLEMENTED, NULL, UNBOUND, EXHAUSTED)}
 _BOXES = {int: int.__int__, float: float.__float__, str: str.__str__}
+_TRACKERS: dict[type, type[ObjectVariable]] = {
+    **dict.fromkeys((types.MethodType, types.BuiltinMethodType, types.MethodWrapperType), MethodVariable),
+    slice: SliceVariable,
+    super: SuperVariable,
+    types.CellType: CellVariable,
+    types.TracebackType: TracebackVariable,
+    torch.UntypedStorage: StorageVariable,
+}
 _LAYOUT_FLAGS = IMMUTABLE_TYPE | BUILTIN_BASES
 
 
@@ -206,7 +221,7 @@ class VariableBuilder:
             if issubclass(kind, base):
                 self._guards.add(Equal(Computed(unbox, (source,)), content := unbox(value)))  # type: ignore[operator]
                 return BoxedVariable(cls, content)
-        return ObjectVariable(cls)
+        return _TRACKERS.get(kind, ObjectVariable)(cls)
 
     def _function(self, source: Source, value: types.FunctionType) -> FunctionVariable:
         if type(source) is not Literal or not is_own_file(value.__code__.co_filename):
@@ -234,9 +249,9 @@ class VariableBuilder:
     def _tensor(self, source: Source, value: torch.Tensor, cls: ClassVariable) -> VariableTracker:
         if kind := unusual_kind(value):
             self._guards.add(Equal(Computed(unusual_kind, (source,)), kind))
-            return ObjectVariable(cls)
-        variable = TensorVariable(cls, self._tensors.describe(source, value, _is_buffer(source)), None)
-        variable.storage = Storage(variable)
+            return OpaqueTensorVariable(cls)
+        variable = TensorVariable.tracker_for(cls)(cls, self._tensors.describe(source, value, _is_buffer(source)), None)
+        own_storage(variable)
         return variable
 
     def _generator(self, source: Source, value: Any, cls: ClassVariable) -> VariableTracker:

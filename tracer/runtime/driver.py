@@ -112,15 +112,15 @@ class Driver(Loop):
             if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):
                 return self.interrupted(point, values, error)
             if not left_no_trace:
-                if rollback.early_effects is not None:
-                    rollback.early_effects(given, (), self.call)
+                if segment.early_epilogue is not None:
+                    segment.early_epilogue(given, (), self.call)
                 # The graph may have left a `try` before it failed, so no `except` gets the error.
                 return reraise(error) if _may_catch(point) else self.interrupted(point, values, error)
             cause = str(error) if isinstance(error, TrialRunFailed) else f"{type(error).__name__}: {error}"
             what = reasons.GRAPH_FAILED.what.format(error=cause[:300])
         finally:
             del error
-        if rollback.assumes and not self._cache.settings.fullgraph:
+        if rollback.checks_conditions and not self._cache.settings.fullgraph:
             self._misses.stop_assuming(point, segment)
             if not custom_calls:
                 return self.run_from(point, values)

@@ -5,27 +5,27 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tracer import events, reasons
 from tracer._native import first_match
-from tracer.compile import progress
 from tracer.compile.exclusion import compiling_alone
+from tracer.compile.failure import Failure
+from tracer.compile.pipeline import segment_for
 from tracer.cpython import tools
-from tracer.disk_cache.cache import DiskCache
 from tracer.errors import TracerError, TracerWarning
 from tracer.events import FellBack, Stack, innermost_user_span
 from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import Guard, SameModes
+from tracer.ir.segment import CompiledSegment, CompileRequest
+from tracer.ir.value_profile import ValueProfile
 from tracer.limits import current_limits
 from tracer.reasons import AbortTrace, Reason, refusal
-from tracer.recording.value_profile import ValueProfile
 from tracer.runtime.code_cache import CodeCache
-from tracer.runtime.linking import assemble, native_segment
+from tracer.runtime.linking import link, native_segment
 from tracer.runtime.recompiles import stack_of, why_none_fits
-from tracer.runtime.segment import CompiledSegment, CompileRequest, EntryPoint, Match, Segment
-from tracer.support.torch_function import without_users_modes
+from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
 
 _MOST_CANDIDATES = 256
@@ -33,7 +33,7 @@ _WORTH_A_WARNING = (reasons.RECOMPILE_LIMIT, reasons.TRACE_LIMIT, reasons.INTERN
 
 
 @dataclass
-class _Account:
+class _PointState:
     """What one traced function or module has done at one point."""
 
     profile: ValueProfile
@@ -42,9 +42,11 @@ class _Account:
 
 
 class MissHandler:
+    """There is one for each driver. It counts compilations against the limit, and warns of fallbacks."""
+
     def __init__(self, cache: CodeCache, name: str, is_module: bool) -> None:
         self._cache, self._name, self._is_module = cache, name, is_module
-        self._accounts: weakref.WeakKeyDictionary[EntryPoint, _Account] = weakref.WeakKeyDictionary()
+        self._states: weakref.WeakKeyDictionary[EntryPoint, _PointState] = weakref.WeakKeyDictionary()
         self.calls_heard = 0
         """Calls are counted only while something listens."""
 
@@ -52,53 +54,64 @@ class MissHandler:
         if (tool := tools.line_watcher()) is not None:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
             return Segment(fallback=self._fallback(cause, stack_of(point, self._cache.code))), ()
-        account = self._account(point)
-        if account.over_limit is not None:
-            return account.over_limit, ()
+        state = self._state_at(point)
+        if state.over_limit is not None:
+            return state.over_limit, ()
         with compiling_alone():
-            return first_match(point.candidates, values) or self._add_segment(point, values, account)
+            return first_match(point.candidates, values) or self._add_segment(point, values, state)
 
-    def _account(self, point: EntryPoint) -> _Account:
+    def _state_at(self, point: EntryPoint) -> _PointState:
         """Two models may share all their code and differ in every size, so each has a history of its own."""
-        account = self._accounts.setdefault(point, _Account(ValueProfile() if self._is_module else point.profile))
-        account.profile.unstable_sites = self._cache.unstable_sites
-        return account
+        state = self._states.setdefault(point, _PointState(ValueProfile() if self._is_module else point.profile))
+        state.profile.unstable_sites = self._cache.unstable_sites
+        return state
 
     def stop_assuming(self, point: EntryPoint, failed: Segment) -> None:
         """The program does raise its error at times. From here on its conditions are graph breaks."""
-        self._account(point).profile.conditions_hold = False
+        self._state_at(point).profile.conditions_hold = False
         point.candidates = [segment for segment in point.candidates if segment is not failed]
         cause = "a condition that the graph had only checked has failed"
         events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
 
-    def _add_segment(self, point: EntryPoint, values: list[Any], account: _Account) -> Match:
+    def _add_segment(self, point: EntryPoint, values: list[Any], state: _PointState) -> Match:
         code, settings = self._cache.code, self._cache.settings
         start, limits = stack_of(point, code), current_limits()
-        request = CompileRequest(
-            self._name, code, settings, point, values, start, account.profile, limits, self._complain
-        )
         if (modes := current_modes()).foreign:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
             return _keep(point, self._native([SameModes(modes)], cause, start)), ()
-        if account.compilations >= limits.recompiles:
+        if state.compilations >= limits.recompiles:
             change, stack = why_none_fits(point, values) or ("another result of a native call", start)
-            cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=account.compilations, cause=change)
-            account.over_limit = Segment(fallback=self._fallback(cause, stack or start))
-            return account.over_limit, ()
+            cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=change)
+            state.over_limit = Segment(fallback=self._fallback(cause, stack or start))
+            return state.over_limit, ()
         # The segments that a module finds on its first call are those of others with the same code.
-        is_new = self._is_module and self.calls_heard == 1 and not account.compilations
+        is_new = self._is_module and self.calls_heard == 1 and not state.compilations
         if events.listeners and not is_new and (why := why_none_fits(point, values)) is not None:
             events.emit(events.Recompiled(self._name, why[0], why[1] or start))
-        match = self._new_match(request)
-        account.compilations += 1
+        request = CompileRequest(
+            name=self._name,
+            settings=settings,
+            limits=limits,
+            main_code=code,
+            code=point.code,
+            continuation=point.continuation,
+            values=values,
+            start=start,
+            profile=state.profile,
+            rank=len(point.candidates),
+            known_entries=point.stored,
+            warn=self._warn,
+        )
+        match = self._new_match(point, request)
+        state.compilations += 1
         return match
 
-    def _new_match(self, request: CompileRequest) -> Match:
+    def _new_match(self, point: EntryPoint, request: CompileRequest) -> Match:
         """A new segment's guards fail if another thread has just changed something. The second trace expects that."""
         for _ in range(2):
             segment = self._new_segment(request)
             if match := first_match([segment], request.values):
-                _keep(request.point, segment)
+                _keep(point, segment)
                 return match
         assert segment.recorded_guards is not None
         failure = first_failure(segment.recorded_guards().guards, request.values)
@@ -106,34 +119,17 @@ class MissHandler:
         return Segment(fallback=self._fallback(bug, request.start)), ()
 
     def _new_segment(self, request: CompileRequest) -> Segment:
-        shelf = DiskCache(request)
-        with progress.shown(self._name):
-            progress.note("loading from the disk cache")
-            blueprint = shelf.load()
-            return self._compile(request, shelf) if blueprint is None else self._announce(blueprint)
-
-    def _compile(self, request: CompileRequest, shelf: DiskCache) -> Segment:
-        progress.note("tracing")
-        try:
-            # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
-            with without_users_modes():
-                from tracer.compile.compiler import Compilation
-            compilation = Compilation(request)
-        except Exception as error:
-            return self._native([], self._bug(error), request.start)
-        try:
-            blueprint = compilation.run()
-            progress.note("storing")
-            outcome = shelf.store(blueprint, compilation.module, compilation.inputs, compilation.compiled)
-            return self._announce(blueprint._replace(info=replace(blueprint.info, storage=outcome)))
-        except (TracerError, TracerWarning):
-            raise
-        except AbortTrace as cause:
-            return self._native(compilation.guards, cause, compilation.stack or request.start)
-        except Exception as error:
-            return self._native(compilation.guards, self._bug(error), compilation.stack or request.start)
-        finally:
-            compilation.release()
+        outcome = segment_for(request)
+        if isinstance(outcome, CompiledSegment):
+            try:
+                segment = link(outcome, self._cache)
+            except Exception as error:
+                outcome = Failure(error)
+            else:
+                events.emit(events.Compiled(outcome.info))
+                return segment
+        cause = outcome.error if isinstance(outcome.error, AbortTrace) else self._bug(outcome.error)
+        return self._native(outcome.guards, cause, outcome.stack or request.start)
 
     def _bug(self, error: Exception) -> AbortTrace:
         if self._cache.settings.fullgraph:
@@ -142,11 +138,6 @@ class MissHandler:
         bug.__cause__ = error
         return bug
 
-    def _announce(self, blueprint: CompiledSegment) -> Segment:
-        segment = assemble(blueprint, self._cache)
-        events.emit(events.Compiled(blueprint.info))
-        return segment
-
     def _native(self, guards: Sequence[Guard], cause: AbortTrace, stack: Stack) -> Segment:
         return native_segment(guards, self._fallback(cause, stack))
 
@@ -154,10 +145,10 @@ class MissHandler:
         if cause.reason in _WORTH_A_WARNING:
             if self._cache.settings.fullgraph:
                 raise refusal(cause.reason, f"`{self._name}` can't be compiled: {cause}", stack) from cause.__cause__
-            self._complain(cause.reason, f"`{self._name}` runs as plain Python: {cause}", stack, cause.__cause__)
+            self._warn(cause.reason, f"`{self._name}` runs as plain Python: {cause}", stack, cause.__cause__)
         return FellBack(self._name, cause.reason.slug, str(cause), stack)
 
-    def _complain(self, reason: Reason, message: str, stack: Stack, cause: BaseException | None = None) -> None:
+    def _warn(self, reason: Reason, message: str, stack: Stack, cause: BaseException | None = None) -> None:
         """Warns once for each reason."""
         if reason.slug not in self._cache.warnings:
             self._cache.warnings.add(reason.slug)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tracer.backends import TrialRunFailed
-from tracer.runtime.segment import RollbackPlan
+from tracer.ir.trace import RollbackPlan
 from tracer.support.random_state import generator_of
 from tracer.torch_compat.versions import clone_all
 

@@ -13,9 +13,10 @@ import torch
 from tracer import reasons
 from tracer.ir.guards.render import spell
 from tracer.ir.guards.sources import Computed, Literal, Source
+from tracer.ir.value_profile import ValueProfile
 from tracer.reasons import GraphBreak
 from tracer.recording.recording import Recording
-from tracer.recording.value_profile import ValueProfile
+from tracer.semantics.per_trace import PerTrace
 from tracer.support.suspended_frames import return_through
 from tracer.variables import (
     NONE,
@@ -86,8 +87,7 @@ class Space(Recording, abc.ABC):
         self.callee = FunctionVariable()
         """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
         self._constants: dict[int, tuple[VariableTracker, Any]] = {}
-        self.notes: dict[Any, Any] = {}
-        """Answers that are already guarded, and other state of single models, each under a key of its own."""
+        self.model_state: dict[PerTrace[Any], Any] = {}
 
     @abc.abstractmethod
     def start_call(
@@ -154,9 +154,9 @@ class Space(Recording, abc.ABC):
         self.touch(target)
         if not target.changed:
             self.undo.assign(target, "changed", True)
-        if self.epilogue.is_materialised(target):
+        if self.side_effects.is_materialised(target):
             self.guards.note_change(target)
-            self.builder.effect(function, target, *args)
+            self.side_effects.effect(function, target, *args)
 
     def touch(self, target: VariableTracker) -> None:
         """Notes that the target may have let go of something."""
@@ -190,7 +190,7 @@ class Space(Recording, abc.ABC):
             raise GraphBreak(reasons.MAY_FAIL, operator=name)
         if self.is_catching():
             self.undo.assign(rollback, "is_handled", True)
-        rollback.note_possible_failure(len(self.epilogue.lines))
+        rollback.note_possible_failure(len(self.side_effects.statements))
 
     def error(self, kind: type[BaseException], *args: Any) -> Raised:
         """An error of a builtin class, to be raised. Its arguments are constants or variables."""

@@ -54,15 +54,3 @@ def tensor_of_read_only(array: np.ndarray) -> torch.Tensor:
     interface = array.__array_interface__
     interface["data"] = interface["data"][0], False
     return torch.from_numpy(np.asarray(types.SimpleNamespace(__array_interface__=interface, array=array)))
-
-
-def array_of(tensor: torch.Tensor, writeable: bool) -> np.ndarray:
-    with torch._C.DisableTorchFunction():
-        array = tensor.numpy()
-    if not writeable:
-        array.flags.writeable = False
-    return array
-
-
-def scalar_of(tensor: torch.Tensor) -> Any:
-    return array_of(tensor, True)[()]

@@ -1,20 +1,16 @@
-"""Turns an epilogue's lines into a function that tracebacks and debuggers can show."""
+"""Turns an epilogue's source into a function that tracebacks and debuggers can show."""
 
 from __future__ import annotations
 
 import itertools
 import linecache
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 _FILE = "<tracer epilogue"
 _numbers = itertools.count(1)
-
-
-def epilogue_source(lines: Iterable[str]) -> str:
-    return "def epilogue(given, out, call):\n" + "".join(f"    {line}\n" for line in lines)
 
 
 def compile_epilogue(source: str, constants: dict[str, Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import types
 from collections import OrderedDict
 from collections.abc import Callable
 from types import CodeType, TracebackType
@@ -82,11 +83,26 @@ def keep_alive(entry: TracebackType, values: tuple[Any, ...]) -> None:
     entry.tb_frame.f_locals.setdefault(".kept", []).append(values)
 
 
-def pack(kind: type, *items: Any) -> Any:
-    return slice(*items) if kind is slice else kind(items)
-
-
 def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
     """The last values are those of the keywords in `names`."""
     positional = len(values) - len(names)
     return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
+
+
+def set_field(owner: Any, name: str, value: Any) -> None:
+    """Sets a slot or a field kept in C, past any `__setattr__`, and past a property that hides it."""
+    for cls in type(owner).__mro__:
+        descriptor = vars(cls).get(name)
+        if isinstance(descriptor, (types.MemberDescriptorType, types.GetSetDescriptorType)):
+            return descriptor.__set__(owner, value)
+    raise AttributeError(name)
+
+
+def bind_native_method(function: Any, owner: Any) -> Any:
+    if isinstance(function, types.ClassMethodDescriptorType):
+        return function.__get__(None, owner)
+    return function.__get__(owner, type(owner))
+
+
+def delete_slot(owner: Any, descriptor: Any) -> None:
+    descriptor.__delete__(owner)

@@ -14,10 +14,10 @@ _SPENT = (
 )
 
 
-def with_spent_history(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor as eager mode leaves it after `backward()`: it requires grad, but its history has been freed."""
+def spend_history(results: list[torch.Tensor], position: int) -> None:
+    """Leaves a result as `backward()` does in eager mode: it requires grad, but its history has been freed."""
     with torch.enable_grad():
-        return torch._C._functions.DelayedError(_SPENT, 1)(tensor.requires_grad_())  # type: ignore[attr-defined]
+        results[position] = torch._C._functions.DelayedError(_SPENT, 1)(results[position].requires_grad_())  # type: ignore[attr-defined]
 
 
 def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
@@ -57,3 +59,15 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage:
 def address_of(tensor: torch.Tensor) -> int:
     with torch._C.DisableTorchFunction():
         return tensor.data_ptr()
+
+
+def array_of(tensor: torch.Tensor, writeable: bool) -> Any:
+    with torch._C.DisableTorchFunction():
+        array = tensor.numpy()
+    if not writeable:
+        array.flags.writeable = False
+    return array
+
+
+def scalar_of(tensor: torch.Tensor) -> Any:
+    return array_of(tensor, True)[()]

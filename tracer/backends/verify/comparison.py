@@ -14,7 +14,7 @@ from tracer.backends.calling import Run
 from tracer.backends.job import Job, TrialRunFailed
 from tracer.backends.journal import CallRecord, Replay, note_failure
 from tracer.backends.verify.runs import Disturbed, Outcome, Recorder, Subject, observe
-from tracer.ir.aliasing import storage_id
+from tracer.ir.aliasing import has_memory, sharing_of
 from tracer.ir.graph import devices_of, dtypes_of, placeholders
 from tracer.ir.operator_facts import facts_of_module
 from tracer.support.random_state import random_state_restored
@@ -157,7 +157,8 @@ class Comparison:
 def _difference_in_form(actual: Outcome, expected: Outcome) -> Difference | None:
     if len(actual.results) != len(expected.results):
         return Difference(f"it gives {len(actual.results)} results where it should give {len(expected.results)}")
-    triples = zip(actual.results, expected.results, zip(_sharing(actual), _sharing(expected), strict=True), strict=True)
+    sharing = zip(*(sharing_of(each.inputs, each.results) for each in (actual, expected)), strict=True)
+    triples = zip(actual.results, expected.results, sharing, strict=True)
     for index, (got, wanted, sharers) in enumerate(triples):
         if _kind(got) != _kind(wanted):
             return Difference(f"result {index} is {_kind(got)} where it should be {_kind(wanted)}", index)
@@ -176,22 +177,11 @@ def _kind(value: Any) -> str:
     return f"a {value.dtype} tensor of shape {list(value.shape)} on {value.device}"
 
 
-def _has_memory(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided and value.numel() > 0 and not value.is_meta
-
-
 def _strides(value: Any) -> list[int]:
     """That of a dimension of size 1 means nothing."""
     return (
-        [step for step, size in zip(value.stride(), value.shape, strict=True) if size > 1] if _has_memory(value) else []
+        [step for step, size in zip(value.stride(), value.shape, strict=True) if size > 1] if has_memory(value) else []
     )
-
-
-def _sharing(outcome: Outcome) -> list[int]:
-    """For each result, the first input or result that has its memory."""
-    values, first = [*outcome.inputs, *outcome.results], dict[int, int]()
-    owners = [first.setdefault(storage_id(each), at) if _has_memory(each) else at for at, each in enumerate(values)]
-    return owners[len(outcome.inputs) :]
 
 
 def _is_inexact(value: Any) -> bool:

@@ -6,7 +6,7 @@ Those that look something up give MISSING where it is absent, so that absence is
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,3 +107,12 @@ def is_passed_in(source: Source) -> bool:
     while isinstance(source, (Element, Entry)):
         source = source.base
     return isinstance(source, Argument)
+
+
+def pack(kind: type, *items: Any) -> Any:
+    return slice(*items) if kind is slice else kind(items)
+
+
+def packed(kind: type, parts: Sequence[tuple[Source, Any]]) -> tuple[Source, Any]:
+    """The source and the value of a new container, from those of its items."""
+    return Computed(pack, (Literal(kind), *(source for source, _ in parts))), pack(kind, *(value for _, value in parts))

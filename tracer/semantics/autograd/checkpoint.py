@@ -59,7 +59,7 @@ def _recomputed(
         if space.modes.transforms:
             raise refusal("runs inside a `torch.func` transform")
         if use_reentrant is NONE:
-            space.builder.effect(_warn_of_default)
+            space.side_effects.effect(_warn_of_default)
         if is_reentrant and not any(_requires_grad(space.realise(arg)) for arg in args):
             space.apply(torchs.check_backward_validity, TupleVariable(args))
             with switched(space, {GRAD: False}):

@@ -23,7 +23,7 @@ from tracer.semantics.protocol.mappings import entries_of
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Raised, Space
-from tracer.semantics.tensors.checks import RUNS_IN_BACKWARD
+from tracer.semantics.tensors.checks import BACKWARD_PASSES
 from tracer.semantics.tensors.torch_function import without_function_modes
 from tracer.support.custom_backward import BackwardCase, CustomBackward, Marks, TransformedBackward
 from tracer.variables import (
@@ -96,14 +96,14 @@ def trace_backward(
     _require_steady_context(call)
     materializes = is_true(space, attribute(space, call.context, "materialize_grads"))
     cases = list(_cases(call, differentiable, materializes, only_once))
-    depth = space.notes.get(RUNS_IN_BACKWARD, 0)
-    if depth == _DEEPEST:
+    passes = BACKWARD_PASSES.of(space)
+    if len(passes) == _DEEPEST:
         raise call.refusal("its backward passes apply one another without end")
-    space.notes[RUNS_IN_BACKWARD] = depth + 1
+    passes.append(backward)
     try:
         bodies = [_trace_case(call, backward, results, differentiable, case) for case in cases]
     finally:
-        space.notes[RUNS_IN_BACKWARD] = depth
+        passes.pop()
     subgraphs, captured = close(space, bodies)
     distinct = {subgraph.code: subgraph for subgraph in subgraphs}
     outputs = [result for result in results if isinstance(result, TensorVariable)]
@@ -153,7 +153,7 @@ def _require_steady_code(call: Application, function: VariableTracker) -> None:
 def _require_steady_context(call: Application) -> None:
     """`ctx` may hold tensors, values that can't change, and containers that nothing else can reach."""
     space = call.space
-    shared = reachable([*call.args, *space.epilogue.names])
+    shared = reachable([*call.args, *space.side_effects.materialised])
     pending = [(name, value) for name, (_, value) in entries_of(space, namespace_of(space, call.context)).items()]  # type: ignore[arg-type]
     seen = set()
     while pending:

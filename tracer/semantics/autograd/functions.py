@@ -14,6 +14,7 @@ from torch.utils.hooks import BackwardHook
 from tracer import reasons
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
+from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.autograd.custom_backward import Application, attribute, can_have_grad, is_default, trace_backward
 from tracer.semantics.higher_order.bodies import switched
 from tracer.semantics.higher_order.regions import Region
@@ -94,7 +95,7 @@ def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwarg
         result = space.realise(space.call(forward, *args) if has_setup else space.call(forward, call.context, *args))
         if has_setup:
             space.call(attribute(space, cls, "setup_context"), call.context, TupleVariable(args), result)
-    if space.epilogue.is_materialised(call.context):
+    if space.side_effects.is_materialised(call.context):
         raise call.refusal("its `ctx` is kept outside it")
     is_tuple = isinstance(result, TupleVariable)
     results = [space.realise(item) for item in items_of(space, result)] if is_tuple else [result]  # type: ignore[arg-type]
@@ -171,7 +172,7 @@ def _check_outputs(
     if dirty and space.modes.transforms:
         raise call.refusal("it changes an argument in place inside a `torch.func` transform")
     for tensor in dirty:
-        if tensor not in outputs or tensor not in call.args or tensor.base is not None or tensor.is_hidden_view:
+        if tensor not in outputs or tensor not in call.args or is_traced_view(tensor):
             raise call.refusal("it marks a view as dirty, or a tensor that isn't both an argument and a result")
         if tensor.storage.owner is not None or (tensor.meta.requires_grad and tensor.meta.is_leaf):
             raise call.refusal("it changes an input of the graph in place")
@@ -191,9 +192,8 @@ def _finish(
         before_writing(space, "mark_dirty", tensor, 1)
         update_metadata(space, "mark_dirty", tensor, meta)
     elif tensor in call.args:
-        view = _same_class(new_tensor(space, meta, None, tensor.storage), tensor)
-        view.base = tensor.base or tensor
-        space.undo.append(view.base.views, view)
+        view = _same_class(new_tensor(space, meta, None), tensor)
+        space.aliasing.note_alias(view, tensor, "view_as", is_view=True)
         return view  # type: ignore[no-any-return]
     else:
         space.undo.assign(tensor, "meta", meta)

@@ -9,7 +9,9 @@ import torch
 
 from tracer import reasons
 from tracer.ir.guards.sources import Attribute, Computed, Literal
+from tracer.ir.side_effects import StoreAttribute
 from tracer.reasons import GraphBreak
+from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.protocol.scalars import compute
 from tracer.semantics.registry import Realised, models, models_each, reads, writes
 from tracer.semantics.space import NotModelled, Space
@@ -42,9 +44,10 @@ def set_grad(space: Space, tensor: TensorVariable, grad: Realised) -> VariableTr
     if grad is not NONE and (not isinstance(grad, TensorVariable) or grad is tensor or not _fits(space, grad, tensor)):
         raise NotModelled
     space.undo.store(tensor.fields, "grad", grad)
-    if space.epilogue.is_materialised(tensor):
+    if space.side_effects.is_materialised(tensor):
         space.guards.note_change(tensor)
-        space.epilogue.emit(f"{space.builder.name(tensor)}.grad = {space.builder.name(grad)}")
+        effects = space.side_effects
+        effects.add(StoreAttribute(effects.reference(tensor), "grad", effects.reference(grad)))
     return NONE
 
 
@@ -99,7 +102,7 @@ def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 @models(TensorBase._is_view)
 def _is_view(space: Space, tensor: TensorVariable) -> VariableTracker:
-    return boolean(tensor.base is not None or tensor.is_hidden_view or _base(space, tensor) is not NONE)
+    return boolean(is_traced_view(tensor) or _base(space, tensor) is not NONE)
 
 
 def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
@@ -110,7 +113,7 @@ def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, re
     if requires_grad:
         tensor.node = space.graph.operator("requires_grad_", (tensor.node,), {}, tensor.meta)
         note_new_leaf(space, tensor)
-    elif not space.epilogue.is_materialised(tensor):
+    elif not space.side_effects.is_materialised(tensor):
         space.undo.assign(tensor, "on_escape", None)
 
 
@@ -152,14 +155,12 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
     is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
     if not is_alike or new.is_conj or new.is_neg or (old.requires_grad and new.dtype != old.dtype):
         raise NotModelled
-    if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.epilogue.shown:
+    if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.side_effects.snapshots:
         raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
     _start_anew(space, tensor, values, old.requires_grad)
-    space.undo.assign(tensor.storage, "known", {})
-    for storage in (tensor.storage, values.storage):
-        space.undo.assign(storage, "version", None)
-    for name, value in (("storage", values.storage), ("views", []), ("frozen_node", None), ("has_new_data", True)):
-        space.undo.assign(tensor, name, value)
+    space.aliasing.adopt_storage(tensor, values)
+    space.undo.assign(tensor, "frozen_node", None)
+    space.undo.assign(tensor, "has_new_data", True)
 
 
 @writes(ATTRIBUTES["data"])
@@ -198,7 +199,9 @@ def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
     if not tensor.meta.requires_grad:
         raise NotModelled
     if is_leaf(space, tensor) is not TRUE:
-        require_private_history(space, "`retain_grad` is called", is_private=not space.epilogue.is_materialised(tensor))
+        require_private_history(
+            space, "`retain_grad` is called", is_private=not space.side_effects.is_materialised(tensor)
+        )
         space.undo.store(space.gradients.retained, tensor, None)
     return NONE
 

@@ -8,7 +8,6 @@ from typing import Any
 from tracer.cpython.intrinsics import make_function
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Attribute
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.classes import ancestors, is_subclass, lookup_in, name_of
 from tracer.semantics.protocol.descriptors import bind, bound_method, stored_fields, write_through
@@ -26,6 +25,7 @@ from tracer.variables import (
     ConstantVariable,
     DictVariable,
     FunctionVariable,
+    NativeObjectVariable,
     ObjectVariable,
     TupleVariable,
     VariableTracker,
@@ -40,9 +40,6 @@ stored_fields(
 stored_fields(types.FunctionType, "__doc__", "__annotations__", *{"__type_params__", "__annotate__"} & _FUNCTION.keys())
 stored_fields(types.CellType, "cell_contents")
 stored_fields(types.BuiltinFunctionType, "__self__", "__qualname__")
-built_by(types.CellType, types.CellType)
-built_by(staticmethod, staticmethod, "__func__")
-built_by(classmethod, classmethod, "__func__")
 
 
 @models(types.FunctionType)
@@ -184,7 +181,7 @@ def _call_method_from_outside(
 
 @models_each(staticmethod, classmethod)
 def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
-    return space.tail_call(_named_like, ObjectVariable(fixed_class(cls), __func__=function), function)
+    return space.tail_call(_named_like, NativeObjectVariable(fixed_class(cls), cls, __func__=function), function)
 
 
 _COPIED_NAMES = tuple(vars(staticmethod(_get_explicitly)))

@@ -16,6 +16,7 @@ from tracer import reasons
 from tracer.cpython.lowering.class_bodies import namespace_of_body
 from tracer.reasons import GraphBreak
 from tracer.semantics.builtins.callables import keywords_of
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.classes import ancestors, inherits, lookup, lookup_in
 from tracer.semantics.protocol.descriptors import call_special, is_data_descriptor
@@ -37,6 +38,8 @@ from tracer.variables import (
 
 _CELLS = ("__classcell__", "__classdictcell__")
 _IMPLICIT_WRAPPERS = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
+_NAMESPACES = PerTrace[list[VariableTracker]](list)
+"""Those of the class bodies that are running, innermost last."""
 
 
 @models(builtins.__build_class__)
@@ -59,7 +62,7 @@ def _run_body(body: Any, namespace: Any) -> None:
 
 @models(_run_body)
 def _trace_body(space: Space, body: FunctionVariable, namespace: VariableTracker) -> VariableTracker:
-    namespaces = space.notes.setdefault(namespace_of_body, [])
+    namespaces = _NAMESPACES.of(space)
     namespaces.append(namespace)
     code = code_of(space, body)
     try:
@@ -72,7 +75,7 @@ def _trace_body(space: Space, body: FunctionVariable, namespace: VariableTracker
 
 @models(namespace_of_body)
 def _namespace_of_body(space: Space) -> VariableTracker:
-    return space.notes[namespace_of_body][-1]
+    return _NAMESPACES.of(space)[-1]
 
 
 @models(vars(type)["__prepare__"])
@@ -153,7 +156,7 @@ def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker
         member = space.apply(_IMPLICIT_WRAPPERS[name], member)
     space.undo.store(space.changed_class_attributes, name, None)
     mappings.store(space, class_namespace(space, cls), name, ConstantVariable(name), member)
-    space.builder.effect(type.__setattr__, cls, ConstantVariable(name), member)
+    space.side_effects.effect(type.__setattr__, cls, ConstantVariable(name), member)
 
 
 @models(collections.namedtuple)

@@ -38,9 +38,9 @@ def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, r
     for name, value in (("frame", frame), ("running", running), ("started", True)):
         space.undo.assign(generator, name, value)
     space.touch(generator)
-    if space.epilogue.is_materialised(generator):
+    if space.side_effects.is_materialised(generator):
         space.guards.note_change(generator)
-        space.undo.store(space.builder.stale_generators, generator, None)
+        space.side_effects.store_frame_later(generator)
     elif frame is not None and is_delegating(frame.routine, frame.pc) and _may_have_work(space, frame.stack[-1]):
         space.watch_lifetime(generator)
 
@@ -48,7 +48,7 @@ def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, r
 def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
     """Closing a generator closes the iterator that it delegates to."""
     if delegate.source is None and isinstance(delegate, GeneratorVariable):
-        return delegate in space.finalisable or space.epilogue.is_materialised(delegate)
+        return delegate in space.finalisable or space.side_effects.is_materialised(delegate)
     return lookup(space, space.realise(delegate).cls, "close") is not None
 
 

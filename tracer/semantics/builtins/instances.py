@@ -11,7 +11,7 @@ from tracer.cpython.flags import HAS_CACHED_LOOKUPS
 from tracer.recording.variable_builder import is_fixed
 from tracer.semantics.protocol import polyfills
 from tracer.semantics.protocol.attributes import find, find_or_none, get_attribute
-from tracer.semantics.protocol.classes import ancestors, inherits, is_subclass, lookup, lookup_in
+from tracer.semantics.protocol.classes import ancestors, inherits, is_subclass, lookup, lookup_in, set_class
 from tracer.semantics.protocol.descriptors import bind, call_special, chain, stored_fields
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.operators import is_identical, is_true, logical_not
@@ -112,7 +112,7 @@ def become(space: Space, instance: ObjectVariable, cls: Realised) -> VariableTra
     if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
         raise NotModelled
     space.record_mutation(instance, object.__setattr__, ConstantVariable("__class__"), cls)
-    space.undo.assign(instance, "_cls", cls)
+    set_class(space, instance, cls)
     return NONE
 
 
@@ -239,15 +239,12 @@ def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Realised) 
 
 @models(_abc._abc_subclasscheck)
 def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
-    key = _abc._abc_subclasscheck, cls, candidate
     if space.changed_class_attributes and any(_has_new_methods(space, each) for each in (cls, candidate)):
         raise NotModelled  # The real check would look at the classes as they were.
-    if key not in space.notes:
-        try:
-            space.notes[key] = boolean(space.guards.guarded_call(*key))
-        except Exception:
-            raise NotModelled from None
-    return space.notes[key]
+    try:
+        return boolean(space.guards.guarded_call_once(_abc._abc_subclasscheck, cls, candidate))
+    except Exception:
+        raise NotModelled from None
 
 
 def _has_new_methods(space: Space, cls: ClassVariable) -> bool:

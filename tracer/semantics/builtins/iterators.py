@@ -7,7 +7,6 @@ from typing import Any
 
 from tracer.cpython.iterators import count_on, parts_of
 from tracer.ir.guards.sources import Computed, Element, Literal
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol import polyfills
 from tracer.semantics.protocol.descriptors import chain
 from tracer.semantics.protocol.iteration import next_item, plain_items, steps, take
@@ -24,6 +23,7 @@ from tracer.variables import (
     DictIterator,
     Frame,
     LazyVariable,
+    NativeObjectVariable,
     ObjectVariable,
     RealIterator,
     SequenceIterator,
@@ -44,15 +44,12 @@ def _make_map(function: Any, iterators: tuple[Any, ...]) -> Any:
     return map(function, *iterators)
 
 
-built_by(zip, _make_zip, "first", "second")
-built_by(map, _make_map, "first", "second")
-built_by(enumerate, enumerate, "first", "second")
-built_by(filter, filter, "first", "second")
+_CONSTRUCTORS: dict[type, Any] = {zip: _make_zip, map: _make_map}
 
 
 def _wrapper(cls: type, first: VariableTracker, second: VariableTracker) -> VariableTracker:
     """The two fields are those of `parts_of`."""
-    return ObjectVariable(fixed_class(cls), first=first, second=second)
+    return NativeObjectVariable(fixed_class(cls), _CONSTRUCTORS.get(cls, cls), first=first, second=second)
 
 
 def _parts(space: Space, wrapper: Any) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ from tracer.cpython.versions import FRAMES_KEEP_THEIR_LOCALS
 from tracer.reasons import AbortTrace, GraphBreak
 from tracer.semantics.builtins import dicts, sets
 from tracer.semantics.builtins.instances import names_of, variables_of
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.attributes import find_or_none
 from tracer.semantics.protocol.classes import lookup
@@ -31,11 +32,15 @@ from tracer.variables import (
     ClassVariable,
     ConstantVariable,
     DictVariable,
+    Frame,
     FunctionVariable,
     SetVariable,
     TupleVariable,
     VariableTracker,
 )
+
+_LOCALS = PerTrace[dict[Frame, DictVariable]](dict)
+"""The one dict that `locals()` gives in each frame, on the Pythons that keep it."""
 
 
 def _the_long_way(space: Space, intrinsic: Any, *args: VariableTracker) -> Outcome:
@@ -140,7 +145,7 @@ def _globals(space: Space) -> VariableTracker:
 def _locals(space: Space) -> VariableTracker:
     frame, variables = space.frames[-1], DictVariable()
     if FRAMES_KEEP_THEIR_LOCALS:
-        variables = space.notes.setdefault((locals, frame), variables)
+        variables = _LOCALS.of(space).setdefault(frame, variables)
     for slot, (name, value) in enumerate(zip(frame.routine.slot_names, frame.slots, strict=True)):
         if slot in frame.routine.cell_slots:
             value = field(space, space.realise(value), "cell_contents") or UNBOUND

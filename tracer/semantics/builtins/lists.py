@@ -48,7 +48,7 @@ def _init_list(space: Space, target: ListVariable, iterable: Realised | None = N
 def _init_deque(
     space: Space, target: ListVariable, /, iterable: Realised | None = None, maxlen: Realised = NONE
 ) -> Outcome:
-    if space.epilogue.is_materialised(target):
+    if space.side_effects.is_materialised(target):
         raise NotModelled
     space.undo.assign(target, "items", really(space, deque, (), constant_of(space, maxlen)))
     return NONE if iterable is None else _extend(space, deque.extend, target, iterable)

@@ -11,6 +11,7 @@ import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import wrap
@@ -32,6 +33,8 @@ from tracer.variables import (
 
 _CONVERSION = re.compile(r"%[-#0 +]*\d*(?:\.\d+)?(.)")
 _FORMATTER = string.Formatter()
+_IN_PROGRESS = PerTrace[set[VariableTracker]](set)
+"""The containers whose `repr` is being traced, to notice one that holds itself."""
 
 
 def describes_itself(space: Space, variable: VariableTracker) -> bool:
@@ -105,7 +108,7 @@ def _parts(space: Space, container: VariableTracker) -> list[VariableTracker]:
 
 
 def _represent(space: Space, function: Any, container: VariableTracker) -> VariableTracker:
-    in_progress = space.notes.setdefault(_represent, set())
+    in_progress = _IN_PROGRESS.of(space)
     if container in in_progress:
         raise NotModelled
     in_progress.add(container)

@@ -9,7 +9,8 @@ import warnings
 from types import NoneType
 from typing import Any
 
-from tracer.semantics.builtins.text import shown
+from tracer.ir.side_effects import Call, Constant, Effect
+from tracer.semantics.builtins.text import frozen_for_output
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import length
 from tracer.semantics.protocol.scalars import constant_of
@@ -48,9 +49,10 @@ def _print(space: Space, /, *values: VariableTracker, **options: Realised) -> Ou
         raise NotModelled
     if (file := _users_stream(space, options.get("file", NONE))) is not None:
         return space.tail_call(print_to, file, TupleVariable(values), *texts, options.get("flush", NONE))
-    arguments = [space.builder.name(shown(space, _as_text(space, value))) for value in values]
-    arguments += [f"{name}={space.builder.name(option)}" for name, option in options.items()]
-    space.epilogue.emit(space.epilogue.call(print, *arguments))
+    effects = space.side_effects
+    arguments = tuple(effects.reference(frozen_for_output(space, _as_text(space, value))) for value in values)
+    keywords = tuple((name, effects.reference(option)) for name, option in options.items())
+    effects.add(Effect(Call(Constant(print), arguments, keywords)))
     space.rollback.note_output()
     return NONE
 
@@ -71,7 +73,7 @@ def _users_stream(space: Space, file: VariableTracker) -> VariableTracker | None
 def _write(space: Space, method: Any, file: ObjectVariable, text: Realised) -> Outcome:
     if file.source is None or text.cls.value is not str or space.is_catching():
         raise NotModelled
-    space.builder.effect(method, file, text)
+    space.side_effects.effect(method, file, text)
     space.rollback.note_output()
     return length(space, text)
 
@@ -80,7 +82,7 @@ def _write(space: Space, method: Any, file: ObjectVariable, text: Realised) -> O
 def _flush(space: Space, method: Any, file: ObjectVariable) -> VariableTracker:
     if file.cls.value not in (io.TextIOWrapper, io.StringIO) or space.is_catching():
         raise NotModelled
-    space.builder.effect(method, file)
+    space.side_effects.effect(method, file)
     return NONE
 
 
@@ -98,7 +100,7 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
 def _say(
     space: Space, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
-    space.builder.effect(
+    space.side_effects.effect(
         call_from,
         space.user_frames(level + _FRAMES_OF_LOGGING),
         function,
@@ -121,7 +123,7 @@ def _log(
             raise NotModelled  # The code that follows may read what the program's handler changes.
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
     space.rollback.note_output()
-    return _say(space, method, level, [logger, *(shown(space, arg) for arg in args)], kwargs)
+    return _say(space, method, level, [logger, *(frozen_for_output(space, arg) for arg in args)], kwargs)
 
 
 @models(logging.Logger.isEnabledFor)

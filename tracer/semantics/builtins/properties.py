@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import namespace_of, realised_field
@@ -15,6 +14,7 @@ from tracer.variables import (
     NONE,
     ClassVariable,
     ConstantVariable,
+    NativeObjectVariable,
     ObjectVariable,
     VariableTracker,
     fixed_class,
@@ -22,7 +22,6 @@ from tracer.variables import (
 
 _DOC = ConstantVariable("__doc__")
 _ACCESSORS = {property.getter: "fget", property.setter: "fset", property.deleter: "fdel"}
-built_by(property, property, "fget", "fset", "fdel", "doc")
 
 
 @models(property)
@@ -34,7 +33,7 @@ def _new_property(
     fdel: VariableTracker = NONE,
     doc: VariableTracker = NONE,
 ) -> VariableTracker:
-    return ObjectVariable(fixed_class(property), fget=fget, fset=fset, fdel=fdel, doc=doc)
+    return NativeObjectVariable(fixed_class(property), property, fget=fget, fset=fset, fdel=fdel, doc=doc)
 
 
 @models(property.__new__)
@@ -53,7 +52,7 @@ def _init_derived_property(
     if namespace is None or is_identical(space, parts["fget"], NONE):
         raise NotModelled
     # Its fields can't be assigned, so it is made at once.
-    space.builder.effect(property.__init__, descriptor, *parts.values())
+    space.side_effects.effect(property.__init__, descriptor, *parts.values())
     for name in _ACCESSORS.values():
         space.undo.store(descriptor.fields, name, parts[name])
     if is_identical(space, parts["doc"], NONE):
@@ -77,7 +76,7 @@ def _has_own_doc(descriptor: property) -> bool:
 
 @models(property.__set_name__)  # type: ignore[attr-defined]
 def _name_property(space: Space, descriptor: ObjectVariable, cls: VariableTracker, name: VariableTracker) -> Outcome:
-    space.builder.effect(property.__set_name__, descriptor, cls, name)  # type: ignore[attr-defined]
+    space.side_effects.effect(property.__set_name__, descriptor, cls, name)  # type: ignore[attr-defined]
     return NONE
 
 

@@ -125,7 +125,7 @@ def _remove(space: Space, method: Any, members: SetVariable, item: VariableTrack
 def _pop(space: Space, members: SetVariable) -> VariableTracker:
     if not keys_of_set(space, members):
         raise space.error(KeyError, "pop from an empty set")
-    if len(members.keys) > 1 and (space.epilogue.is_materialised(members) or not members.ordered):
+    if len(members.keys) > 1 and (space.side_effects.is_materialised(members) or not members.ordered):
         raise NotModelled  # Which one comes depends on where the last `pop` left off.
     guard_order(space, members.keys)
     space.undo.snapshot(members, "keys")

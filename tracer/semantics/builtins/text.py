@@ -11,7 +11,6 @@ import torch
 from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.reasons import GraphBreak
-from tracer.recording.epilogue import Shown
 from tracer.recording.guard_log import source_of
 from tracer.semantics.builtins.object_reprs import describe
 from tracer.semantics.protocol import mappings
@@ -34,6 +33,7 @@ from tracer.variables import (
     InputScalar,
     LazyVariable,
     ListVariable,
+    SnapshotVariable,
     TensorVariable,
     TupleVariable,
     VariableTracker,
@@ -44,7 +44,7 @@ _EMPTY = ConstantVariable("")
 _DEEPEST = 3
 
 
-def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
+def frozen_for_output(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
     """What the epilogue must show in the variable's place, so that it looks as it does now."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
         space.guards.guarded_call(_is_immutable, variable)
@@ -52,38 +52,37 @@ def shown(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None
     variable = space.realise(variable)
     kind = variable.cls.value
     if isinstance(variable, TensorVariable):
-        stand_in = DeferredVariable(kind)
-        name = space.epilogue.define(stand_in, space.builder.name(variable))
-        space.undo.append(space.epilogue.shown, Shown(variable, name, len(space.epilogue.lines) - 1))
-        return stand_in
+        snapshot = SnapshotVariable(variable)
+        space.side_effects.take_snapshot(snapshot)
+        return snapshot
     if isinstance(variable, NumpyNdarrayVariable) and variable.source is None:
-        tensor = shown(space, variable.fields["tensor"])  # type: ignore[arg-type]
+        tensor = frozen_for_output(space, variable.fields["tensor"])  # type: ignore[arg-type]
         return NumpyNdarrayVariable(variable.cls, **{**variable.fields, "tensor": tensor})
     if isinstance(variable, NumpyNdarrayVariable) and variable.is_scalar:
         return variable
     if kind in (list, tuple, torch.Size, dict) and getattr(variable, "loaded", False):
-        return _shown_container(space, variable, {} if copies is None else copies)
+        return _frozen_container(space, variable, {} if copies is None else copies)
     if kind in (list, tuple, dict) and _is_plain(space, variable):
         return variable
     if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
-        space.undo.assign(space.epilogue, "shows_objects", True)
+        space.undo.assign(space.side_effects, "shows_objects", True)
     return variable
 
 
-def _shown_container(space: Space, container: Any, copies: dict[Any, Any]) -> VariableTracker:
+def _frozen_container(space: Space, container: Any, copies: dict[Any, Any]) -> VariableTracker:
     """`copies` lets one that holds itself be shown as such."""
     if container in copies:
         return copies[container]
     if isinstance(container, TupleVariable):
-        items = [shown(space, item, copies) for item in container.items]
+        items = [frozen_for_output(space, item, copies) for item in container.items]
         return copies.setdefault(container, TupleVariable(items, container.cls))
     if isinstance(container, ListVariable):
         copies[container] = ListVariable([])
-        copies[container].items += [shown(space, item, copies) for item in container.items]
+        copies[container].items += [frozen_for_output(space, item, copies) for item in container.items]
     else:
         copies[container] = DictVariable()
         entries = mappings.entries_of(space, container).items()
-        copies[container].entries = {at: (key, shown(space, value, copies)) for at, (key, value) in entries}
+        copies[container].entries = {at: (key, frozen_for_output(space, value, copies)) for at, (key, value) in entries}
     return copies[container]
 
 
@@ -117,7 +116,7 @@ def render(space: Space, function: Any, /, *args: Realised, **kwargs: Realised) 
     except (NotModelled, GraphBreak):
         if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
             raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
-        frozen = [shown(space, operand) for operand in operands]
+        frozen = [frozen_for_output(space, operand) for operand in operands]
         return defer(space, str, call_by_names, space.literal(function), ConstantVariable(tuple(kwargs)), *frozen)
     return fold(space, function, *values)
 

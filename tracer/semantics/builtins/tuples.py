@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from tracer.ir.guards.sources import Attribute, Computed
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.iteration import all_items, drain_then, plain_items
@@ -34,17 +33,15 @@ from tracer.variables import (
     ConstantVariable,
     InputScalar,
     ListVariable,
-    ObjectVariable,
     SequenceVariable,
+    SliceVariable,
     TupleVariable,
     VariableTracker,
     boolean,
-    fixed_class,
 )
 
 _CAN_BE_JOINED = (list, tuple, torch.Size)
 _methods = functools.partial(methods_of, (*_CAN_BE_JOINED, deque))
-built_by(slice, slice, "start", "stop", "step")
 
 
 @models(slice)
@@ -52,7 +49,7 @@ def new_slice(space: Space, first: VariableTracker, *rest: VariableTracker) -> V
     if len(rest) > 2:
         raise NotModelled
     start, stop, step = (first, *rest, NONE)[:3] if rest else (NONE, first, NONE)
-    return ObjectVariable(fixed_class(slice), start=start, stop=stop, step=step)
+    return SliceVariable.of(start, stop, step)
 
 
 def subscript(space: Space, key: VariableTracker) -> Any:

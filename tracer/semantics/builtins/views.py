@@ -10,8 +10,8 @@ from typing import Any
 
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.dicts import dict_methods
+from tracer.semantics.protocol.descriptors import mapping_proxy
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.iteration import CONTAINER_ITERATORS, start_on_dict
 from tracer.semantics.registry import Realised, adapt, add_model, models, models_each, reads, replaces
@@ -22,6 +22,7 @@ from tracer.variables import (
     ConstantVariable,
     DictVariable,
     LazyVariable,
+    NativeObjectVariable,
     ObjectVariable,
     VariableTracker,
     fixed_class,
@@ -42,7 +43,7 @@ def _behind(space: Space, view: ObjectVariable) -> Any:
 @models_each(*dict_methods("keys", "values", "items"))
 def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
     kind: type = type(method(method.__objclass__()))
-    return ObjectVariable(fixed_class(kind), mapping=mapping)
+    return NativeObjectVariable(fixed_class(kind), method, mapping=mapping)
 
 
 @models_each(*dict_methods("__iter__", "__reversed__"))
@@ -91,8 +92,7 @@ def _compare_as_sets(test: Any, view: Any, other: Any) -> bool:
     return test(len(view), len(other)) and all(item in larger for item in smaller)
 
 
-for _view, _name in _VIEWS.items():
-    built_by(_view, getattr(OrderedDict if _view.__name__.startswith("odict") else dict, _name), "mapping")
+for _view in _VIEWS:
     CONTAINER_ITERATORS.add(_view.__iter__)
 for _view, _name, _prefix in itertools.product(_SET_LIKE, _SET_OPERATORS, ("", "r")):
     if (_method := vars(_view).get(f"__{_prefix}{_name}__")) is not None:
@@ -109,12 +109,9 @@ def _proxy_of_view(space: Space, view: ObjectVariable) -> VariableTracker:
     return _new_proxy(space, _behind(space, view))
 
 
-built_by(types.MappingProxyType, types.MappingProxyType, "mapping")
-
-
 @models(types.MappingProxyType)
 def _new_proxy(space: Space, mapping: DictVariable) -> VariableTracker:
-    return ObjectVariable(fixed_class(types.MappingProxyType), mapping=mapping)
+    return mapping_proxy(mapping)
 
 
 _PROXIED = (

@@ -18,10 +18,10 @@ from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Attribute, Literal
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
-from tracer.recording.reconstruction import built_by
 from tracer.recording.shape_inference import GroupKey
 from tracer.semantics.autograd.state import set_grad
 from tracer.semantics.distributed.plans import Call, Made, Operand, Plan, Position, Unplannable, make_plan
+from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
 from tracer.semantics.protocol.sequences import items_of
@@ -30,11 +30,11 @@ from tracer.semantics.space import Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.operators import operator_of
 from tracer.support.distributed import DTENSOR
-from tracer.support.dtensors import LOCAL, SPEC, dtensor_class, dtensor_of, is_mesh, is_placement
+from tracer.support.dtensors import LOCAL, SPEC, dtensor_class, is_mesh, is_placement
 from tracer.variables import (
     NONE,
+    DTensorVariable,
     ListVariable,
-    ObjectVariable,
     SequenceVariable,
     SymNodeVariable,
     TensorVariable,
@@ -50,6 +50,8 @@ _ATTRIBUTES = "shape ndim dtype device layout requires_grad itemsize is_cpu is_c
 _GETTERS = [ATTRIBUTES[name].__get__ for name in _ATTRIBUTES.split()]
 _ANY_FLOAT = 0.375
 """Stands in for a float that changes. No placement depends on it."""
+_VERSION_RAISED = PerTrace[dict[VariableTracker, None]](dict)
+"""The DTensors from outside whose `_version` the epilogue raises already."""
 
 
 def _is_dtensor(variable: VariableTracker) -> bool:
@@ -117,14 +119,19 @@ def _parts_of(space: Space, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
     """Its local tensor, its spec, and whether it requires grad."""
     if dtensor.source is None:
         return dtensor.fields[LOCAL], dtensor.fields[SPEC].value, False
+    spec, requires_grad = _guarded_spec(space, dtensor)
+    return realised_field(space, dtensor, LOCAL), spec, requires_grad
+
+
+@once_per_trace
+def _guarded_spec(space: Space, dtensor: Any) -> tuple[Any, bool]:
+    """The spec of one from outside, and whether it requires grad."""
     spec, at = getattr(dtensor.value, SPEC), Attribute(dtensor.source, SPEC)
-    if (_parts_of, dtensor) not in space.notes:
-        space.notes[_parts_of, dtensor] = True
-        # Equal meshes may use different process groups.
-        space.guards.identity(Attribute(at, "mesh"), spec.mesh, spec.mesh)
-        space.guards.add(Equal(at, spec))
-        space.guards.add(Equal(Attribute(dtensor.source, "requires_grad"), dtensor.value.requires_grad))
-    return realised_field(space, dtensor, LOCAL), spec, dtensor.value.requires_grad
+    # Equal meshes may use different process groups.
+    space.guards.identity(Attribute(at, "mesh"), spec.mesh, spec.mesh)
+    space.guards.add(Equal(at, spec))
+    space.guards.add(Equal(Attribute(dtensor.source, "requires_grad"), dtensor.value.requires_grad))
+    return spec, dtensor.value.requires_grad
 
 
 def _distributed_call(
@@ -133,7 +140,9 @@ def _distributed_call(
     for floats_may_change in (True, False):
         operands = _Operands(space, floats_may_change)
         keys, given = operands.convert_all((*args, *kwargs.values()))
-        plan = _plan_of(space, Call(function, GroupKey(list, keys), tuple(kwargs), tuple(operands.described)))
+        plan = _plan_of(
+            space, Call(function, GroupKey(list, keys), tuple(kwargs), tuple(operands.described)), space.modes.key
+        )
         if plan.is_local and on_locals is not None and any(node.op == "call_function" for node in plan.graph.nodes):
             named = dict(zip(kwargs, given[len(args) :], strict=True))
             outputs = [space.run_to_end(on_locals(space, given[: len(args)], named))]
@@ -142,22 +151,20 @@ def _distributed_call(
         outputs = _replay(space, plan.graph, operands.locals)
     tensors = list(operands.tensors)
     for tensor in (tensors[number] for number in plan.written):
-        if _is_dtensor(tensor) and tensor.source is not None and (Plan, tensor) not in space.notes:
-            space.undo.store(space.notes, (Plan, tensor), True)
-            space.builder.effect(torch.autograd.graph.increment_version, tensor)
+        if _is_dtensor(tensor) and tensor.source is not None and tensor not in _VERSION_RAISED.of(space):
+            space.undo.store(_VERSION_RAISED.of(space), tensor, None)
+            space.side_effects.effect(torch.autograd.graph.increment_version, tensor)
     parts = (leaf for leaf in _leaves(space, outputs) if isinstance(leaf, TensorVariable))
     return _result(space, plan.result, parts, tensors)
 
 
-def _plan_of(space: Space, call: Call) -> Plan:
-    key = call, space.modes.key
-    if key not in space.notes:
-        try:
-            space.notes[key] = make_plan(space.inference, call)
-        except Unplannable as kind:
-            raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=kind) from None
-    plan: Plan = space.notes[key]
-    return plan
+@once_per_trace
+def _plan_of(space: Space, call: Call, modes: Hashable) -> Plan:
+    """`modes` tells apart equal calls under other modes."""
+    try:
+        return make_plan(space.inference, call)
+    except Unplannable as kind:
+        raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=kind) from None
 
 
 def _replay(space: Space, graph: fx.Graph, inputs: list[VariableTracker]) -> list[VariableTracker]:
@@ -188,9 +195,8 @@ def _result(space: Space, result: Any, parts: Iterator[Any], operands: list[Vari
 
 
 def _new_dtensor(space: Space, local: TensorVariable, spec: Any) -> VariableTracker:
-    built_by(dtensor_class(), dtensor_of, LOCAL, SPEC)
     cls: Any = space.literal(dtensor_class())
-    return ObjectVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
+    return DTensorVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
 
 
 def take_dtensors(function: Any, model: Model) -> Model:

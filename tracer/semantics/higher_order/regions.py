@@ -15,14 +15,13 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.semantics.stdlib.caches import call_cached
-from tracer.variables import Frame, GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
+from tracer.variables import GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]
 """Makes the graph break for what a function does, as in "has effects"."""
 
 _IN_GRAPH = (TensorVariable, GraphScalar)
 _DICT_CHANGES = (dict.__setitem__, dict.__delitem__)
-_CONTENT = ("fields", "items", "entries", "members", "keys", "sequence", "mapping", "index", "frame")
 
 
 class Region:
@@ -31,11 +30,11 @@ class Region:
     def __init__(self, space: Space, roots: Iterable[VariableTracker], refusal: Refusal) -> None:
         self._space, self.refusal = space, refusal
         self._roots = list(roots)
-        self._content = reachable([*self._roots, *space.epilogue.names])
+        self._content = reachable([*self._roots, *space.side_effects.materialised])
         self.tensors = {each: each.node for each in self._content if isinstance(each, TensorVariable)}
         """Those from before, apart from inputs, and the node that each had."""
-        self._lines, self._writes = len(space.epilogue.lines), len(space.graph.writes)
-        self._effects, self._steps = len(space.builder.effects), len(space.undo.steps)
+        self._statements, self._writes = len(space.side_effects.statements), len(space.graph.writes)
+        self._effects, self._steps = len(space.side_effects.calls), len(space.undo.steps)
         self._modes, self._start = space.modes.state, space.graph.last_node()
 
     def is_older(self, variable: VariableTracker) -> bool:
@@ -74,11 +73,11 @@ class Region:
     def _has_lasting_effects(self) -> bool:
         """To fill a function's cache is none, and nor is to set an entry or attribute and then put it back."""
         space = self._space
-        lines = set(range(self._lines, len(space.epilogue.lines)))
-        for function, arguments, its_lines in space.builder.effects[self._effects :]:
+        statements = set(range(self._statements, len(space.side_effects.statements)))
+        for function, arguments, its_statements in space.side_effects.calls[self._effects :]:
             if function is call_cached or (function in _DICT_CHANGES and self._is_as_before(*arguments[:2])):
-                lines.difference_update(its_lines)
-        return bool(lines)
+                statements.difference_update(its_statements)
+        return bool(statements)
 
     def _is_as_before(self, mapping: Any, key_variable: VariableTracker) -> bool:
         space = self._space
@@ -100,9 +99,9 @@ class Region:
         for tensor, node in self.tensors.items():
             if tensor.node in lost:  # An operator has given the tensor back, as `contiguous` does.
                 space.undo.assign(tensor, "node", node)
-        held = reachable([*self._roots, *space.epilogue.names])
+        held = reachable([*self._roots, *space.side_effects.materialised])
         nodes = [each.node for each in (*held, *space.graph.inputs.values()) if isinstance(each, _IN_GRAPH)]
-        if not lost.isdisjoint([*nodes, *space.epilogue.outputs]):
+        if not lost.isdisjoint([*nodes, *space.side_effects.results]):
             raise self.refusal("stores or prints a tensor, rather than returning it")
 
 
@@ -143,19 +142,9 @@ def reachable(roots: Iterable[VariableTracker]) -> dict[VariableTracker, list[An
     return found
 
 
-def _content_of(variable: Any) -> list[Any]:
-    state = vars(variable)
-    entries = getattr(state.get("namespace"), "entries", None)
-    return [part for holder in (*map(state.get, _CONTENT), entries) for part in _parts(holder)]
-
-
-def _parts(holder: Any) -> Iterator[Any]:
-    if isinstance(holder, Frame):
-        yield from (holder.pc, *holder.slots, *holder.stack)
-    elif isinstance(holder, dict):
-        yield from _parts(list(holder.values()))
-    elif isinstance(holder, Iterable) and not isinstance(holder, (str, bytes, type)):
-        for item in holder:
-            yield from _parts(item)
-    elif holder is not None:
-        yield holder
+def _content_of(variable: VariableTracker) -> list[Any]:
+    """A `__dict__` gets its variable only when something asks for it, so its entries count in its place."""
+    if not isinstance(variable, ObjectVariable):
+        return []
+    entries = () if variable.namespace is None else variable.namespace.children()
+    return [*(child for child in variable.children() if child is not variable.namespace), *entries, variable.progress]

@@ -38,9 +38,7 @@ def check_for_warnings(
         check, checked = _assert_nonzero, [operands[1]]  # type: ignore[assignment]
     else:
         return
-    if errors_are_ignored not in space.notes:
-        space.notes[errors_are_ignored] = space.guards.guarded_call(errors_are_ignored)
-    if space.notes[errors_are_ignored]:
+    if space.guards.guarded_call_once(errors_are_ignored):
         return
     if space.may_break and not space.profile.conditions_hold:
         raise Differs("it may have to warn, as it has before")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tracer.ir.guards.sources import pack
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.numpy import equivalents
@@ -23,7 +24,6 @@ from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, models
 from tracer.semantics.space import NotModelled, Raised, Space
 from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild
-from tracer.support.objects import pack
 from tracer.variables import (
     NONE,
     ConstantVariable,
@@ -58,9 +58,7 @@ class GraphCall:
     """Each operand has two forms: a real stand-in for NumPy, and a variable with tensors for arrays."""
 
     def __init__(self, space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> None:
-        if errors_are_mild not in space.notes:
-            space.notes[errors_are_mild] = space.guards.guarded_call(errors_are_mild)
-        if not space.notes[errors_are_mild]:
+        if not space.guards.guarded_call_once(errors_are_mild):
             raise Differs("`np.errstate` asks for errors that torch doesn't detect")
         self._space = space
         self._stand_ins: dict[NumpyNdarrayVariable, Any] = {}

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from tracer.ir.guards.predicates import Equal, Same
-from tracer.ir.guards.sources import Attribute, Computed, Literal, Source, TypeOf
-from tracer.recording.guard_log import packed, source_of
+from tracer.ir.guards.sources import Attribute, Computed, Literal, Source, TypeOf, packed
+from tracer.recording.guard_log import source_of
 from tracer.semantics.numpy.memory import Differs, is_untouched
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import parts_of_slice, scalar_source, wrap
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Space
@@ -34,6 +35,7 @@ from tracer.variables import (
 _PLAIN = (bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented))
 _MOST_ITEMS_TO_FOLD = 1024
 _MOST_ELEMENTS = 1 << 14
+_SERIALS = PerTrace(itertools.count)
 
 
 def setting_of(space: Space, variable: VariableTracker) -> Any:
@@ -129,7 +131,7 @@ class Recipe:
             # Any operand may turn out to be an `out`, and tracing must change nothing.
             strictly(evaluate, 0, function, self._keywords, *map(_read_only, values))
         value = strictly(evaluate, 0, function, self._keywords, *values)
-        serial = next(self._space.notes.setdefault(Recipe, itertools.count()))
+        serial = next(_SERIALS.of(self._space))
         leading = map(Literal, (serial, function, self._keywords))
         return self._result(Computed(evaluate, (*leading, *(source for source, _ in self._operands))), value)
 

@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from tracer.ir.aliasing import share_memory
-from tracer.ir.guards.predicates import Equal, Unshared
+from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Attribute, Computed
 from tracer.recording.guard_log import source_of
-from tracer.recording.reconstruction import built_by
+from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.space import Space
-from tracer.support.arrays import SCALAR_TYPES, array_of, fits_a_tensor, scalar_of, tensor_of_read_only
+from tracer.support.arrays import SCALAR_TYPES, fits_a_tensor, tensor_of_read_only
 from tracer.variables import NUMPY_TYPES, TRUE, NumpyNdarrayVariable, TensorVariable, boolean, fixed_class
 
 NUMPY_TYPES.update({np.ndarray, *SCALAR_TYPES})
-built_by(np.ndarray, array_of, "tensor", "writeable")
-for _cls in SCALAR_TYPES:
-    built_by(_cls, scalar_of, "tensor")
 
 
 class Differs(Exception):  # noqa: N818
@@ -64,15 +60,9 @@ def _as_input(space: Space, array: NumpyNdarrayVariable) -> Any:
 def is_untouched(space: Space, array: NumpyNdarrayVariable) -> bool:
     """Whether an array that is known ahead still holds what it held before the graph."""
     written = tuple(space.rollback.written)
-    if array.is_scalar or not written:
-        return True
-    key = is_untouched, array
-    if key not in space.notes:
-        space.notes[key] = _as_input(space, array)
-    tensor = space.notes[key]
-    if share_memory(tuple(each.value for each in written), (tensor.value,)):
-        return False
-    if space.notes.get((Unshared, array)) != written:
-        space.notes[Unshared, array] = written
-        space.guards.add(Unshared(tuple(map(source_of, written)), (tensor.source,)))
-    return True
+    return array.is_scalar or not written or space.aliasing.guard_apart(_memory_of(space, array), written)
+
+
+@once_per_trace
+def _memory_of(space: Space, array: NumpyNdarrayVariable) -> TensorVariable:
+    return _as_input(space, array)  # type: ignore[no-any-return]

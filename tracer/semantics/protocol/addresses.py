@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import defer
 from tracer.semantics.space import Space
@@ -14,6 +15,8 @@ from tracer.variables import ConstantVariable, InputScalar, TupleVariable, Varia
 from tracer.variables.containers import Key
 
 _LOWEST_ADDRESS = 1 << 16
+_TARGETS = PerTrace[dict[VariableTracker, VariableTracker]](dict)
+"""For each result of `id`, the object that it was taken of."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def address_of(space: Space, target: VariableTracker) -> VariableTracker:
         address = defer(space, int, id, target)
     else:
         address = InputScalar(Computed(id, (source_of(target),)), id(target.value))
-    space.notes[Address, address] = target
+    _TARGETS.of(space)[address] = target
     return address
 
 
@@ -42,7 +45,7 @@ def _has_many_variables(realised: VariableTracker) -> bool:
 
 def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> Address | None:
     """None if the number is no result of `id`, or if the keys hold addresses as plain numbers."""
-    target = space.notes.get((Address, number))
+    target = _TARGETS.of(space).get(number)
     if target is None or any(map(may_be_address, keys)):
         return None
     realised = space.realise(target)

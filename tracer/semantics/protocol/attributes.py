@@ -8,7 +8,6 @@ from typing import Any
 from tracer.cpython.flow import class_slot
 from tracer.cpython.slots import has_ordinary_slot
 from tracer.ir.guards.sources import Entry, Literal, Namespace
-from tracer.recording.reconstruction import built_by
 from tracer.recording.variable_builder import is_constant
 from tracer.semantics.protocol import mappings, polyfills
 from tracer.semantics.protocol.classes import ancestors, is_error, is_subclass, lookup, lookup_in, name_of
@@ -16,7 +15,6 @@ from tracer.semantics.protocol.descriptors import bind, call_special, chain, is_
 from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, realised_field
 from tracer.semantics.registry import Realised, adapt, models
 from tracer.semantics.space import NotModelled, Outcome, Raised, Space
-from tracer.support.objects import new_super_object
 from tracer.variables import (
     FALSE,
     NONE,
@@ -25,7 +23,7 @@ from tracer.variables import (
     ConstantVariable,
     Frame,
     LazyVariable,
-    ObjectVariable,
+    SuperVariable,
     VariableTracker,
     fixed_class,
 )
@@ -224,14 +222,11 @@ def _store_on_class(space: Space, cls: ClassVariable, name: str, value: Variable
     space.guards.note_change(namespace)
     if value is None:
         mappings.remove(space, namespace, name)
-        space.builder.effect(type.__delattr__, cls, key)
+        space.side_effects.effect(type.__delattr__, cls, key)
     else:
         mappings.store(space, namespace, name, key, value)
-        space.builder.effect(type.__setattr__, cls, key, value)
+        space.side_effects.effect(type.__setattr__, cls, key, value)
     return NONE
-
-
-built_by(super, new_super_object, "__thisclass__", "__self__", "__self_class__")
 
 
 @models(super)
@@ -243,7 +238,7 @@ def new_super(space: Space, start: ClassVariable | None = None, owner: Realised 
     cls = owner if isinstance(owner, ClassVariable) and is_subclass(space, owner, start) else owner.cls
     if not is_subclass(space, cls, start):
         raise NotModelled
-    return ObjectVariable(fixed_class(super), __thisclass__=start, __self__=owner, __self_class__=cls)
+    return SuperVariable(fixed_class(super), __thisclass__=start, __self__=owner, __self_class__=cls)
 
 
 def _implicit_arguments(space: Space) -> tuple[ClassVariable, VariableTracker]:

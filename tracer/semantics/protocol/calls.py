@@ -10,6 +10,7 @@ from typing import Any
 from tracer import reasons
 from tracer.libraries import runs_as_a_whole
 from tracer.reasons import GraphBreak
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.descriptors import bind
 from tracer.semantics.protocol.fields import field
@@ -23,6 +24,9 @@ from tracer.variables import (
     StartedCall,
     VariableTracker,
 )
+
+_FUNCTION_MODELS = PerTrace[dict[tuple[FunctionVariable, int], Model | None]](dict)
+"""By the function and the address of its code."""
 
 
 def start_call(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
@@ -89,9 +93,10 @@ def _call_function(
     space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
     code = code_of(space, function)
-    if (key := (function, id(code))) not in space.notes:
-        space.notes[key] = space.models.model_of_function(code, function.value)
-    if (model := space.notes[key]) is not None:
+    known, key = _FUNCTION_MODELS.of(space), (function, id(code))
+    if key not in known:
+        known[key] = space.models.model_of_function(code, function.value)
+    if (model := known[key]) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
     outcome = inline(space, function, args, kwargs)

@@ -10,16 +10,18 @@ from typing import Any
 
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Computed, Literal
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import compute, decide, scalar_source
 from tracer.semantics.space import Space
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, VariableTracker
 from tracer.variables.containers import Key
 
 _SCALARS = (int, float, bool, str)
+_WITH_CHANGING_KEYS = PerTrace[set[VariableTracker]](set)
 
 
 def has_changing_keys(space: Space, mapping: VariableTracker) -> bool:
-    return (has_changing_keys, mapping) in space.notes
+    return mapping in _WITH_CHANGING_KEYS.of(space)
 
 
 def can_stay_symbolic(mapping: DictVariable, variable: VariableTracker) -> bool:
@@ -36,7 +38,7 @@ def equal_key(space: Space, mapping: DictVariable, key: Key) -> Key:
     if not scalars or key in mapping.entries or not (changes or has_changing_keys(space, mapping)):
         return key
     if changes:
-        space.notes[has_changing_keys, mapping] = True
+        _WITH_CHANGING_KEYS.of(space).add(mapping)
     rivals = []
     for other in mapping.entries:
         other_outline, others = _take_apart(other)

@@ -9,11 +9,12 @@ from tracer.cpython.flags import HEAP_TYPE
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import MISSING, Attribute, Inherited
 from tracer.recording.variable_builder import is_constant
+from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import class_namespace, realised_field
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Raised, Space
-from tracer.variables import ClassVariable, ConstantVariable, VariableTracker
+from tracer.variables import ClassVariable, ConstantVariable, ObjectVariable, TensorVariable, VariableTracker
 
 
 def lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker | None:
@@ -67,10 +68,7 @@ def is_subclass(space: Space, cls: ClassVariable, base: ClassVariable) -> bool:
         return True
     if cls.fixed and base.fixed:
         return base.value in cls.value.__mro__
-    key = is_subclass, cls, base
-    if key not in space.notes:
-        space.notes[key] = space.guards.guarded_call(type.__subclasscheck__, base, cls)
-    return space.notes[key]
+    return space.guards.guarded_call_once(type.__subclasscheck__, base, cls)
 
 
 def is_error(space: Space, raised: Raised, kind: type) -> bool:
@@ -83,7 +81,17 @@ def name_of(space: Space, cls: ClassVariable) -> str:
     if cls.fixed:
         is_static = not kind.__flags__ & HEAP_TYPE
         return f"{kind.__module__}.{kind.__name__}" if is_static and kind.__module__ != "builtins" else kind.__name__
-    if (name_of, cls) not in space.notes:
-        space.notes[name_of, cls] = True
-        space.guards.add(Equal(Attribute(cls.source, "__name__"), kind.__name__))
-    return kind.__name__
+    return _guarded_name(space, cls)
+
+
+@once_per_trace
+def _guarded_name(space: Space, cls: ClassVariable) -> str:
+    space.guards.add(Equal(Attribute(cls.source, "__name__"), cls.value.__name__))
+    return cls.value.__name__
+
+
+def set_class(space: Space, instance: ObjectVariable, cls: ClassVariable) -> None:
+    """Gives the variable another class. A tensor's tracker changes with it, just as the real object does."""
+    space.undo.assign(instance, "_cls", cls)
+    if isinstance(instance, TensorVariable):
+        space.undo.assign(instance, "__class__", TensorVariable.tracker_for(cls))

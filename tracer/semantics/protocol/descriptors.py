@@ -11,12 +11,12 @@ from tracer.cpython.flags import is_immutable
 from tracer.cpython.intrinsics import qualified_type_name
 from tracer.cpython.versions import UNSET_SLOT_ERROR_NAMES_MODULE
 from tracer.reasons import GraphBreak
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, store_field
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, constant_of, fold
 from tracer.semantics.registry import GETTERS, SETTERS
 from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
+from tracer.support.objects import delete_slot
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -24,6 +24,8 @@ from tracer.variables import (
     DictVariable,
     Frame,
     FunctionVariable,
+    MethodVariable,
+    NativeObjectVariable,
     ObjectVariable,
     StartedCall,
     VariableTracker,
@@ -44,19 +46,12 @@ def stored_fields(cls: type, *names: str, default: VariableTracker | None = None
     _STORED_FIELDS.update({vars(cls)[name]: default for name in names})
 
 
-def _rebind(function: Any, owner: Any) -> Any:
-    if isinstance(function, types.ClassMethodDescriptorType):
-        return function.__get__(None, owner)
-    return function.__get__(owner, type(owner))
-
-
-built_by(types.MethodType, types.MethodType, "__func__", "__self__")
-built_by(types.BuiltinMethodType, _rebind, "__func__", "__self__")
-built_by(types.MethodWrapperType, _rebind, "__func__", "__self__")
-
-
 def bound_method(function: VariableTracker, owner: VariableTracker) -> ObjectVariable:
-    return ObjectVariable(fixed_class(types.MethodType), __func__=function, __self__=owner)
+    return MethodVariable(fixed_class(types.MethodType), __func__=function, __self__=owner)
+
+
+def mapping_proxy(mapping: VariableTracker) -> VariableTracker:
+    return NativeObjectVariable(fixed_class(types.MappingProxyType), types.MappingProxyType, mapping=mapping)
 
 
 def bind(space: Space, attribute: VariableTracker, instance: VariableTracker | None, cls: ClassVariable) -> Outcome:
@@ -66,12 +61,12 @@ def bind(space: Space, attribute: VariableTracker, instance: VariableTracker | N
         return (
             attribute
             if instance is None
-            else ObjectVariable(_METHOD_CLASSES[kind], __func__=attribute, __self__=instance)
+            else MethodVariable(_METHOD_CLASSES[kind], __func__=attribute, __self__=instance)
         )
     if kind in _FIELD_DESCRIPTORS:
         return attribute if instance is None else _read_field(space, attribute, instance)
     if kind is types.ClassMethodDescriptorType:
-        return ObjectVariable(fixed_class(types.BuiltinMethodType), __func__=attribute, __self__=cls)
+        return MethodVariable(fixed_class(types.BuiltinMethodType), __func__=attribute, __self__=cls)
     getter = lookup(space, attribute.cls, "__get__")
     return attribute if getter is None else space.start_call(getter, (attribute, instance or NONE, cls))
 
@@ -100,7 +95,7 @@ def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracke
         return space.models.getter_of(real)(space, (owner,), NO_KEYWORDS)
     if name == "__dict__":
         if isinstance(owner, ClassVariable):
-            return ObjectVariable(fixed_class(types.MappingProxyType), mapping=class_namespace(space, owner))
+            return mapping_proxy(class_namespace(space, owner))
         return namespace_of(space, owner) or NONE
     if isinstance(owner, SCALAR_VARIABLES):
         return fold(space, real.__get__, [constant_of(space, owner)], NO_KEYWORDS)
@@ -144,7 +139,7 @@ def write_through(
         if not is_slot or field(space, owner, real.__name__, descriptor) is None:
             raise NotModelled
         space.undo.store(owner.fields, real.__name__, None)
-        space.record_mutation(owner, _delete_slot, descriptor)
+        space.record_mutation(owner, delete_slot, descriptor)
     elif is_slot or real in _STORED_FIELDS:
         store_field(space, owner, real.__name__, value)
     elif (
@@ -155,7 +150,3 @@ def write_through(
     else:
         raise NotModelled
     return NONE
-
-
-def _delete_slot(owner: Any, descriptor: Any) -> None:
-    descriptor.__delete__(owner)

@@ -8,9 +8,8 @@ from typing import Any
 from tracer import _native
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import MISSING, Attribute, Computed, Literal, Namespace, Source
-from tracer.recording.reconstruction import set_field
 from tracer.semantics.space import Space
-from tracer.support.objects import class_dict, read_slot
+from tracer.support.objects import class_dict, read_slot, set_field
 from tracer.variables import (
     ClassVariable,
     ConstantVariable,
@@ -69,8 +68,8 @@ def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
             namespace = DictVariable()
             namespace.owner = weakref.ref(owner)
             space.undo.assign(owner, "namespace", namespace)
-            if space.epilogue.is_materialised(owner):
-                space.epilogue.alias(namespace, space.builder.call(_native.instance_dict, owner))
+            if space.side_effects.is_materialised(owner):
+                space.side_effects.bind(namespace, space.side_effects.call(_native.instance_dict, owner))
     return owner.namespace
 
 

@@ -13,7 +13,8 @@ from tracer.cpython.iterators import SEQUENCE_ITERATORS, container_of, peek
 from tracer.ir.guards.predicates import Length
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.reasons import GraphBreak
-from tracer.recording.reconstruction import check_keys
+from tracer.recording.guard_log import source_of
+from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol import mappings, polyfills
 from tracer.semantics.protocol.classes import is_error, lookup
 from tracer.semantics.protocol.descriptors import call_special, chain
@@ -252,14 +253,14 @@ def _step(space: Space, iterator: Any) -> VariableTracker:
         item = _step_from_outside(space, iterator)
     else:
         raise NotModelled
-    if space.epilogue.is_materialised(iterator):
+    if space.side_effects.is_materialised(iterator):
         _log_step(space, iterator)
     return item
 
 
 def _log_step(space: Space, iterator: ObjectVariable) -> None:
     space.guards.note_change(iterator)
-    space.builder.effect(next, iterator, NONE)
+    space.side_effects.effect(next, iterator, NONE)
 
 
 def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTracker:
@@ -280,7 +281,7 @@ def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
     entries, index = iterator.mapping.entries, iterator.index
     if index > len(iterator.keys):
         return EXHAUSTED
-    check_keys(iterator)
+    iterator.require_same_keys()
     if iterator.error_message is not None:
         raise space.error(RuntimeError, iterator.error_message)
     space.undo.assign(iterator, "index", index + 1)
@@ -292,14 +293,17 @@ def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
     return TupleVariable(entry) if iterator.view == "items" else entry[iterator.view == "values"]
 
 
+@once_per_trace
+def _container_behind(space: Space, iterator: RealIterator) -> Any:
+    """The variable of what the iterator walks. None once it is exhausted."""
+    container, at = container_of(iterator.value), Computed(container_of, (source_of(iterator),))
+    return None if space.guards.identity(at, container, None) else space.variable_builder.build(at, container)
+
+
 def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
     """The item is found by looking ahead, so the same segment serves every round of a loop."""
     source: Any = iterator.source
-    if (container_of, iterator) not in space.notes:
-        container, at = container_of(iterator.value), Computed(container_of, (source,))
-        is_none = space.guards.identity(at, container, None)
-        space.notes[container_of, iterator] = None if is_none else space.variable_builder.build(at, container)
-    walked = space.notes[container_of, iterator]
+    walked = _container_behind(space, iterator)
     if walked is not None and walked.changed:
         raise NotModelled
     try:

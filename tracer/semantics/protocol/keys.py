@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from tracer.cpython.versions import HASH_ERROR_NAMES_USE
-from tracer.ir.guards.predicates import Equal
+from tracer.ir.guards.predicates import Equal, Guard
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.recording.guard_log import source_of
 from tracer.recording.variable_builder import VALUES
+from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.addresses import Address, address_key, may_be_address
 from tracer.semantics.protocol.changing_keys import can_stay_symbolic, equal_key, has_changing_keys
@@ -36,6 +37,8 @@ from tracer.variables import (
 from tracer.variables.containers import Key
 
 _IDENTITY_TESTS = (object.__eq__, torch._C.TensorBase.__eq__)
+_ORDER_GUARDS = PerTrace[list[Guard]](list)
+"""Those on the order of sets from outside. They are added only once something sees an order."""
 
 
 def key_of(space: Space, variable: VariableTracker) -> Key:
@@ -130,15 +133,15 @@ def _is_equal_key(space: Space, one: VariableTracker, other: VariableTracker) ->
     return space.apply(operator.truth, space.apply(operator.eq, one, other)) is TRUE
 
 
+@once_per_trace
 def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | None:
     """None if it depends on the address of an object that doesn't exist yet."""
-    if (hash, variable) not in space.notes:
-        mark = len(space.undo.steps)
-        result = space.realise(space.apply(hash, variable))
-        if isinstance(result, DeferredVariable):
-            space.undo.roll_back(mark)
-        space.notes[hash, variable] = None if isinstance(result, DeferredVariable) else result
-    return space.notes[hash, variable]
+    mark = len(space.undo.steps)
+    result = space.realise(space.apply(hash, variable))
+    if isinstance(result, DeferredVariable):
+        space.undo.roll_back(mark)
+        return None
+    return result
 
 
 def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
@@ -153,7 +156,7 @@ def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
         if all(type(value) is str for value in values):
             # Their order differs from process to process, and is guarded only once something sees an order.
             space.guards.add(Equal(Computed(_holds_just, (source, Literal(base), Literal(frozenset(values)))), True))
-            space.notes.setdefault(guard_order, []).append(Equal(listed, values))
+            _ORDER_GUARDS.of(space).append(Equal(listed, values))
             variables = list(map(ConstantVariable, values))
         elif all(type(value) in VALUES for value in values):
             space.guards.add(Equal(listed, values))
@@ -180,7 +183,7 @@ def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
     for twin in (set(layout[1]), set(base.copy(members.value))):
         if (_table_size(twin, set), tuple(twin)) == layout:
             size = Computed(_table_size, (source_of(members), Literal(base)))
-            space.notes.setdefault(guard_order, []).append(Equal(size, layout[0]))
+            _ORDER_GUARDS.of(space).append(Equal(size, layout[0]))
             members.keys = twin
             return True
     return False
@@ -193,8 +196,10 @@ def _table_size(members: Any, base: Any) -> int:
 def guard_order(space: Space, keys: set[Key]) -> None:
     """The order of a set follows from those that it was made of, and for strings from the process's hash seed."""
     if len(keys) > 1:
-        for guard in space.notes.pop(guard_order, ()):
+        pending = _ORDER_GUARDS.of(space)
+        for guard in pending:
             space.guards.add(guard)
+        pending.clear()
         if not all(type(key) in (int, bool, float) for key in keys):
             space.guards.guarded_call(hash, ConstantVariable("the seed of str's hash"))
 

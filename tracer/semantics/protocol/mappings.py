@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracer.ir.guards.predicates import Keys, Length
-from tracer.ir.guards.sources import MISSING, Computed, Element, Entry, Literal, Source
-from tracer.recording.guard_log import packed
+from tracer.ir.guards.sources import MISSING, Computed, Element, Entry, Literal, Source, packed
 from tracer.recording.variable_builder import VALUES
 from tracer.semantics.protocol.changing_keys import equal_key, has_changing_keys
 from tracer.semantics.protocol.scalars import specialise

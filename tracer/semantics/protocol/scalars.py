@@ -32,8 +32,8 @@ from tracer.variables import (
     GraphScalar,
     InputScalar,
     ListVariable,
-    ObjectVariable,
     SetVariable,
+    SliceVariable,
     SymNodeVariable,
     TupleVariable,
     VariableTracker,
@@ -109,8 +109,7 @@ def wrap(space: Space, value: Any) -> VariableTracker:
         members.keys, members.members = set(value), {key: wrap(space, key) for key in value}
         return members
     if kind is slice:
-        parts = {name: wrap(space, getattr(value, name)) for name in ("start", "stop", "step")}
-        return ObjectVariable(fixed_class(slice), **parts)
+        return SliceVariable.of(*(wrap(space, part) for part in (value.start, value.stop, value.step)))
     raise NotModelled
 
 
@@ -260,8 +259,8 @@ def _in_epilogue(space: Space, function: Callable[..., Any], operands: Sequence[
 
 
 def defer(space: Space, kind: type, function: Callable[..., Any], *operands: VariableTracker) -> DeferredVariable:
-    result = DeferredVariable(kind)
-    space.epilogue.define(result, space.builder.call(function, *operands))
+    result = DeferredVariable(kind, function, *operands)
+    space.side_effects.reference(result)  # Now, since later effects may change the operands.
     return result
 
 

@@ -6,25 +6,24 @@ from types import TracebackType
 
 from tracer.cpython.decode import decode
 from tracer.cpython.frames import line_of
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.registry import reads
 from tracer.semantics.space import NotModelled, Space
-from tracer.support.objects import keep_alive, traceback_entry
+from tracer.support.objects import keep_alive
 from tracer.variables import (
     NONE,
     ConstantVariable,
     ExceptionVariable,
     Frame,
     ObjectVariable,
+    TracebackVariable,
     TupleVariable,
     VariableTracker,
     fixed_class,
 )
 
 stored_fields(TracebackType, "tb_next")
-built_by(TracebackType, traceback_entry, "tb_next", "code", "pc", "globals", "kept")
 
 
 def traceback_of(space: Space, error: VariableTracker) -> VariableTracker:
@@ -33,7 +32,7 @@ def traceback_of(space: Space, error: VariableTracker) -> VariableTracker:
 
 def extend_traceback(space: Space, error: ExceptionVariable, frame: Frame, pc: int) -> None:
     place = {"code": ConstantVariable(frame.routine.code), "pc": ConstantVariable(pc), "globals": frame.globals}
-    entry = ObjectVariable(fixed_class(TracebackType), tb_next=traceback_of(space, error), kept=NONE, **place)
+    entry = TracebackVariable(fixed_class(TracebackType), tb_next=traceback_of(space, error), kept=NONE, **place)
     store_field(space, error, "__traceback__", entry)
 
 

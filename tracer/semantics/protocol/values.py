@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from tracer.ir.guards.sources import Computed, Literal, Source
-from tracer.recording.guard_log import packed
+from tracer.ir.guards.sources import Computed, Literal, Source, packed
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.keys import members_in_order
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
@@ -29,6 +29,7 @@ from tracer.variables import (
 )
 
 _DEEPEST = 50
+_SERIALS = PerTrace(itertools.count)
 
 
 def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
@@ -91,7 +92,7 @@ def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTra
 
 def made_in_prologue(space: Space, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """A new object on every call, which counts as one from outside. To make it must have no effects."""
-    serial = ConstantVariable(next(space.notes.setdefault(made_in_prologue, itertools.count())))
+    serial = ConstantVariable(next(_SERIALS.of(space)))
     return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
 
 

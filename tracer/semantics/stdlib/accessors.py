@@ -9,10 +9,16 @@ from typing import Any
 
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.registry import models_each, replaces
 from tracer.semantics.space import NotModelled, Outcome, Space
-from tracer.variables import LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
+from tracer.variables import (
+    LazyVariable,
+    NativeObjectVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
 
 
 def _get_items(owner: Any, /, *keys: Any) -> Any:
@@ -45,10 +51,6 @@ def arguments_of(accessor: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return ((*maker.args, *args), maker.keywords) if isinstance(maker, functools.partial) else (args, {})
 
 
-for _cls in _POLYFILLS:
-    built_by(_cls, make_accessor, "maker", "arguments")
-
-
 @models_each(*_POLYFILLS)
 def _new(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     names = {operator.attrgetter: args, operator.methodcaller: args[:1]}.get(cls, ())
@@ -57,7 +59,7 @@ def _new(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTr
     if any(space.realise(name).cls.value is not str for name in names):
         raise NotModelled
     arguments = TupleVariable([TupleVariable(args), space.apply(dict, **kwargs)])
-    return ObjectVariable(fixed_class(cls), maker=fixed_class(cls), arguments=arguments)
+    return NativeObjectVariable(fixed_class(cls), make_accessor, maker=fixed_class(cls), arguments=arguments)
 
 
 def _access(polyfill: Callable[..., Any], owner: Any, arguments: tuple[Any, Any]) -> Any:

@@ -18,8 +18,8 @@ from tracer.cpython.lru_caches import cached_result, function_of, parts_of
 from tracer.ir.guards.predicates import Equal, Guard, Same
 from tracer.ir.guards.sources import MISSING, Computed, Literal, Source
 from tracer.recording.guard_log import source_of
-from tracer.recording.reconstruction import built_by
 from tracer.recording.variable_builder import is_constant
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.keys import has_own_equality, is_same_key, key_of
@@ -36,6 +36,7 @@ from tracer.variables import (
     FunctionVariable,
     InputScalar,
     LazyVariable,
+    NativeObjectVariable,
     ObjectVariable,
     SetVariable,
     TupleVariable,
@@ -45,7 +46,6 @@ from tracer.variables import (
 
 _Wrapper: Any = functools._lru_cache_wrapper
 Keywords = dict[str, VariableTracker]
-built_by(_Wrapper, _Wrapper, "function", "maxsize", "typed", "statistics")
 
 
 @dataclass
@@ -63,13 +63,16 @@ class _Usage:
     """Entries that were absent, where the guards allow them to be present."""
 
 
+_USAGES = PerTrace[dict[ObjectVariable, _Usage]](dict)
+
+
 def _usage_of(space: Space, wrapper: ObjectVariable) -> _Usage:
-    if (_Usage, wrapper) not in space.notes:
+    if wrapper not in _USAGES.of(space):
         if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
             raise NotModelled
         space.guards.tell_apart(wrapper)
-        space.notes[_Usage, wrapper] = _Usage(*space.guards.guarded_call(_parameters_of, wrapper))
-    return space.notes[_Usage, wrapper]
+        _USAGES.of(space)[wrapper] = _Usage(*space.guards.guarded_call(_parameters_of, wrapper))
+    return _USAGES.of(space)[wrapper]
 
 
 def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
@@ -82,8 +85,8 @@ def _new(
     space: Space, function: VariableTracker, maxsize: Constant, typed: Realised, statistics: VariableTracker
 ) -> VariableTracker:
     parts = {"function": function, "maxsize": space.literal(maxsize), "typed": typed, "statistics": statistics}
-    wrapper = ObjectVariable(fixed_class(_Wrapper), **parts)
-    space.notes[_Usage, wrapper] = _Usage(maxsize, is_true(space, typed))
+    wrapper = NativeObjectVariable(fixed_class(_Wrapper), _Wrapper, **parts)
+    _USAGES.of(space)[wrapper] = _Usage(maxsize, is_true(space, typed))
     return wrapper
 
 
@@ -184,18 +187,22 @@ def _fill(
     space: Space, wrapper: ObjectVariable, entry: Computed | None, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> VariableTracker:
     usage, function = _usage_of(space, wrapper), _function_of(space, wrapper)
-    work_before = len(space.epilogue.lines), space.graph.operators
+    work_before = len(space.side_effects.statements), space.graph.operators
     guard: Guard | None = None if entry is None else Same(entry, Literal(MISSING))
     space.undo.assign(usage, "misses", usage.misses + 1)
     try:
         result = space.call(function, *args, **kwargs)
-        if entry and work_before == (len(space.epilogue.lines), space.graph.operators) and _is_constant(space, result):
+        if (
+            entry
+            and work_before == (len(space.side_effects.statements), space.graph.operators)
+            and _is_constant(space, result)
+        ):
             # Running the function is as good as finding its result, so the next call needs no other segment.
             result = space.realise(result)
             guard = Equal(Computed(_is_absent_or, (Literal(result.value), *entry.operands)), True)
             space.undo.append(usage.undecided, entry)
     except Raised:
-        space.builder.effect(count_failure, wrapper, TupleVariable(args), space.apply(dict, **kwargs))
+        space.side_effects.effect(count_failure, wrapper, TupleVariable(args), space.apply(dict, **kwargs))
         raise
     finally:
         if guard is not None:
@@ -230,7 +237,7 @@ def _is_absent_or(expected: Any, *call: Any) -> bool:
 def _log_call(
     space: Space, wrapper: ObjectVariable, result: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> None:
-    space.builder.effect(call_cached, wrapper, result, TupleVariable(args), space.apply(dict, **kwargs))
+    space.side_effects.effect(call_cached, wrapper, result, TupleVariable(args), space.apply(dict, **kwargs))
 
 
 def call_cached(wrapper: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

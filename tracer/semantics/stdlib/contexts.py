@@ -11,21 +11,27 @@ from typing import Any
 
 from tracer.ir.guards.sources import MISSING, Computed, Literal
 from tracer.recording.guard_log import source_of
+from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.scalars import defer
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 
+_EARLIER = PerTrace[dict[tuple[VariableTracker, VariableTracker], tuple[VariableTracker | None, ...]]](dict)
+"""By context variable and token: the value to go back to, as a tuple of one. It is empty once the token is used."""
+
+
+@once_per_trace
+def _find_namespace(space: Space, local: ObjectVariable) -> None:
+    read = threading.local.__getattribute__
+    source = Computed(read, (source_of(local), Literal("__dict__")))
+    local.namespace = space.variable_builder.build(source, read(local.value, "__dict__"))
+
 
 @models_each(threading.local.__getattribute__, threading.local.__setattr__, threading.local.__delattr__)
 def _use_local(space: Space, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
     """It is an ordinary object, but for having one `__dict__` in each thread."""
-    if (threading.local, local) not in space.notes:
-        source = Computed(threading.local.__getattribute__, (source_of(local), Literal("__dict__")))
-        local.namespace = space.variable_builder.build(
-            source, threading.local.__getattribute__(local.value, "__dict__")
-        )
-        space.notes[threading.local, local] = True
+    _find_namespace(space, local)
     if name == "__dict__":
         if method is not threading.local.__getattribute__:
             raise NotModelled
@@ -60,16 +66,16 @@ def _get(space: Space, variable: ObjectVariable, default: VariableTracker | None
 def _set(space: Space, variable: ObjectVariable, value: VariableTracker) -> VariableTracker:
     token = defer(space, Token, ContextVar.set, variable, value)
     space.guards.note_change(variable)
-    space.undo.store(space.notes, (variable, token), (variable.fields.get("value"),))
+    space.undo.store(_EARLIER.of(space), (variable, token), (variable.fields.get("value"),))
     space.undo.store(variable.fields, "value", value)
     return token
 
 
 @models(ContextVar.reset)
 def _reset(space: Space, variable: ObjectVariable, token: Realised) -> VariableTracker:
-    if not (earlier := space.notes.get((variable, token))):
+    if not (earlier := _EARLIER.of(space).get((variable, token))):
         raise NotModelled  # The token is from outside, another variable's, or used up.
-    space.undo.store(space.notes, (variable, token), ())
+    space.undo.store(_EARLIER.of(space), (variable, token), ())
     space.undo.store(variable.fields, "value", earlier[0])
     space.record_mutation(variable, ContextVar.reset, token)
     return NONE

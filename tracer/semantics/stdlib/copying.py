@@ -10,15 +10,19 @@ from typing import Any
 import torch
 
 from tracer.ir.guards.predicates import Unshared
+from tracer.recording.aliasing import is_traced_view
 from tracer.recording.guard_log import source_of
 from tracer.semantics.builtins.instances import allocator_of
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.classes import inherits
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.registry import Realised, models, replaces
 from tracer.semantics.space import NotModelled, Outcome, Space
-from tracer.variables import FALSE, NONE, TensorVariable
+from tracer.variables import FALSE, NONE, TensorVariable, VariableTracker
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
+_COPIED = PerTrace[dict[VariableTracker, tuple[TensorVariable, ...]]](dict)
+"""For the memo of each `deepcopy`, the tensors that it has copied."""
 
 
 @models(object.__reduce_ex__)
@@ -103,12 +107,12 @@ def _reduce_size(size: torch.Size, /) -> tuple[Any, ...]:
 @models(torch.Tensor.__deepcopy__)
 def _copy_tensor(space: Space, tensor: TensorVariable, memo: Realised) -> Outcome:
     """The real one copies whole storages, and lets the copies share them. That is `clone` where nothing is shared."""
-    others = space.notes.get((_copy_tensor, memo), ())
+    others = _COPIED.of(space).get(memo, ())
     if tensor.cls.value is not torch.Tensor or tensor.meta.requires_grad or not _is_alone(space, tensor, others):
         raise NotModelled
     if space.apply(_has_more_than_data, tensor) is not FALSE:
         raise NotModelled
-    space.undo.store(space.notes, (_copy_tensor, memo), (*others, tensor))
+    space.undo.store(_COPIED.of(space), memo, (*others, tensor))
     return space.tail_call(torch.Tensor.clone, tensor)
 
 
@@ -118,7 +122,7 @@ def _has_more_than_data(tensor: torch.Tensor) -> bool:
 
 def _is_alone(space: Space, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
     """Whether it fills its storage, and none of the others lies in that."""
-    if tensor.base is not None or tensor.is_hidden_view or any(other.storage is tensor.storage for other in others):
+    if is_traced_view(tensor) or any(other.storage is tensor.storage for other in others):
         return False
     if tensor.source is None:
         return tensor.storage.owner is None and tensor.meta.offset == 0

@@ -12,7 +12,6 @@ from typing import Any
 
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.builtins.callables import keywords_of
 from tracer.semantics.protocol.fields import field, realised_field
 from tracer.semantics.protocol.frames import closed_over, unmodelled
@@ -21,7 +20,15 @@ from tracer.semantics.protocol.operators import COMPARISONS, is_true
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt, add_model, models, replaces
 from tracer.semantics.space import NotModelled, Outcome, Space
-from tracer.variables import NONE, LazyVariable, ObjectVariable, TupleVariable, VariableTracker, fixed_class
+from tracer.variables import (
+    NONE,
+    LazyVariable,
+    NativeObjectVariable,
+    ObjectVariable,
+    TupleVariable,
+    VariableTracker,
+    fixed_class,
+)
 
 _NOTHING = object()
 
@@ -44,9 +51,6 @@ def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any])
     return partial
 
 
-built_by(functools.partial, make_partial, "func", "args", "keywords")
-
-
 def _leading_arguments(space: Space, partial: VariableTracker) -> list[VariableTracker]:
     leading = all_items(space, realised_field(space, partial, "args"))
     if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
@@ -63,7 +67,9 @@ def _new_partial(space: Space, function: Realised, /, *args: VariableTracker, **
     if not space.apply(callable, function).value:
         raise NotModelled
     keywords = space.apply(dict, **kwargs)
-    return ObjectVariable(fixed_class(functools.partial), func=function, args=TupleVariable(args), keywords=keywords)
+    return NativeObjectVariable(
+        fixed_class(functools.partial), make_partial, func=function, args=TupleVariable(args), keywords=keywords
+    )
 
 
 def _has_namespace(space: Space, partial: Any) -> bool:
@@ -88,7 +94,6 @@ def _call_partial(space: Space, partial: Realised, /, *args: VariableTracker, **
 # cmp_to_key
 
 _Key: Any = type(functools.cmp_to_key(operator.sub))
-built_by(_Key, functools.cmp_to_key, "compare")
 
 
 def _comparer_of(space: Space, key: ObjectVariable) -> VariableTracker:
@@ -103,12 +108,14 @@ def comparer_of(key: Any) -> Any:
 
 @models(functools.cmp_to_key)
 def _new_key(space: Space, /, mycmp: VariableTracker) -> VariableTracker:
-    return ObjectVariable(fixed_class(_Key), compare=mycmp)
+    return NativeObjectVariable(fixed_class(_Key), functools.cmp_to_key, compare=mycmp)
 
 
 @models(_Key.__call__)
 def _wrap_in_key(space: Space, key: ObjectVariable, /, obj: VariableTracker) -> VariableTracker:
-    return ObjectVariable(key.cls, compare=_comparer_of(space, key), obj=obj)
+    wrapped = NativeObjectVariable(key.cls, functools.cmp_to_key, compare=_comparer_of(space, key))
+    wrapped.fields["obj"] = obj
+    return wrapped
 
 
 def _compare_keys(space: Space, test: Any, left: ObjectVariable, right: Realised) -> Outcome:

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from tracer.ir.guards.sources import Computed, Element, Literal
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.iteration import all_items, next_item, steps
 from tracer.semantics.protocol.operators import index_of, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
@@ -29,6 +28,7 @@ from tracer.variables import (
     ConstantVariable,
     LazyVariable,
     ListVariable,
+    NativeObjectVariable,
     ObjectVariable,
     TupleVariable,
     VariableTracker,
@@ -75,12 +75,8 @@ def continue_with(base: Any, items: Iterator[Any]) -> Any:
     return iterator
 
 
-for _base in _IDLE_ARGUMENTS:
-    built_by(_base, continue_with, "base", "items")
-
-
 def _new(base: Any, items: VariableTracker) -> VariableTracker:
-    return ObjectVariable(fixed_class(base), base=fixed_class(base), items=items)
+    return NativeObjectVariable(fixed_class(base), continue_with, base=fixed_class(base), items=items)
 
 
 def _from_recipe(space: Space, base: Any, *args: VariableTracker) -> VariableTracker:
@@ -214,14 +210,11 @@ def _parts(space: Space, iterator: Any, read_state: Any, *names: str) -> list[Va
     return [iterator.fields[name] for name in names]
 
 
-built_by(itertools.count, itertools.count, "next", "step")
-
-
 @models(itertools.count)
 def _count(space: Space, /, start: Realised = _ZERO, step: Realised = _ONE) -> VariableTracker:
     if not all(isinstance(each, SCALAR_VARIABLES) and each.cls.value in (int, float) for each in (start, step)):
         raise NotModelled
-    return ObjectVariable(fixed_class(itertools.count), next=start, step=step)
+    return NativeObjectVariable(fixed_class(itertools.count), itertools.count, next=start, step=step)
 
 
 def state_of_count(counter: Any) -> tuple[Any, Any]:
@@ -242,13 +235,10 @@ def make_repeat(item: Any, left: int) -> Any:
     return itertools.repeat(item) if left == _ENDLESS else itertools.repeat(item, left)
 
 
-built_by(itertools.repeat, make_repeat, "item", "left")
-
-
 @models(itertools.repeat)
 def _repeat(space: Space, /, object: VariableTracker, times: Realised | None = None) -> VariableTracker:
     left = _ENDLESS if times is None else max(index_of(space, times), 0)
-    return ObjectVariable(fixed_class(itertools.repeat), item=object, left=ConstantVariable(left))
+    return NativeObjectVariable(fixed_class(itertools.repeat), make_repeat, item=object, left=ConstantVariable(left))
 
 
 def state_of_repeat(repeater: Any) -> tuple[Any, int]:

@@ -10,6 +10,7 @@ from random import Random
 from typing import Any
 
 from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol.scalars import scalar_source
 from tracer.semantics.protocol.values import made_in_prologue
 from tracer.semantics.registry import Realised, models, models_each
@@ -75,10 +76,9 @@ def _is_plain(stream: Random) -> bool:
     return type(stream) is Random and len(vars(stream)) == 1
 
 
+@once_per_trace
 def _may_foresee(space: Space) -> bool:
-    if draw not in space.notes:
-        space.notes[draw] = space.profile.count(draw) <= _MOST_TRACES
-    return space.notes[draw]
+    return space.profile.count(draw) <= _MOST_TRACES
 
 
 @models_each(Random.shuffle, Random.sample, Random.choices)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.operators import COMPARISONS
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import NotModelled, Outcome, Space
@@ -15,28 +16,30 @@ from tracer.variables import (
     NOT_IMPLEMENTED,
     ClassVariable,
     LazyVariable,
+    NativeObjectVariable,
     ObjectVariable,
     VariableTracker,
     boolean,
 )
 
 _TESTS = {rule.method: test for test, rule in COMPARISONS.items()}
+_PLAIN_REFERENCES = PerTrace[dict[VariableTracker, VariableTracker]](dict)
 
 
 @models(weakref.ref.__new__)
 def _new(space: Space, cls: ClassVariable, referent: Realised, callback: Realised = NONE) -> VariableTracker:
     if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
         raise NotModelled  # Only a real object dies at the right moment.
-    reference: Any = ObjectVariable(cls, referent=referent)
+    reference: Any = NativeObjectVariable(cls, weakref.ref.__new__, kind=cls, referent=referent, callback=callback)
     if cls.fixed and callback is NONE:  # An object has only one plain reference.
         if referent.source is not None:
             reference = space.realise(
                 LazyVariable(Computed(weakref.ref, (referent.source,)), weakref.ref(referent.value))
             )
             reference.fields["referent"] = referent
-        reference = space.notes.setdefault((weakref.ref, referent), reference)
-    if not space.epilogue.is_materialised(reference):
-        space.epilogue.define(reference, space.builder.call(weakref.ref.__new__, cls, referent, callback))
+        reference = _PLAIN_REFERENCES.of(space).setdefault(referent, reference)
+    if reference.source is None:
+        space.side_effects.reference(reference)
     return reference
 
 
@@ -61,7 +64,7 @@ def _hash(space: Space, reference: ObjectVariable) -> Outcome:
     referent = space.realise(_follow(space, reference))
     if referent is NONE:
         raise NotModelled
-    space.builder.effect(hash, reference)  # It remembers its hash, for when the object is gone.
+    space.side_effects.effect(hash, reference)  # It remembers its hash, for when the object is gone.
     return space.tail_call(hash, referent)
 
 

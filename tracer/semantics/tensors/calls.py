@@ -22,11 +22,10 @@ from tracer.semantics.space import NO_KEYWORDS, NotModelled, Space
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.failures import before_operator, dense_span, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
-from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, note_view, update_metadata
+from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
 from tracer.variables import (
     GraphScalar,
     ListVariable,
-    Storage,
     TensorVariable,
     TupleVariable,
     VariableTracker,
@@ -140,7 +139,7 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
     for position, versions in inference.written.items():
         before_writing(space, name, tensors[position], versions)
     if may_fail and inference.written and rollback.is_cheap_to_save:  # It may fail half way through its own writes.
-        rollback.note_possible_failure(len(space.epilogue.lines))
+        rollback.note_possible_failure(len(space.side_effects.statements))
 
 
 def _require_torchs_kernels(space: Space, name: str, effects: OperatorEffects) -> None:
@@ -230,25 +229,21 @@ def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: l
     if result.same_as is not None:
         tensor = tensors[result.same_as]
         # Where a real kernel picks other strides than the fake one, `contiguous` copies after all.
-        if tensor.source is None and not space.epilogue.is_materialised(tensor):
+        if tensor.source is None and not space.side_effects.is_materialised(tensor):
             space.undo.assign(tensor, "node", node)
         return tensor
-    other = None if result.shares_with is None else tensors[result.shares_with]
-    tensor = new_tensor(space, result.meta, node, None if other is None else other.storage)
-    if other is None:
-        tensor.is_hidden_view, tensor.storage.version = result.is_view, result.version
-        if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:
-            note_new_leaf(space, tensor)
+    tensor = new_tensor(space, result.meta, node)
+    if result.shares_with is not None:
+        space.aliasing.note_alias(tensor, tensors[result.shares_with], name, result.is_view)
         return tensor
-    note_view(name, tensor, other)
-    if result.is_view:
-        tensor.base = other.base or other
-        space.undo.append(tensor.base.views, tensor)
+    space.aliasing.note_allocated(tensor, result.is_view, result.version)
+    if result.meta.requires_grad and result.meta.is_leaf and not result.is_view:
+        note_new_leaf(space, tensor)
     return tensor
 
 
-def new_tensor(space: Space, meta: Any, node: Any, storage: Storage | None = None) -> TensorVariable:
-    return TensorVariable(space.tensor_class, meta, node, storage)
+def new_tensor(space: Space, meta: Any, node: Any) -> TensorVariable:
+    return TensorVariable(space.tensor_class, meta, node)
 
 
 def guard_offset(space: Space, tensor: VariableTracker) -> None:

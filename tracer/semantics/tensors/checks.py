@@ -12,6 +12,7 @@ from torch.fx.experimental import symbolic_shapes
 from tracer import reasons
 from tracer.cpython.instructions import Instruction, Op
 from tracer.reasons import GraphBreak
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.frames import Keywords, unmodelled
 from tracer.semantics.protocol.scalars import negate
 from tracer.semantics.registry import Realised, models
@@ -20,8 +21,8 @@ from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import NONE, Frame, GraphScalar, TensorVariable, VariableTracker, boolean
 
-RUNS_IN_BACKWARD = "runs in backward"
-"""In `Space.notes`: how many backward passes are being traced ahead of time. Nothing can run such a pass again."""
+BACKWARD_PASSES = PerTrace[list[VariableTracker]](list)
+"""The backward functions that are being traced ahead of time, innermost last. Nothing can run such a pass again."""
 
 _ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RERAISE, Op.RETURN, Op.YIELD}
 
@@ -67,7 +68,7 @@ def assume_no_error(function: Any, model: Model) -> Model:
 
 def _can_fail_quietly(space: Space) -> bool:
     """An error that is caught may be routine, and then a break is cheaper than to run twice."""
-    if not space.profile.conditions_hold or space.is_catching() or space.notes.get(RUNS_IN_BACKWARD):
+    if not space.profile.conditions_hold or space.is_catching() or BACKWARD_PASSES.of(space):
         return False
     return space.rollback.can_save
 

@@ -17,12 +17,11 @@ from tracer.variables import (
     ConstantVariable,
     GraphScalar,
     InputScalar,
-    ObjectVariable,
     SequenceVariable,
+    SliceVariable,
     TensorVariable,
     TupleVariable,
     VariableTracker,
-    fixed_class,
 )
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
@@ -47,7 +46,7 @@ def _with_numbers(space: Space, item: VariableTracker) -> VariableTracker:
     """Torch reads the number out of a 0-d integer tensor, so that the result is a view."""
     if item.cls.value is slice:
         start, stop, step = (_with_numbers(space, part) for part in parts_of_slice(space, item))
-        return ObjectVariable(fixed_class(slice), start=start, stop=stop, step=step)
+        return SliceVariable.of(start, stop, step)
     if isinstance(item, TensorVariable) and not item.meta.shape and item.meta.dtype in _INTEGERS:
         return space.apply(TensorBase.item, item)
     return item

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tracer.ir.guards.sources import Computed, Element, Literal, Source, is_passed_in
+from tracer.ir.guards.sources import Computed, Element, Literal, Source, is_passed_in, packed
 from tracer.ir.modes import FUNCTION_STATE, GRAD
-from tracer.recording.guard_log import packed, source_of
+from tracer.recording.guard_log import source_of
 from tracer.semantics.protocol.scalars import parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import Space

@@ -14,7 +14,6 @@ from tracer.support.lazy_modules import give_memory
 from tracer.variables import (
     NONE,
     ConstantVariable,
-    Storage,
     TensorVariable,
     VariableTracker,
 )
@@ -34,8 +33,9 @@ def _materialize(
     if meta.device != old.device or meta.is_inference:
         raise NotModelled
     node = space.graph.operator(give_memory, (space.graph.node_of(tensor), memory.node), {}, meta)
-    for name, value in (("node", node), ("meta", meta), ("storage", Storage())):
-        space.undo.assign(tensor, name, value)
+    space.undo.assign(tensor, "node", node)
+    space.undo.assign(tensor, "meta", meta)
+    space.aliasing.reallocate(tensor)
     # On fake tensors, the parameter's history would begin at its old shape.
     space.undo.assign(space.gradients, "must_be_real", True)
     return become(space, tensor, space.realise(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))

@@ -8,13 +8,14 @@ from tracer import reasons
 from tracer.ir.modes import GRAD
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
+from tracer.recording.aliasing import family_of, may_alias, may_overlap
 from tracer.semantics.space import Space
 from tracer.variables import TensorVariable
 
 
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
     owner = tensor.storage.owner
-    if _may_overlap(tensor):
+    if may_overlap(tensor):
         # Compilers take the elements to be separate, and get wrong what the write does to the base.
         raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes through a view whose elements may overlap")
     if owner is not None and space.rollback.epilogue_may_fail and space.may_break:
@@ -24,43 +25,24 @@ def before_writing(space: Space, name: str, tensor: TensorVariable, versions: in
         space.undo.assign(tensor.storage, "known", {})
     if tensor.storage.version is not None:
         space.undo.assign(tensor.storage, "version", tensor.storage.version + versions)
-    if space.epilogue.shown or space.epilogue.shows_objects:
-        _preserve_shown(space, name, tensor)
+    if space.side_effects.snapshots or space.side_effects.shows_objects:
+        _preserve_snapshots(space, name, tensor)
     if owner is not None:
         space.rollback.note_write(owner, changes_history=tensor.meta.requires_grad and space.modes.read(GRAD))
 
 
-def note_view(name: str, view: TensorVariable, parent: TensorVariable) -> None:
-    view.may_overlap = name in ("unfold", "as_strided") or _may_overlap(parent)
-
-
-def _may_overlap(tensor: TensorVariable) -> bool:
-    dimensions = zip(tensor.meta.shape, tensor.meta.stride, strict=True)
-    return tensor.may_overlap or any(step == 0 and size not in (0, 1) for size, step in dimensions)
-
-
-def _preserve_shown(space: Space, name: str, tensor: TensorVariable) -> None:
+def _preserve_snapshots(space: Space, name: str, tensor: TensorVariable) -> None:
     """Deferred output must show tensors as they were, so it gets copies of those that are about to change."""
-    epilogue, is_outside = space.epilogue, tensor.storage.owner is not None
-    if epilogue.shows_objects and (is_outside or any(map(epilogue.is_materialised, _family(tensor)))):
+    effects, is_outside = space.side_effects, tensor.storage.owner is not None
+    if effects.shows_objects and (is_outside or any(map(effects.is_materialised, family_of(tensor)))):
         raise GraphBreak(reasons.PENDING_OUTPUT, operator=name)
-    unaffected = []
-    for shown in epilogue.shown:
-        # Any two tensors from outside may share memory.
-        if shown.tensor.storage is not tensor.storage and not (is_outside and shown.tensor.storage.owner is not None):
-            unaffected.append(shown)
-            continue
-        if shown.tensor.meta.requires_grad or shown.tensor.cls.value is not torch.Tensor:
+    for snapshot in [each for each in effects.snapshots if may_alias(each.tensor, tensor)]:
+        shown = snapshot.tensor
+        if shown.meta.requires_grad or shown.cls.value is not torch.Tensor:
             raise GraphBreak(reasons.PENDING_OUTPUT, operator=name)  # A copy would print differently.
-        copy = space.graph.operator("clone", (space.graph.node_of(shown.tensor),), {}, shown.tensor.meta)
-        space.undo.later(epilogue.lines.__setitem__, shown.line, epilogue.lines[shown.line])
-        epilogue.lines[shown.line] = f"{shown.name} = {epilogue.output(copy)}"
-    space.undo.assign(epilogue, "shown", unaffected)
-
-
-def _family(tensor: TensorVariable) -> list[TensorVariable]:
-    root = tensor.base or tensor
-    return [root, *root.views]
+        effects.redirect_snapshot(
+            snapshot, space.graph.operator("clone", (space.graph.node_of(shown),), {}, shown.meta)
+        )
 
 
 def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: TensorMeta) -> None:
@@ -68,10 +50,10 @@ def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: Tenso
     if (meta.shape, meta.stride, meta.offset) != (old.shape, old.stride, old.offset):
         if tensor.source is not None:
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` changes the shape or strides of an input")
-        _preserve_shown(space, name, tensor)
+        _preserve_snapshots(space, name, tensor)
     if meta.requires_grad and not meta.is_leaf and not old.requires_grad:
         # A tensor that needs gradients was written into this one, and so into all views of the same base.
-        for relative in _family(tensor):
+        for relative in family_of(tensor):
             space.undo.assign(relative, "meta", relative.meta._replace(requires_grad=True, is_leaf=False))
             if relative.node is not None:
                 space.undo.store(relative.node.meta, "gains_history", True)
@@ -89,7 +71,7 @@ def note_new_leaf(space: Space, tensor: TensorVariable) -> None:
     require_private_history(space, "a tensor comes to require grad")
     assert tensor.node is not None
     space.undo.store(space.gradients.made_leaves, tensor.node, tensor)
-    if space.epilogue.is_materialised(tensor):
+    if space.side_effects.is_materialised(tensor):
         tensor.node.meta["stands_for_another"] = True
     else:
         space.undo.assign(tensor, "on_escape", torch._C.TensorBase.requires_grad_)

@@ -13,6 +13,7 @@ import torch
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
+from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.protocol.operators import BINARY
 from tracer.semantics.space import NO_KEYWORDS, Model, NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import Operator, record
@@ -119,7 +120,7 @@ def _can_resize(space: Space, tensor: VariableTracker) -> bool:
     tensor = space.realise(tensor)
     if not isinstance(tensor, TensorVariable) or tensor.storage.owner is not None:
         return False
-    return tensor.base is None and not tensor.views and not tensor.is_hidden_view
+    return not is_traced_view(tensor) and not tensor.views
 
 
 def _is_operand(other: VariableTracker) -> bool:

@@ -11,6 +11,7 @@ import torch
 from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.registry import models, models_each
 from tracer.semantics.space import Outcome, Space
+from tracer.semantics.tensors.settings import CUDNN_SCOPES
 from tracer.support.scopes import CudnnScope
 from tracer.variables import NONE, ObjectVariable, VariableTracker
 
@@ -19,21 +20,21 @@ _RANGE = torch.autograd.profiler.record_function
 
 @models_each(_RANGE.__enter__, CudnnScope.__enter__)
 def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
-    if space.epilogue.is_materialised(scope):
-        space.builder.effect(enter, scope)
+    if space.side_effects.is_materialised(scope):
+        space.side_effects.effect(enter, scope)
     else:
         space.undo.assign(scope, "on_escape", enter)
     if enter is CudnnScope.__enter__:
-        space.undo.store(space.notes, CudnnScope, True)
+        space.undo.append(CUDNN_SCOPES.of(space), scope)
     return scope
 
 
 @models_each(_RANGE.__exit__, CudnnScope.__exit__)
 def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
-    if space.epilogue.is_materialised(scope):
-        space.builder.effect(leave, scope, NONE, NONE, NONE)
+    if space.side_effects.is_materialised(scope):
+        space.side_effects.effect(leave, scope, NONE, NONE, NONE)
         if leave is CudnnScope.__exit__:
-            space.undo.store(space.notes, CudnnScope, True)
+            space.undo.append(CUDNN_SCOPES.of(space), scope)
     else:
         space.undo.assign(scope, "on_escape", None)
     return NONE

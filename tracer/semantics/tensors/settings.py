@@ -13,11 +13,11 @@ import torch
 from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.recording.variable_builder import is_constant
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.calls import title_of
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Constant, adapt, models_each
 from tracer.semantics.space import NotModelled, Space
-from tracer.support.scopes import CudnnScope
 from tracer.variables import NONE, ConstantVariable, VariableTracker
 
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
@@ -26,10 +26,13 @@ _ASKS_FOR_A_SETTING = re.compile(
     r"|_(cuda|xpu|mtia|accelerator)_(isBuilt|getDeviceCount|getAccelerator|isCurrentStreamCapturing|getDevice)"
 )
 
+CUDNN_SCOPES = PerTrace[list[VariableTracker]](list)
+"""The `cudnn.flags` blocks that traced code has entered or left. The real settings don't show that."""
+
 
 def read_setting(space: Space, function: Any, *args: Constant) -> VariableTracker:
     """Nothing changes it within a segment, so its answer at the start holds throughout."""
-    if space.notes.get(CudnnScope) and re.search("cudnn|fp32_precision", function.__name__):
+    if CUDNN_SCOPES.of(space) and re.search("cudnn|fp32_precision", function.__name__):
         raise GraphBreak(reasons.MODE_CHANGE, function="torch.backends.cudnn.flags", state="a setting that is read")
     try:
         answer = function(*args)
@@ -66,7 +69,7 @@ def _set_flag(space: Space, function: Any, *args: VariableTracker) -> VariableTr
     with contextlib.suppress(NotModelled):
         if read not in (None, function) and len(args) == 1:
             if read_setting(space, read).value == constant_of(space, args[0]):
-                space.builder.effect(function, *args)
+                space.side_effects.effect(function, *args)
                 return NONE
     _change_setting(space, function)
 

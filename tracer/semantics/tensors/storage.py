@@ -8,16 +8,21 @@ from typing import Any
 import torch
 
 from tracer.ir.guards.sources import Computed
-from tracer.recording.reconstruction import built_by
 from tracer.semantics.protocol.scalars import compute, defer
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import Space
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import address_of, storage_of
-from tracer.variables import ConstantVariable, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
+from tracer.variables import (
+    ConstantVariable,
+    DataPointerVariable,
+    LazyVariable,
+    StorageVariable,
+    TensorVariable,
+    VariableTracker,
+)
 
 StorageBase: Any = torch._C.StorageBase
-built_by(torch.UntypedStorage, storage_of, "tensor")
 
 
 def _ask_input(space: Space, function: Any, variable: VariableTracker, volatile: bool = False) -> VariableTracker:
@@ -29,7 +34,9 @@ def _ask_input(space: Space, function: Any, variable: VariableTracker, volatile:
 def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
     owner, meta = tensor.storage.owner, tensor.meta
     if owner is None or type(meta.offset) is not int or not all(type(size) is int and size for size in meta.shape):
-        return defer(space, int, address_of, tensor)
+        pointer = DataPointerVariable(tensor)
+        space.side_effects.reference(pointer)  # Now, since the tensor may be given other memory later.
+        return pointer
     # A view's offset is counted from the one that its owner had in this trace.
     start = owner.value.storage_offset() * owner.value.element_size()
     distance = ConstantVariable(meta.offset * meta.dtype.itemsize - start)
@@ -42,14 +49,12 @@ def _storage(space: Space, tensor: TensorVariable) -> VariableTracker:
     if storage.owner is not None:
         return _ask_input(space, storage_of, storage.owner)
     if storage.variable is None:
-        space.undo.assign(storage, "variable", ObjectVariable(space.literal(torch.UntypedStorage), tensor=tensor))  # type: ignore[arg-type]
+        space.undo.assign(storage, "variable", StorageVariable(space.literal(torch.UntypedStorage), tensor=tensor))  # type: ignore[arg-type]
     return storage.variable  # type: ignore[return-value]
 
 
 @models_each(StorageBase.data_ptr, StorageBase.nbytes, StorageBase.element_size)
-def _ask_storage(space: Space, method: Any, storage: ObjectVariable) -> VariableTracker:
-    if storage.cls.value is not torch.UntypedStorage:
-        raise NotModelled
+def _ask_storage(space: Space, method: Any, storage: StorageVariable) -> VariableTracker:
     if storage.source is None:
         return defer(space, int, method, storage)
     return _ask_input(space, method, storage, volatile=method is StorageBase.data_ptr)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._tensor import _convert
 
-from tracer.semantics.protocol.classes import inherits, is_subclass, lookup
+from tracer.semantics.protocol.classes import inherits, is_subclass, lookup, set_class
 from tracer.semantics.registry import models
 from tracer.semantics.space import NotModelled, Outcome, Space
 from tracer.semantics.tensors.calls import function_operator, record
@@ -28,7 +28,7 @@ def with_class(space: Space, tensor: Any, cls: ClassVariable) -> TensorVariable:
         raise NotModelled
     if not inherits(space, cls, "__torch_dispatch__", torch._C._disabled_torch_dispatch_impl):
         raise NotModelled
-    tensor._cls = cls
+    set_class(space, tensor, cls)
     return tensor  # type: ignore[no-any-return]
 
 

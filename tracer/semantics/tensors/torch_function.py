@@ -154,11 +154,11 @@ def _with_plain_effects(model: Model) -> Model:
     def assigning(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         at_entry, operands = space.modes.at_entry, [space.realise(arg) for arg in args]
         is_watched = at_entry.function_modes or any(_overriding(space, operands))
-        if not is_watched or not space.epilogue.is_materialised(operands[0]):
+        if not is_watched or not space.side_effects.is_materialised(operands[0]):
             return model(space, args, kwargs)
-        space.builder.effect(set_function_state, ConstantVariable(ALL_DISABLED))
+        space.side_effects.effect(set_function_state, ConstantVariable(ALL_DISABLED))
         outcome = model(space, args, kwargs)
-        space.builder.effect(set_function_state, ConstantVariable(at_entry.function_state))
+        space.side_effects.effect(set_function_state, ConstantVariable(at_entry.function_state))
         return outcome
 
     return assigning

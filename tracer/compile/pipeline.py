@@ -1,0 +1,46 @@
+"""From a cache miss to a compiled segment: load one from disk, or else trace, compile and store one."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+
+from tracer.compile import progress
+from tracer.compile.compiler import compile_trace
+from tracer.compile.failure import Failure
+from tracer.disk_cache.cache import DiskCache
+from tracer.errors import TracerError, TracerWarning
+from tracer.ir.segment import CompiledSegment, CompileRequest
+from tracer.support.torch_function import without_users_modes
+
+
+def segment_for(request: CompileRequest) -> CompiledSegment | Failure:
+    """The caller holds `compiling_alone()`."""
+    disk = DiskCache(request)
+    with progress.shown(request.name):
+        progress.note("loading from the disk cache")
+        return disk.load() or _trace_and_compile(request, disk)
+
+
+def _trace_and_compile(request: CompileRequest, disk: DiskCache) -> CompiledSegment | Failure:
+    progress.note("tracing")
+    trace = None
+    try:
+        # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
+        with without_users_modes():
+            from tracer.compile.tracing import trace_call
+        began = time.perf_counter()
+        traced = trace_call(request)
+        if isinstance(traced, Failure):
+            return traced
+        trace, inputs = traced
+        segment = compile_trace(trace, inputs, request.settings, request.name, request.start, request.warn)
+        seconds = time.perf_counter() - began - segment.info.compile_seconds
+        segment = segment._replace(info=dataclasses.replace(segment.info, trace_seconds=seconds))
+        progress.note("storing")
+        outcome = disk.store(segment, trace, inputs)
+        return segment._replace(info=dataclasses.replace(segment.info, storage=outcome))
+    except (TracerError, TracerWarning):
+        raise
+    except Exception as error:
+        return Failure(error) if trace is None else Failure(error, trace.guards.guards, trace.end)

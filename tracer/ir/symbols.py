@@ -1,0 +1,53 @@
+"""The symbolic sizes of a trace, and the guards on what has been assumed about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.printers import PythonPrinter
+
+from tracer.ir.guards.predicates import Equal, Guard
+from tracer.ir.guards.sources import Formula, Source
+
+
+@dataclass(frozen=True)
+class Symbols:
+    env: ShapeEnv
+    """Shape inference notes here what it assumes, and so does the backend."""
+    sources: dict[sympy.Symbol, Source]
+    """For the symbols whose value is known before the graph runs."""
+
+    def guards(self) -> Iterator[Guard]:
+        """On all that has been assumed so far."""
+        env = self.env
+        claims: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in env.replacements.items()]
+        for symbol in self.sources:
+            bounds = env.var_to_range[symbol]
+            # Unevaluated, or sympy would settle them by the very assumptions that they are to check.
+            claims += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
+            claims += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
+        claims += [guard.expr for guard in env.guards]
+        claims += [check.expr for checks in env.deferred_runtime_asserts.values() for check in checks]
+        for claim in dict.fromkeys(claims):
+            if claim.free_symbols and claim.free_symbols <= self.sources.keys():
+                yield Equal(formula(claim, self.sources.__getitem__), True)
+
+
+def formula(expression: sympy.Basic, source_of: Callable[[sympy.Symbol], Source]) -> Source:
+    """The source that works out the expression's value."""
+    printer = _Printer()
+    text = printer.doprint(expression).replace("torch.sym_float", "float").replace("torch._sym_", "math.")
+    return Formula(text, tuple(map(source_of, printer.symbols)))
+
+
+class _Printer(PythonPrinter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.symbols: dict[sympy.Symbol, int] = {}
+
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:  # noqa: N802
+        return f"s{self.symbols.setdefault(expr, len(self.symbols))}"
