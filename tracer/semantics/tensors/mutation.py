@@ -11,6 +11,7 @@ from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import family_of, may_alias, may_overlap
 from tracer.semantics.space import Space
 from tracer.variables import TensorVariable
+from tracer.ir.tensor_meta import Size
 
 
 def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
@@ -47,7 +48,7 @@ def _preserve_snapshots(space: Space, name: str, tensor: TensorVariable) -> None
 
 def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: TensorMeta) -> None:
     old = tensor.meta
-    if (meta.shape, meta.stride, meta.offset) != (old.shape, old.stride, old.offset):
+    if _layout_of(space, meta) != _layout_of(space, old):
         if tensor.source is not None:
             raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` changes the shape or strides of an input")
         _preserve_snapshots(space, name, tensor)
@@ -58,6 +59,11 @@ def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: Tenso
             if relative.node is not None:
                 space.undo.store(relative.node.meta, "gains_history", True)
     space.undo.assign(tensor, "meta", meta)
+
+
+def _layout_of(space: Space, meta: TensorMeta) -> list[Size]:
+    """The operator may have shown two symbols to be equal, which changes only how the sizes are written."""
+    return [space.sizes.simplify(size) for size in (*meta.shape, *meta.stride, meta.offset)]
 
 
 def require_private_history(space: Space, action: str, is_private: bool = True) -> None:
