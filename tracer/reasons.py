@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import linecache
+import re
+import types
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tracer import events
 from tracer.errors import GraphBreakError
@@ -284,3 +288,14 @@ INTERNAL_ERROR = Reason(
     why="Nothing of the trace was applied, and the code runs as plain Python.",
     hint="Please report it, with the traceback that `fullgraph=True` gives.",
 )
+
+
+def title_of(function: Callable[..., Any] | types.CodeType) -> str:
+    if isinstance(function, types.CodeType):
+        return function.co_qualname
+    name = getattr(function, "__qualname__", None) or str(function)
+    module = getattr(function, "__module__", None)
+    name = re.sub(r"(pybind11_\w+|PyCapsule)\.", "", name)
+    name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
+    module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
+    return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"

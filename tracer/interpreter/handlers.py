@@ -15,7 +15,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import field, namespace_of, store_field
 from tracer.semantics.protocol.operators import is_identical, is_true
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NO_KEYWORDS, Raised, Space
+from tracer.semantics.space import NO_KEYWORDS, ObjectSpace, Raised, ReadSpace, WriteSpace
 from tracer.variables import (
     EXHAUSTED,
     FALSE,
@@ -48,7 +48,7 @@ class Reraised(Raised):
 Transfer = int | Call | Leave | None
 """Where to go next: to the next instruction (None), to another one, into a call, or out of the frame."""
 
-Handler = Callable[[Frame, Space, Any], Transfer]
+Handler = Callable[[Frame, ObjectSpace, Any], Transfer]
 HANDLERS: dict[Op, Handler] = {}
 
 
@@ -60,7 +60,7 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
     return register
 
 
-def _is(space: Space, value: VariableTracker, marker: VariableTracker) -> bool:
+def _is(space: ReadSpace, value: VariableTracker, marker: VariableTracker) -> bool:
     """Markers survive a break as real values, and come back lazy."""
     return value is marker or (
         type(value) is LazyVariable and value.may_be_marker and is_identical(space, value, marker)
@@ -71,12 +71,12 @@ def _is(space: Space, value: VariableTracker, marker: VariableTracker) -> bool:
 
 
 @handles(Op.CONST)
-def constant(frame: Frame, space: Space, value: Any) -> None:
+def constant(frame: Frame, space: ReadSpace, value: Any) -> None:
     frame.stack.append(space.constant(value))
 
 
 @handles(Op.LOAD)
-def load(frame: Frame, space: Space, slot: int) -> None:
+def load(frame: Frame, space: ReadSpace, slot: int) -> None:
     value = frame.slots[slot]
     if value is UNBOUND or (type(value) is LazyVariable and _is(space, value, UNBOUND)):
         raise space.error(UnboundLocalError, unbound_local_message(frame.routine.slot_names[slot]))
@@ -84,23 +84,23 @@ def load(frame: Frame, space: Space, slot: int) -> None:
 
 
 @handles(Op.LOAD_RAW)
-def load_raw(frame: Frame, space: Space, slot: int) -> None:
+def load_raw(frame: Frame, space: ReadSpace, slot: int) -> None:
     frame.stack.append(frame.slots[slot])
 
 
 @handles(Op.STORE)
-def store(frame: Frame, space: Space, slot: int) -> None:
+def store(frame: Frame, space: ReadSpace, slot: int) -> None:
     frame.slots[slot] = frame.stack.pop()
 
 
 @handles(Op.MAKE_CELL)
-def make_cell(frame: Frame, space: Space, slot: int) -> None:
+def make_cell(frame: Frame, space: ReadSpace, slot: int) -> None:
     content = frame.slots[slot]
     frame.slots[slot] = CellVariable(fixed_class(CellType), cell_contents=None if content is UNBOUND else content)
 
 
 @handles(Op.LOAD_CELL)
-def load_cell(frame: Frame, space: Space, slot: int) -> None:
+def load_cell(frame: Frame, space: ReadSpace, slot: int) -> None:
     cell, name = space.realise(frame.slots[slot]), frame.routine.slot_names[slot]
     content = field(space, cell, "cell_contents")
     if content is None and name in frame.routine.code.co_freevars:
@@ -113,7 +113,7 @@ def load_cell(frame: Frame, space: Space, slot: int) -> None:
 
 
 @handles(Op.STORE_CELL)
-def store_cell(frame: Frame, space: Space, slot: int) -> None:
+def store_cell(frame: Frame, space: WriteSpace, slot: int) -> None:
     cell: Any = space.realise(frame.slots[slot])
     value = frame.stack.pop()
     if value is UNBOUND:
@@ -124,7 +124,7 @@ def store_cell(frame: Frame, space: Space, slot: int) -> None:
 
 
 @handles(Op.LOAD_GLOBAL)
-def load_global(frame: Frame, space: Space, name: str) -> None:
+def load_global(frame: Frame, space: WriteSpace, name: str) -> None:
     if frame.routine.is_own and type(frame.globals) is LazyVariable:
         # Nobody patches the tracer's own polyfills, so their globals need no guards.
         frame.stack.append(space.literal(frame.globals.value.get(name, vars(builtins).get(name))))
@@ -139,14 +139,14 @@ def load_global(frame: Frame, space: Space, name: str) -> None:
     frame.stack.append(value)
 
 
-def _builtins_of(space: Space, frame: Frame) -> Any:
+def _builtins_of(space: WriteSpace, frame: Frame) -> Any:
     found = mappings.find(space, space.realise(frame.globals), "__builtins__")  # type: ignore[arg-type]
     holder = space.literal(builtins) if found is None else space.realise(found)
     return holder if isinstance(holder, DictVariable) else namespace_of(space, holder)
 
 
 @handles(Op.GLOBALS)
-def push_globals(frame: Frame, space: Space, _: None) -> None:
+def push_globals(frame: Frame, space: ReadSpace, _: None) -> None:
     frame.stack.append(frame.globals)
 
 
@@ -154,33 +154,33 @@ def push_globals(frame: Frame, space: Space, _: None) -> None:
 
 
 @handles(Op.POP)
-def pop(frame: Frame, space: Space, _: None) -> None:
+def pop(frame: Frame, space: ReadSpace, _: None) -> None:
     frame.stack.pop()
 
 
 @handles(Op.COPY)
-def copy(frame: Frame, space: Space, depth: int) -> None:
+def copy(frame: Frame, space: ReadSpace, depth: int) -> None:
     frame.stack.append(frame.stack[-depth])
 
 
 @handles(Op.SWAP)
-def swap(frame: Frame, space: Space, depth: int) -> None:
+def swap(frame: Frame, space: ReadSpace, depth: int) -> None:
     stack = frame.stack
     stack[-1], stack[-depth] = stack[-depth], stack[-1]
 
 
 @handles(Op.TUPLE)
-def build_tuple(frame: Frame, space: Space, count: int) -> None:
+def build_tuple(frame: Frame, space: ReadSpace, count: int) -> None:
     frame.stack.append(TupleVariable(frame.pop(count)))
 
 
 @handles(Op.LIST)
-def build_list(frame: Frame, space: Space, count: int) -> None:
+def build_list(frame: Frame, space: ReadSpace, count: int) -> None:
     frame.stack.append(ListVariable(frame.pop(count)))
 
 
 @handles(Op.SPREAD)
-def spread(frame: Frame, space: Space, count: int) -> None:
+def spread(frame: Frame, space: ReadSpace, count: int) -> None:
     frame.stack += reversed(items_of(space, space.realise(frame.stack.pop())))  # type: ignore[arg-type]
 
 
@@ -188,24 +188,24 @@ def spread(frame: Frame, space: Space, count: int) -> None:
 
 
 @handles(Op.JUMP)
-def jump(frame: Frame, space: Space, target: int) -> int:
+def jump(frame: Frame, space: ReadSpace, target: int) -> int:
     return target
 
 
 @handles(Op.JUMP_IF_TRUE)
-def jump_if_true(frame: Frame, space: Space, target: int) -> int | None:
+def jump_if_true(frame: Frame, space: ObjectSpace, target: int) -> int | None:
     condition = frame.stack.pop()
     return target if condition is TRUE or (condition is not FALSE and is_true(space, condition)) else None
 
 
 @handles(Op.JUMP_IF_FALSE)
-def jump_if_false(frame: Frame, space: Space, target: int) -> int | None:
+def jump_if_false(frame: Frame, space: ObjectSpace, target: int) -> int | None:
     condition = frame.stack.pop()
     return target if condition is FALSE or (condition is not TRUE and not is_true(space, condition)) else None
 
 
 @handles(Op.JUMP_IF_EXHAUSTED)
-def jump_if_exhausted(frame: Frame, space: Space, target: int) -> int | None:
+def jump_if_exhausted(frame: Frame, space: ReadSpace, target: int) -> int | None:
     return target if _is(space, frame.stack[-1], EXHAUSTED) else None
 
 
@@ -213,12 +213,12 @@ def jump_if_exhausted(frame: Frame, space: Space, target: int) -> int | None:
 
 
 @handles(Op.APPLY)
-def apply(frame: Frame, space: Space, function_and_count: tuple[Any, int]) -> Call:
+def apply(frame: Frame, space: ReadSpace, function_and_count: tuple[Any, int]) -> Call:
     function, count = function_and_count
     return space.constant(function), frame.pop(count), NO_KEYWORDS
 
 
-def _without_null(space: Space, values: list[VariableTracker]) -> list[VariableTracker]:
+def _without_null(space: ReadSpace, values: list[VariableTracker]) -> list[VariableTracker]:
     for index in (0, 1):
         if values[index] is NULL:
             del values[index]
@@ -231,7 +231,7 @@ def _without_null(space: Space, values: list[VariableTracker]) -> list[VariableT
 
 
 @handles(Op.CALL)
-def call(frame: Frame, space: Space, count_and_keywords: tuple[int, tuple[str, ...]]) -> Call:
+def call(frame: Frame, space: ReadSpace, count_and_keywords: tuple[int, tuple[str, ...]]) -> Call:
     count, keywords = count_and_keywords
     callee, *args = _without_null(space, frame.pop(count + 2))
     if not keywords:
@@ -240,18 +240,18 @@ def call(frame: Frame, space: Space, count_and_keywords: tuple[int, tuple[str, .
 
 
 @handles(Op.CALL_UNPACKED)
-def call_unpacked(frame: Frame, space: Space, _: None) -> Call:
+def call_unpacked(frame: Frame, space: ReadSpace, _: None) -> Call:
     callee, args, kwargs = _without_null(space, frame.pop(4))
     return callee, list(items_of(space, space.realise(args))), keywords_of(space, space.realise(kwargs))  # type: ignore[arg-type]
 
 
 @handles(Op.RETURN)
-def return_value(frame: Frame, space: Space, _: None) -> Leave:
+def return_value(frame: Frame, space: ReadSpace, _: None) -> Leave:
     return Leave(frame.stack.pop(), yields=False)
 
 
 @handles(Op.YIELD)
-def yield_value(frame: Frame, space: Space, _: None) -> Leave:
+def yield_value(frame: Frame, space: ReadSpace, _: None) -> Leave:
     return Leave(frame.stack.pop(), yields=True)
 
 
@@ -259,23 +259,23 @@ def yield_value(frame: Frame, space: Space, _: None) -> Leave:
 
 
 @handles(Op.RAISE)
-def raise_exception(frame: Frame, space: Space, _: None) -> None:
+def raise_exception(frame: Frame, space: ObjectSpace, _: None) -> None:
     exception: Any = space.realise(frame.stack.pop())
     set_context(space, exception, space.handled_exception())
     raise Raised(exception)
 
 
 @handles(Op.RERAISE)
-def reraise(frame: Frame, space: Space, _: None) -> None:
+def reraise(frame: Frame, space: ReadSpace, _: None) -> None:
     raise Reraised(space.realise(frame.stack.pop()))  # type: ignore[arg-type]
 
 
 @handles(Op.ENTER_HANDLER)
-def enter_handler(frame: Frame, space: Space, _: None) -> None:
+def enter_handler(frame: Frame, space: ReadSpace, _: None) -> None:
     frame.stack.insert(-1, frame.handled)
     frame.handled = frame.stack[-1]
 
 
 @handles(Op.LEAVE_HANDLER)
-def leave_handler(frame: Frame, space: Space, _: None) -> None:
+def leave_handler(frame: Frame, space: ReadSpace, _: None) -> None:
     frame.handled = frame.stack.pop()

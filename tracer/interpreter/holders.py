@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import GeneratorType, ModuleType
 from typing import Any
 
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace, WriteSpace
 from tracer.support.generators import state_of
 from tracer.variables import DictVariable, GeneratorVariable, VariableTracker
 
@@ -29,7 +29,7 @@ def identity(node: Any) -> int:
     return id(node.value if _is_variable(node) and node.source is not None else node)
 
 
-def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
+def find_path(space: WriteSpace, start: VariableTracker, wanted: VariableTracker) -> set[int] | None:
     """The identities of a chain of objects by which `start` holds `wanted`, without that of `wanted`."""
     goal, allowance = identity(wanted), _MOST_REAL_OBJECTS if space.side_effects.is_materialised(wanted) else 0
     holder_of: dict[int, Any] = {identity(start): None}
@@ -51,7 +51,7 @@ def find_path(space: Space, start: VariableTracker, wanted: VariableTracker) -> 
     return path
 
 
-def _held_by(space: Space, node: Any) -> Iterable[Any]:
+def _held_by(space: ReadSpace, node: Any) -> Iterable[Any]:
     if _is_made_here(node):
         return node.children()
     real = node.value if _is_variable(node) else node

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tracer import reasons
@@ -11,16 +11,23 @@ from tracer.cpython.instructions import Op
 from tracer.interpreter.handlers import Call, Leave, Reraised
 from tracer.interpreter.lifetimes import Lifetimes
 from tracer.interpreter.plans import plan_of
+from tracer.interpreter.state import TraceState
 from tracer.ir.value_profile import ValueProfile
 from tracer.limits import Limits
 from tracer.reasons import AbortTrace, GraphBreak
-from tracer.semantics import catalogue
+from tracer.semantics import calls, catalogue
 from tracer.semantics.builtins.exceptions import set_context
 from tracer.semantics.builtins.generators import leaving_generator, set_state
-from tracer.semantics.protocol import calls, keys
+from tracer.semantics.protocol import keys
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.tracebacks import extend_traceback, keep_with_traceback
-from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    NotModelled,
+    Outcome,
+    Raised,
+)
+from tracer.semantics.tensors.symbolic_scalars import compute_symbolic
 from tracer.variables import NONE, Frame, Site, VariableTracker
 
 _INSTRUCTIONS_OF_A_CALL = 30
@@ -36,10 +43,11 @@ class Suspended(Exception):  # noqa: N818
         """Whether the cause lies in Python code that the call runs."""
 
 
-class Interpreter(Space):
+class Interpreter(TraceState):
+    """Traces one segment. It is the `space` that handlers and models are given."""
+
     def __init__(self, profile: ValueProfile, dynamic: bool | None, limits: Limits) -> None:
         super().__init__(profile, dynamic)
-        self.models = catalogue
         self._limits = limits
         self._instructions_left = limits.instructions
         self._nesting = 0
@@ -57,6 +65,17 @@ class Interpreter(Space):
 
     def key_of(self, variable: VariableTracker) -> Hashable:
         return keys.key_of(self, variable)
+
+    def get_native_attribute(self, descriptor: Any, owner: VariableTracker) -> Outcome:
+        return catalogue.getter_of(descriptor)(self, (owner,), NO_KEYWORDS)
+
+    def set_native_attribute(self, descriptor: Any, owner: VariableTracker, value: VariableTracker) -> Outcome:
+        return catalogue.setter_of(descriptor)(self, (owner, value), NO_KEYWORDS)
+
+    def compute_symbolic(
+        self, function: Callable[..., Any], operands: Sequence[VariableTracker]
+    ) -> VariableTracker | None:
+        return compute_symbolic(self, function, operands)
 
     def run_to_end(self, outcome: Outcome) -> VariableTracker:
         if type(outcome) is not Frame:

@@ -1,6 +1,6 @@
 """Runs a generator's `finally`, or an object's `__del__`, when the last reference to it goes, as CPython does.
 
-Only the objects in `Space.finalisable` are watched, and a continuation hands them on to the next segment. One that
+Only the objects in `space.finalisable` are watched, and a continuation hands them on to the next segment. One that
 exists only in the trace is finalised there. A real one may have holders that no trace can see, so it is dropped
 for real, at a graph break.
 """
@@ -8,16 +8,19 @@ for real, at a graph break.
 from __future__ import annotations
 
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.cpython.decode import decode
 from tracer.interpreter.holders import find_path, identity, is_changed
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.descriptors import call_special
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import NotModelled, Raised
 from tracer.support.generators import state_of
 from tracer.variables import Frame, GeneratorVariable, ObjectVariable, StartedCall, VariableTracker
+
+if TYPE_CHECKING:
+    from tracer.interpreter.interpreter import Interpreter
 
 _HOLDERS = (ObjectVariable, StartedCall)
 
@@ -31,7 +34,7 @@ class ReferencePath(NamedTuple):
 
 
 class Lifetimes:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Interpreter) -> None:
         self._space = space
         self._paths: dict[VariableTracker, ReferencePath] = {}
         self.unwound: list[VariableTracker] = []

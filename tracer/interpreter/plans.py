@@ -9,7 +9,7 @@ from typing import Any
 from tracer.cpython.instructions import Instruction, Op, Routine
 from tracer.interpreter.handlers import HANDLERS, Call, Handler
 from tracer.recording.variable_builder import constant_variable, is_constant
-from tracer.semantics.space import NO_KEYWORDS, Space
+from tracer.semantics.space import NO_KEYWORDS, ReadSpace
 from tracer.variables import FALSE, TRUE, ConstantVariable, Frame, VariableTracker
 
 Step = tuple[Handler, Any]
@@ -42,20 +42,20 @@ def _applies_builtin(instruction: Instruction) -> bool:
     return instruction.op is Op.APPLY and is_constant(instruction.arg[0])
 
 
-def _push(frame: Frame, space: Space, constant: VariableTracker) -> None:
+def _push(frame: Frame, space: ReadSpace, constant: VariableTracker) -> None:
     frame.stack.append(constant)
 
 
-def _apply(frame: Frame, space: Space, function_and_count: tuple[VariableTracker, int]) -> Call:
+def _apply(frame: Frame, space: ReadSpace, function_and_count: tuple[VariableTracker, int]) -> Call:
     return function_and_count[0], frame.pop(function_and_count[1]), NO_KEYWORDS
 
 
-def _apply_with_constant(frame: Frame, space: Space, function_and_operand: tuple[Any, Any]) -> Call:
+def _apply_with_constant(frame: Frame, space: ReadSpace, function_and_operand: tuple[Any, Any]) -> Call:
     """As in `a.name`, `a[0]` and `a is None`."""
     frame.pc += 1
     return function_and_operand[0], [frame.stack.pop(), function_and_operand[1]], NO_KEYWORDS
 
 
-def _test(frame: Frame, space: Space, function_and_count: tuple[VariableTracker, int]) -> Call | None:
+def _test(frame: Frame, space: ReadSpace, function_and_count: tuple[VariableTracker, int]) -> Call | None:
     top = frame.stack[-1]
     return None if top is TRUE or top is FALSE else (function_and_count[0], [frame.stack.pop()], NO_KEYWORDS)

@@ -25,7 +25,7 @@ from tracer.semantics.protocol.fields import field
 from tracer.semantics.protocol.scalars import compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Outcome, Raised, Space
+from tracer.semantics.space import CallSpace, Outcome, Raised, ReadSpace
 from tracer.support import suspended_frames
 from tracer.variables import (
     NONE,
@@ -54,7 +54,7 @@ def resumed_frame(routine: Any, pc: int, saved: FrameValues[VariableTracker]) ->
     return frame
 
 
-def spill(space: Space, save: Callable[[Frame], FrameValues[VariableTracker]]) -> None:
+def spill(space: CallSpace, save: Callable[[Frame], FrameValues[VariableTracker]]) -> None:
     """Replaces the frames below the innermost call of a recursion, if there is one."""
     frames = space.frames
     has_base = frames[0].routine is _BASE
@@ -74,7 +74,7 @@ def spill(space: Space, save: Callable[[Frame], FrameValues[VariableTracker]]) -
     frames[:count] = [base]
 
 
-def _count_outer_frames(space: Space, repeats: int) -> int:
+def _count_outer_frames(space: CallSpace, repeats: int) -> int:
     """A frame that is handling an exception stays, since the frames above it must see that exception."""
     counts: collections.Counter[Any] = collections.Counter()
     outer = 0
@@ -88,7 +88,7 @@ def _count_outer_frames(space: Space, repeats: int) -> int:
     return outer
 
 
-def _depth_of(space: Space, spilled: VariableTracker) -> VariableTracker:
+def _depth_of(space: ReadSpace, spilled: VariableTracker) -> VariableTracker:
     node = space.realise(spilled)
     if not isinstance(node, TupleVariable):
         return ConstantVariable(0)
@@ -99,7 +99,7 @@ def _depth_of(space: Space, spilled: VariableTracker) -> VariableTracker:
 
 
 @models(suspended_frames.resume_spilled)
-def _resume_spilled(space: Space, spilled: Realised, outcome: VariableTracker, throws: bool) -> Outcome:
+def _resume_spilled(space: CallSpace, spilled: Realised, outcome: VariableTracker, throws: bool) -> Outcome:
     if not isinstance(spilled, TupleVariable):
         if throws:
             raise Raised(space.realise(outcome))  # type: ignore[arg-type]
@@ -117,7 +117,7 @@ def _resume_spilled(space: Space, spilled: Realised, outcome: VariableTracker, t
 
 
 @models(suspended_frames.periodic_break)
-def _periodic_break(space: Space) -> VariableTracker:
+def _periodic_break(space: ReadSpace) -> VariableTracker:
     if next(_RETURNS.of(space)) == _RETURNS_IN_A_SEGMENT:
         raise GraphBreak(reasons.DEEP_RETURN)
     return NONE

@@ -46,8 +46,6 @@ class RollbackPlanner:
         """Whether the graph has talked to other processes, which nothing can take back."""
         self.has_changed_history = False
         """Whether a write has given an input another `grad_fn`, which can't be put back."""
-        self.has_output = False
-        """Whether the epilogue prints or logs, which another process may rely on having happened."""
         self._exposed = 0
         """How many of `written` are changed ahead of an operator that may fail."""
         self._exposed_calls = 0
@@ -57,8 +55,6 @@ class RollbackPlanner:
         """Whether an `except` clause waits for an operator that may fail."""
         self.must_rerun = False
         """Whether the graph checks a condition of the program's, whose error only plain Python can raise."""
-        self.epilogue_may_fail = False
-        """Whether arithmetic that may fail has been put off until after the graph."""
         self.statements_before_failure: int | None = None
         """How many statements the epilogue had at the first operator that may fail."""
 
@@ -72,9 +68,6 @@ class RollbackPlanner:
     def note_random(self, device: torch.device) -> None:
         if device not in self._random_devices and device.type != "meta":
             self._undo.assign(self, "_random_devices", (*self._random_devices, device))
-
-    def note_output(self) -> None:
-        self._undo.assign(self, "has_output", True)
 
     def note_exchange(self) -> None:
         self._undo.assign(self, "has_exchanged", True)

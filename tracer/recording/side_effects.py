@@ -62,6 +62,10 @@ class SideEffects:
         """Those that still name the tensor itself, with the positions of their statements."""
         self.shows_objects = False
         """Whether deferred output shows an object that may hold any tensor."""
+        self.has_output = False
+        """Whether the epilogue prints or logs, which another process may rely on having happened."""
+        self.may_fail = False
+        """Whether arithmetic that may fail has been put off until the epilogue."""
         self.stale_generators: dict[GeneratorVariable, None] = {}
         """Materialised generators whose frame the epilogue has yet to store."""
         self._depth = 0
@@ -79,6 +83,9 @@ class SideEffects:
         start = len(self.statements)
         self.add(Effect(self.call(function, *arguments)))
         self._undo.append(self.calls, LoggedCall(function, arguments, range(start, len(self.statements))))
+
+    def note_output(self) -> None:
+        self._undo.assign(self, "has_output", True)
 
     def call(self, function: Callable[..., Any], *arguments: VariableTracker) -> Call:
         return Call(Constant(function), tuple(map(self.reference, arguments)))

@@ -1,6 +1,6 @@
 """The one registry of models: what to do in place of a function that can't be traced, or shouldn't be.
 
-A model takes the Space and then the call's arguments, which its annotations prepare:
+A model takes the space and then the call's arguments, which its annotations prepare:
 
 - `VariableTracker`: as it is, perhaps lazy, so that merely storing it costs no guard.
 - A subclass, or a union of them: looked at, and checked. `Realised` takes any kind.
@@ -19,13 +19,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+)
 from tracer.variables import ConstantVariable, VariableTracker
 
 Realised = Annotated[VariableTracker, "looked at"]
 Constant = Annotated[Any, "constant"]
 
-Preparer = Callable[[Space, VariableTracker], Any]
+Preparer = Callable[[GraphSpace, VariableTracker], Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MODELS: dict[Any, Model] = {}
@@ -103,7 +108,7 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     """Gives a function that is written as the module's text describes the form in which models are called."""
     positional, rest, keywords, extra, required, required_keywords = _shape(function, len(leading))
 
-    def general(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def general(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         count = len(args)
         if count > len(positional) and rest is None:
             raise NotModelled
@@ -122,7 +127,7 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     first, second = ([prepare for _, prepare in positional] + [rest, rest])[:2]
     takes_one, takes_two = first is not None and required <= 1, second is not None and required <= 2
 
-    def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def model(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         """Most calls of a trace have one or two arguments, and skip the general way."""
         if not kwargs:
             if len(args) == 2 and takes_two:
@@ -173,7 +178,7 @@ def _preparer(annotation: Any) -> Preparer:
         return constant_of
     takes_variables = issubclass(kinds[0], VariableTracker)
 
-    def checked(space: Space, variable: VariableTracker) -> Any:
+    def checked(space: GraphSpace, variable: VariableTracker) -> Any:
         if takes_variables:
             prepared = space.realise(variable)
         else:
@@ -191,7 +196,7 @@ def replaces(*targets: Any) -> Callable[[F], F]:
     def register(polyfill: F) -> F:
         signature = inspect.signature(polyfill)
 
-        def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+        def model(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
             try:
                 signature.bind(*args, **kwargs)
             except TypeError:

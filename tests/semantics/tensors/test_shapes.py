@@ -262,6 +262,6 @@ def test_a_size_marked_as_static():
 @case(whole=True, compiles=1)
 def test_a_write_that_equates_symbolic_sizes_and_gives_an_input_a_history(jit):
     total, weight = ramp(3, 3), ramp(3, 3).requires_grad_()
-    jit(lambda total, weight: probe(total.add_(weight)), dynamic=True)(total, weight)
+    jit(lambda total, weight: total.add_(probe(weight)), dynamic=True)(total, weight)
     total.sum().backward()
     return total, weight.grad

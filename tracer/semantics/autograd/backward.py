@@ -19,7 +19,7 @@ from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_identical, is_true
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import GraphSpace, NotModelled, ObjectSpace, Outcome
 from tracer.semantics.tensors.calls import new_tensor
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.torch_function import overriders, without_overrides
@@ -33,7 +33,7 @@ from tracer.variables import (
 )
 
 
-def _tensors(space: Space, given: VariableTracker, may_be_none: bool = False) -> list[Any]:
+def _tensors(space: GraphSpace, given: VariableTracker, may_be_none: bool = False) -> list[Any]:
     items = [given] if isinstance(given, TensorVariable) else [space.realise(item) for item in all_items(space, given)]
     if not all(isinstance(item, TensorVariable) or (may_be_none and item is NONE) for item in items):
         raise NotModelled
@@ -42,7 +42,7 @@ def _tensors(space: Space, given: VariableTracker, may_be_none: bool = False) ->
     return items
 
 
-def _leaves_behind(space: Space, roots: list[TensorVariable]) -> dict[fx.Node, TensorVariable]:
+def _leaves_behind(space: GraphSpace, roots: list[TensorVariable]) -> dict[fx.Node, TensorVariable]:
     """The leaves that gradients may reach. Nothing may lie behind them: no history, and no hook."""
     if space.gradients.must_be_real:
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor that leaves the graph still needs its history")
@@ -72,7 +72,7 @@ def _on_fakes() -> Iterator[None]:
 
 
 def _differentiate(
-    space: Space, roots: list[TensorVariable], seeds: VariableTracker, inputs: list[fx.Node], **options: bool
+    space: GraphSpace, roots: list[TensorVariable], seeds: VariableTracker, inputs: list[fx.Node], **options: bool
 ) -> list[tuple[TensorVariable, Gradient] | None]:
     """Records `torch.autograd.grad`. None stands for an input that the roots don't depend on."""
     given: list[Any] = [NONE] * len(roots) if seeds is NONE else _tensors(space, seeds, may_be_none=True)
@@ -89,13 +89,13 @@ def _differentiate(
     return [gradient and part(index, gradient) for index, gradient in enumerate(gradients)]
 
 
-def _truth(space: Space, option: VariableTracker, default: bool) -> bool:
+def _truth(space: ObjectSpace, option: VariableTracker, default: bool) -> bool:
     return default if is_identical(space, option, NONE) else is_true(space, option)
 
 
 @models(torch.autograd.grad)
 def _grad(
-    space: Space,
+    space: GraphSpace,
     /,
     outputs: Realised,
     inputs: Realised,
@@ -126,14 +126,14 @@ def _grad(
 
 
 @models(torch.Tensor.backward)
-def _backward_method(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _backward_method(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Its frame stays on the stack, so that a break is at the engine's call, and none of its callbacks is traced."""
     return unmodelled(space, args, kwargs)
 
 
 @models(torch.autograd.backward)
 def _backward(
-    space: Space,
+    space: GraphSpace,
     /,
     tensors: Realised,
     grad_tensors: Realised = NONE,
@@ -165,7 +165,7 @@ def _backward(
     return NONE
 
 
-def _accumulate(space: Space, tensor: TensorVariable, new: TensorVariable, gradient: Gradient) -> None:
+def _accumulate(space: GraphSpace, tensor: TensorVariable, new: TensorVariable, gradient: Gradient) -> None:
     """As the engine does: add in place, or else keep the gradient if it is nobody else's and laid out as the leaf."""
     old = get_grad(space, tensor)
     is_first = is_identical(space, old, NONE)

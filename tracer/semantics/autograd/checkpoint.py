@@ -17,7 +17,7 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import GraphSpace, NotModelled, Outcome, ReadSpace
 from tracer.torch_compat.autograd import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
     FALSE,
@@ -35,20 +35,22 @@ _OPTIONS |= {"determinism_check", "early_stop", "respect_saved_tensors_hooks"}
 
 
 @models(CHECKPOINT)
-def _checkpoint(space: Space, function: VariableTracker, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _checkpoint(
+    space: GraphSpace, function: VariableTracker, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     options = {name: space.realise(kwargs.pop(name)) for name in sorted(_OPTIONS.intersection(kwargs))}
     return _recomputed(space, function, args, kwargs, options)
 
 
 @models(*filter(None, [PACKED_CHECKPOINT]))
 def _packed_checkpoint(
-    space: Space, function: VariableTracker, args: Realised, kwargs: DictVariable, **options: Realised
+    space: GraphSpace, function: VariableTracker, args: Realised, kwargs: DictVariable, **options: Realised
 ) -> Outcome:
     return _recomputed(space, function, all_items(space, args), keywords_of(space, kwargs), options)
 
 
 def _recomputed(
-    space: Space, function: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords, options: Keywords
+    space: GraphSpace, function: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords, options: Keywords
 ) -> Outcome:
     use_reentrant, context = options.get("use_reentrant", NONE), options.get("context_fn")
     with all_or_nothing("checkpoint") as refusal:
@@ -87,7 +89,7 @@ def _requires_grad(variable: VariableTracker) -> bool:
     return isinstance(variable, TensorVariable) and variable.meta.requires_grad
 
 
-def _as_results_of_a_function(space: Space, region: Region, result: VariableTracker) -> VariableTracker:
+def _as_results_of_a_function(space: ReadSpace, region: Region, result: VariableTracker) -> VariableTracker:
     """The reentrant form is an `autograd.Function`: each float result has a history, and nothing nested in one has."""
     items = [space.realise(item) for item in items_of(space, result)] if isinstance(result, TupleVariable) else [result]
     for item in items:

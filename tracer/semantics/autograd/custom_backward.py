@@ -22,7 +22,7 @@ from tracer.semantics.protocol.frames import code_of
 from tracer.semantics.protocol.mappings import entries_of
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Raised, Space
+from tracer.semantics.space import CallSpace, GraphSpace, Raised, ReadSpace
 from tracer.semantics.tensors.checks import BACKWARD_PASSES
 from tracer.semantics.tensors.torch_function import without_function_modes
 from tracer.support.custom_backward import BackwardCase, CustomBackward, Marks, TransformedBackward
@@ -47,11 +47,11 @@ _DEEPEST = 3
 """A backward pass may apply another function, whose backward pass applies the first again."""
 
 
-def attribute(space: Space, owner: VariableTracker, name: str, *default: VariableTracker) -> Any:
+def attribute(space: CallSpace, owner: VariableTracker, name: str, *default: VariableTracker) -> Any:
     return space.realise(space.apply(getattr, owner, ConstantVariable(name), *default))
 
 
-def is_default(space: Space, method: VariableTracker, default: Any) -> bool:
+def is_default(space: ReadSpace, method: VariableTracker, default: Any) -> bool:
     return isinstance(method, FunctionVariable) and code_of(space, method) == default.__code__
 
 
@@ -63,7 +63,7 @@ def can_have_grad(tensor: TensorVariable) -> bool:
 class Application:
     """One call of `apply`."""
 
-    space: Space
+    space: GraphSpace
     cls: ClassVariable
     args: list[VariableTracker]
     context: VariableTracker

@@ -23,12 +23,20 @@ from tracer.semantics.protocol.attributes import missing
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.frames import code_of, inline, unmodelled
-from tracer.semantics.protocol.scalars import graph_operand
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    GraphSpace,
+    Model,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    ReadSpace,
+    WriteSpace,
+)
 from tracer.semantics.tensors.calls import function_operator, new_tensor, record
 from tracer.semantics.tensors.mutation import before_writing, update_metadata
+from tracer.semantics.tensors.symbolic_scalars import graph_operand
 from tracer.torch_compat.autograd import APPLY, class_of_native_apply
 from tracer.variables import (
     TRUE,
@@ -64,7 +72,7 @@ class Context(FunctionCtx):
 
 
 @models(Context.__getattr__)
-def _missing_from_context(space: Space, context: Realised, name: str) -> NoReturn:
+def _missing_from_context(space: ReadSpace, context: Realised, name: str) -> NoReturn:
     if hasattr(Function._backward_cls, name):  # type: ignore[attr-defined]
         raise NotModelled
     raise missing(space, context, name)
@@ -77,7 +85,9 @@ def bound_apply_model(function: Any) -> Model | None:
 
 
 @models(APPLY)
-def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _apply(
+    space: GraphSpace, cls: ClassVariable, /, *given: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
     has_setup = not is_default(space, attribute(space, cls, "setup_context"), _SingleLevelFunction.setup_context)
     forward = attribute(space, cls, "forward")
     args = [space.realise(arg) for arg in (_with_defaults(space, forward, given, kwargs) if has_setup else given)]
@@ -106,7 +116,7 @@ def _apply(space: Space, cls: ClassVariable, /, *given: VariableTracker, **kwarg
     return TupleVariable(results) if is_tuple else results[0]
 
 
-def _check_transforms(space: Space, call: Application, has_setup: bool) -> None:
+def _check_transforms(space: GraphSpace, call: Application, has_setup: bool) -> None:
     """A forward pass that is traced in line is batched operator by operator, as by `generate_vmap_rule`."""
     transforms = space.modes.transforms
     if not has_setup or "jvp" in transforms:
@@ -116,7 +126,7 @@ def _check_transforms(space: Space, call: Application, has_setup: bool) -> None:
 
 
 def _with_defaults(
-    space: Space, forward: VariableTracker, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: WriteSpace, forward: VariableTracker, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> Sequence[VariableTracker]:
     """`setup_context` is given every argument by position."""
     if not isinstance(forward, FunctionVariable) or mappings.find(space, namespace_of(space, forward), "__wrapped__"):  # type: ignore[arg-type]
@@ -127,7 +137,7 @@ def _with_defaults(
     return [*frame.slots[: code.co_argcount], *args[code.co_argcount :]]
 
 
-def _without_history(space: Space, call: Application, result: VariableTracker) -> VariableTracker:
+def _without_history(space: GraphSpace, call: Application, result: VariableTracker) -> VariableTracker:
     if not isinstance(result, TensorVariable) or result in call.marked("dirty_tensors"):
         return result
     with switched(space, {GRAD: False}):
@@ -145,7 +155,7 @@ def _same_class(new: Any, old: TensorVariable) -> Any:
     return new
 
 
-def _with_history(space: Space, call: Application, results: list[Any], before: Region) -> list[VariableTracker]:
+def _with_history(space: GraphSpace, call: Application, results: list[Any], before: Region) -> list[VariableTracker]:
     """Gives the results a history in place, as torch does. For an argument, a view takes its place."""
     outputs = [result for result in results if isinstance(result, TensorVariable)]
     dirty, constant = call.marked("dirty_tensors"), call.marked("non_differentiable")
@@ -162,12 +172,12 @@ def _with_history(space: Space, call: Application, results: list[Any], before: R
     return [next(replacements) if isinstance(result, TensorVariable) else result for result in results]
 
 
-def _node_of(space: Space, variable: Any) -> Any:
+def _node_of(space: GraphSpace, variable: Any) -> Any:
     return space.graph.node_of(variable) if isinstance(variable, TensorVariable) else graph_operand(space, variable)[0]
 
 
 def _check_outputs(
-    space: Space, call: Application, outputs: list[TensorVariable], dirty: list[Any], before: Region
+    space: GraphSpace, call: Application, outputs: list[TensorVariable], dirty: list[Any], before: Region
 ) -> None:
     if dirty and space.modes.transforms:
         raise call.refusal("it changes an argument in place inside a `torch.func` transform")
@@ -182,7 +192,7 @@ def _check_outputs(
 
 
 def _finish(
-    space: Space, call: Application, tensor: TensorVariable, is_differentiable: bool, dirty: list[Any]
+    space: GraphSpace, call: Application, tensor: TensorVariable, is_differentiable: bool, dirty: list[Any]
 ) -> TensorVariable:
     """The variable of an output. Its node is set once the backward pass has been traced."""
     is_view = tensor.base is not None and tensor not in call.args
@@ -201,7 +211,9 @@ def _finish(
 
 
 @models(BackwardHook._apply_on_tensors)
-def _apply_backward_hooks(space: Space, hook: VariableTracker, register: VariableTracker, args: Realised) -> Outcome:
+def _apply_backward_hooks(
+    space: ObjectSpace, hook: VariableTracker, register: VariableTracker, args: Realised
+) -> Outcome:
     """A module's backward hooks sit on real nodes of the autograd graph, which lie between two graphs of ours."""
     try:
         return space.run_to_end(unmodelled(space, (hook, register, args)))

@@ -14,7 +14,7 @@ from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.protocol.scalars import compute
 from tracer.semantics.registry import Realised, models, models_each, reads, writes
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ReadSpace
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
 from tracer.semantics.tensors.operators import TensorBase
@@ -33,14 +33,14 @@ from tracer.variables import (
 
 
 @reads(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
-def get_grad(space: Space, tensor: ObjectVariable) -> VariableTracker:
+def get_grad(space: ReadSpace, tensor: ObjectVariable) -> VariableTracker:
     if "grad" not in tensor.fields and tensor.source is not None:
         tensor.fields["grad"] = LazyVariable(Attribute(tensor.source, "grad"), grad_of(tensor.value))
     return tensor.fields.get("grad") or NONE
 
 
 @writes(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
-def set_grad(space: Space, tensor: TensorVariable, grad: Realised) -> VariableTracker:
+def set_grad(space: GraphSpace, tensor: TensorVariable, grad: Realised) -> VariableTracker:
     if grad is not NONE and (not isinstance(grad, TensorVariable) or grad is tensor or not _fits(space, grad, tensor)):
         raise NotModelled
     space.undo.store(tensor.fields, "grad", grad)
@@ -51,7 +51,7 @@ def set_grad(space: Space, tensor: TensorVariable, grad: Realised) -> VariableTr
     return NONE
 
 
-def _fits(space: Space, grad: TensorVariable, tensor: TensorVariable) -> bool:
+def _fits(space: GraphSpace, grad: TensorVariable, tensor: TensorVariable) -> bool:
     one, other = grad.meta, tensor.meta
     return (one.dtype, one.device) == (other.dtype, other.device) and space.sizes.are_equal(one.shape, other.shape)
 
@@ -62,14 +62,14 @@ def _from_outside(tensor: TensorVariable, name: str) -> LazyVariable:
 
 
 @reads(ATTRIBUTES["is_leaf"])
-def is_leaf(space: Space, tensor: TensorVariable) -> VariableTracker:
+def is_leaf(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     if tensor.source is not None and attribute_of(tensor.value, "requires_grad"):
         space.realise(_from_outside(tensor, "is_leaf"))
     return boolean(tensor.meta.is_leaf)
 
 
 @reads(ATTRIBUTES["grad_fn"])
-def _grad_fn(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _grad_fn(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if is_leaf(space, tensor) is TRUE:
         return NONE
     if tensor.source is not None and not space.rollback.written:
@@ -78,7 +78,7 @@ def _grad_fn(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @reads(ATTRIBUTES["_version"])
-def _version(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _version(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     storage, owner = tensor.storage, tensor.storage.owner
     if storage.version is None or (owner is not None and space.rollback.written.keys() - {owner}):
         raise GraphBreak(reasons.TENSOR_STATE, action="`_version` depends on which tensors share a counter")
@@ -92,7 +92,7 @@ def _version(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @reads(ATTRIBUTES["_base"])
-def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _base(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     root = tensor.base or tensor
     if root.is_hidden_view:
         raise GraphBreak(reasons.TENSOR_STATE, action="`_base` is a temporary inside an operator")
@@ -101,11 +101,11 @@ def _base(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models(TensorBase._is_view)
-def _is_view(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _is_view(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     return boolean(is_traced_view(tensor) or _base(space, tensor) is not NONE)
 
 
-def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
+def _start_anew(space: GraphSpace, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
     """From here on the tensor is a leaf, with the memory of `values`."""
     meta = values.meta._replace(requires_grad=False, is_leaf=True)
     space.undo.assign(tensor, "node", space.graph.operator("detach", (space.graph.node_of(values),), {}, meta))
@@ -119,7 +119,7 @@ def _start_anew(space: Space, tensor: TensorVariable, values: TensorVariable, re
 
 @models(TensorBase.requires_grad_)
 @writes(ATTRIBUTES["requires_grad"])
-def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool = True) -> VariableTracker:
+def _require_grad(space: GraphSpace, tensor: TensorVariable, /, requires_grad: bool = True) -> VariableTracker:
     meta = tensor.meta
     if requires_grad == meta.requires_grad and (requires_grad or meta.is_leaf):
         return tensor
@@ -141,7 +141,7 @@ def _require_grad(space: Space, tensor: TensorVariable, /, requires_grad: bool =
 
 
 @models(TensorBase.detach_)
-def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _detach_in_place(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if _is_view(space, tensor) is TRUE or tensor.views:
         raise NotModelled
     if tensor.meta.requires_grad:
@@ -150,7 +150,7 @@ def _detach_in_place(space: Space, tensor: TensorVariable) -> VariableTracker:
     return tensor
 
 
-def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) -> None:
+def _adopt_memory(space: GraphSpace, tensor: TensorVariable, values: TensorVariable) -> None:
     old, new = tensor.meta, values.meta
     is_alike = (old.device, old.is_inference, old.is_conj, old.is_neg) == (new.device, new.is_inference, False, False)
     if not is_alike or new.is_conj or new.is_neg or (old.requires_grad and new.dtype != old.dtype):
@@ -164,7 +164,7 @@ def _adopt_memory(space: Space, tensor: TensorVariable, values: TensorVariable) 
 
 
 @writes(ATTRIBUTES["data"])
-def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
+def _set_data(space: GraphSpace, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
     if values is not tensor:  # As it is under `module.to(...)`, if that has nothing to convert.
         _adopt_memory(space, tensor, values)
         space.record_mutation(tensor, set_data, values)
@@ -172,7 +172,7 @@ def _set_data(space: Space, tensor: TensorVariable, values: TensorVariable) -> V
 
 
 @models(TensorBase.set_)
-def _set(space: Space, tensor: TensorVariable, source: TensorVariable) -> VariableTracker:
+def _set(space: GraphSpace, tensor: TensorVariable, source: TensorVariable) -> VariableTracker:
     if tensor.meta.requires_grad or source.meta.requires_grad or tensor.meta.dtype != source.meta.dtype:
         raise NotModelled
     _adopt_memory(space, tensor, source)
@@ -182,20 +182,20 @@ def _set(space: Space, tensor: TensorVariable, source: TensorVariable) -> Variab
 
 @models(torch._C._LegacyVariableBase.__new__)
 def _new_variable(
-    space: Space, /, cls: VariableTracker, data: TensorVariable, requires_grad: bool = False
+    space: CallSpace, /, cls: VariableTracker, data: TensorVariable, requires_grad: bool = False
 ) -> VariableTracker:
     return space.apply(TensorBase.requires_grad_, space.apply(TensorBase.detach, data), boolean(requires_grad))
 
 
 @reads(ATTRIBUTES["retains_grad"])
-def _retains_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _retains_grad(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if tensor.source is not None:
         return _from_outside(tensor, "retains_grad")
     return boolean(tensor in space.gradients.retained)
 
 
 @models(TensorBase.retain_grad)
-def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _retain_grad(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if not tensor.meta.requires_grad:
         raise NotModelled
     if is_leaf(space, tensor) is not TRUE:
@@ -207,6 +207,6 @@ def _retain_grad(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models_each(torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
-def _register_hook(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _register_hook(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     """The tensor leaves one graph and enters the next, so that torch's own engine calls the hook."""
     raise GraphBreak(reasons.TENSOR_STATE, action=f"`{method.__name__}` puts a hook on the real autograd graph")

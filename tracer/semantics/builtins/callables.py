@@ -18,7 +18,7 @@ from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, models, models_each, reads, replaces
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -44,7 +44,7 @@ stored_fields(types.BuiltinFunctionType, "__self__", "__qualname__")
 
 @models(types.FunctionType)
 def _new_function(
-    space: Space,
+    space: ObjectSpace,
     /,
     code: ConstantVariable,
     globals: DictVariable,
@@ -63,7 +63,7 @@ def _new_function(
     return function
 
 
-def _derived(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
+def _derived(space: ObjectSpace, function: FunctionVariable, name: str) -> VariableTracker:
     """An attribute that a new function has from its code."""
     code = code_of(space, function)
     if name == "__module__":
@@ -81,7 +81,7 @@ def _cells_for(code: types.CodeType) -> tuple[types.CellType, ...]:
     return tuple(types.CellType() for _ in code.co_freevars)
 
 
-def function_field(space: Space, function: FunctionVariable, name: str) -> VariableTracker:
+def function_field(space: ObjectSpace, function: FunctionVariable, name: str) -> VariableTracker:
     found = field(space, function, name)
     if found is None and name == "__annotate__":
         return function.fields["annotations"] or NONE
@@ -92,7 +92,7 @@ def function_field(space: Space, function: FunctionVariable, name: str) -> Varia
 
 def _reader_of(name: str) -> None:
     @reads(_FUNCTION[name])
-    def read(space: Space, function: FunctionVariable) -> VariableTracker:
+    def read(space: ObjectSpace, function: FunctionVariable) -> VariableTracker:
         return function_field(space, function, name)
 
 
@@ -109,7 +109,7 @@ for _name in {
         _reader_of(_name)
 
 
-def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracker | None:
+def _instance_or_none(space: ReadSpace, instance: VariableTracker) -> VariableTracker | None:
     return None if is_identical(space, instance, NONE) else instance
 
 
@@ -117,13 +117,13 @@ def _instance_or_none(space: Space, instance: VariableTracker) -> VariableTracke
     *(types.FunctionType.__get__, types.MethodDescriptorType.__get__, types.WrapperDescriptorType.__get__),
     *(types.MemberDescriptorType.__get__, types.GetSetDescriptorType.__get__),
 )
-def _get_explicitly(space: Space, descriptor: Realised, instance: Realised, cls: Realised = NONE) -> Outcome:
+def _get_explicitly(space: ObjectSpace, descriptor: Realised, instance: Realised, cls: Realised = NONE) -> Outcome:
     if instance is not NONE:
         _check_applies(space, descriptor, instance)
     return bind(space, descriptor, _instance_or_none(space, instance), instance.cls)
 
 
-def _check_applies(space: Space, descriptor: VariableTracker, instance: VariableTracker) -> None:
+def _check_applies(space: ReadSpace, descriptor: VariableTracker, instance: VariableTracker) -> None:
     if type(descriptor) is not FunctionVariable:
         owner: Any = space.realise(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
         if not is_subclass(space, instance.cls, owner):
@@ -134,20 +134,20 @@ def _check_applies(space: Space, descriptor: VariableTracker, instance: Variable
 
 
 @models(types.MemberDescriptorType.__set__, types.GetSetDescriptorType.__set__)
-def _set_explicitly(space: Space, descriptor: Realised, instance: Realised, value: VariableTracker) -> Outcome:
+def _set_explicitly(space: ObjectSpace, descriptor: Realised, instance: Realised, value: VariableTracker) -> Outcome:
     _check_applies(space, descriptor, instance)
     return write_through(space, descriptor, instance, value)
 
 
 @reads(vars(types.BuiltinMethodType)["__name__"], vars(types.MethodWrapperType)["__name__"])
-def _name_of_native_method(space: Space, method: Realised) -> Outcome:
+def _name_of_native_method(space: ReadSpace, method: Realised) -> Outcome:
     if (function := getattr(method, "fields", {}).get("__func__")) is not None:
         return ConstantVariable(function.value.__name__)
     return apply_outside(space, getattr, method, ConstantVariable("__name__"))
 
 
 @models(types.MethodType)
-def _new_method(space: Space, function: VariableTracker, owner: VariableTracker) -> VariableTracker:
+def _new_method(space: ReadSpace, function: VariableTracker, owner: VariableTracker) -> VariableTracker:
     return bound_method(function, owner)
 
 
@@ -157,7 +157,7 @@ def _hash_method(method: Any, /) -> int:
 
 
 @models_each(types.MethodType.__eq__, types.MethodType.__ne__)
-def _compare_methods(space: Space, method: Any, left: Realised, right: Realised) -> VariableTracker:
+def _compare_methods(space: ReadSpace, method: Any, left: Realised, right: Realised) -> VariableTracker:
     if left.cls is not right.cls:
         return NOT_IMPLEMENTED
     parts = ([realised_field(space, method, name) for method in (left, right)] for name in ("__func__", "__self__"))
@@ -166,7 +166,7 @@ def _compare_methods(space: Space, method: Any, left: Realised, right: Realised)
 
 @models(types.BuiltinMethodType.__call__, types.MethodWrapperType.__call__)
 def _call_method_from_outside(
-    space: Space, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: CallSpace, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> Outcome:
     """Such as `append = items.append`, bound before the segment began."""
     owner, name = realised_field(space, method, "__self__"), method.value.__name__
@@ -180,7 +180,7 @@ def _call_method_from_outside(
 
 
 @models_each(staticmethod, classmethod)
-def _new_wrapper(space: Space, cls: Any, function: VariableTracker) -> Outcome:
+def _new_wrapper(space: CallSpace, cls: Any, function: VariableTracker) -> Outcome:
     return space.tail_call(_named_like, NativeObjectVariable(fixed_class(cls), cls, __func__=function), function)
 
 
@@ -195,31 +195,33 @@ def _named_like(wrapper: Any, function: Any) -> Any:
 
 
 @reads(vars(staticmethod)["__wrapped__"], vars(classmethod)["__wrapped__"])
-def _wrapped(space: Space, wrapper: Realised) -> VariableTracker:
+def _wrapped(space: ReadSpace, wrapper: Realised) -> VariableTracker:
     return realised_field(space, wrapper, "__func__")
 
 
 @models(staticmethod.__get__)
 def _get_static(
-    space: Space, wrapper: Realised, instance: VariableTracker, cls: VariableTracker = NONE
+    space: ReadSpace, wrapper: Realised, instance: VariableTracker, cls: VariableTracker = NONE
 ) -> VariableTracker:
     return realised_field(space, wrapper, "__func__")
 
 
 @models(staticmethod.__call__)
-def _call_static(space: Space, wrapper: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _call_static(space: CallSpace, wrapper: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     return space.start_call(realised_field(space, wrapper, "__func__"), args, kwargs)
 
 
 @models(classmethod.__get__)
-def _get_for_class(space: Space, wrapper: Realised, instance: VariableTracker, cls: Realised = NONE) -> VariableTracker:
+def _get_for_class(
+    space: ReadSpace, wrapper: Realised, instance: VariableTracker, cls: Realised = NONE
+) -> VariableTracker:
     function = realised_field(space, wrapper, "__func__")
     if function.cls.value is property:
         raise NotModelled  # Only some Pythons look through one.
     return bound_method(function, space.realise(instance).cls if cls is NONE else cls)
 
 
-def keywords_of(space: Space, mapping: DictVariable) -> dict[str, VariableTracker]:
+def keywords_of(space: ReadSpace, mapping: DictVariable) -> dict[str, VariableTracker]:
     keywords: dict[Any, VariableTracker] = {key: entry[1] for key, entry in mappings.entries_of(space, mapping).items()}
     if not all(type(name) is str for name in keywords):
         raise space.error(TypeError, "keywords must be strings")

@@ -25,7 +25,7 @@ from tracer.semantics.protocol.frames import code_of, new_frame
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import made_in_prologue, plain_value
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -43,7 +43,7 @@ _NAMESPACES = PerTrace[list[VariableTracker]](list)
 
 
 @models(builtins.__build_class__)
-def _class_statement(space: Space, /, *args: VariableTracker, **keywords: VariableTracker) -> VariableTracker:
+def _class_statement(space: CallSpace, /, *args: VariableTracker, **keywords: VariableTracker) -> VariableTracker:
     return space.apply(_build_class, *args, **keywords)
 
 
@@ -61,7 +61,7 @@ def _run_body(body: Any, namespace: Any) -> None:
 
 
 @models(_run_body)
-def _trace_body(space: Space, body: FunctionVariable, namespace: VariableTracker) -> VariableTracker:
+def _trace_body(space: CallSpace, body: FunctionVariable, namespace: VariableTracker) -> VariableTracker:
     namespaces = _NAMESPACES.of(space)
     namespaces.append(namespace)
     code = code_of(space, body)
@@ -74,24 +74,24 @@ def _trace_body(space: Space, body: FunctionVariable, namespace: VariableTracker
 
 
 @models(namespace_of_body)
-def _namespace_of_body(space: Space) -> VariableTracker:
+def _namespace_of_body(space: ReadSpace) -> VariableTracker:
     return _NAMESPACES.of(space)[-1]
 
 
 @models(vars(type)["__prepare__"])
-def _prepare(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _prepare(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return DictVariable()
 
 
 @models(type.__init__, vars(object)["__init_subclass__"])
-def _do_nothing(space: Space, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
+def _do_nothing(space: ReadSpace, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
     if len(args) not in (0, 3):
         raise NotModelled
     return NONE
 
 
 @models(type)
-def _type(space: Space, /, first: Realised, *rest: VariableTracker) -> Outcome:
+def _type(space: CallSpace, /, first: Realised, *rest: VariableTracker) -> Outcome:
     return space.tail_call(type.__new__, space.literal(type), first, *rest) if rest else first.cls
 
 
@@ -101,7 +101,7 @@ def blank_class(metaclass: type, name: str, bases: tuple[type, ...], content: tu
 
 @models(type.__new__)
 def _new_class(
-    space: Space, metaclass: ClassVariable, name: str, bases: TupleVariable, namespace: DictVariable
+    space: ObjectSpace, metaclass: ClassVariable, name: str, bases: TupleVariable, namespace: DictVariable
 ) -> VariableTracker:
     _require_no_hooks(space, metaclass, bases)
     if not all(type(key) is str for key in mappings.entries_of(space, namespace)):
@@ -124,7 +124,7 @@ def _new_class(
     return cls
 
 
-def _require_no_hooks(space: Space, metaclass: ClassVariable, bases: TupleVariable) -> None:
+def _require_no_hooks(space: ReadSpace, metaclass: ClassVariable, bases: TupleVariable) -> None:
     """The prologue must run none of the program's code."""
     for base in map(space.realise, items_of(space, bases)):
         if not isinstance(base, ClassVariable) or base.cls not in ancestors(space, metaclass):
@@ -136,11 +136,11 @@ def _require_no_hooks(space: Space, metaclass: ClassVariable, bases: TupleVariab
         raise NotModelled
 
 
-def _module_name(space: Space) -> VariableTracker:
+def _module_name(space: CallSpace) -> VariableTracker:
     return mappings.find(space, space.realise(space.frames[-1].globals), "__name__") or NONE  # type: ignore[arg-type]
 
 
-def _placeholder(space: Space, name: str, member: VariableTracker) -> Any:
+def _placeholder(space: ReadSpace, name: str, member: VariableTracker) -> Any:
     """What the blank class holds under this name: the member itself if it is a constant, else NotImplemented."""
     member = space.realise(member)
     if name == "__slots__":
@@ -148,7 +148,7 @@ def _placeholder(space: Space, name: str, member: VariableTracker) -> Any:
     return member.value if type(member) is ConstantVariable else NotImplemented
 
 
-def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker) -> None:
+def _assign(space: ObjectSpace, cls: ClassVariable, name: str, member: VariableTracker) -> None:
     special = lookup(space, cls.cls, name)
     if special is not None and is_data_descriptor(space, special) and name != "__annotations__":
         raise NotModelled
@@ -160,7 +160,7 @@ def _assign(space: Space, cls: ClassVariable, name: str, member: VariableTracker
 
 
 @models(collections.namedtuple)
-def _new_named_tuple(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _new_named_tuple(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     values = tuple(plain_value(space, arg) for arg in args)
     options = {name: plain_value(space, arg) for name, arg in ({"module": _module_name(space)} | kwargs).items()}
     return made_in_prologue(space, named_tuple, ConstantVariable(values), ConstantVariable(options))
@@ -171,6 +171,6 @@ def named_tuple(args: tuple[Any, ...], kwargs: dict[str, Any]) -> type:
 
 
 @models(dataclasses._process_class)  # type: ignore[attr-defined]
-def _new_dataclass(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _new_dataclass(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     """It compiles source code for each method. One break does for all of them."""
     raise GraphBreak(reasons.FRAME_ACCESS, function="dataclass")

@@ -19,7 +19,7 @@ from tracer.semantics.protocol.keys import key_in
 from tracer.semantics.protocol.operators import EMPTINESS, is_equal, is_identical, is_true
 from tracer.semantics.protocol.scalars import compute
 from tracer.semantics.registry import Realised, methods_of, models, models_each, replaces
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -43,13 +43,20 @@ stored_fields(defaultdict, "default_factory", default=NONE)
 
 
 @models(dict.__new__)
-def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _new(
+    space: WriteSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
     return allocated(space, DictVariable(cls), dict.__new__)
 
 
 @models(defaultdict.__init__)
 def _init_with_factory(
-    space: Space, mapping: DictVariable, factory: VariableTracker = NONE, /, *args: Realised, **kwargs: VariableTracker
+    space: ObjectSpace,
+    mapping: DictVariable,
+    factory: VariableTracker = NONE,
+    /,
+    *args: Realised,
+    **kwargs: VariableTracker,
 ) -> Outcome:
     if not is_identical(space, factory, NONE) and space.apply(callable, factory) is not TRUE:
         raise NotModelled
@@ -59,7 +66,7 @@ def _init_with_factory(
 
 @models_each(dict.__init__, OrderedDict.__init__, *dict_methods("update"))
 def update(
-    space: Space, method: Any, mapping: DictVariable, other: Realised | None = None, /, **kwargs: VariableTracker
+    space: ObjectSpace, method: Any, mapping: DictVariable, other: Realised | None = None, /, **kwargs: VariableTracker
 ) -> Outcome:
     # OrderedDict goes through a subclass's `__setitem__`, and dict doesn't.
     is_direct = method.__objclass__ is dict or inherits(space, mapping.cls, "__setitem__", OrderedDict.__setitem__)
@@ -75,7 +82,7 @@ def update(
     return NONE
 
 
-def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
+def is_plain_mapping(space: ReadSpace, mapping: VariableTracker) -> bool:
     """Whether its entries are copied without a call of any of its methods."""
     return isinstance(mapping, DictVariable) and (
         mapping.cls.fixed or inherits(space, mapping.cls, "__iter__", dict.__iter__)
@@ -83,19 +90,19 @@ def is_plain_mapping(space: Space, mapping: VariableTracker) -> bool:
 
 
 @models(*dict_methods("fromkeys"))
-def _from_keys(space: Space, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
+def _from_keys(space: CallSpace, cls: VariableTracker, keys: VariableTracker, value: VariableTracker = NONE) -> Outcome:
     return space.tail_call(polyfills.from_keys, cls, keys, value)
 
 
 @models_each(*dict_methods("copy", "__copy__"))
-def _copy(space: Space, method: Any, mapping: DictVariable) -> Outcome:
+def _copy(space: CallSpace, method: Any, mapping: DictVariable) -> Outcome:
     if method.__objclass__ is defaultdict:
         return space.start_call(mapping.cls, (field(space, mapping, "default_factory") or NONE, mapping))
     return space.start_call(fixed_class(dict) if method is dict.copy else mapping.cls, (mapping,))
 
 
 @models_each(*dict_methods("__or__", "__ror__"))
-def _merged(space: Space, method: Any, mapping: DictVariable, other: Realised) -> VariableTracker:
+def _merged(space: ObjectSpace, method: Any, mapping: DictVariable, other: Realised) -> VariableTracker:
     if not isinstance(other, DictVariable):
         return NOT_IMPLEMENTED
     merged: Any = space.run_to_end(_copy(space, method.__objclass__.copy, mapping))
@@ -107,7 +114,7 @@ def _merged(space: Space, method: Any, mapping: DictVariable, other: Realised) -
 
 
 @models(*dict_methods("__ior__"))
-def _merge(space: Space, mapping: DictVariable, other: Realised) -> VariableTracker:
+def _merge(space: ObjectSpace, mapping: DictVariable, other: Realised) -> VariableTracker:
     space.run_to_end(update(space, mapping.base.update, mapping, other))
     return mapping
 
@@ -115,7 +122,7 @@ def _merge(space: Space, mapping: DictVariable, other: Realised) -> VariableTrac
 # Reading
 
 
-def find(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker | None:
+def find(space: ObjectSpace, mapping: DictVariable, key: VariableTracker) -> VariableTracker | None:
     key = space.realise(key)
     if isinstance(key, InputScalar) and not key.is_specialised and mapping.source is not None and not mapping.changed:
         source, value = Entry(mapping.source, key.source), dict.get(mapping.value, key.value, MISSING)
@@ -124,7 +131,7 @@ def find(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableT
 
 
 @models(dict.__getitem__)
-def _get_item(space: Space, mapping: DictVariable, key: VariableTracker) -> Outcome:
+def _get_item(space: ObjectSpace, mapping: DictVariable, key: VariableTracker) -> Outcome:
     if (found := find(space, mapping, key)) is not None:
         return found
     if (fallback := lookup(space, mapping.cls, "__missing__")) is not None:
@@ -133,24 +140,26 @@ def _get_item(space: Space, mapping: DictVariable, key: VariableTracker) -> Outc
 
 
 @models(defaultdict.__missing__)
-def _fill_missing(space: Space, mapping: DictVariable, key: VariableTracker) -> Outcome:
+def _fill_missing(space: CallSpace, mapping: DictVariable, key: VariableTracker) -> Outcome:
     if is_identical(space, field(space, mapping, "default_factory") or NONE, NONE):
         raise space.error(KeyError, key)
     return space.tail_call(polyfills.fill_missing, mapping, key)
 
 
 @models(dict.get)
-def _get(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> VariableTracker:
+def _get(
+    space: ObjectSpace, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE
+) -> VariableTracker:
     return find(space, mapping, key) or default
 
 
 @models(dict.__contains__)
-def _contains(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
+def _contains(space: ObjectSpace, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
     return boolean(find(space, mapping, key) is not None)
 
 
 @models(dict.__len__)
-def _length(space: Space, mapping: DictVariable) -> VariableTracker:
+def _length(space: ReadSpace, mapping: DictVariable) -> VariableTracker:
     if mapping.loaded:
         return ConstantVariable(len(mapping.entries))
     before = space.variable_builder.build(Computed(dict.__len__, (source_of(mapping),)), dict.__len__(mapping.value))
@@ -158,7 +167,7 @@ def _length(space: Space, mapping: DictVariable) -> VariableTracker:
     return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
 
-def _is_empty(space: Space, mapping: DictVariable) -> bool:
+def _is_empty(space: ReadSpace, mapping: DictVariable) -> bool:
     if not mapping.loaded and any(mapping.entries.values()):
         return False
     if mapping.loaded or mapping.changed or not dict.__len__(mapping.value):
@@ -170,7 +179,7 @@ EMPTINESS[dict.__len__] = _is_empty
 
 
 @models_each(*dict_methods("__eq__", "__ne__"))
-def _compare(space: Space, method: Any, left: DictVariable, right: Realised) -> VariableTracker:
+def _compare(space: ObjectSpace, method: Any, left: DictVariable, right: Realised) -> VariableTracker:
     if not isinstance(right, DictVariable):
         return NOT_IMPLEMENTED
     ours, theirs = (list(mappings.entries_of(space, mapping).values()) for mapping in (left, right))
@@ -186,14 +195,18 @@ def _compare(space: Space, method: Any, left: DictVariable, right: Realised) -> 
 
 
 @models(*dict_methods("__setitem__"))
-def set_item(space: Space, mapping: DictVariable, key: VariableTracker, value: VariableTracker) -> VariableTracker:
+def set_item(
+    space: ObjectSpace, mapping: DictVariable, key: VariableTracker, value: VariableTracker
+) -> VariableTracker:
     mappings.store(space, mapping, key_in(space, mapping, key), key, value)
     space.record_mutation(mapping, mapping.base.__setitem__, key, value)
     return NONE
 
 
 @models(*dict_methods("setdefault"))
-def _set_default(space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE) -> Outcome:
+def _set_default(
+    space: ObjectSpace, mapping: DictVariable, key: VariableTracker, default: VariableTracker = NONE
+) -> Outcome:
     if mapping.base is OrderedDict and not mapping.cls.fixed:
         return space.tail_call(_set_default_by_methods, mapping, key, default)
     found = find(space, mapping, key)
@@ -211,7 +224,7 @@ def _set_default_by_methods(mapping: Any, key: Any, default: Any) -> Any:
 
 @models(*dict_methods("pop"))
 def _pop(
-    space: Space, mapping: DictVariable, key: VariableTracker, default: VariableTracker | None = None
+    space: ObjectSpace, mapping: DictVariable, key: VariableTracker, default: VariableTracker | None = None
 ) -> VariableTracker:
     found = mappings.find(space, mapping, at := key_in(space, mapping, key))
     if found is not None:
@@ -223,20 +236,20 @@ def _pop(
 
 
 @models(*dict_methods("__delitem__"))
-def _delete_item(space: Space, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
+def _delete_item(space: ObjectSpace, mapping: DictVariable, key: VariableTracker) -> VariableTracker:
     _pop(space, mapping, key)
     return NONE
 
 
 @models(dict.popitem)
-def _pop_last(space: Space, mapping: DictVariable) -> VariableTracker:
+def _pop_last(space: ObjectSpace, mapping: DictVariable) -> VariableTracker:
     if not mappings.entries_of(space, mapping):
         raise space.error(KeyError, "popitem(): dictionary is empty")
     return _pop_item(space, mapping)
 
 
 @models(OrderedDict.popitem)
-def _pop_item(space: Space, mapping: DictVariable, /, last: VariableTracker = TRUE) -> VariableTracker:
+def _pop_item(space: ObjectSpace, mapping: DictVariable, /, last: VariableTracker = TRUE) -> VariableTracker:
     entries = mappings.entries_of(space, mapping)
     if not entries:
         raise space.error(KeyError, "dictionary is empty")
@@ -245,7 +258,7 @@ def _pop_item(space: Space, mapping: DictVariable, /, last: VariableTracker = TR
 
 
 @models(*dict_methods("clear"))
-def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
+def _clear(space: WriteSpace, mapping: DictVariable) -> VariableTracker:
     space.undo.snapshot(mapping, "entries")
     space.undo.assign(mapping, "loaded", True)
     mapping.entries.clear()
@@ -254,7 +267,9 @@ def _clear(space: Space, mapping: DictVariable) -> VariableTracker:
 
 
 @models(OrderedDict.move_to_end)
-def _move_to_end(space: Space, mapping: DictVariable, /, key: VariableTracker, last: VariableTracker = TRUE) -> Outcome:
+def _move_to_end(
+    space: ObjectSpace, mapping: DictVariable, /, key: VariableTracker, last: VariableTracker = TRUE
+) -> Outcome:
     entries, at, to_end = mappings.entries_of(space, mapping), key_in(space, mapping, key), is_true(space, last)
     if at not in entries:
         raise space.error(KeyError, key)

@@ -11,7 +11,7 @@ from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.tracebacks import extend_traceback
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -26,7 +26,7 @@ from tracer.variables import (
 
 
 @models(BaseExceptionGroup.__new__)
-def _new(space: Space, cls: ClassVariable, message: Realised, sequence: SequenceVariable) -> VariableTracker:
+def _new(space: WriteSpace, cls: ClassVariable, message: Realised, sequence: SequenceVariable) -> VariableTracker:
     members = [space.realise(member) for member in items_of(space, sequence)]
     is_well_formed = message.cls.value is str and sequence.cls.value in (list, tuple) and members
     if not is_well_formed or not all(isinstance(member, ExceptionVariable) for member in members):
@@ -41,24 +41,24 @@ def _new(space: Space, cls: ClassVariable, message: Realised, sequence: Sequence
 
 
 @models(BaseExceptionGroup.__init__)
-def _init(space: Space, group: ExceptionVariable, *args: VariableTracker) -> Outcome:
+def _init(space: CallSpace, group: ExceptionVariable, *args: VariableTracker) -> Outcome:
     return space.tail_call(BaseException.__init__, group, *args)
 
 
 @models(exception_groups.start_traceback)
-def _start_traceback(space: Space, wrapper: ExceptionVariable) -> VariableTracker:
+def _start_traceback(space: ObjectSpace, wrapper: ExceptionVariable) -> VariableTracker:
     frame = space.frames[-2]
     extend_traceback(space, wrapper, frame, frame.pc)
     return NONE
 
 
 @models(BaseExceptionGroup.derive)
-def _derive(space: Space, group: ExceptionVariable, members: VariableTracker) -> Outcome:
+def _derive(space: CallSpace, group: ExceptionVariable, members: VariableTracker) -> Outcome:
     return space.tail_call(BaseExceptionGroup, realised_field(space, group, "message"), members)
 
 
 @models_each(BaseExceptionGroup.split, BaseExceptionGroup.subgroup)
-def _split(space: Space, method: Any, group: ExceptionVariable, condition: Realised) -> Outcome:
+def _split(space: CallSpace, method: Any, group: ExceptionVariable, condition: Realised) -> Outcome:
     is_function = isinstance(condition, FunctionVariable)
     if not is_function and not _names_exceptions(space, condition):
         raise NotModelled
@@ -66,7 +66,7 @@ def _split(space: Space, method: Any, group: ExceptionVariable, condition: Reali
     return space.tail_call(polyfill, group, condition, boolean(is_function))
 
 
-def _names_exceptions(space: Space, condition: VariableTracker) -> bool:
+def _names_exceptions(space: ReadSpace, condition: VariableTracker) -> bool:
     classes = map(space.realise, items_of(space, condition)) if isinstance(condition, TupleVariable) else [condition]
     return all(
         isinstance(cls, ClassVariable) and is_subclass(space, cls, fixed_class(BaseException)) for cls in classes

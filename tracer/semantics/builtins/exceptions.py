@@ -18,7 +18,7 @@ from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.tracebacks import traceback_of
 from tracer.semantics.registry import Realised, models, models_each, writes
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, WriteSpace
 from tracer.variables import (
     FALSE,
     NONE,
@@ -52,13 +52,15 @@ stored_fields(ImportError, "name", "path", "msg", default=NONE)
 
 
 @models_each(*{kind.__new__ for kind in _SIMPLE})
-def _new(space: Space, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _new(
+    space: WriteSpace, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     return allocated(space, ExceptionVariable(cls, args=TupleVariable(args)), new)
 
 
 @models_each(*{kind.__init__ for kind in _SIMPLE})
 def _init(
-    space: Space, init: Any, error: ExceptionVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: WriteSpace, init: Any, error: ExceptionVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> Outcome:
     kind = init.__objclass__
     if kwargs.keys() - {name for name in ("name", "obj", "path") if hasattr(kind, name)}:
@@ -73,7 +75,7 @@ def _init(
 
 
 @writes(_FIELDS["__cause__"])
-def _set_cause(space: Space, error: ExceptionVariable, cause: Realised) -> VariableTracker:
+def _set_cause(space: WriteSpace, error: ExceptionVariable, cause: Realised) -> VariableTracker:
     if cause is not NONE and not isinstance(cause, ExceptionVariable):
         raise NotModelled
     store_field(space, error, "__cause__", cause)
@@ -82,13 +84,13 @@ def _set_cause(space: Space, error: ExceptionVariable, cause: Realised) -> Varia
 
 
 @writes(_FIELDS["args"])
-def _set_args(space: Space, error: ExceptionVariable, args: VariableTracker) -> VariableTracker:
+def _set_args(space: ObjectSpace, error: ExceptionVariable, args: VariableTracker) -> VariableTracker:
     store_field(space, error, "args", space.apply(tuple, args))
     return NONE
 
 
 @writes(_FIELDS["__traceback__"])
-def _set_traceback(space: Space, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
+def _set_traceback(space: WriteSpace, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
     if traceback is not NONE and traceback.cls.value is not types.TracebackType:
         raise NotModelled
     store_field(space, error, "__traceback__", traceback)
@@ -96,13 +98,13 @@ def _set_traceback(space: Space, error: ExceptionVariable, traceback: Realised) 
 
 
 @models(BaseException.with_traceback)
-def _with_traceback(space: Space, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
+def _with_traceback(space: WriteSpace, error: ExceptionVariable, traceback: Realised) -> VariableTracker:
     _set_traceback(space, error, traceback)
     return error
 
 
 @models(BaseException.add_note)
-def _add_note(space: Space, error: ExceptionVariable, note: Realised) -> VariableTracker:
+def _add_note(space: ObjectSpace, error: ExceptionVariable, note: Realised) -> VariableTracker:
     notes = find_or_none(space, error, "__notes__")
     if note.cls.value is not str:
         raise NotModelled
@@ -112,7 +114,7 @@ def _add_note(space: Space, error: ExceptionVariable, note: Realised) -> Variabl
 
 
 @models(BaseException.__repr__)
-def _represent(space: Space, error: ExceptionVariable) -> Outcome:
+def _represent(space: CallSpace, error: ExceptionVariable) -> Outcome:
     name = ConstantVariable(name_of(space, error.cls).rpartition(".")[2])
     return space.tail_call(_as_call, name, realised_field(space, error, "args"))
 
@@ -122,31 +124,31 @@ def _as_call(name: str, args: tuple[Any, ...]) -> str:
 
 
 @models(KeyError.__str__)
-def _missing_key(space: Space, error: ExceptionVariable) -> Outcome:
+def _missing_key(space: CallSpace, error: ExceptionVariable) -> Outcome:
     items = items_of(space, realised_field(space, error, "args"))
     return space.tail_call(repr, items[0]) if len(items) == 1 else _message(space, error)
 
 
 @models(BaseException.__str__, AttributeError.__str__, NameError.__str__)
-def _message(space: Space, error: ExceptionVariable) -> Outcome:
+def _message(space: CallSpace, error: ExceptionVariable) -> Outcome:
     args = realised_field(space, error, "args")
     items = items_of(space, args)
     return space.tail_call(str, items[0] if len(items) == 1 else args) if items else ConstantVariable("")
 
 
 @models(sys.exception, intrinsics.handled_exception)
-def _handled(space: Space) -> VariableTracker:
+def _handled(space: CallSpace) -> VariableTracker:
     return space.handled_exception()
 
 
 @models(sys.exc_info)
-def _handled_in_parts(space: Space) -> VariableTracker:
+def _handled_in_parts(space: CallSpace) -> VariableTracker:
     error = space.realise(space.handled_exception())
     return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, traceback_of(space, error)])
 
 
 @models(intrinsics.exception_matches)
-def _matches(space: Space, error: Realised, classes: Realised) -> Outcome:
+def _matches(space: ObjectSpace, error: Realised, classes: Realised) -> Outcome:
     candidates = (
         [space.realise(each) for each in items_of(space, classes)] if isinstance(classes, TupleVariable) else [classes]
     )
@@ -156,7 +158,7 @@ def _matches(space: Space, error: Realised, classes: Realised) -> Outcome:
     return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
 
 
-def set_context(space: Space, error: ExceptionVariable, handled: VariableTracker) -> None:
+def set_context(space: WriteSpace, error: ExceptionVariable, handled: VariableTracker) -> None:
     """As `raise` does while `handled` is being handled. It lets no cycle form among the contexts."""
     if error.source is None and "__context__" not in error.fields and handled is space.ambient_exception:
         store_field(space, error, "__context__", handled)  # Whatever that is, so this needs no guard.

@@ -17,7 +17,14 @@ from tracer.semantics.protocol.iteration import steps
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.tracebacks import extend_traceback
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    Raised,
+    ReadSpace,
+    WriteSpace,
+)
 from tracer.support.generators import SuspendedGenerator
 from tracer.variables import (
     NONE,
@@ -34,7 +41,7 @@ from tracer.variables import (
 stored_fields(GeneratorType, "__name__", "__qualname__")
 
 
-def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
+def set_state(space: WriteSpace, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
     for name, value in (("frame", frame), ("running", running), ("started", True)):
         space.undo.assign(generator, name, value)
     space.touch(generator)
@@ -45,14 +52,14 @@ def set_state(space: Space, generator: GeneratorVariable, frame: Frame | None, r
         space.watch_lifetime(generator)
 
 
-def _may_have_work(space: Space, delegate: VariableTracker) -> bool:
+def _may_have_work(space: WriteSpace, delegate: VariableTracker) -> bool:
     """Closing a generator closes the iterator that it delegates to."""
     if delegate.source is None and isinstance(delegate, GeneratorVariable):
         return delegate in space.finalisable or space.side_effects.is_materialised(delegate)
     return lookup(space, space.realise(delegate).cls, "close") is not None
 
 
-def leaving_generator(space: Space, exception: ExceptionVariable) -> Raised:
+def leaving_generator(space: ReadSpace, exception: ExceptionVariable) -> Raised:
     """What the caller gets when an exception ends a generator's frame."""
     if not is_subclass(space, exception.cls, fixed_class(StopIteration)):
         return Raised(exception)
@@ -61,7 +68,7 @@ def leaving_generator(space: Space, exception: ExceptionVariable) -> Raised:
     return wrapped
 
 
-def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
+def _ours(space: ReadSpace, generator: VariableTracker) -> GeneratorVariable:
     if not isinstance(generator, GeneratorVariable):
         raise GraphBreak(reasons.NATIVE_CALL, function=f"next({generator.value.__qualname__}(...))")
     if generator.running:
@@ -69,7 +76,7 @@ def _ours(space: Space, generator: VariableTracker) -> GeneratorVariable:
     return generator
 
 
-def _wake(space: Space, generator: GeneratorVariable, frame: Frame) -> Frame:
+def _wake(space: WriteSpace, generator: GeneratorVariable, frame: Frame) -> Frame:
     """Runs a copy, so that undoing the step needs only the old frame."""
     frame = frame.copy()
     frame.generator = generator
@@ -79,7 +86,7 @@ def _wake(space: Space, generator: GeneratorVariable, frame: Frame) -> Frame:
 
 @steps(GeneratorType)
 @models(GeneratorType.send, SuspendedGenerator.send)
-def send(space: Space, target: Realised, value: VariableTracker = NONE) -> Outcome:
+def send(space: WriteSpace, target: Realised, value: VariableTracker = NONE) -> Outcome:
     generator = _ours(space, target)
     if generator.frame is None:
         raise space.error(StopIteration)
@@ -95,7 +102,11 @@ def send(space: Space, target: Realised, value: VariableTracker = NONE) -> Outco
 
 @models(GeneratorType.throw, SuspendedGenerator.throw)
 def throw(
-    space: Space, target: Realised, thrown: Realised, value: Realised | None = None, traceback: VariableTracker = NONE
+    space: ObjectSpace,
+    target: Realised,
+    thrown: Realised,
+    value: Realised | None = None,
+    traceback: VariableTracker = NONE,
 ) -> Outcome:
     generator = _ours(space, target)
     if value is not None and not isinstance(value, ExceptionVariable):
@@ -118,7 +129,7 @@ def throw(
 
 
 @models(GeneratorType.close)
-def close(space: Space, target: Realised) -> Outcome:
+def close(space: ObjectSpace, target: Realised) -> Outcome:
     generator = _ours(space, target)
     frame = generator.frame
     if frame is not None and generator.started and frame.routine.instructions[frame.pc].handler is not None:

@@ -12,14 +12,14 @@ from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, WriteSpace
 from tracer.variables import BoxedVariable, ConstantVariable, InputScalar, SetVariable, TupleVariable, VariableTracker
 
 models(id)(address_of)
 
 
 @models(hash)
-def _hash(space: Space, value: Realised) -> Outcome:
+def _hash(space: ObjectSpace, value: Realised) -> Outcome:
     if type(value) is ConstantVariable and type(value.value) not in (int, bool):
         return InputScalar(Computed(hash, (source_of(value),)), hash(value.value))
     if isinstance(value, SCALAR_VARIABLES):
@@ -49,19 +49,19 @@ def _hash_of_parts(base: Any, *numbers: int) -> int:
 
 
 @models(object.__hash__)
-def _hash_by_identity(space: Space, value: Realised) -> VariableTracker:
+def _hash_by_identity(space: WriteSpace, value: Realised) -> VariableTracker:
     if value.source is None:
         return defer(space, int, object.__hash__, value)
     return InputScalar(Computed(object.__hash__, (value.source,)), object.__hash__(value.value))
 
 
 @models(int.__hash__, float.__hash__, str.__hash__)
-def _hash_content(space: Space, value: Realised) -> Outcome:
+def _hash_content(space: ObjectSpace, value: Realised) -> Outcome:
     return _hash(space, ConstantVariable(value.content) if isinstance(value, BoxedVariable) else value)
 
 
 @models_each(tuple.__hash__, frozenset.__hash__)
-def _hash_container(space: Space, method: Any, container: TupleVariable | SetVariable) -> VariableTracker:
+def _hash_container(space: CallSpace, method: Any, container: TupleVariable | SetVariable) -> VariableTracker:
     if isinstance(container, SetVariable):
         parts = [container.members[key] for key in keys_of_set(space, container)]
     else:

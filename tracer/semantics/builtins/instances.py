@@ -18,7 +18,7 @@ from tracer.semantics.protocol.operators import is_identical, is_true, logical_n
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, models, models_each, reads, replaces, writes
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -37,7 +37,9 @@ stored_fields(type, "__name__", "__qualname__", "__module__", "__doc__", "__base
 
 
 @models(type.__call__)
-def instantiate(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def instantiate(
+    space: ObjectSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     new = space.run_to_end(bind(space, lookup(space, cls, "__new__") or NONE, None, cls))
     instance = space.realise(space.call(new, cls, *args, **kwargs))
     if not is_subclass(space, instance.cls, cls):
@@ -53,7 +55,7 @@ def allocator_of(cls: ClassVariable) -> Any:
     return next(new for new in candidates if isinstance(new, types.BuiltinFunctionType))
 
 
-def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectVariable:
+def allocated(space: WriteSpace, variable: ObjectVariable, allocator: Any) -> ObjectVariable:
     """Marks a new object with the `__new__` that made it, which must be the one that its class is laid out for."""
     cls = variable.cls
     if allocator_of(cls) is not allocator or (not cls.fixed and space.guards.guarded_call(inspect.isabstract, cls)):
@@ -65,7 +67,7 @@ def allocated(space: Space, variable: ObjectVariable, allocator: Any) -> ObjectV
 
 
 @models(object.__new__)
-def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def new_object(space: WriteSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if cls.fixed and cls.value is not object:
         raise NotModelled  # A native class with no `__new__` of its own can't be instantiated.
     if args or kwargs:
@@ -75,7 +77,7 @@ def new_object(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kw
 
 
 @models(object.__init__)
-def init_object(space: Space, instance: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def init_object(space: ReadSpace, instance: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if args or kwargs:
         cls = instance.cls
         if not inherits(space, cls, "__init__", object.__init__) or inherits(space, cls, "__new__", object.__new__):
@@ -84,17 +86,19 @@ def init_object(space: Space, instance: Realised, /, *args: VariableTracker, **k
 
 
 @models(types.SimpleNamespace.__new__)
-def new_namespace(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def new_namespace(
+    space: WriteSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     return allocated(space, ObjectVariable(cls), types.SimpleNamespace.__new__)
 
 
 @models(types.SimpleNamespace.__init__)
-def init_namespace(space: Space, instance: ObjectVariable, /, **kwargs: VariableTracker) -> Outcome:
+def init_namespace(space: ObjectSpace, instance: ObjectVariable, /, **kwargs: VariableTracker) -> Outcome:
     return space.tail_call(dict.update, namespace_of(space, instance) or NONE, **kwargs)
 
 
 @models_each(types.SimpleNamespace.__eq__, types.SimpleNamespace.__ne__)
-def _compare_namespaces(space: Space, method: Any, left: Realised, right: Realised) -> Outcome:
+def _compare_namespaces(space: ObjectSpace, method: Any, left: Realised, right: Realised) -> Outcome:
     if not issubclass(right.cls.value, types.SimpleNamespace):
         return NOT_IMPLEMENTED
     tables = (namespace_of(space, each) or NONE for each in (left, right))
@@ -102,12 +106,12 @@ def _compare_namespaces(space: Space, method: Any, left: Realised, right: Realis
 
 
 @reads(vars(object)["__class__"])
-def type_of(space: Space, instance: Realised) -> VariableTracker:
+def type_of(space: ReadSpace, instance: Realised) -> VariableTracker:
     return instance.cls
 
 
 @writes(vars(object)["__class__"])
-def become(space: Space, instance: ObjectVariable, cls: Realised) -> VariableTracker:
+def become(space: WriteSpace, instance: ObjectVariable, cls: Realised) -> VariableTracker:
     """Only between Python classes that are laid out alike, which can't fail."""
     if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
         raise NotModelled
@@ -122,12 +126,12 @@ def _layout(cls: type) -> tuple[Any, ...]:
 
 
 @models(type.mro)
-def _resolution_order(space: Space, cls: ClassVariable) -> VariableTracker:
+def _resolution_order(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     return ListVariable(list(ancestors(space, cls)))
 
 
 @models(type.__subclasses__)
-def _subclasses(space: Space, cls: ClassVariable) -> VariableTracker:
+def _subclasses(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     return apply_outside(space, type.__subclasses__, cls)
 
 
@@ -147,24 +151,24 @@ def names_of(instance: Any) -> list[str]:
     return sorted(cls.__dir__(instance))
 
 
-def variables_of(space: Space, instance: Realised) -> Outcome:
+def variables_of(space: ObjectSpace, instance: Realised) -> Outcome:
     if (found := find(space, instance, "__dict__")) is None:
         raise space.error(TypeError, "vars() argument must have __dict__ attribute")
     return found
 
 
 @models(callable)
-def is_callable(space: Space, value: Realised) -> VariableTracker:
+def is_callable(space: ReadSpace, value: Realised) -> VariableTracker:
     return boolean(lookup(space, value.cls, "__call__") is not None)
 
 
 @models(object.__eq__)
-def equal_objects(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def equal_objects(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> VariableTracker:
     return TRUE if is_identical(space, left, right) else NOT_IMPLEMENTED
 
 
 @models(object.__ne__)
-def unequal_objects(space: Space, left: Realised, right: VariableTracker) -> Outcome:
+def unequal_objects(space: ObjectSpace, left: Realised, right: VariableTracker) -> Outcome:
     outcome = call_special(space, lookup(space, left.cls, "__eq__") or NONE, left, right)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.inverted)
@@ -173,11 +177,11 @@ def unequal_objects(space: Space, left: Realised, right: VariableTracker) -> Out
 
 
 @models(*(vars(object)[name] for name in ("__lt__", "__le__", "__gt__", "__ge__")))
-def unordered_objects(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def unordered_objects(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> VariableTracker:
     return NOT_IMPLEMENTED
 
 
-def _alternatives(space: Space, classes: VariableTracker) -> list[VariableTracker] | None:
+def _alternatives(space: ObjectSpace, classes: VariableTracker) -> list[VariableTracker] | None:
     if isinstance(classes, TupleVariable):
         return items_of(space, classes)
     if classes.cls.value is types.UnionType:
@@ -186,7 +190,7 @@ def _alternatives(space: Space, classes: VariableTracker) -> list[VariableTracke
 
 
 @models(isinstance)
-def is_instance(space: Space, instance: Realised, classes: Realised) -> VariableTracker:
+def is_instance(space: ObjectSpace, instance: Realised, classes: Realised) -> VariableTracker:
     if instance.cls is classes:
         return TRUE
     if (alternatives := _alternatives(space, classes)) is not None:
@@ -195,19 +199,19 @@ def is_instance(space: Space, instance: Realised, classes: Realised) -> Variable
 
 
 @models(issubclass)
-def is_derived(space: Space, cls: Realised, classes: Realised) -> VariableTracker:
+def is_derived(space: ObjectSpace, cls: Realised, classes: Realised) -> VariableTracker:
     if (alternatives := _alternatives(space, classes)) is not None:
         return boolean(any(is_derived(space, cls, space.realise(each)) is TRUE for each in alternatives))
     return _ask_metaclass(space, classes, "__subclasscheck__", cls)
 
 
-def _ask_metaclass(space: Space, cls: VariableTracker, name: str, candidate: VariableTracker) -> VariableTracker:
+def _ask_metaclass(space: ObjectSpace, cls: VariableTracker, name: str, candidate: VariableTracker) -> VariableTracker:
     if (check := lookup(space, cls.cls, name)) is None:
         raise NotModelled
     return boolean(is_true(space, space.run_to_end(call_special(space, check, cls, candidate))))
 
 
-def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVariable]:
+def _claimed_classes(space: ObjectSpace, instance: VariableTracker) -> list[ClassVariable]:
     """A proxy may claim another class than its own through `__class__`."""
     is_intercepted = type(lookup(space, instance.cls, "__getattribute__")) is not ConstantVariable
     if not is_intercepted and inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
@@ -217,14 +221,14 @@ def _claimed_classes(space: Space, instance: VariableTracker) -> list[ClassVaria
 
 
 @models(type.__instancecheck__)
-def _has_instance(space: Space, cls: ClassVariable, instance: Realised) -> VariableTracker:
+def _has_instance(space: ObjectSpace, cls: ClassVariable, instance: Realised) -> VariableTracker:
     if is_subclass(space, instance.cls, cls):
         return TRUE
     return boolean(any(is_subclass(space, claimed, cls) for claimed in _claimed_classes(space, instance)))
 
 
 @models(type.__subclasscheck__)
-def _has_subclass(space: Space, cls: ClassVariable, candidate: Realised) -> VariableTracker:
+def _has_subclass(space: ObjectSpace, cls: ClassVariable, candidate: Realised) -> VariableTracker:
     if isinstance(candidate, ClassVariable):
         return boolean(is_subclass(space, candidate, cls))
     if find_or_none(space, candidate, "__bases__") is None:
@@ -233,12 +237,12 @@ def _has_subclass(space: Space, cls: ClassVariable, candidate: Realised) -> Vari
 
 
 @models(_abc._abc_instancecheck)
-def _has_virtual_instance(space: Space, cls: ClassVariable, instance: Realised) -> VariableTracker:
+def _has_virtual_instance(space: ObjectSpace, cls: ClassVariable, instance: Realised) -> VariableTracker:
     return boolean(any(_has_virtual_subclass(space, cls, each) is TRUE for each in _claimed_classes(space, instance)))
 
 
 @models(_abc._abc_subclasscheck)
-def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
+def _has_virtual_subclass(space: ReadSpace, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
     if space.changed_class_attributes and any(_has_new_methods(space, each) for each in (cls, candidate)):
         raise NotModelled  # The real check would look at the classes as they were.
     try:
@@ -247,7 +251,7 @@ def _has_virtual_subclass(space: Space, cls: ClassVariable, candidate: ClassVari
         raise NotModelled from None
 
 
-def _has_new_methods(space: Space, cls: ClassVariable) -> bool:
+def _has_new_methods(space: ReadSpace, cls: ClassVariable) -> bool:
     """Whether traced code has given it, or taken from it, anything but a number or a string."""
     tables = [base.namespace for base in ancestors(space, cls) if base.namespace is not None]
     entries = (table.entries.get(name) for table in tables for name, _ in table.journal)
@@ -255,14 +259,14 @@ def _has_new_methods(space: Space, cls: ClassVariable) -> bool:
 
 
 @reads(vars(type)["__abstractmethods__"])
-def _abstract_methods(space: Space, cls: ClassVariable) -> VariableTracker:
+def _abstract_methods(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     if cls.fixed or (found := lookup_in(space, [cls], "__abstractmethods__")) is None:
         raise space.error(AttributeError, "__abstractmethods__")
     return found
 
 
 @reads(vars(type)["__flags__"])
-def _flags(space: Space, cls: ClassVariable) -> VariableTracker:
+def _flags(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     return ConstantVariable(lasting_flags(cls.value) if cls.fixed else space.guards.guarded_call(lasting_flags, cls))
 
 
@@ -271,5 +275,5 @@ def lasting_flags(cls: type) -> int:
 
 
 @models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)
-def _union(space: Space, method: Any, cls: VariableTracker, other: VariableTracker) -> VariableTracker:
+def _union(space: ReadSpace, method: Any, cls: VariableTracker, other: VariableTracker) -> VariableTracker:
     return apply_outside(space, method, cls, other)

@@ -14,7 +14,7 @@ from tracer.semantics.protocol.operators import as_index, is_identical, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     EXHAUSTED,
     FALSE,
@@ -52,7 +52,7 @@ def _wrapper(cls: type, first: VariableTracker, second: VariableTracker) -> Vari
     return NativeObjectVariable(fixed_class(cls), _CONSTRUCTORS.get(cls, cls), first=first, second=second)
 
 
-def _parts(space: Space, wrapper: Any) -> tuple[Any, Any]:
+def _parts(space: ReadSpace, wrapper: Any) -> tuple[Any, Any]:
     if not wrapper.fields:
         try:
             values = parts_of(wrapper.value)
@@ -64,21 +64,21 @@ def _parts(space: Space, wrapper: Any) -> tuple[Any, Any]:
     return space.realise(wrapper.fields["first"]), space.realise(wrapper.fields["second"])
 
 
-def _iterators(space: Space, iterables: tuple[VariableTracker, ...]) -> TupleVariable:
+def _iterators(space: CallSpace, iterables: tuple[VariableTracker, ...]) -> TupleVariable:
     return TupleVariable([space.apply(iter, iterable) for iterable in iterables])
 
 
-def _is_plain(space: Space, iterator: VariableTracker) -> bool:
+def _is_plain(space: ReadSpace, iterator: VariableTracker) -> bool:
     return isinstance(space.realise(iterator), (SequenceIterator, DictIterator, RealIterator))
 
 
 @models(zip)
-def _zip(space: Space, /, *iterables: VariableTracker, strict: VariableTracker = FALSE) -> VariableTracker:
+def _zip(space: ObjectSpace, /, *iterables: VariableTracker, strict: VariableTracker = FALSE) -> VariableTracker:
     return _wrapper(zip, _iterators(space, iterables), boolean(is_true(space, strict)))
 
 
 @steps(zip)
-def _step_zip(space: Space, wrapper: ObjectVariable) -> Outcome:
+def _step_zip(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     iterators, strict = _parts(space, wrapper)
     sources = items_of(space, iterators)
     if strict is not FALSE or not sources or not all(_is_plain(space, source) for source in sources):
@@ -92,12 +92,12 @@ def _step_zip(space: Space, wrapper: ObjectVariable) -> Outcome:
 
 
 @models(enumerate)
-def _enumerate(space: Space, /, iterable: VariableTracker, start: Realised = _ZERO) -> VariableTracker:
+def _enumerate(space: ObjectSpace, /, iterable: VariableTracker, start: Realised = _ZERO) -> VariableTracker:
     return _wrapper(enumerate, space.apply(iter, iterable), as_index(space, start))
 
 
 @steps(enumerate)
-def _step_enumerate(space: Space, wrapper: ObjectVariable) -> Outcome:
+def _step_enumerate(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     outcome = next_item(space, _parts(space, wrapper)[0], EXHAUSTED)
     if type(outcome) is Frame:
         return chain(space, outcome, polyfills.numbered, space.literal(count_on), wrapper)
@@ -105,7 +105,7 @@ def _step_enumerate(space: Space, wrapper: ObjectVariable) -> Outcome:
 
 
 @models(count_on)
-def _count_on(space: Space, wrapper: ObjectVariable) -> VariableTracker:
+def _count_on(space: WriteSpace, wrapper: ObjectVariable) -> VariableTracker:
     index = _parts(space, wrapper)[1]
     space.undo.store(wrapper.fields, "second", compute(space, operator.add, index, _ONE))
     space.record_mutation(wrapper, count_on)
@@ -113,27 +113,29 @@ def _count_on(space: Space, wrapper: ObjectVariable) -> VariableTracker:
 
 
 @models(map)
-def _map(space: Space, function: VariableTracker, first: VariableTracker, *more: VariableTracker) -> VariableTracker:
+def _map(
+    space: CallSpace, function: VariableTracker, first: VariableTracker, *more: VariableTracker
+) -> VariableTracker:
     return _wrapper(map, function, _iterators(space, (first, *more)))
 
 
 @steps(map)
-def _step_map(space: Space, wrapper: ObjectVariable) -> Outcome:
+def _step_map(space: CallSpace, wrapper: ObjectVariable) -> Outcome:
     return space.tail_call(polyfills.next_of_map, *_parts(space, wrapper))
 
 
 @models(filter)
-def _filter(space: Space, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
+def _filter(space: CallSpace, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
     return _wrapper(filter, function, space.apply(iter, iterable))
 
 
 @steps(filter)
-def _step_filter(space: Space, wrapper: ObjectVariable) -> Outcome:
+def _step_filter(space: CallSpace, wrapper: ObjectVariable) -> Outcome:
     return space.tail_call(polyfills.next_of_filter, *_parts(space, wrapper))
 
 
 @models_each(any, all)
-def _test_items(space: Space, function: Any, iterable: VariableTracker) -> Outcome:
+def _test_items(space: CallSpace, function: Any, iterable: VariableTracker) -> Outcome:
     return space.tail_call(polyfills.any_of if function is any else polyfills.all_of, iterable)
 
 
@@ -142,7 +144,7 @@ def _total(start: Any, *items: Any) -> Any:
 
 
 @models(sum)
-def _sum(space: Space, iterable: Realised, /, start: Realised = _ZERO) -> Outcome:
+def _sum(space: ObjectSpace, iterable: Realised, /, start: Realised = _ZERO) -> Outcome:
     items = plain_items(space, iterable)
     operands = [start, *map(space.realise, items or ())]
     if items is None or not all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
@@ -156,7 +158,7 @@ def _sum(space: Space, iterable: Realised, /, start: Realised = _ZERO) -> Outcom
 
 @models_each(min, max)
 def _extreme(
-    space: Space,
+    space: ObjectSpace,
     function: Any,
     first: Realised,
     /,

@@ -24,7 +24,7 @@ from tracer.semantics.protocol.iteration import plain_items
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Constant, Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NULL,
@@ -43,13 +43,13 @@ _LOCALS = PerTrace[dict[Frame, DictVariable]](dict)
 """The one dict that `locals()` gives in each frame, on the Pythons that keep it."""
 
 
-def _the_long_way(space: Space, intrinsic: Any, *args: VariableTracker) -> Outcome:
+def _the_long_way(space: WriteSpace, intrinsic: Any, *args: VariableTracker) -> Outcome:
     """Traces an intrinsic's own code, for the cases that its model leaves out."""
     return inline(space, space.literal(intrinsic), args, {})  # type: ignore[arg-type]
 
 
 @models(intrinsics.build_dict)
-def _build_dict(space: Space, *keys_and_values: VariableTracker) -> VariableTracker:
+def _build_dict(space: ObjectSpace, *keys_and_values: VariableTracker) -> VariableTracker:
     mapping = DictVariable()
     for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
         dicts.set_item(space, mapping, key, value)
@@ -57,7 +57,7 @@ def _build_dict(space: Space, *keys_and_values: VariableTracker) -> VariableTrac
 
 
 @models(intrinsics.build_set)
-def _build_set(space: Space, *items: VariableTracker) -> VariableTracker:
+def _build_set(space: ObjectSpace, *items: VariableTracker) -> VariableTracker:
     members = SetVariable()
     for item in items:
         sets.add(space, members, item)
@@ -65,14 +65,14 @@ def _build_set(space: Space, *items: VariableTracker) -> VariableTracker:
 
 
 @models(intrinsics.update_dict)
-def _update_dict(space: Space, target: DictVariable, mapping: Realised) -> Outcome:
+def _update_dict(space: ObjectSpace, target: DictVariable, mapping: Realised) -> Outcome:
     if not dicts.is_plain_mapping(space, mapping):
         return _the_long_way(space, intrinsics.update_dict, target, mapping)
     return dicts.update(space, dict.update, target, mapping)
 
 
 @models(intrinsics.merge_keywords)
-def _merge_keywords(space: Space, target: DictVariable, mapping: Realised, callee: VariableTracker) -> Outcome:
+def _merge_keywords(space: ObjectSpace, target: DictVariable, mapping: Realised, callee: VariableTracker) -> Outcome:
     if dicts.is_plain_mapping(space, mapping):
         if mappings.entries_of(space, target).keys().isdisjoint(mappings.entries_of(space, mapping)):  # type: ignore[arg-type]
             return dicts.update(space, dict.update, target, mapping)
@@ -80,33 +80,33 @@ def _merge_keywords(space: Space, target: DictVariable, mapping: Realised, calle
 
 
 @models(intrinsics.star_arguments)
-def _star_arguments(space: Space, iterable: Realised, callee: VariableTracker) -> Outcome:
+def _star_arguments(space: ObjectSpace, iterable: Realised, callee: VariableTracker) -> Outcome:
     items = plain_items(space, iterable)
     return _the_long_way(space, intrinsics.star_arguments, iterable, callee) if items is None else TupleVariable(items)
 
 
 @models(intrinsics.make_function)
-def _make_function(space: Space, *parts: VariableTracker) -> VariableTracker:
+def _make_function(space: ReadSpace, *parts: VariableTracker) -> VariableTracker:
     names = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "annotations", "__closure__")
     return FunctionVariable(**dict(zip(names, parts, strict=True)))
 
 
 @models(intrinsics._lookup)
-def _lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker:
+def _lookup(space: ReadSpace, cls: ClassVariable, name: str) -> VariableTracker:
     return lookup(space, cls, name) or NULL
 
 
 @models(intrinsics.lookup_special)
-def _lookup_special(space: Space, owner: Realised, name: str) -> Outcome:
+def _lookup_special(space: ObjectSpace, owner: Realised, name: str) -> Outcome:
     found = lookup(space, owner.cls, name)
     return NULL if found is None else bind(space, found, owner, owner.cls)
 
 
-def module_attribute(space: Space, module: Any, name: str) -> Any:
+def module_attribute(space: WriteSpace, module: Any, name: str) -> Any:
     return space.realise(mappings.find(space, namespace_of(space, space.literal(module)), name))  # type: ignore[arg-type]
 
 
-def _imported(space: Space, name: str) -> VariableTracker:
+def _imported(space: WriteSpace, name: str) -> VariableTracker:
     module = mappings.find(space, module_attribute(space, sys, "modules"), name)
     if module is None or is_identical(space, module, NONE):
         raise GraphBreak(reasons.IMPORT, module=name)
@@ -114,7 +114,7 @@ def _imported(space: Space, name: str) -> VariableTracker:
 
 
 @models(intrinsics.import_name)
-def _import(space: Space, name: str, globals_: DictVariable, wanted: Constant, level: int) -> VariableTracker:
+def _import(space: ObjectSpace, name: str, globals_: DictVariable, wanted: Constant, level: int) -> VariableTracker:
     if level:
         package = constant_of(space, mappings.find(space, globals_, "__package__") or NONE)
         try:
@@ -132,17 +132,17 @@ def _import(space: Space, name: str, globals_: DictVariable, wanted: Constant, l
 
 
 @models(importlib.import_module)
-def _import_module(space: Space, name: str) -> VariableTracker:
+def _import_module(space: WriteSpace, name: str) -> VariableTracker:
     return _imported(space, name)
 
 
 @models(globals)
-def _globals(space: Space) -> VariableTracker:
+def _globals(space: CallSpace) -> VariableTracker:
     return space.frames[-1].globals
 
 
 @models(locals)
-def _locals(space: Space) -> VariableTracker:
+def _locals(space: ObjectSpace) -> VariableTracker:
     frame, variables = space.frames[-1], DictVariable()
     if FRAMES_KEEP_THEIR_LOCALS:
         variables = _LOCALS.of(space).setdefault(frame, variables)
@@ -157,17 +157,17 @@ def _locals(space: Space) -> VariableTracker:
 
 
 @models(vars)
-def _vars(space: Space, owner: Realised | None = None) -> Outcome:
+def _vars(space: ObjectSpace, owner: Realised | None = None) -> Outcome:
     return _locals(space) if owner is None else variables_of(space, owner)
 
 
 @models(dir)
-def _dir(space: Space, owner: VariableTracker | None = None) -> Outcome:
+def _dir(space: CallSpace, owner: VariableTracker | None = None) -> Outcome:
     return _needs_a_frame(space, dir) if owner is None else space.tail_call(names_of, owner)
 
 
 @models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
-def _needs_a_frame(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _needs_a_frame(space: CallSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
     if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
         raise AbortTrace(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.

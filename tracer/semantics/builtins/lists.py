@@ -15,7 +15,7 @@ from tracer.semantics.protocol.operators import binary, index_of, is_identical, 
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import base_of, item_from_outside, items_of
 from tracer.semantics.registry import Realised, models, models_each, reads
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     FALSE,
     NONE,
@@ -32,13 +32,13 @@ from tracer.variables import (
 
 @models_each(list.__new__, deque.__new__)
 def _new_list(
-    space: Space, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: WriteSpace, new: Any, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> Outcome:
     return allocated(space, ListVariable(new.__self__(), cls), new)
 
 
 @models(list.__init__)
-def _init_list(space: Space, target: ListVariable, iterable: Realised | None = None) -> Outcome:
+def _init_list(space: ObjectSpace, target: ListVariable, iterable: Realised | None = None) -> Outcome:
     if items_of(space, target):
         _rearrange(space, list.clear, target)
     return NONE if iterable is None else _extend(space, list.extend, target, iterable)
@@ -46,7 +46,7 @@ def _init_list(space: Space, target: ListVariable, iterable: Realised | None = N
 
 @models(deque.__init__)
 def _init_deque(
-    space: Space, target: ListVariable, /, iterable: Realised | None = None, maxlen: Realised = NONE
+    space: ObjectSpace, target: ListVariable, /, iterable: Realised | None = None, maxlen: Realised = NONE
 ) -> Outcome:
     if space.side_effects.is_materialised(target):
         raise NotModelled
@@ -55,7 +55,7 @@ def _init_deque(
 
 
 @reads(deque.maxlen)
-def _maxlen(space: Space, target: ListVariable) -> VariableTracker:
+def _maxlen(space: ReadSpace, target: ListVariable) -> VariableTracker:
     return space.literal(items_of(space, target).maxlen)
 
 
@@ -63,7 +63,7 @@ def _maxlen(space: Space, target: ListVariable) -> VariableTracker:
 
 
 @models_each(list.append, deque.append)
-def append(space: Space, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
+def append(space: WriteSpace, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
     if method is deque.append and target.loaded:
         space.undo.snapshot(target, "items")
         space.undo.assign(target, "moves", target.moves + 1)
@@ -75,7 +75,7 @@ def append(space: Space, method: Any, target: ListVariable, item: VariableTracke
 
 
 @models_each(list.extend, deque.extend, deque.extendleft)
-def _extend(space: Space, method: Any, target: ListVariable, iterable: Realised) -> Outcome:
+def _extend(space: ObjectSpace, method: Any, target: ListVariable, iterable: Realised) -> Outcome:
     add = {list.extend: list.append, deque.extend: deque.append, deque.extendleft: deque.appendleft}[method]
     items = plain_items(space, iterable)
     if items is None:
@@ -86,14 +86,16 @@ def _extend(space: Space, method: Any, target: ListVariable, iterable: Realised)
 
 
 @models(list.__iadd__, deque.__iadd__)
-def _extend_in_place(space: Space, target: ListVariable, iterable: Realised) -> Outcome:
+def _extend_in_place(space: ObjectSpace, target: ListVariable, iterable: Realised) -> Outcome:
     if plain_items(space, iterable) is None:
         return drain_then(space, base_of(target).__iadd__, (target,), iterable)
     _extend(space, base_of(target).extend, target, iterable)
     return target
 
 
-def _move_items(space: Space, method: Any, target: ListVariable, args: tuple[Any, ...], logged: tuple[Any, ...]) -> Any:
+def _move_items(
+    space: WriteSpace, method: Any, target: ListVariable, args: tuple[Any, ...], logged: tuple[Any, ...]
+) -> Any:
     items_of(space, target)
     space.undo.snapshot(target, "items")
     result = really(space, method, target.items, *args)
@@ -104,7 +106,7 @@ def _move_items(space: Space, method: Any, target: ListVariable, args: tuple[Any
 
 
 @models_each(list.pop, deque.pop, deque.popleft)
-def _pop(space: Space, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
+def _pop(space: ObjectSpace, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
     indexes = [subscript(space, key) for key in keys]
     index = 0 if method is deque.popleft else indexes[0] if indexes else -1
     is_at_an_end = type(index) is int and index in (0, -1) and len(keys) <= (method is list.pop)
@@ -124,20 +126,20 @@ def _pop(space: Space, method: Any, target: ListVariable, *keys: Realised) -> Va
     *(list.clear, list.reverse, list.__delitem__, list.__imul__),
     *(deque.clear, deque.reverse, deque.rotate, deque.__delitem__),
 )
-def _rearrange(space: Space, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
+def _rearrange(space: ObjectSpace, method: Any, target: ListVariable, *keys: Realised) -> VariableTracker:
     indexes = tuple(subscript(space, key) for key in keys)
     result = _move_items(space, method, target, indexes, tuple(map(ConstantVariable, indexes)))
     return target if method is list.__imul__ else result or NONE
 
 
 @models_each(deque.appendleft, list.insert, deque.insert)
-def _insert(space: Space, method: Any, target: ListVariable, *args: VariableTracker) -> VariableTracker:
+def _insert(space: ObjectSpace, method: Any, target: ListVariable, *args: VariableTracker) -> VariableTracker:
     indexes = [index_of(space, index) for index in args[:-1]]
     _move_items(space, method, target, (*indexes, *args[-1:]), (*map(ConstantVariable, indexes), *args[-1:]))
     return NONE
 
 
-def _can_store_unseen(space: Space, target: ListVariable, key: VariableTracker) -> bool:
+def _can_store_unseen(space: ReadSpace, target: ListVariable, key: VariableTracker) -> bool:
     """As in `outputs[step] = y`, which needs to know neither the step nor the other items."""
     if not isinstance(key, InputScalar) or key.kind is not int or key.is_specialised or base_of(target) is not list:
         return False
@@ -147,7 +149,7 @@ def _can_store_unseen(space: Space, target: ListVariable, key: VariableTracker) 
 
 @models_each(list.__setitem__, deque.__setitem__)
 def _set_item(
-    space: Space, method: Any, target: ListVariable, key: Realised, value: VariableTracker
+    space: ObjectSpace, method: Any, target: ListVariable, key: Realised, value: VariableTracker
 ) -> VariableTracker:
     if _can_store_unseen(space, target, key):
         space.undo.assign(target, "stores", (*target.stores, (key, value)))
@@ -165,7 +167,7 @@ def _set_item(
 
 
 @models_each(list.remove, deque.remove)
-def _remove(space: Space, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
+def _remove(space: ObjectSpace, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
     found = find_item(space, target, item)
     if found is None:
         really(space, method, base_of(target)(), None if method is list.remove else constant_of(space, item))
@@ -176,13 +178,13 @@ def _remove(space: Space, method: Any, target: ListVariable, item: VariableTrack
 
 
 @models(sorted)
-def _sorted(space: Space, iterable: VariableTracker, /, **options: VariableTracker) -> Outcome:
+def _sorted(space: CallSpace, iterable: VariableTracker, /, **options: VariableTracker) -> Outcome:
     return space.tail_call(polyfills.sorted_list, iterable, **options)
 
 
 @models(list.sort)
 def _sort(
-    space: Space, target: ListVariable, *, key: VariableTracker = NONE, reverse: VariableTracker = FALSE
+    space: ObjectSpace, target: ListVariable, *, key: VariableTracker = NONE, reverse: VariableTracker = FALSE
 ) -> Outcome:
     if is_identical(space, key, NONE):
         return _arrange(space, target, target, reverse)
@@ -190,7 +192,9 @@ def _sort(
 
 
 @models(polyfills.arrange)
-def _arrange(space: Space, target: ListVariable, ranks: ListVariable, reverse: VariableTracker) -> VariableTracker:
+def _arrange(
+    space: ObjectSpace, target: ListVariable, ranks: ListVariable, reverse: VariableTracker
+) -> VariableTracker:
     realised = [space.realise(rank) for rank in items_of(space, ranks)]
 
     def compare(one: int, other: int) -> int:

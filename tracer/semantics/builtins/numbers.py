@@ -19,7 +19,14 @@ from tracer.semantics.protocol.operators import BINARY, as_index, index_of, spec
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
-from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    CallSpace,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    ReadSpace,
+)
 from tracer.variables import (
     NOT_IMPLEMENTED,
     BoxedVariable,
@@ -36,17 +43,19 @@ _ROUNDING = {math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trun
 
 
 @models_each(chr, ord, bin, hex, oct, complex, bytes, str.maketrans)
-def pure(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def pure(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return apply_pure(space, function, args, kwargs)
 
 
-def _method_of_constant(space: Space, method: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
+def _method_of_constant(
+    space: ReadSpace, method: Any, /, *args: Realised, **kwargs: VariableTracker
+) -> VariableTracker:
     if method.__name__ in _OPERATOR_METHODS and _is_stranger(space, method, args[-1]):
         return NOT_IMPLEMENTED
     return apply_pure(space, method, args, kwargs)
 
 
-def _is_stranger(space: Space, method: Any, operand: VariableTracker) -> bool:
+def _is_stranger(space: ReadSpace, method: Any, operand: VariableTracker) -> bool:
     """Whether an operator of a constant is sure to leave this operand to its own methods."""
     if isinstance(operand, (*SCALAR_VARIABLES, BoxedVariable)) or issubclass(operand.cls.value, method.__objclass__):
         return False
@@ -55,13 +64,13 @@ def _is_stranger(space: Space, method: Any, operand: VariableTracker) -> bool:
     return method.__objclass__ is not bytes
 
 
-def _real_function(space: Space, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
+def _real_function(space: CallSpace, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     """`math` takes whatever has a `__float__`, such as a tensor with one element."""
     operands = [arg if isinstance(arg, (*SCALAR_VARIABLES, BoxedVariable)) else _as_real(space, arg) for arg in args]
     return apply_pure(space, function, operands, kwargs)
 
 
-def _as_real(space: Space, value: VariableTracker) -> VariableTracker:
+def _as_real(space: CallSpace, value: VariableTracker) -> VariableTracker:
     if lookup(space, value.cls, "__float__") is None:
         raise NotModelled
     return space.apply(float, value)
@@ -79,7 +88,9 @@ def pure_function_model(target: Any) -> Any:
 
 
 @models(math.prod)
-def _product(space: Space, iterable: VariableTracker, /, *, start: VariableTracker | None = None) -> VariableTracker:
+def _product(
+    space: ObjectSpace, iterable: VariableTracker, /, *, start: VariableTracker | None = None
+) -> VariableTracker:
     product = start or ConstantVariable(1)
     for item in all_items(space, iterable):
         product = space.apply(operator.mul, product, item)
@@ -87,12 +98,12 @@ def _product(space: Space, iterable: VariableTracker, /, *, start: VariableTrack
 
 
 @models_each(math.fsum, math.dist)
-def _over_iterables(space: Space, function: Any, *iterables: VariableTracker) -> VariableTracker:
+def _over_iterables(space: ObjectSpace, function: Any, *iterables: VariableTracker) -> VariableTracker:
     return apply_pure(space, function, [ListVariable(list(all_items(space, each))) for each in iterables], NO_KEYWORDS)
 
 
 @models_each(*_ROUNDING)
-def _round(space: Space, function: Any, number: Realised, /, ndigits: Realised | None = None) -> Outcome:
+def _round(space: ObjectSpace, function: Any, number: Realised, /, ndigits: Realised | None = None) -> Outcome:
     extra = () if ndigits is None else (ndigits,)
     if isinstance(number, SCALAR_VARIABLES):
         return apply_pure(space, function, (number, *extra), NO_KEYWORDS)
@@ -102,7 +113,7 @@ def _round(space: Space, function: Any, number: Realised, /, ndigits: Realised |
 
 
 @models_each(int, float)
-def _convert(space: Space, kind: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
+def _convert(space: ObjectSpace, kind: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     if len(args) == 1 and not kwargs and args[0].cls.value is kind:
         return args[0]
     if len(args) != 1 or isinstance(args[0], SCALAR_VARIABLES):
@@ -120,12 +131,12 @@ def _convert(space: Space, kind: Any, /, *args: Realised, **kwargs: VariableTrac
 
 
 @models_each(int.__new__, float.__new__, str.__new__)
-def _new_boxed(space: Space, new: Any, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
+def _new_boxed(space: ObjectSpace, new: Any, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
     content = space.apply(new.__self__, *args)
     return content if cls.fixed else allocated(space, BoxedVariable(cls, constant_of(space, content)), new)
 
 
-def _part_of_number(space: Space, descriptor: Any, number: Realised) -> VariableTracker:
+def _part_of_number(space: ReadSpace, descriptor: Any, number: Realised) -> VariableTracker:
     return apply_pure(space, getattr, (number, ConstantVariable(descriptor.__name__)), NO_KEYWORDS)
 
 
@@ -135,5 +146,5 @@ for _kind, _name in itertools.product((int, float), ("real", "imag", "numerator"
 
 
 @models(range)
-def _new_range(space: Space, *bounds: VariableTracker) -> VariableTracker:
+def _new_range(space: ObjectSpace, *bounds: VariableTracker) -> VariableTracker:
     return fold(space, range, [index_of(space, bound) for bound in bounds], NO_KEYWORDS)

@@ -17,7 +17,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import models
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import CallSpace, NotModelled, Raised, ReadSpace
 from tracer.variables import (
     BoxedVariable,
     ConstantVariable,
@@ -37,7 +37,7 @@ _IN_PROGRESS = PerTrace[set[VariableTracker]](set)
 """The containers whose `repr` is being traced, to notice one that holds itself."""
 
 
-def describes_itself(space: Space, variable: VariableTracker) -> bool:
+def describes_itself(space: ReadSpace, variable: VariableTracker) -> bool:
     if type(variable) is LazyVariable and type(variable.value) in (str, int, float):
         return False
     variable = space.realise(variable)
@@ -48,7 +48,7 @@ def describes_itself(space: Space, variable: VariableTracker) -> bool:
 
 
 def describe(
-    space: Space, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: CallSpace, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> VariableTracker | None:
     """The result of `str.format`, `%` or a container's `repr`. None if it needs to run none of the program's code."""
     try:
@@ -68,7 +68,7 @@ def _format(template: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str
 
 
 @models(_string.formatter_parser)
-def _parse_template(space: Space, template: str) -> VariableTracker:
+def _parse_template(space: ReadSpace, template: str) -> VariableTracker:
     try:
         return wrap(space, list(_string.formatter_parser(template)))
     except ValueError:
@@ -76,7 +76,7 @@ def _parse_template(space: Space, template: str) -> VariableTracker:
 
 
 @models(_string.formatter_field_name_split)
-def _parse_field(space: Space, name: str) -> VariableTracker:
+def _parse_field(space: ReadSpace, name: str) -> VariableTracker:
     try:
         first, rest = _string.formatter_field_name_split(name)
         return wrap(space, (first, list(rest)))
@@ -84,7 +84,7 @@ def _parse_field(space: Space, name: str) -> VariableTracker:
         raise NotModelled from None
 
 
-def _interpolate(space: Space, template: str, operand: VariableTracker) -> VariableTracker | None:
+def _interpolate(space: CallSpace, template: str, operand: VariableTracker) -> VariableTracker | None:
     """Turns the objects under `%s` and `%r` into strings first."""
     values = list(items_of(space, operand)) if isinstance(operand, TupleVariable) else [operand]
     places = [match for match in _CONVERSION.finditer(template) if match[1] != "%"]
@@ -98,7 +98,7 @@ def _interpolate(space: Space, template: str, operand: VariableTracker) -> Varia
     return space.apply(str.__mod__, ConstantVariable("".join(letters)), TupleVariable(values)) if chosen else None
 
 
-def _parts(space: Space, container: VariableTracker) -> list[VariableTracker]:
+def _parts(space: ReadSpace, container: VariableTracker) -> list[VariableTracker]:
     """As far as they are known. To show a container from outside shouldn't guard all that it holds."""
     if isinstance(container, SequenceVariable):
         return list(container.items)
@@ -107,7 +107,7 @@ def _parts(space: Space, container: VariableTracker) -> list[VariableTracker]:
     return []
 
 
-def _represent(space: Space, function: Any, container: VariableTracker) -> VariableTracker:
+def _represent(space: CallSpace, function: Any, container: VariableTracker) -> VariableTracker:
     in_progress = _IN_PROGRESS.of(space)
     if container in in_progress:
         raise NotModelled

@@ -15,7 +15,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import length
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.support.output import (
     call_from,
     is_users_stream,
@@ -43,7 +43,7 @@ _ONE = ConstantVariable(1)
 
 
 @models(print)
-def _print(space: Space, /, *values: VariableTracker, **options: Realised) -> Outcome:
+def _print(space: ObjectSpace, /, *values: VariableTracker, **options: Realised) -> Outcome:
     texts = [options.get(name, NONE) for name in ("sep", "end")]
     if options.keys() - {"sep", "end", "file", "flush"} or any(text.cls.value not in (str, NoneType) for text in texts):
         raise NotModelled
@@ -53,11 +53,11 @@ def _print(space: Space, /, *values: VariableTracker, **options: Realised) -> Ou
     arguments = tuple(effects.reference(frozen_for_output(space, _as_text(space, value))) for value in values)
     keywords = tuple((name, effects.reference(option)) for name, option in options.items())
     effects.add(Effect(Call(Constant(print), arguments, keywords)))
-    space.rollback.note_output()
+    space.side_effects.note_output()
     return NONE
 
 
-def _users_stream(space: Space, file: VariableTracker) -> VariableTracker | None:
+def _users_stream(space: CallSpace, file: VariableTracker) -> VariableTracker | None:
     """The stream that `print` writes to, if its `write` is the program's code, whose effects the trace must see."""
     if file is NONE:
         is_redirected = getattr(space.variable_builder.seen.get(id(vars(sys))), "changed", False)
@@ -70,23 +70,23 @@ def _users_stream(space: Space, file: VariableTracker) -> VariableTracker | None
 
 
 @models_each(io.TextIOWrapper.write, io.StringIO.write)
-def _write(space: Space, method: Any, file: ObjectVariable, text: Realised) -> Outcome:
+def _write(space: ObjectSpace, method: Any, file: ObjectVariable, text: Realised) -> Outcome:
     if file.source is None or text.cls.value is not str or space.is_catching():
         raise NotModelled
     space.side_effects.effect(method, file, text)
-    space.rollback.note_output()
+    space.side_effects.note_output()
     return length(space, text)
 
 
 @models_each(io.TextIOWrapper.flush, io.StringIO.flush)
-def _flush(space: Space, method: Any, file: ObjectVariable) -> VariableTracker:
+def _flush(space: ObjectSpace, method: Any, file: ObjectVariable) -> VariableTracker:
     if file.cls.value not in (io.TextIOWrapper, io.StringIO) or space.is_catching():
         raise NotModelled
     space.side_effects.effect(method, file)
     return NONE
 
 
-def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
+def _as_text(space: CallSpace, value: VariableTracker) -> VariableTracker:
     """An object that describes itself in Python does so now, since that may raise or change things."""
     if type(value) is LazyVariable and type(value.value) in (str, int, float):
         return value
@@ -98,7 +98,7 @@ def _as_text(space: Space, value: VariableTracker) -> VariableTracker:
 
 
 def _say(
-    space: Space, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
+    space: ObjectSpace, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
     space.side_effects.effect(
         call_from,
@@ -112,7 +112,7 @@ def _say(
 
 @models(*(getattr(logging.Logger, level) for level in _LEVELS))
 def _log(
-    space: Space, logger: VariableTracker, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: ObjectSpace, logger: VariableTracker, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
     method = space.callee
     if kwargs.keys() - {"stacklevel", "extra"}:
@@ -122,12 +122,12 @@ def _log(
         if space.guards.guarded_call(logs_to_users_code, logger, ConstantVariable(severity)):
             raise NotModelled  # The code that follows may read what the program's handler changes.
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
-    space.rollback.note_output()
+    space.side_effects.note_output()
     return _say(space, method, level, [logger, *(frozen_for_output(space, arg) for arg in args)], kwargs)
 
 
 @models(logging.Logger.isEnabledFor)
-def _is_enabled(space: Space, logger: ObjectVariable, level: int) -> VariableTracker:
+def _is_enabled(space: ReadSpace, logger: ObjectVariable, level: int) -> VariableTracker:
     if logger.source is None or (logger.namespace is not None and logger.namespace.changed):
         raise NotModelled
     return boolean(space.guards.guarded_call(logging.Logger.isEnabledFor, logger, ConstantVariable(level)))
@@ -135,7 +135,7 @@ def _is_enabled(space: Space, logger: ObjectVariable, level: int) -> VariableTra
 
 @models(warnings.warn)
 def _warn(
-    space: Space, /, message: VariableTracker, category: VariableTracker = NONE, stacklevel: int = 1
+    space: ObjectSpace, /, message: VariableTracker, category: VariableTracker = NONE, stacklevel: int = 1
 ) -> VariableTracker:
     # A filter may turn it into an error, which must come before anything else happens.
     if (

@@ -9,7 +9,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import namespace_of, realised_field
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -26,7 +26,7 @@ _ACCESSORS = {property.getter: "fget", property.setter: "fset", property.deleter
 
 @models(property)
 def _new_property(
-    space: Space,
+    space: ReadSpace,
     /,
     fget: VariableTracker = NONE,
     fset: VariableTracker = NONE,
@@ -38,14 +38,14 @@ def _new_property(
 
 @models(property.__new__)
 def _new_derived_property(
-    space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: WriteSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
     return allocated(space, ObjectVariable(cls), property.__new__)
 
 
 @models(property.__init__)
 def _init_derived_property(
-    space: Space, descriptor: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: ObjectSpace, descriptor: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
     parts: Any = space.apply(property, *args, **kwargs).fields  # type: ignore[attr-defined]
     namespace = namespace_of(space, descriptor)
@@ -61,7 +61,7 @@ def _init_derived_property(
 
 
 @models_each(*_ACCESSORS)
-def _with_accessor(space: Space, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
+def _with_accessor(space: CallSpace, method: Any, descriptor: ObjectVariable, function: VariableTracker) -> Outcome:
     if not descriptor.cls.fixed:
         raise NotModelled
     accessors = {name: realised_field(space, descriptor, name) for name in _ACCESSORS.values()}
@@ -75,12 +75,14 @@ def _has_own_doc(descriptor: property) -> bool:
 
 
 @models(property.__set_name__)  # type: ignore[attr-defined]
-def _name_property(space: Space, descriptor: ObjectVariable, cls: VariableTracker, name: VariableTracker) -> Outcome:
+def _name_property(
+    space: WriteSpace, descriptor: ObjectVariable, cls: VariableTracker, name: VariableTracker
+) -> Outcome:
     space.side_effects.effect(property.__set_name__, descriptor, cls, name)  # type: ignore[attr-defined]
     return NONE
 
 
-def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableTracker:
+def _accessor(space: ReadSpace, descriptor: VariableTracker, name: str) -> VariableTracker:
     if (function := realised_field(space, descriptor, name)) is NONE:
         raise NotModelled
     return function
@@ -88,7 +90,7 @@ def _accessor(space: Space, descriptor: VariableTracker, name: str) -> VariableT
 
 @models(property.__get__)
 def _get_property(
-    space: Space, descriptor: Realised, instance: VariableTracker, cls: VariableTracker = NONE
+    space: CallSpace, descriptor: Realised, instance: VariableTracker, cls: VariableTracker = NONE
 ) -> Outcome:
     if is_identical(space, instance, NONE):
         return descriptor
@@ -96,10 +98,10 @@ def _get_property(
 
 
 @models(property.__set__)
-def _set_property(space: Space, descriptor: Realised, instance: VariableTracker, value: VariableTracker) -> Outcome:
+def _set_property(space: CallSpace, descriptor: Realised, instance: VariableTracker, value: VariableTracker) -> Outcome:
     return space.start_call(_accessor(space, descriptor, "fset"), (instance, value))
 
 
 @models(property.__delete__)
-def _delete_property(space: Space, descriptor: Realised, instance: VariableTracker) -> Outcome:
+def _delete_property(space: CallSpace, descriptor: Realised, instance: VariableTracker) -> Outcome:
     return space.start_call(_accessor(space, descriptor, "fdel"), (instance,))

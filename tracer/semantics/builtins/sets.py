@@ -14,7 +14,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.iteration import all_items, plain_items
 from tracer.semantics.protocol.keys import guard_order, has_own_equality, key_in, keys_of_set
 from tracer.semantics.registry import Realised, methods_of, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -34,12 +34,14 @@ _methods = functools.partial(methods_of, (set, frozenset))
 
 
 @models(set.__new__)
-def _new(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _new(
+    space: WriteSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
     return allocated(space, SetVariable(cls), set.__new__)
 
 
 @models(frozenset.__new__)
-def _new_frozen(space: Space, cls: ClassVariable, iterable: Realised | None = None) -> VariableTracker:
+def _new_frozen(space: ObjectSpace, cls: ClassVariable, iterable: Realised | None = None) -> VariableTracker:
     if cls.value is frozenset and iterable is not None and iterable.cls is cls:
         return iterable
     members: Any = allocated(space, SetVariable(cls), frozenset.__new__)
@@ -49,7 +51,7 @@ def _new_frozen(space: Space, cls: ClassVariable, iterable: Realised | None = No
 
 
 @models(polyfills.listed_for_sorting)
-def _list_for_sorting(space: Space, iterable: Realised, options: DictVariable) -> Outcome:
+def _list_for_sorting(space: CallSpace, iterable: Realised, options: DictVariable) -> Outcome:
     """Where no two members can tie, the order in which a set gives them doesn't matter."""
     if isinstance(iterable, SetVariable) and iterable.cls.fixed and "key" not in options.entries:
         keys = keys_of_set(space, iterable)
@@ -59,14 +61,14 @@ def _list_for_sorting(space: Space, iterable: Realised, options: DictVariable) -
 
 
 @models(set.__init__)
-def _init(space: Space, members: SetVariable, *iterables: Realised) -> Outcome:
+def _init(space: ObjectSpace, members: SetVariable, *iterables: Realised) -> Outcome:
     if keys_of_set(space, members) or len(iterables) > 1:
         raise NotModelled
     return _update(space, members, *iterables)
 
 
 @models(set.add)
-def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTracker:
+def add(space: ObjectSpace, members: SetVariable, item: VariableTracker) -> VariableTracker:
     key = key_in(space, members, item)
     if key not in members.keys:
         space.undo.later(members.keys.discard, key)
@@ -77,7 +79,7 @@ def add(space: Space, members: SetVariable, item: VariableTracker) -> VariableTr
 
 
 @models(set.update)
-def _update(space: Space, members: SetVariable, *iterables: Realised) -> Outcome:
+def _update(space: ObjectSpace, members: SetVariable, *iterables: Realised) -> Outcome:
     if any(isinstance(iterable, SetVariable) for iterable in iterables):
         return _change(space, set.update, members, *iterables)
     if len(iterables) == 1 and plain_items(space, iterables[0]) is None:
@@ -87,7 +89,7 @@ def _update(space: Space, members: SetVariable, *iterables: Realised) -> Outcome
     return NONE
 
 
-def _sought_key(space: Space, members: SetVariable, item: VariableTracker) -> Key:
+def _sought_key(space: ObjectSpace, members: SetVariable, item: VariableTracker) -> Key:
     """To look for a set is to look for the equal frozenset."""
     is_set = (
         issubclass(space.realise(item).cls.value, set) and lookup(space, space.realise(item).cls, "__hash__") is NONE
@@ -96,7 +98,7 @@ def _sought_key(space: Space, members: SetVariable, item: VariableTracker) -> Ke
 
 
 @models_each(*_methods("__contains__"))
-def _contains(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+def _contains(space: ObjectSpace, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
     key = _sought_key(space, members, item)
     if members.loaded or key in members.keys or (outside := mappings.outside_key(key)) is None:
         return boolean(key in members.keys)
@@ -105,12 +107,12 @@ def _contains(space: Space, method: Any, members: SetVariable, item: VariableTra
 
 
 @models(*_methods("__len__"))
-def _length(space: Space, members: SetVariable) -> VariableTracker:
+def _length(space: ReadSpace, members: SetVariable) -> VariableTracker:
     return ConstantVariable(len(keys_of_set(space, members)))
 
 
 @models_each(set.remove, set.discard)
-def _remove(space: Space, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
+def _remove(space: ObjectSpace, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
     key = _sought_key(space, members, item)
     if key in keys_of_set(space, members):
         space.undo.later(members.keys.add, key)
@@ -122,7 +124,7 @@ def _remove(space: Space, method: Any, members: SetVariable, item: VariableTrack
 
 
 @models(set.pop)
-def _pop(space: Space, members: SetVariable) -> VariableTracker:
+def _pop(space: WriteSpace, members: SetVariable) -> VariableTracker:
     if not keys_of_set(space, members):
         raise space.error(KeyError, "pop from an empty set")
     if len(members.keys) > 1 and (space.side_effects.is_materialised(members) or not members.ordered):
@@ -134,7 +136,9 @@ def _pop(space: Space, members: SetVariable) -> VariableTracker:
     return item
 
 
-def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker, ...]) -> tuple[list[Any], SetVariable]:
+def _operands(
+    space: ObjectSpace, members: SetVariable, others: tuple[VariableTracker, ...]
+) -> tuple[list[Any], SetVariable]:
     """Real operands made of keys, and an empty set that knows the variable of each key."""
     operands: list[Any] = []
     result = SetVariable(fixed_class(frozenset if issubclass(members.cls.value, frozenset) else set))
@@ -162,7 +166,7 @@ def _operands(space: Space, members: SetVariable, others: tuple[VariableTracker,
     *_methods("__or__", "__and__", "__sub__", "__xor__", "__ror__", "__rand__", "__rsub__", "__rxor__"),
     *_methods("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
 )
-def _combine(space: Space, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
+def _combine(space: ObjectSpace, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
     if method.__name__.startswith("__") and not all(isinstance(other, SetVariable) for other in others):
         return NOT_IMPLEMENTED
     if method is frozenset.copy and members.cls.value is frozenset:
@@ -186,7 +190,7 @@ def _really(method: Any, operands: list[Any]) -> Any:
     *_methods("clear", "difference_update", "intersection_update", "symmetric_difference_update"),
     *_methods("__ior__", "__iand__", "__isub__", "__ixor__"),
 )
-def _change(space: Space, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
+def _change(space: ObjectSpace, method: Any, members: SetVariable, *others: Realised) -> VariableTracker:
     is_operator = method.__name__.startswith("__")
     if is_operator and not all(isinstance(other, SetVariable) for other in others):
         return NOT_IMPLEMENTED

@@ -20,7 +20,7 @@ from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer, fold
 from tracer.semantics.protocol.values import apply_outside, apply_pure, plain_value
 from tracer.semantics.registry import Realised, adapt, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.support.objects import call_by_names
 from tracer.variables import (
     BoxedVariable,
@@ -44,7 +44,9 @@ _EMPTY = ConstantVariable("")
 _DEEPEST = 3
 
 
-def frozen_for_output(space: Space, variable: VariableTracker, copies: dict[Any, Any] | None = None) -> VariableTracker:
+def frozen_for_output(
+    space: WriteSpace, variable: VariableTracker, copies: dict[Any, Any] | None = None
+) -> VariableTracker:
     """What the epilogue must show in the variable's place, so that it looks as it does now."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
         space.guards.guarded_call(_is_immutable, variable)
@@ -69,7 +71,7 @@ def frozen_for_output(space: Space, variable: VariableTracker, copies: dict[Any,
     return variable
 
 
-def _frozen_container(space: Space, container: Any, copies: dict[Any, Any]) -> VariableTracker:
+def _frozen_container(space: WriteSpace, container: Any, copies: dict[Any, Any]) -> VariableTracker:
     """`copies` lets one that holds itself be shown as such."""
     if container in copies:
         return copies[container]
@@ -96,7 +98,7 @@ def _is_immutable(value: object) -> bool:
 
 
 @models_each(str.format, str.__mod__, str.format_map)
-def render(space: Space, function: Any, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
+def render(space: ObjectSpace, function: Any, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
     """A function in C that makes a string from any objects."""
     operands = (*args, *kwargs.values())
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
@@ -122,7 +124,7 @@ def render(space: Space, function: Any, /, *args: Realised, **kwargs: Realised) 
 
 
 def _rendered_in_prologue(
-    space: Space, function: Any, args: tuple[VariableTracker, ...], kwargs: dict[str, VariableTracker]
+    space: ReadSpace, function: Any, args: tuple[VariableTracker, ...], kwargs: dict[str, VariableTracker]
 ) -> VariableTracker | None:
     """A string of plain data that may change, such as a shape. None if the data is constant, or isn't plain."""
     operands = (*args, *kwargs.values())
@@ -135,14 +137,14 @@ def _rendered_in_prologue(
     return InputScalar(source_of(text), text.value)
 
 
-def _leaves(space: Space, variable: VariableTracker, depth: int) -> list[VariableTracker]:
+def _leaves(space: ReadSpace, variable: VariableTracker, depth: int) -> list[VariableTracker]:
     variable = space.realise(variable)
     if depth and variable.source is None and variable.cls.value in (list, tuple, torch.Size):
         return [leaf for item in variable.items for leaf in _leaves(space, item, depth - 1)]  # type: ignore[attr-defined]
     return [variable]
 
 
-def _is_plain(space: Space, leaf: VariableTracker) -> bool:
+def _is_plain(space: ReadSpace, leaf: VariableTracker) -> bool:
     if isinstance(leaf, (ConstantVariable, InputScalar)):
         return True
     is_unchanged = leaf.source is not None and not getattr(leaf, "changed", False)
@@ -159,12 +161,12 @@ def repr_model(method: Any) -> Any:
 
 
 @models(type.__repr__)
-def _name_class(space: Space, cls: ClassVariable) -> VariableTracker:
+def _name_class(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     return ConstantVariable(space.guards.guarded_call(type.__repr__, cls))
 
 
 @models(str)
-def to_string(space: Space, /, *args: Realised, **kwargs: VariableTracker) -> Outcome:
+def to_string(space: ObjectSpace, /, *args: Realised, **kwargs: VariableTracker) -> Outcome:
     if len(args) == 1 and not kwargs and args[0].cls.value is str:
         return args[0]
     if len(args) != 1 or kwargs or isinstance(args[0], SCALAR_VARIABLES):
@@ -173,13 +175,13 @@ def to_string(space: Space, /, *args: Realised, **kwargs: VariableTracker) -> Ou
 
 
 @models(repr, object.__str__)
-def represent(space: Space, value: Realised) -> Outcome:
+def represent(space: ObjectSpace, value: Realised) -> Outcome:
     if isinstance(value, SCALAR_VARIABLES):
         return compute(space, repr, value)
     return _checked(space, special(space, repr, "__repr__", value), "__repr__")
 
 
-def _checked(space: Space, outcome: Outcome, method: str) -> Outcome:
+def _checked(space: CallSpace, outcome: Outcome, method: str) -> Outcome:
     return chain(space, outcome, _require_string, ConstantVariable(method)) if type(outcome) is Frame else outcome
 
 
@@ -193,7 +195,7 @@ def _require_string(attempt: Callable[[], Any], method: str) -> str:
 
 
 @models(ascii)
-def _represent_in_ascii(space: Space, value: Realised) -> VariableTracker:
+def _represent_in_ascii(space: ObjectSpace, value: Realised) -> VariableTracker:
     return compute(space, _escape, space.realise(space.run_to_end(represent(space, value))))
 
 
@@ -202,7 +204,7 @@ def _escape(text: str) -> str:
 
 
 @models(format)
-def _format(space: Space, value: Realised, spec: Realised = _EMPTY) -> Outcome:
+def _format(space: ObjectSpace, value: Realised, spec: Realised = _EMPTY) -> Outcome:
     if value.cls.value is str and type(spec) is ConstantVariable and spec.value == "":
         return value
     if isinstance(value, SCALAR_VARIABLES):
@@ -211,7 +213,7 @@ def _format(space: Space, value: Realised, spec: Realised = _EMPTY) -> Outcome:
 
 
 @models_each(int.__format__, float.__format__, str.__format__)
-def _format_content(space: Space, method: Any, value: Realised, spec: str) -> Outcome:
+def _format_content(space: ObjectSpace, method: Any, value: Realised, spec: str) -> Outcome:
     """With no spec they defer to the `__str__` of a subclass."""
     if not spec and isinstance(value, BoxedVariable):
         return to_string(space, value)
@@ -219,7 +221,7 @@ def _format_content(space: Space, method: Any, value: Realised, spec: str) -> Ou
 
 
 @models(object.__format__)
-def _format_object(space: Space, value: Realised, spec: str) -> Outcome:
+def _format_object(space: ObjectSpace, value: Realised, spec: str) -> Outcome:
     if spec:
         raise NotModelled
     return to_string(space, value)
@@ -230,7 +232,7 @@ def _joined(separator: str, *parts: str) -> str:
 
 
 @models(str.join)
-def _join(space: Space, separator: Realised, iterable: Realised) -> Outcome:
+def _join(space: ObjectSpace, separator: Realised, iterable: Realised) -> Outcome:
     parts = plain_items(space, iterable)
     if parts is None:
         return drain_then(space, str.join, (separator,), iterable)
@@ -238,5 +240,5 @@ def _join(space: Space, separator: Realised, iterable: Realised) -> Outcome:
 
 
 @models(intrinsics.build_string)
-def _build_string(space: Space, *parts: VariableTracker) -> VariableTracker:
+def _build_string(space: ReadSpace, *parts: VariableTracker) -> VariableTracker:
     return apply_pure(space, _joined, (_EMPTY, *parts), {})

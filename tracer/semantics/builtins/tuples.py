@@ -25,7 +25,7 @@ from tracer.semantics.protocol.scalars import (
 )
 from tracer.semantics.protocol.sequences import base_of, item_at_an_end, item_from_outside, items_of
 from tracer.semantics.registry import Realised, adapt, add_model, methods_of, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -45,14 +45,14 @@ _methods = functools.partial(methods_of, (*_CAN_BE_JOINED, deque))
 
 
 @models(slice)
-def new_slice(space: Space, first: VariableTracker, *rest: VariableTracker) -> VariableTracker:
+def new_slice(space: ReadSpace, first: VariableTracker, *rest: VariableTracker) -> VariableTracker:
     if len(rest) > 2:
         raise NotModelled
     start, stop, step = (first, *rest, NONE)[:3] if rest else (NONE, first, NONE)
     return SliceVariable.of(start, stop, step)
 
 
-def subscript(space: Space, key: VariableTracker) -> Any:
+def subscript(space: ObjectSpace, key: VariableTracker) -> Any:
     if key.cls.value is slice:
         return slice(*(None if part is NONE else index_of(space, part) for part in parts_of_slice(space, key)))
     if type(key) is ConstantVariable:
@@ -62,7 +62,7 @@ def subscript(space: Space, key: VariableTracker) -> Any:
     return index_of(space, key)
 
 
-def really(space: Space, method: Any, *args: Any) -> Any:
+def really(space: ReadSpace, method: Any, *args: Any) -> Any:
     try:
         return method(*args)
     except Exception as error:
@@ -80,7 +80,7 @@ def _like(sequence: SequenceVariable, items: Any) -> SequenceVariable:
 
 
 @models(tuple)
-def to_tuple(space: Space, iterable: Realised | None = None) -> Outcome:
+def to_tuple(space: ObjectSpace, iterable: Realised | None = None) -> Outcome:
     if iterable is not None and iterable.cls.value is tuple:
         return iterable
     items = [] if iterable is None else plain_items(space, iterable)
@@ -88,12 +88,12 @@ def to_tuple(space: Space, iterable: Realised | None = None) -> Outcome:
 
 
 @models(tuple.__new__)
-def _new_tuple(space: Space, cls: ClassVariable, iterable: VariableTracker | None = None) -> Outcome:
+def _new_tuple(space: ObjectSpace, cls: ClassVariable, iterable: VariableTracker | None = None) -> Outcome:
     return allocated(space, TupleVariable([] if iterable is None else all_items(space, iterable), cls), tuple.__new__)
 
 
 @models(collections.namedtuple("Pair", "first").first.__class__.__get__)  # type: ignore[attr-defined]
-def _named_item(space: Space, getter: Realised, instance: Realised, cls: VariableTracker = NONE) -> VariableTracker:
+def _named_item(space: ReadSpace, getter: Realised, instance: Realised, cls: VariableTracker = NONE) -> VariableTracker:
     if not isinstance(instance, TupleVariable):
         return getter
     return items_of(space, instance)[space.guards.guarded_call(_position_of, getter)]
@@ -111,7 +111,7 @@ def _is_unread(sequence: SequenceVariable) -> bool:
     return not sequence.loaded and not sequence.changed
 
 
-def _has_known_ends(space: Space, sequence: SequenceVariable) -> bool:
+def _has_known_ends(space: ReadSpace, sequence: SequenceVariable) -> bool:
     """Whether it is what is left of the real one, and then what was appended. A deque may have pushed items out."""
     base = base_of(sequence)
     if sequence.loaded or base is tuple:
@@ -122,7 +122,7 @@ def _has_known_ends(space: Space, sequence: SequenceVariable) -> bool:
     return space.guards.identity(limit, sequence.value.maxlen, None)
 
 
-def at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
+def at_an_end(space: ReadSpace, sequence: SequenceVariable, index: int) -> VariableTracker | None:
     """An item that is found with no guard on the exact length."""
     if not _has_known_ends(space, sequence) or sequence.stores:
         return None
@@ -132,7 +132,7 @@ def at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableT
 
 
 @models_each(*_methods("__len__"))
-def _length(space: Space, method: Any, sequence: SequenceVariable) -> VariableTracker:
+def _length(space: ReadSpace, method: Any, sequence: SequenceVariable) -> VariableTracker:
     if not _has_known_ends(space, sequence):
         return ConstantVariable(len(items_of(space, sequence)))
     before = space.variable_builder.build(Computed(method, (sequence.source,)), method(sequence.value))  # type: ignore[arg-type]
@@ -140,7 +140,7 @@ def _length(space: Space, method: Any, sequence: SequenceVariable) -> VariableTr
     return compute(space, operator.add, before, ConstantVariable(growth)) if growth else before
 
 
-def _is_empty(space: Space, sequence: SequenceVariable) -> bool:
+def _is_empty(space: ReadSpace, sequence: SequenceVariable) -> bool:
     method = base_of(sequence).__len__
     if _is_unread(sequence) and method(sequence.value):
         return space.guards.identity(Computed(method, (sequence.source,)), method(sequence.value), 0)  # type: ignore[arg-type]
@@ -151,7 +151,7 @@ EMPTINESS.update(dict.fromkeys(_methods("__len__"), _is_empty))
 
 
 @models(*_methods("__getitem__"))
-def _get_item(space: Space, sequence: SequenceVariable, key: Realised) -> VariableTracker:
+def _get_item(space: ObjectSpace, sequence: SequenceVariable, key: Realised) -> VariableTracker:
     is_list_or_tuple = base_of(sequence) is not deque
     if key.cls.value is int and isinstance(key, (ConstantVariable, InputScalar)) and is_list_or_tuple:
         is_generic = isinstance(key, InputScalar) and sequence.source is not None and not sequence.changed
@@ -176,16 +176,16 @@ def _is_tail(index: Any) -> bool:
 
 
 @models(*_methods("__contains__"))
-def _contains(space: Space, sequence: SequenceVariable, item: VariableTracker) -> VariableTracker:
+def _contains(space: ObjectSpace, sequence: SequenceVariable, item: VariableTracker) -> VariableTracker:
     return boolean(any(is_equal(space, each, item) for each in list(items_of(space, sequence))))
 
 
 @models(*_methods("count"))
-def _count(space: Space, sequence: SequenceVariable, item: VariableTracker) -> VariableTracker:
+def _count(space: ObjectSpace, sequence: SequenceVariable, item: VariableTracker) -> VariableTracker:
     return ConstantVariable(sum(is_equal(space, each, item) for each in list(items_of(space, sequence))))
 
 
-def find_item(space: Space, sequence: SequenceVariable, item: VariableTracker, *bounds: int) -> int | None:
+def find_item(space: ObjectSpace, sequence: SequenceVariable, item: VariableTracker, *bounds: int) -> int | None:
     items = list(items_of(space, sequence))
     positions = range(len(items))[slice(*(*bounds, None, None)[:2])]
     return next((index for index in positions if is_equal(space, items[index], item)), None)
@@ -193,7 +193,7 @@ def find_item(space: Space, sequence: SequenceVariable, item: VariableTracker, *
 
 @models_each(*_methods("index"))
 def _index(
-    space: Space, method: Any, sequence: SequenceVariable, item: VariableTracker, *bounds: int
+    space: ObjectSpace, method: Any, sequence: SequenceVariable, item: VariableTracker, *bounds: int
 ) -> VariableTracker:
     found = find_item(space, sequence, item, *bounds)
     if found is None:
@@ -201,7 +201,7 @@ def _index(
     return ConstantVariable(found)
 
 
-def _compare(space: Space, function: Any, left: SequenceVariable, right: Realised) -> Outcome:
+def _compare(space: ObjectSpace, function: Any, left: SequenceVariable, right: Realised) -> Outcome:
     if not isinstance(right, SequenceVariable) or base_of(right) is not base_of(left):
         return NOT_IMPLEMENTED
     ours, theirs = list(items_of(space, left)), list(items_of(space, right))
@@ -219,27 +219,27 @@ for _function, _rule in COMPARISONS.items():
 
 
 @models(*methods_of(_CAN_BE_JOINED, "__add__"))
-def _concatenate(space: Space, left: SequenceVariable, right: Realised) -> VariableTracker:
+def _concatenate(space: ReadSpace, left: SequenceVariable, right: Realised) -> VariableTracker:
     if not isinstance(right, SequenceVariable) or base_of(right) is not base_of(left):
         return NOT_IMPLEMENTED
     return _sized_like(space, left, [*items_of(space, left), *items_of(space, right)])
 
 
 @models(*methods_of([torch.Size], "__radd__"))
-def _prepend_to_size(space: Space, right: TupleVariable, left: Realised) -> VariableTracker:
+def _prepend_to_size(space: ReadSpace, right: TupleVariable, left: Realised) -> VariableTracker:
     if not isinstance(left, TupleVariable):
         return NOT_IMPLEMENTED
     return _sized_like(space, right, [*items_of(space, left), *items_of(space, right)])
 
 
-def _sized_like(space: Space, sequence: SequenceVariable, items: list[VariableTracker]) -> VariableTracker:
+def _sized_like(space: ReadSpace, sequence: SequenceVariable, items: list[VariableTracker]) -> VariableTracker:
     if sequence.cls.value is torch.Size and any(space.realise(item).cls.value is not int for item in items):
         raise NotModelled
     return _like(sequence, items)
 
 
 @models(*methods_of(_CAN_BE_JOINED, "__mul__", "__rmul__"))
-def _repeat(space: Space, sequence: SequenceVariable, times: Realised) -> VariableTracker:
+def _repeat(space: ReadSpace, sequence: SequenceVariable, times: Realised) -> VariableTracker:
     if not isinstance(times, SCALAR_VARIABLES) or times.cls.value not in (int, bool):
         if lookup(space, times.cls, "__index__") is None:
             return NOT_IMPLEMENTED
@@ -248,5 +248,5 @@ def _repeat(space: Space, sequence: SequenceVariable, times: Realised) -> Variab
 
 
 @models(list.copy, deque.copy, deque.__copy__)
-def _copy(space: Space, sequence: ListVariable) -> VariableTracker:
+def _copy(space: ReadSpace, sequence: ListVariable) -> VariableTracker:
     return ListVariable(items_of(space, sequence).copy())

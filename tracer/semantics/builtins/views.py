@@ -15,7 +15,7 @@ from tracer.semantics.protocol.descriptors import mapping_proxy
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.iteration import CONTAINER_ITERATORS, start_on_dict
 from tracer.semantics.registry import Realised, adapt, add_model, models, models_each, reads, replaces
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import CallSpace, Outcome, ReadSpace
 from tracer.support.objects import mapping_of
 from tracer.variables import (
     NOT_IMPLEMENTED,
@@ -34,35 +34,35 @@ _SET_OPERATORS = ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 
 
 @models(mapping_of)
-def _behind(space: Space, view: ObjectVariable) -> Any:
+def _behind(space: ReadSpace, view: ObjectVariable) -> Any:
     if "mapping" not in view.fields:
         view.fields["mapping"] = LazyVariable(Computed(mapping_of, (source_of(view),)), mapping_of(view.value))
     return realised_field(space, view, "mapping")
 
 
 @models_each(*dict_methods("keys", "values", "items"))
-def _new_view(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
+def _new_view(space: ReadSpace, method: Any, mapping: DictVariable) -> VariableTracker:
     kind: type = type(method(method.__objclass__()))
     return NativeObjectVariable(fixed_class(kind), method, mapping=mapping)
 
 
 @models_each(*dict_methods("__iter__", "__reversed__"))
-def _iterate(space: Space, method: Any, mapping: DictVariable) -> VariableTracker:
+def _iterate(space: ReadSpace, method: Any, mapping: DictVariable) -> VariableTracker:
     return start_on_dict(space, mapping, "keys", method.__name__ == "__reversed__")
 
 
 @models_each(*(view.__iter__ for view in _VIEWS), *(view.__reversed__ for view in _VIEWS))
-def _iterate_view(space: Space, method: Any, view: ObjectVariable) -> VariableTracker:
+def _iterate_view(space: ReadSpace, method: Any, view: ObjectVariable) -> VariableTracker:
     return start_on_dict(space, _behind(space, view), _VIEWS[view.cls.value], method.__name__ == "__reversed__")
 
 
 @models(*{view.__len__ for view in _VIEWS})
-def _length_of_view(space: Space, view: ObjectVariable) -> VariableTracker:
+def _length_of_view(space: CallSpace, view: ObjectVariable) -> VariableTracker:
     return space.apply(dict.__len__, _behind(space, view))
 
 
 @models(type({}.keys()).__contains__)
-def _has_key(space: Space, view: ObjectVariable, key: VariableTracker) -> VariableTracker:
+def _has_key(space: CallSpace, view: ObjectVariable, key: VariableTracker) -> VariableTracker:
     return space.apply(dict.__contains__, _behind(space, view), key)
 
 
@@ -74,7 +74,7 @@ def _has_item(view: Any, item: Any, /) -> bool:
     return value is item[1] or bool(value == item[1])
 
 
-def _as_sets(space: Space, function: Any, is_reflected: bool, view: ObjectVariable, other: Realised) -> Outcome:
+def _as_sets(space: CallSpace, function: Any, is_reflected: bool, view: ObjectVariable, other: Realised) -> Outcome:
     is_comparison = function not in (operator.and_, operator.or_, operator.sub, operator.xor)
     if is_comparison and not issubclass(other.cls.value, (set, frozenset, *_SET_LIKE)):
         return NOT_IMPLEMENTED
@@ -105,12 +105,12 @@ def _is_disjoint(view: Any, other: Any, /) -> bool:
 
 
 @reads(*(vars(view)["mapping"] for view in _VIEWS if "mapping" in vars(view)))
-def _proxy_of_view(space: Space, view: ObjectVariable) -> VariableTracker:
+def _proxy_of_view(space: ReadSpace, view: ObjectVariable) -> VariableTracker:
     return _new_proxy(space, _behind(space, view))
 
 
 @models(types.MappingProxyType)
-def _new_proxy(space: Space, mapping: DictVariable) -> VariableTracker:
+def _new_proxy(space: ReadSpace, mapping: DictVariable) -> VariableTracker:
     return mapping_proxy(mapping)
 
 
@@ -133,5 +133,5 @@ _PROXIED = (
 
 
 @models_each(*(vars(types.MappingProxyType)[name] for name in _PROXIED))
-def _through_proxy(space: Space, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
+def _through_proxy(space: CallSpace, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
     return space.start_call(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)

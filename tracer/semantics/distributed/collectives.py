@@ -19,7 +19,15 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.frames import closed_over
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.registry import Realised, models_each
-from tracer.semantics.space import Model, NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    CallSpace,
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+    Raised,
+    ReadSpace,
+)
 from tracer.support.distributed import C10D, C10D_LOGGER, FUNCTIONAL_COLLECTIVES, describe_group, name_of_reduction
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import TRUE, ConstantVariable, VariableTracker
@@ -134,7 +142,7 @@ _EQUIVALENTS: dict[str, Any] = {
 
 
 @models_each(describe_group, name_of_reduction)
-def _describe(space: Space, function: Any, subject: Realised) -> VariableTracker:
+def _describe(space: ReadSpace, function: Any, subject: Realised) -> VariableTracker:
     if subject.source is None and type(subject) is not ConstantVariable:
         raise NotModelled
     return wrap(space, space.guards.guarded_call(function, subject))
@@ -144,7 +152,7 @@ def _refuse(name: str, cause: object) -> NoReturn:
     raise GraphBreak(reasons.COLLECTIVE, function=name, cause=cause) from None
 
 
-def _logged_call(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def _logged_call(space: CallSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
     """The wrapper around all that communicates. It only logs errors, and those come from the real call."""
     function = space.realise(closed_over(space, "func"))
     if (name := function.value.__name__) not in _EQUIVALENTS:
@@ -152,7 +160,7 @@ def _logged_call(space: Space, args: Arguments, kwargs: Keywords) -> VariableTra
     return space.call(function, *args, **kwargs)
 
 
-def _collective(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def _collective(space: CallSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
     name = space.callee.value.__name__
     try:
         return space.apply(_EQUIVALENTS[name], *args, **kwargs)
@@ -162,7 +170,7 @@ def _collective(space: Space, args: Arguments, kwargs: Keywords) -> VariableTrac
         _refuse(name, message.items[0].value if is_refusal else "its arguments are unusual")
 
 
-def _are_we_tracing(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def _are_we_tracing(space: ReadSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
     """If not, a functional collective gives a tensor subclass that waits when it is first used."""
     return TRUE
 
@@ -180,10 +188,10 @@ def run_just_once(function: Any, model: Model) -> Model:
     if not is_exchange(function):
         return model
 
-    def exchange(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
+    def exchange(space: GraphSpace, args: Arguments, kwargs: Keywords) -> Outcome:
         if space.is_catching() or space.rollback.is_handled:
             _refuse(str(function), "an `except` clause may have to handle a failure in the same graph")
-        if space.rollback.has_output and space.may_break:
+        if space.side_effects.has_output and space.may_break:
             _refuse(str(function), "earlier output must appear before this rank waits for the others")
         space.rollback.note_exchange()
         return model(space, args, kwargs)

@@ -26,7 +26,14 @@ from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_outside
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    CallSpace,
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+    ReadSpace,
+)
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.operators import operator_of
 from tracer.support.distributed import DTENSOR
@@ -58,7 +65,7 @@ def _is_dtensor(variable: VariableTracker) -> bool:
     return variable.cls.value is dtensor_class()
 
 
-def _leaves(space: Space, variables: Any) -> Iterator[VariableTracker]:
+def _leaves(space: ReadSpace, variables: Any) -> Iterator[VariableTracker]:
     for variable in map(space.realise, variables):
         if isinstance(variable, SequenceVariable):
             yield from _leaves(space, items_of(space, variable))
@@ -69,7 +76,7 @@ def _leaves(space: Space, variables: Any) -> Iterator[VariableTracker]:
 class _Operands:
     """Turns a call's arguments into the key of its plan, and into the arguments of the same call on local tensors."""
 
-    def __init__(self, space: Space, floats_may_change: bool) -> None:
+    def __init__(self, space: CallSpace, floats_may_change: bool) -> None:
         self._space, self._floats_may_change = space, floats_may_change
         self.tensors: dict[VariableTracker, Position] = {}
         self.described: list[Operand] = []
@@ -115,7 +122,7 @@ class _Operands:
         self.locals.append(local)
 
 
-def _parts_of(space: Space, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
+def _parts_of(space: ReadSpace, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
     """Its local tensor, its spec, and whether it requires grad."""
     if dtensor.source is None:
         return dtensor.fields[LOCAL], dtensor.fields[SPEC].value, False
@@ -124,7 +131,7 @@ def _parts_of(space: Space, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
 
 
 @once_per_trace
-def _guarded_spec(space: Space, dtensor: Any) -> tuple[Any, bool]:
+def _guarded_spec(space: ReadSpace, dtensor: Any) -> tuple[Any, bool]:
     """The spec of one from outside, and whether it requires grad."""
     spec, at = getattr(dtensor.value, SPEC), Attribute(dtensor.source, SPEC)
     # Equal meshes may use different process groups.
@@ -135,7 +142,7 @@ def _guarded_spec(space: Space, dtensor: Any) -> tuple[Any, bool]:
 
 
 def _distributed_call(
-    space: Space, function: Any, on_locals: Model | None, args: Arguments, kwargs: Keywords
+    space: GraphSpace, function: Any, on_locals: Model | None, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
     for floats_may_change in (True, False):
         operands = _Operands(space, floats_may_change)
@@ -159,7 +166,7 @@ def _distributed_call(
 
 
 @once_per_trace
-def _plan_of(space: Space, call: Call, modes: Hashable) -> Plan:
+def _plan_of(space: GraphSpace, call: Call, modes: Hashable) -> Plan:
     """`modes` tells apart equal calls under other modes."""
     try:
         return make_plan(space.inference, call)
@@ -167,7 +174,7 @@ def _plan_of(space: Space, call: Call, modes: Hashable) -> Plan:
         raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=kind) from None
 
 
-def _replay(space: Space, graph: fx.Graph, inputs: list[VariableTracker]) -> list[VariableTracker]:
+def _replay(space: CallSpace, graph: fx.Graph, inputs: list[VariableTracker]) -> list[VariableTracker]:
     values = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
 
     def variable_of(argument: Any) -> VariableTracker:
@@ -182,7 +189,7 @@ def _replay(space: Space, graph: fx.Graph, inputs: list[VariableTracker]) -> lis
     return [variable_of(graph.output_node().args)]
 
 
-def _result(space: Space, result: Any, parts: Iterator[Any], operands: list[VariableTracker]) -> VariableTracker:
+def _result(space: ReadSpace, result: Any, parts: Iterator[Any], operands: list[VariableTracker]) -> VariableTracker:
     if type(result) is Position:
         next(parts)
         return operands[result.number]
@@ -194,7 +201,7 @@ def _result(space: Space, result: Any, parts: Iterator[Any], operands: list[Vari
     return wrap(space, result)
 
 
-def _new_dtensor(space: Space, local: TensorVariable, spec: Any) -> VariableTracker:
+def _new_dtensor(space: ReadSpace, local: TensorVariable, spec: Any) -> VariableTracker:
     cls: Any = space.literal(dtensor_class())
     return DTensorVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
 
@@ -207,7 +214,7 @@ def take_dtensors(function: Any, model: Model) -> Model:
     if op is None and function not in _GETTERS:
         return model
 
-    def trying(space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
+    def trying(space: GraphSpace, args: Arguments, kwargs: Keywords) -> Outcome:
         try:
             return model(space, args, kwargs)
         except (GraphBreak, NotModelled) as cause:
@@ -224,14 +231,14 @@ def _is_query(op: Any) -> bool:
     return op is None or op.is_query
 
 
-def _set_grad(model: Model, space: Space, args: Arguments, kwargs: Keywords) -> Outcome:
+def _set_grad(model: Model, space: GraphSpace, args: Arguments, kwargs: Keywords) -> Outcome:
     tensor: Any = space.realise(args[0])
     if _is_dtensor(tensor) and space.realise(args[1]) is NONE:
         return set_grad(space, tensor, NONE)
     return model(space, args, kwargs)
 
 
-def _method(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def _method(space: GraphSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
     function = space.callee.value
     if function.__name__ == "to_local" and len(args) == 1 and not kwargs and _is_differentiable_input(space, args[0]):
         return apply_outside(space, function, args[0])  # It sends nothing, so the prologue can add it to the history.
@@ -244,7 +251,7 @@ def _meshes(args: Arguments, kwargs: Keywords) -> list[VariableTracker]:
     return [*args[1:2], kwargs.get("device_mesh", NONE)]
 
 
-def _is_differentiable_input(space: Space, tensor: VariableTracker) -> bool:
+def _is_differentiable_input(space: GraphSpace, tensor: VariableTracker) -> bool:
     tensor = space.realise(tensor)
     if not _is_dtensor(tensor) or tensor.source is None or space.modes.changed or space.rollback.written:
         return False

@@ -12,14 +12,20 @@ from typing import Any
 import torch.distributed as dist
 
 from tracer import reasons
-from tracer.reasons import GraphBreak
-from tracer.semantics.protocol.calls import title_of
+from tracer.reasons import GraphBreak, title_of
 from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    CallSpace,
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+    ReadSpace,
+)
 from tracer.support.distributed import C10D, DEVICE_MESH, is_native_question
 from tracer.support.dtensors import is_placement
 from tracer.variables import NONE, VariableTracker
@@ -41,7 +47,7 @@ _QUESTIONS = {
 }
 
 
-def _ask(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
+def _ask(space: CallSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
     function = space.callee
     if tuple(kwargs) != function.value.__code__.co_varnames[len(args) : len(args) + len(kwargs)]:
         raise NotModelled
@@ -52,23 +58,23 @@ def query_model(code: CodeType) -> Model | None:
     return _ask if code.co_name in _QUESTIONS.get(code.co_filename, ()) else None
 
 
-def _find_on_class(space: Space, cls: Realised, name: VariableTracker) -> Outcome:
+def _find_on_class(space: CallSpace, cls: Realised, name: VariableTracker) -> Outcome:
     """As in `ReduceOp.SUM`."""
     return space.tail_call(type.__getattribute__, cls, name)
 
 
-def _instantiate(space: Space, cls: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _instantiate(space: ReadSpace, cls: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     raise GraphBreak(reasons.NATIVE_CALL, function=title_of(cls.value))
 
 
 def _bind_method(
-    space: Space, method: Realised, owner: Realised, cls: VariableTracker | None = None
+    space: ReadSpace, method: Realised, owner: Realised, cls: VariableTracker | None = None
 ) -> VariableTracker:
     function = realised_field(space, method, "__func__")
     return function if owner is NONE else bound_method(function, owner)
 
 
-def _call_method(space: Space, method: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _call_method(space: CallSpace, method: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     return space.start_call(realised_field(space, method, "__func__"), args, kwargs)
 
 
@@ -80,7 +86,7 @@ _PYBIND_MODELS: dict[Any, Any] = {
 }
 
 
-def _ask_natively(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+def _ask_natively(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
     return apply_outside(space, function, *args)
 
 
@@ -95,7 +101,7 @@ def make_placements(function: Any, model: Model) -> Model:
     if function is not type.__call__ and function is not _PYBIND.__call__:
         return model
 
-    def making(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def making(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         if not args or args[0].source is None or not is_placement(cls := args[0].value):
             return model(space, args, kwargs)
         space.guards.identity(args[0].source, cls, cls)

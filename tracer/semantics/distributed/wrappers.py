@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 from tracer import reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.space import Model, Space
+from tracer.semantics.space import CallSpace, Model
 from tracer.support.distributed import DDP, FSDP2
 
 _DDP_STEPS = ("DistributedDataParallel._pre_forward", "DistributedDataParallel._post_forward")
 
 
-def _coordinate(space: Space, *call: Any) -> NoReturn:
+def _coordinate(space: CallSpace, *call: Any) -> NoReturn:
     function = space.callee.value
     raise GraphBreak(reasons.DATA_PARALLEL, function=getattr(function, "__qualname__", "FSDP"))
 

@@ -16,10 +16,10 @@ from tracer.ir.modes import ModeValues
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.subgraphs import BOXED_FLOAT, Subgraph, is_float
 from tracer.semantics.higher_order.regions import Refusal, Region
-from tracer.semantics.protocol.scalars import size_variable
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ReadSpace
 from tracer.semantics.tensors.calls import Operator, new_tensor, record
+from tracer.semantics.tensors.symbolic_scalars import size_variable
 from tracer.support.higher_order import accept_fake_mode
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import ListVariable, TensorVariable, TupleVariable, VariableTracker
@@ -28,7 +28,7 @@ from tracer.variables import ListVariable, TensorVariable, TupleVariable, Variab
 class Body(Region):
     """A region whose nodes become a subgraph."""
 
-    def __init__(self, space: Space, roots: Sequence[VariableTracker], refusal: Refusal) -> None:
+    def __init__(self, space: GraphSpace, roots: Sequence[VariableTracker], refusal: Refusal) -> None:
         super().__init__(space, roots, refusal)
         self.subgraph = Subgraph(space.graph, space.modes.changed)
 
@@ -44,7 +44,7 @@ class Body(Region):
 
 
 def close(
-    space: Space, bodies: Sequence[Body], operands: Sequence[TensorVariable] = ()
+    space: GraphSpace, bodies: Sequence[Body], operands: Sequence[TensorVariable] = ()
 ) -> tuple[list[fx.GraphModule], list[VariableTracker]]:
     """The subgraphs, and what they all take after their parameters: `operands`, and what any of them has captured."""
     known: dict[Any, Any] = {tensor.node: tensor for body in bodies for tensor in body.tensors}
@@ -55,7 +55,7 @@ def close(
     return [body.subgraph.close(nodes) for body in bodies], captured
 
 
-def _variable_of(space: Space, node: fx.Node) -> VariableTracker:
+def _variable_of(space: GraphSpace, node: fx.Node) -> VariableTracker:
     value = node.meta["value"]
     if is_float(node):
         options = {"dtype": BOXED_FLOAT.dtype, "device": BOXED_FLOAT.device}
@@ -67,21 +67,21 @@ def _variable_of(space: Space, node: fx.Node) -> VariableTracker:
     raise NotModelled
 
 
-def record_higher_order(space: Space, name: str, node: HigherOrder, *operands: Any) -> Any:
+def record_higher_order(space: GraphSpace, name: str, node: HigherOrder, *operands: Any) -> Any:
     """Operands and results are tensors and lists of them. Shape inference runs torch's real construct."""
     accept_fake_mode(type(space.inference.mode))
     variables = [ListVariable(list(each)) if isinstance(each, Sequence) else each for each in operands]
     return _as_lists(space, record(space, Operator(name, node, node), variables))
 
 
-def _as_lists(space: Space, result: VariableTracker) -> Any:
+def _as_lists(space: ReadSpace, result: VariableTracker) -> Any:
     if isinstance(result, (TupleVariable, ListVariable)):
         return [_as_lists(space, item) for item in items_of(space, result)]
     return result
 
 
 @contextlib.contextmanager
-def switched(space: Space, setting: ModeValues) -> Iterator[None]:
+def switched(space: GraphSpace, setting: ModeValues) -> Iterator[None]:
     """Sets modes for a while, in the trace."""
     outer = {switch: space.modes.read(switch) for switch in setting}
     for switch, value in setting.items():
@@ -93,17 +93,17 @@ def switched(space: Space, setting: ModeValues) -> Iterator[None]:
             space.modes.write(switch, value)
 
 
-def flatten(space: Space, tree: VariableTracker) -> tuple[list[VariableTracker], VariableTracker]:
+def flatten(space: CallSpace, tree: VariableTracker) -> tuple[list[VariableTracker], VariableTracker]:
     """The leaves of a pytree, looked at, and its structure."""
     leaves, structure = items_of(space, space.apply(pytree.tree_flatten, tree))  # type: ignore[arg-type]
     return [space.realise(leaf) for leaf in items_of(space, leaves)], structure
 
 
-def unflatten(space: Space, leaves: Sequence[VariableTracker], structure: VariableTracker) -> VariableTracker:
+def unflatten(space: CallSpace, leaves: Sequence[VariableTracker], structure: VariableTracker) -> VariableTracker:
     return space.apply(pytree.tree_unflatten, ListVariable(list(leaves)), structure)
 
 
-def plain_tensors(space: Space, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
+def plain_tensors(space: ReadSpace, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
     """Raises Mismatch for anything else, subclasses included."""
     tensors: Any = [space.realise(leaf) for leaf in leaves]
     if not all(isinstance(tensor, TensorVariable) and tensor.cls.value in PLAIN_TENSORS for tensor in tensors):

@@ -15,7 +15,7 @@ from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome
 from tracer.support.higher_order import Cond, WhileLoop
 from tracer.variables import ConstantVariable, SequenceVariable, TensorVariable, TupleVariable, VariableTracker
 
@@ -24,7 +24,7 @@ def _choose(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
     return if_true(*operands) if condition else if_false(*operands)
 
 
-def _end(space: Space, body: Body, result: VariableTracker, parameters: Sequence[TensorVariable] = ()) -> Any:
+def _end(space: CallSpace, body: Body, result: VariableTracker, parameters: Sequence[TensorVariable] = ()) -> Any:
     """Gives the structure of the result."""
     leaves, structure = flatten(space, result)
     tensors = plain_tensors(space, leaves)
@@ -38,14 +38,14 @@ def _end(space: Space, body: Body, result: VariableTracker, parameters: Sequence
     return structure
 
 
-def _require_equal(space: Space, one: VariableTracker, other: VariableTracker) -> None:
+def _require_equal(space: ObjectSpace, one: VariableTracker, other: VariableTracker) -> None:
     if not is_true(space, space.apply(operator.eq, one, other)):
         raise NotModelled
 
 
 @models(torch.cond)
 def _cond(
-    space: Space,
+    space: GraphSpace,
     /,
     pred: Realised,
     true_fn: VariableTracker,
@@ -70,7 +70,7 @@ def _cond(
 
 @models(torch.while_loop)
 def _while_loop(
-    space: Space, /, cond_fn: VariableTracker, body_fn: VariableTracker, carried_inputs: SequenceVariable
+    space: GraphSpace, /, cond_fn: VariableTracker, body_fn: VariableTracker, carried_inputs: SequenceVariable
 ) -> VariableTracker:
     with all_or_nothing("while_loop") as refusal:
         leaves, structure = flatten(space, carried_inputs)
@@ -87,7 +87,7 @@ def _while_loop(
 
 
 @models(associative_scan)
-def _associative_scan(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _associative_scan(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     """Its generic form is Python code over `vmap`, and gives what the form for GPUs gives."""
     frame: Any = unmodelled(space, args, kwargs)
     parameters = frame.routine.slot_names

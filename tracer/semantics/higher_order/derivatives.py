@@ -27,7 +27,7 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.support.higher_order import Grad, Jvp, Vjp
 from tracer.torch_compat import functorch
@@ -66,7 +66,7 @@ class _Traced:
     def operands(self) -> tuple[Any, ...]:
         return self.primals, self.others, self.captured
 
-    def auxiliary(self, space: Space, tensors: list[Any]) -> list[VariableTracker]:
+    def auxiliary(self, space: CallSpace, tensors: list[Any]) -> list[VariableTracker]:
         return [] if self.aux_structure is None else [unflatten(space, tensors, self.aux_structure)]
 
 
@@ -78,7 +78,7 @@ class _Call(NamedTuple):
     has_aux: VariableTracker
 
 
-def _trace(space: Space, call: _Call, refusal: Refusal, is_reverse: bool) -> _Traced:
+def _trace(space: GraphSpace, call: _Call, refusal: Refusal, is_reverse: bool) -> _Traced:
     chosen = call.args
     if call.argnums is not NONE:
         chosen = space.apply(functorch.choose_arguments, call.args, call.argnums, as_tuple=FALSE)
@@ -102,7 +102,7 @@ def _trace(space: Space, call: _Call, refusal: Refusal, is_reverse: bool) -> _Tr
     return _Traced(body, subgraph, plain_tensors(space, primals), others, captured, len(results), *structures, draws)
 
 
-def _stand_ins(space: Space, body: Body, call: _Call, is_reverse: bool) -> tuple[list[Any], list[TensorVariable]]:
+def _stand_ins(space: ObjectSpace, body: Body, call: _Call, is_reverse: bool) -> tuple[list[Any], list[TensorVariable]]:
     """The positional arguments and then the keywords, with parameters for tensors; and the other tensors."""
     trees = [*all_items(space, call.args), call.kwargs]
     count = len(trees) - 1
@@ -120,7 +120,7 @@ def _stand_ins(space: Space, body: Body, call: _Call, is_reverse: bool) -> tuple
 
 @models(functorch.GRAD_AND_VALUE)
 def _grad_and_value(
-    space: Space, function: VariableTracker, argnums: Realised, has_aux: Realised, args: Realised, kwargs: Realised
+    space: GraphSpace, function: VariableTracker, argnums: Realised, has_aux: Realised, args: Realised, kwargs: Realised
 ) -> VariableTracker:
     with transforming(space, "grad") as refusal:
         traced = _trace(space, _Call(function, args, kwargs, argnums, has_aux), refusal, is_reverse=True)
@@ -135,7 +135,7 @@ def _grad_and_value(
 
 @models(functorch.JVP)
 def _jvp(
-    space: Space,
+    space: GraphSpace,
     /,
     func: VariableTracker,
     primals: TupleVariable,
@@ -160,7 +160,7 @@ def _jvp(
 
 @models(functorch.VJP)
 def _vjp(
-    space: Space,
+    space: GraphSpace,
     function: VariableTracker,
     *primals: VariableTracker,
     argnums: Realised = NONE,
@@ -184,7 +184,7 @@ def _vjp(
         )
 
 
-def _copy(space: Space, operand: VariableTracker) -> VariableTracker:
+def _copy(space: GraphSpace, operand: VariableTracker) -> VariableTracker:
     return record(space, _CLONE, [operand]) if isinstance(operand, TensorVariable) else operand
 
 
@@ -208,5 +208,5 @@ def _multiply(node: Vjp, *operands: Any) -> Any:
 
 
 @models(_multiply)
-def _record_product(space: Space, node: ConstantVariable, *operands: VariableTracker) -> VariableTracker:
+def _record_product(space: GraphSpace, node: ConstantVariable, *operands: VariableTracker) -> VariableTracker:
     return TupleVariable(record_higher_order(space, "vjp", node.value, *operands))

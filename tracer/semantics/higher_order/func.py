@@ -17,7 +17,7 @@ from tracer.semantics.higher_order.regions import Refusal, all_or_nothing
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.frames import closed_over, inline
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, Outcome, ReadSpace
 from tracer.torch_compat import functorch
 from tracer.variables import (
     NONE,
@@ -30,7 +30,7 @@ from tracer.variables import (
 
 
 @contextlib.contextmanager
-def transforming(space: Space, name: str) -> Iterator[Refusal]:
+def transforming(space: GraphSpace, name: str) -> Iterator[Refusal]:
     outer = space.modes.transforms
     space.modes.transforms = (*outer, name)
     try:
@@ -41,30 +41,30 @@ def transforming(space: Space, name: str) -> Iterator[Refusal]:
 
 
 @models(torch._C._are_functorch_transforms_active)
-def _are_transforms_active(space: Space) -> VariableTracker:
+def _are_transforms_active(space: GraphSpace) -> VariableTracker:
     return boolean(space.modes.transforms)
 
 
 @models(torch._C._functorch.unwrap_if_dead)
-def _unwrap_if_dead(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _unwrap_if_dead(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     return tensor
 
 
 @models(functorch.LOAD_DECOMPOSITIONS)
-def _load_decompositions(space: Space) -> VariableTracker:
+def _load_decompositions(space: ReadSpace) -> VariableTracker:
     """The real `vmap` in the graph sees to it."""
     return NONE
 
 
 @models(functorch.WITHOUT_HOOKS)
-def _without_hooks(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _without_hooks(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """The real transform in the graph makes this check."""
     return space.start_call(closed_over(space, "f"), args, kwargs)
 
 
 @models(functorch.SWAP_TENSOR)
 def _swap_tensor(
-    space: Space, module: Realised, name: str, tensor: VariableTracker, /, allow_missing: bool = False
+    space: GraphSpace, module: Realised, name: str, tensor: VariableTracker, /, allow_missing: bool = False
 ) -> Outcome:
     """`functional_call` puts every tensor back, so where no break can come between the two, neither is an effect."""
     function: Any = space.callee
@@ -78,7 +78,7 @@ def _swap_tensor(
     return inline(space, function, (module, ConstantVariable(name), tensor, boolean(allow_missing)), {})
 
 
-def tensors_among(space: Space, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
+def tensors_among(space: ReadSpace, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
     return plain_tensors(space, [leaf for leaf in leaves if issubclass(leaf.cls.value, torch.Tensor)])
 
 

@@ -13,7 +13,7 @@ from tracer.ir.guards.sources import MISSING, Entry, Literal
 from tracer.ir.operator_facts import facts_of_node
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.operators import is_identical
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import GraphSpace, NotModelled, Raised
 from tracer.semantics.stdlib.caches import call_cached
 from tracer.variables import GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
@@ -27,7 +27,7 @@ _DICT_CHANGES = (dict.__setitem__, dict.__delitem__)
 class Region:
     """Starts now. The code in it can reach only `roots`, and objects that really exist."""
 
-    def __init__(self, space: Space, roots: Iterable[VariableTracker], refusal: Refusal) -> None:
+    def __init__(self, space: GraphSpace, roots: Iterable[VariableTracker], refusal: Refusal) -> None:
         self._space, self.refusal = space, refusal
         self._roots = list(roots)
         self._content = reachable([*self._roots, *space.side_effects.materialised])

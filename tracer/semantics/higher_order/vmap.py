@@ -14,7 +14,13 @@ from tracer.semantics.protocol.frames import Keywords
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    GraphSpace,
+    Model,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+)
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.higher_order import Vmap
@@ -45,7 +51,7 @@ def _example_of(meta: TensorMeta, dim: int) -> TensorMeta:
 
 @models(functorch.VMAP)
 def _vmap(
-    space: Space,
+    space: GraphSpace,
     function: VariableTracker,
     batch_size: VariableTracker,
     in_dims: Realised,
@@ -74,7 +80,7 @@ def _vmap(
         return unflatten(space, replacing_tensors(leaves, stacked), result_structure)
 
 
-def _out_dims(space: Space, given: VariableTracker, leaves: list[Any], structure: VariableTracker) -> list[Any]:
+def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], structure: VariableTracker) -> list[Any]:
     """One for each result that is a tensor."""
     dims = flatten(space, given)[0]
     if len(leaves) != 1 or len(dims) != 1:
@@ -95,7 +101,7 @@ def index_by_examples(function: Any, model: Model) -> Model:
     if function is not TensorBase.__getitem__:
         return model
 
-    def indexing(space: Space, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    def indexing(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
         if "vmap" not in space.modes.transforms or len(args) != 2:
             return model(space, args, kwargs)
         tensor, index = map(space.realise, args)

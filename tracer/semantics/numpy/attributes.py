@@ -16,7 +16,14 @@ from tracer.semantics.numpy.in_prologue import setting_of
 from tracer.semantics.numpy.memory import Differs, tensor_of
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
-from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    GraphSpace,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    ReadSpace,
+)
 from tracer.support.arrays import NUMPY_DTYPES, SCALAR_TYPES
 from tracer.variables import ConstantVariable, LazyVariable, NumpyNdarrayVariable, VariableTracker
 
@@ -30,7 +37,7 @@ _METADATA = {
 }
 
 
-def _read(space: Space, name: str, array: NumpyNdarrayVariable) -> Outcome:
+def _read(space: ObjectSpace, name: str, array: NumpyNdarrayVariable) -> Outcome:
     if array.source is not None and "tensor" not in array.fields:
         value = getattr(array.value, name)
         if array.is_constant or array.is_scalar:
@@ -42,12 +49,12 @@ def _read(space: Space, name: str, array: NumpyNdarrayVariable) -> Outcome:
     return space.tail_call(_METADATA[name], tensor)
 
 
-def _read_view(space: Space, descriptor: Any, array: NumpyNdarrayVariable) -> VariableTracker:
+def _read_view(space: GraphSpace, descriptor: Any, array: NumpyNdarrayVariable) -> VariableTracker:
     name = descriptor.__name__
     return call(space, operator.attrgetter(name), f".{name}", [array], NO_KEYWORDS)
 
 
-def _read_of_dtype(space: Space, name: str, dtype: Realised) -> VariableTracker:
+def _read_of_dtype(space: ReadSpace, name: str, dtype: Realised) -> VariableTracker:
     try:
         return wrap(space, getattr(setting_of(space, dtype), name))
     except Differs:
@@ -60,7 +67,7 @@ for _cls in (np.ndarray, np.generic):
 GETTERS.update({vars(np.dtype)[name]: adapt(_read_of_dtype, name) for name in ("kind", "itemsize", "name", "type")})
 
 
-def _first_size(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
+def _first_size(space: ObjectSpace, array: NumpyNdarrayVariable) -> VariableTracker:
     shape = space.realise(space.run_to_end(_read(space, "shape", array)))
     if space.apply(operator.truth, shape).value is False:
         raise NotModelled
@@ -76,10 +83,10 @@ def _rows(array: Any, count: int) -> Iterator[Any]:
 
 
 @models(np.ndarray.__iter__)
-def _iterate(space: Space, array: NumpyNdarrayVariable) -> Outcome:
+def _iterate(space: ObjectSpace, array: NumpyNdarrayVariable) -> Outcome:
     return space.tail_call(_rows, array, _first_size(space, array))
 
 
 @models_each(*{cls.__format__ for cls in (np.ndarray, *SCALAR_TYPES)} - {float.__format__, complex.__format__})
-def _format(space: Space, method: Any, array: NumpyNdarrayVariable, spec: Realised) -> VariableTracker:
+def _format(space: ObjectSpace, method: Any, array: NumpyNdarrayVariable, spec: Realised) -> VariableTracker:
     return render(space, method, array, spec)

@@ -19,7 +19,13 @@ from tracer.semantics.numpy.in_prologue import Recipe
 from tracer.semantics.numpy.memory import Differs
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, add_model, models
-from tracer.semantics.space import NO_KEYWORDS, Model, NotModelled, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    GraphSpace,
+    Model,
+    NotModelled,
+    ReadSpace,
+)
 from tracer.support.arrays import SCALAR_TYPES
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import (
@@ -63,7 +69,9 @@ _ABOUT_TYPES = ("isscalar", "iscomplexobj", "isrealobj", "ndim", "result_type")
 _FROM_TENSORS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 
 
-def call(space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def call(
+    space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
+) -> VariableTracker:
     """`name` is that of a function in the module `numpy`, or a dot and that of a method."""
     try:
         return _call(space, function, name, args, kwargs)
@@ -72,7 +80,9 @@ def call(space: Space, function: Callable[..., Any], name: str, args: Arguments,
         raise GraphBreak(reasons.NUMPY, function=title, cause=cause) from None
 
 
-def _call(space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords) -> VariableTracker:
+def _call(
+    space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
+) -> VariableTracker:
     if name[1:] in _IN_PLACE or "out" in kwargs:
         return _into_target(space, function, name, args, kwargs)
     in_graph = functools.partial(_in_graph, space, function, name, args, kwargs)
@@ -107,7 +117,7 @@ def _equivalent_of(name: str) -> Equivalent | None:
 
 
 def _in_graph(
-    space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
+    space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
     if name in _ABOUT_TYPES:
         return space.literal(GraphCall(space, args, kwargs).ask_numpy(function))
@@ -121,7 +131,7 @@ def _in_graph(
 
 
 def _into_target(
-    space: Space, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
+    space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
     """`a += b`, or a ufunc with `out`: the result is computed as usual, and then stored."""
     target = space.realise(kwargs["out"] if "out" in kwargs else args[0])
@@ -143,7 +153,7 @@ def _into_target(
 
 
 def _function_model(function: Callable[..., Any], name: str) -> Model:
-    def model(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+    def model(space: GraphSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
         if name in _FROM_TENSORS and args and isinstance(tensor := space.realise(args[0]), TensorVariable):
             # NumPy warns that a tensor's `__array__` can't be told whether to copy.
             if name == "array" or "copy" in kwargs:
@@ -161,7 +171,7 @@ for _cls in SCALAR_TYPES:
 
 
 @models(np.finfo.__new__)
-def _limits_of_floats(space: Space, cls: Realised, dtype: Realised) -> VariableTracker:
+def _limits_of_floats(space: ReadSpace, cls: Realised, dtype: Realised) -> VariableTracker:
     if cls.value is not np.finfo:
         raise NotModelled
     return apply_outside(space, np.finfo, dtype)
@@ -169,7 +179,7 @@ def _limits_of_floats(space: Space, cls: Realised, dtype: Realised) -> VariableT
 
 @models(np.ufunc.__call__, type(np.sum).__call__)
 def _call_object(
-    space: Space, callee: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
+    space: GraphSpace, callee: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
     """Ufuncs, and the functions that take part in `__array_function__`, are instances of two classes."""
     function: Any = callee.value
@@ -198,7 +208,7 @@ def array_method_model(method: Any) -> Model | None:
     if name.startswith("_") and not (_equivalent_of(f".{name}") or name in _IN_PLACE or name in _OTHER_SPECIAL):
         return None
 
-    def model(space: Space, args: Arguments, kwargs: Keywords) -> VariableTracker:
+    def model(space: GraphSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
         if is_binary and len(args) == 2 and _gives_way(name, *(space.realise(arg).cls.value for arg in args)):
             return NOT_IMPLEMENTED
         return call(space, method, f".{name}", args, kwargs)

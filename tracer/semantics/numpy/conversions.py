@@ -16,7 +16,14 @@ from tracer.semantics.numpy.in_graph import number_of
 from tracer.semantics.numpy.in_prologue import parts_of
 from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tensor_of
 from tracer.semantics.registry import models
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    CallSpace,
+    GraphSpace,
+    Model,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+)
 from tracer.semantics.tensors.operators import TensorBase, operator_of
 from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES
 from tracer.support.tensors import PLAIN_TENSORS
@@ -36,13 +43,13 @@ _INFERS_DTYPE = (torch.tensor, torch.as_tensor, torch.asarray)
 _LEGACY = (TensorBase.__new__, *torch._tensor_classes)
 
 
-def _alias(space: Space, tensor: VariableTracker) -> Any:
+def _alias(space: CallSpace, tensor: VariableTracker) -> Any:
     """Another tensor on the same memory. As through an array, a write through it is hidden from autograd."""
     return space.apply(getattr, tensor, _DATA)
 
 
 @models(TensorBase.numpy)
-def _to_array(space: Space, tensor: TensorVariable, *, force: bool = False) -> VariableTracker:
+def _to_array(space: GraphSpace, tensor: TensorVariable, *, force: bool = False) -> VariableTracker:
     meta = tensor.meta
     is_plain = tensor.cls.value in PLAIN_TENSORS and meta.dtype in NUMPY_DTYPES and not (meta.is_conj or meta.is_neg)
     needs_force = meta.device.type != "cpu" or (meta.requires_grad and space.modes.read(GRAD))
@@ -55,7 +62,7 @@ def _to_array(space: Space, tensor: TensorVariable, *, force: bool = False) -> V
 
 
 @models(torch.from_numpy)
-def _from_array(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
+def _from_array(space: ObjectSpace, array: NumpyNdarrayVariable) -> VariableTracker:
     if array.is_scalar:
         raise NotModelled
     try:
@@ -69,7 +76,7 @@ def _from_array(space: Space, array: NumpyNdarrayVariable) -> VariableTracker:
 class _Translation:
     """Replaces NumPy's values among a call's arguments by those that the function takes them for."""
 
-    def __init__(self, space: Space, scalars: Any) -> None:
+    def __init__(self, space: GraphSpace, scalars: Any) -> None:
         self._space, self._scalars = space, scalars
         self.found: list[NumpyNdarrayVariable] = []
 
@@ -99,7 +106,7 @@ def take_numpy_values(function: Any, model: Model) -> Model:
     else:
         return model
 
-    def trying(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def trying(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         try:
             return model(space, args, kwargs)
         except NotModelled:
@@ -109,7 +116,11 @@ def take_numpy_values(function: Any, model: Model) -> Model:
 
 
 def _call_with_numbers(
-    space: Space, function: Any, model: Model, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: GraphSpace,
+    function: Any,
+    model: Model,
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker],
 ) -> Outcome:
     # Torch takes a NumPy bool for a float, and won't assign a float of another width.
     translate = _Translation(space, (np.integer, np.float64 if function in _INDEXING else np.floating))
@@ -121,7 +132,11 @@ def _call_with_numbers(
 
 
 def _make_tensor(
-    space: Space, function: Any, model: Model, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: GraphSpace,
+    function: Any,
+    model: Model,
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker],
 ) -> Outcome:
     data = space.realise(args[-1]) if args else NONE
     if isinstance(data, NumpyNdarrayVariable) and not data.is_scalar:
@@ -136,7 +151,11 @@ def _make_tensor(
 
 
 def _tensor_of_array(
-    space: Space, function: Any, model: Model, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: GraphSpace,
+    function: Any,
+    model: Model,
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker],
 ) -> Outcome:
     tensor = _from_array(space, space.realise(args[-1]))  # type: ignore[arg-type]
     if function in _LEGACY:
@@ -155,7 +174,7 @@ def _tensor_of_array(
     return space.apply(torch.clone, space.apply(torch.as_tensor, tensor, **options))
 
 
-def _inferred_dtype(space: Space, data: VariableTracker) -> torch.dtype:
+def _inferred_dtype(space: GraphSpace, data: VariableTracker) -> torch.dtype:
     """To `torch.tensor`, a NumPy scalar has a dtype of its own, and a Python float has the default one."""
     data = space.realise(data)
     if (group := parts_of(space, data)) is not None and group[1]:

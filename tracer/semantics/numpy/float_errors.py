@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tracer.semantics.numpy.equivalents import FUNCTIONS, Equivalent
 from tracer.semantics.numpy.memory import Differs
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace
 from tracer.support.arrays import errors_are_ignored
 from tracer.variables import TensorVariable, VariableTracker
 
@@ -30,7 +30,7 @@ def _is_among(equivalent: Equivalent, names: str) -> bool:
 
 
 def check_for_warnings(
-    space: Space, equivalent: Equivalent, result: TensorVariable, operands: Sequence[VariableTracker]
+    space: GraphSpace, equivalent: Equivalent, result: TensorVariable, operands: Sequence[VariableTracker]
 ) -> None:
     if result.meta.dtype.is_floating_point and _is_among(equivalent, f"{_ELEMENTWISE} {_OTHERS}"):
         check, checked = _assert_finite, [result, *(operands if _is_among(equivalent, _ELEMENTWISE) else ())]

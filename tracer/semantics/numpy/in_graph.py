@@ -22,7 +22,7 @@ from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tens
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, models
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import GraphSpace, NotModelled, Raised, ReadSpace
 from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild
 from tracer.variables import (
     NONE,
@@ -43,11 +43,11 @@ _UNKNOWN_SIZE = 2
 
 
 @models(equivalents.fixed)
-def _fix(space: Space, number: Constant) -> VariableTracker:
+def _fix(space: ReadSpace, number: Constant) -> VariableTracker:
     return ConstantVariable(number)
 
 
-def number_of(space: Space, scalar: NumpyNdarrayVariable) -> VariableTracker:
+def number_of(space: GraphSpace, scalar: NumpyNdarrayVariable) -> VariableTracker:
     """A NumPy scalar as a Python number."""
     if scalar.source is None:
         return space.apply(torch.Tensor.item, tensor_of(space, scalar))
@@ -57,7 +57,9 @@ def number_of(space: Space, scalar: NumpyNdarrayVariable) -> VariableTracker:
 class GraphCall:
     """Each operand has two forms: a real stand-in for NumPy, and a variable with tensors for arrays."""
 
-    def __init__(self, space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> None:
+    def __init__(
+        self, space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    ) -> None:
         if not space.guards.guarded_call_once(errors_are_mild):
             raise Differs("`np.errstate` asks for errors that torch doesn't detect")
         self._space = space

@@ -17,7 +17,7 @@ from tracer.semantics.numpy.memory import Differs, is_untouched
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import parts_of_slice, scalar_source, wrap
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace, ReadSpace
 from tracer.support.arrays import evaluate, holds_numbers
 from tracer.variables import (
     NUMPY_TYPES,
@@ -38,7 +38,7 @@ _MOST_ELEMENTS = 1 << 14
 _SERIALS = PerTrace(itertools.count)
 
 
-def setting_of(space: Space, variable: VariableTracker) -> Any:
+def setting_of(space: ReadSpace, variable: VariableTracker) -> Any:
     """The real value of an operand that is no container and holds no data: a constant, a dtype, a class of numbers."""
     value = variable.value
     if type(variable) is ConstantVariable and type(value) in _PLAIN:
@@ -52,7 +52,7 @@ def setting_of(space: Space, variable: VariableTracker) -> Any:
     raise Differs(f"it is given a `{variable.cls.value.__name__}`")
 
 
-def parts_of(space: Space, variable: VariableTracker) -> tuple[type, list[VariableTracker]] | None:
+def parts_of(space: ReadSpace, variable: VariableTracker) -> tuple[type, list[VariableTracker]] | None:
     """The builtin kind and the items of a list, tuple or slice."""
     kind = variable.cls.value
     if kind is slice:
@@ -75,7 +75,9 @@ def strictly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 class Recipe:
     """The operands of a call, as sources and as this call's values. Raises Differs if any depends on the graph."""
 
-    def __init__(self, space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> None:
+    def __init__(
+        self, space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    ) -> None:
         self._space = space
         self._keywords = " ".join(kwargs)
         self.arrays: list[NumpyNdarrayVariable] = []

@@ -12,7 +12,7 @@ from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Attribute, Computed
 from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import once_per_trace
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace, ReadSpace, WriteSpace
 from tracer.support.arrays import SCALAR_TYPES, fits_a_tensor, tensor_of_read_only
 from tracer.variables import NUMPY_TYPES, TRUE, NumpyNdarrayVariable, TensorVariable, boolean, fixed_class
 
@@ -29,7 +29,7 @@ def new_array(tensor: TensorVariable, kind: type = np.ndarray, writeable: bool =
     return NumpyNdarrayVariable(fixed_class(kind), tensor=tensor, writeable=boolean(writeable))
 
 
-def tensor_of(space: Space, array: NumpyNdarrayVariable) -> TensorVariable:
+def tensor_of(space: WriteSpace, array: NumpyNdarrayVariable) -> TensorVariable:
     """For an array that is known ahead, this guards the dtype, shape, strides and writeability."""
     if "tensor" not in array.fields and array.take_view is not None:
         # As a second input it would overlap the first, and a graph that writes to such inputs isn't compiled.
@@ -42,12 +42,12 @@ def tensor_of(space: Space, array: NumpyNdarrayVariable) -> TensorVariable:
     return tensor
 
 
-def is_writeable(space: Space, array: NumpyNdarrayVariable) -> bool:
+def is_writeable(space: WriteSpace, array: NumpyNdarrayVariable) -> bool:
     tensor_of(space, array)
     return array.fields.get("writeable") is TRUE
 
 
-def _as_input(space: Space, array: NumpyNdarrayVariable) -> Any:
+def _as_input(space: ReadSpace, array: NumpyNdarrayVariable) -> Any:
     source, value = source_of(array), array.value
     if not fits_a_tensor(value):
         space.guards.guarded_call(fits_a_tensor, array)
@@ -57,12 +57,12 @@ def _as_input(space: Space, array: NumpyNdarrayVariable) -> Any:
     return space.variable_builder.build(Computed(convert, (source,)), convert(value))
 
 
-def is_untouched(space: Space, array: NumpyNdarrayVariable) -> bool:
+def is_untouched(space: GraphSpace, array: NumpyNdarrayVariable) -> bool:
     """Whether an array that is known ahead still holds what it held before the graph."""
     written = tuple(space.rollback.written)
     return array.is_scalar or not written or space.aliasing.guard_apart(_memory_of(space, array), written)
 
 
 @once_per_trace
-def _memory_of(space: Space, array: NumpyNdarrayVariable) -> TensorVariable:
+def _memory_of(space: ReadSpace, array: NumpyNdarrayVariable) -> TensorVariable:
     return _as_input(space, array)  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import defer
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace, WriteSpace
 from tracer.variables import ConstantVariable, InputScalar, TupleVariable, VariableTracker
 from tracer.variables.containers import Key
 
@@ -26,7 +26,7 @@ class Address:
     target: VariableTracker
 
 
-def address_of(space: Space, target: VariableTracker) -> VariableTracker:
+def address_of(space: WriteSpace, target: VariableTracker) -> VariableTracker:
     realised = space.realise(target)
     target = target if _has_many_variables(realised) else realised
     address: VariableTracker
@@ -43,7 +43,7 @@ def _has_many_variables(realised: VariableTracker) -> bool:
     return isinstance(realised, (ConstantVariable, InputScalar, TupleVariable))
 
 
-def address_key(space: Space, keys: Iterable[Key], number: VariableTracker) -> Address | None:
+def address_key(space: ReadSpace, keys: Iterable[Key], number: VariableTracker) -> Address | None:
     """None if the number is no result of `id`, or if the keys hold addresses as plain numbers."""
     target = _TARGETS.of(space).get(number)
     if target is None or any(map(may_be_address, keys)):

@@ -14,7 +14,14 @@ from tracer.semantics.protocol.classes import ancestors, is_error, is_subclass, 
 from tracer.semantics.protocol.descriptors import bind, call_special, chain, is_data_descriptor, write_through
 from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, realised_field
 from tracer.semantics.registry import Realised, adapt, models
-from tracer.semantics.space import NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    CallSpace,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    Raised,
+    ReadSpace,
+)
 from tracer.variables import (
     FALSE,
     NONE,
@@ -29,7 +36,7 @@ from tracer.variables import (
 )
 
 
-def find_on_instance(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
+def find_on_instance(space: ObjectSpace, owner: VariableTracker, name: str) -> Outcome | None:
     cls = owner.cls
     inherited = lookup(space, cls, name)
     if inherited is None or not is_data_descriptor(space, inherited) or not lookup(space, inherited.cls, "__get__"):
@@ -39,7 +46,7 @@ def find_on_instance(space: Space, owner: VariableTracker, name: str) -> Outcome
     return None if inherited is None else bind(space, inherited, owner, cls)
 
 
-def find_on_class(space: Space, cls: Any, name: str) -> Outcome | None:
+def find_on_class(space: ObjectSpace, cls: Any, name: str) -> Outcome | None:
     from_metaclass = lookup(space, cls.cls, name)
     if from_metaclass is None or not is_data_descriptor(space, from_metaclass):
         if (own := lookup(space, cls, name)) is not None:
@@ -47,20 +54,20 @@ def find_on_class(space: Space, cls: Any, name: str) -> Outcome | None:
     return None if from_metaclass is None else bind(space, from_metaclass, cls, cls.cls)
 
 
-def find_on_module(space: Space, module: VariableTracker, name: str) -> Outcome | None:
+def find_on_module(space: ObjectSpace, module: VariableTracker, name: str) -> Outcome | None:
     found = find_on_instance(space, module, name)
     if found is None and (fallback := mappings.find(space, namespace_of(space, module), "__getattr__")):  # type: ignore[arg-type]
         return space.start_call(fallback, (ConstantVariable(name),))
     return found
 
 
-def find_on_method(space: Space, method: VariableTracker, name: str) -> Outcome | None:
+def find_on_method(space: ObjectSpace, method: VariableTracker, name: str) -> Outcome | None:
     if (inherited := lookup(space, method.cls, name)) is not None and name != "__doc__":
         return bind(space, inherited, method, method.cls)
     return find(space, realised_field(space, method, "__func__"), name)
 
 
-def find_on_super(space: Space, proxy: VariableTracker, name: str) -> Outcome | None:
+def find_on_super(space: ObjectSpace, proxy: VariableTracker, name: str) -> Outcome | None:
     owner, cls = realised_field(space, proxy, "__self__"), realised_field(space, proxy, "__self_class__")
     order = ancestors(space, cls)
     found = lookup_in(space, order[order.index(realised_field(space, proxy, "__thisclass__")) + 1 :], name)
@@ -89,7 +96,7 @@ def _finder(method: Any) -> Any:
     return _FINDERS.get(method)
 
 
-def find(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
+def find(space: ObjectSpace, owner: VariableTracker, name: str) -> Outcome | None:
     """`getattr(owner, name)`. An attribute that is missing gives None, or raises where Python code says so."""
     if type(owner) is ConstantVariable and (found := _find_on_constant(space, owner.value, name)) is not None:
         return found
@@ -110,7 +117,7 @@ def find(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
     return chain(space, outcome, polyfills.or_getattr, method, ConstantVariable(name))
 
 
-def _find_on_constant(space: Space, owner: Any, name: str) -> VariableTracker | None:
+def _find_on_constant(space: ReadSpace, owner: Any, name: str) -> VariableTracker | None:
     """Constants have no user code behind their attributes, and `torch.ops` makes its own on first use."""
     value = getattr(owner, name, _find_on_constant)
     if is_constant(value) or (isinstance(value, (type, types.ModuleType)) and name != "__class__"):
@@ -122,7 +129,7 @@ def _find_on_constant(space: Space, owner: Any, name: str) -> VariableTracker | 
     return None
 
 
-def missing(space: Space, owner: VariableTracker, name: str) -> Raised:
+def missing(space: ReadSpace, owner: VariableTracker, name: str) -> Raised:
     if isinstance(owner, ClassVariable):
         message = f"type object {name_of(space, owner)!r} has no attribute {name!r}"
     elif issubclass(owner.cls.value, types.ModuleType):
@@ -137,7 +144,7 @@ def missing(space: Space, owner: VariableTracker, name: str) -> Raised:
 
 
 @models(getattr)
-def get_attribute(space: Space, owner: Realised, name: str, default: VariableTracker | None = None) -> Outcome:
+def get_attribute(space: ObjectSpace, owner: Realised, name: str, default: VariableTracker | None = None) -> Outcome:
     if default is None:
         return find(space, owner, name) or _raise(missing(space, owner, name))
     found = find_or_none(space, owner, name)
@@ -150,7 +157,7 @@ def _raise(raised: Raised) -> Any:
     raise raised
 
 
-def find_or_none(space: Space, owner: VariableTracker, name: str) -> Outcome | None:
+def find_or_none(space: ObjectSpace, owner: VariableTracker, name: str) -> Outcome | None:
     try:
         return find(space, owner, name)
     except Raised as raised:
@@ -160,7 +167,7 @@ def find_or_none(space: Space, owner: VariableTracker, name: str) -> Outcome | N
 
 
 @models(hasattr)
-def has_attribute(space: Space, owner: Realised, name: str) -> Outcome:
+def has_attribute(space: ObjectSpace, owner: Realised, name: str) -> Outcome:
     found = find_or_none(space, owner, name)
     if type(found) is Frame:
         return chain(space, found, polyfills.succeeds)
@@ -168,20 +175,20 @@ def has_attribute(space: Space, owner: Realised, name: str) -> Outcome:
 
 
 @models(setattr)
-def set_attribute(space: Space, owner: Realised, name: VariableTracker, value: VariableTracker) -> Outcome:
+def set_attribute(space: ObjectSpace, owner: Realised, name: VariableTracker, value: VariableTracker) -> Outcome:
     return call_special(space, lookup(space, owner.cls, "__setattr__"), owner, name, value)  # type: ignore[arg-type]
 
 
 @models(delattr)
-def delete_attribute(space: Space, owner: Realised, name: VariableTracker) -> Outcome:
+def delete_attribute(space: ObjectSpace, owner: Realised, name: VariableTracker) -> Outcome:
     return call_special(space, lookup(space, owner.cls, "__delattr__"), owner, name)  # type: ignore[arg-type]
 
 
-def _get_directly(space: Space, finder: Any, owner: Realised, name: str) -> Outcome:
+def _get_directly(space: ObjectSpace, finder: Any, owner: Realised, name: str) -> Outcome:
     return finder(space, owner, name) or _raise(missing(space, owner, name))
 
 
-def _store_on_instance(space: Space, owner: Realised, name: str, value: VariableTracker | None = None) -> Outcome:
+def _store_on_instance(space: ObjectSpace, owner: Realised, name: str, value: VariableTracker | None = None) -> Outcome:
     """With no value, the attribute is deleted."""
     inherited = lookup(space, owner.cls, name)
     if inherited is not None and is_data_descriptor(space, inherited):
@@ -211,7 +218,7 @@ def attribute_method_model(method: Any) -> Any:
 
 
 @models(type.__setattr__, type.__delattr__)
-def _store_on_class(space: Space, cls: ClassVariable, name: str, value: VariableTracker | None = None) -> Outcome:
+def _store_on_class(space: ObjectSpace, cls: ClassVariable, name: str, value: VariableTracker | None = None) -> Outcome:
     from_metaclass = lookup(space, cls.cls, name)
     if from_metaclass is not None and is_data_descriptor(space, from_metaclass):
         return write_through(space, from_metaclass, cls, value)
@@ -230,7 +237,7 @@ def _store_on_class(space: Space, cls: ClassVariable, name: str, value: Variable
 
 
 @models(super)
-def new_super(space: Space, start: ClassVariable | None = None, owner: Realised | None = None) -> VariableTracker:
+def new_super(space: CallSpace, start: ClassVariable | None = None, owner: Realised | None = None) -> VariableTracker:
     if start is None:
         start, owner = _implicit_arguments(space)
     if owner is None:
@@ -241,7 +248,7 @@ def new_super(space: Space, start: ClassVariable | None = None, owner: Realised 
     return SuperVariable(fixed_class(super), __thisclass__=start, __self__=owner, __self_class__=cls)
 
 
-def _implicit_arguments(space: Space) -> tuple[ClassVariable, VariableTracker]:
+def _implicit_arguments(space: CallSpace) -> tuple[ClassVariable, VariableTracker]:
     """What `super()` finds in its caller's frame. Under its own name, the decoder has passed them already."""
     frame = space.frames[-1]
     routine = frame.routine

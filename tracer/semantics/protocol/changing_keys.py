@@ -12,7 +12,7 @@ from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Computed, Literal
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import compute, decide, scalar_source
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, VariableTracker
 from tracer.variables.containers import Key
 
@@ -20,7 +20,7 @@ _SCALARS = (int, float, bool, str)
 _WITH_CHANGING_KEYS = PerTrace[set[VariableTracker]](set)
 
 
-def has_changing_keys(space: Space, mapping: VariableTracker) -> bool:
+def has_changing_keys(space: ReadSpace, mapping: VariableTracker) -> bool:
     return mapping in _WITH_CHANGING_KEYS.of(space)
 
 
@@ -31,7 +31,7 @@ def can_stay_symbolic(mapping: DictVariable, variable: VariableTracker) -> bool:
     return variable.kind is not str or not mapping.loaded
 
 
-def equal_key(space: Space, mapping: DictVariable, key: Key) -> Key:
+def equal_key(space: ReadSpace, mapping: DictVariable, key: Key) -> Key:
     """The key of the dict that equals this one, or else this one."""
     outline, scalars = _take_apart(key)
     changes = any(isinstance(scalar, InputScalar) for scalar in scalars)

@@ -13,11 +13,11 @@ from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import class_namespace, realised_field
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Raised, Space
+from tracer.semantics.space import Raised, ReadSpace, WriteSpace
 from tracer.variables import ClassVariable, ConstantVariable, ObjectVariable, TensorVariable, VariableTracker
 
 
-def lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker | None:
+def lookup(space: ReadSpace, cls: ClassVariable, name: str) -> VariableTracker | None:
     """What the class or its first ancestor that has it holds under this name, looked at."""
     if name in space.changed_class_attributes and not cls.fixed:
         return lookup_in(space, ancestors(space, cls), name)
@@ -39,14 +39,14 @@ def lookup(space: Space, cls: ClassVariable, name: str) -> VariableTracker | Non
     return found
 
 
-def ancestors(space: Space, cls: ClassVariable) -> list[ClassVariable]:
+def ancestors(space: ReadSpace, cls: ClassVariable) -> list[ClassVariable]:
     """The method resolution order, starting with the class itself."""
     if cls.fixed:
         return [space.literal(each) for each in cls.value.__mro__]  # type: ignore[misc]
     return [space.realise(each) for each in items_of(space, realised_field(space, cls, "__mro__"))]  # type: ignore[misc]
 
 
-def lookup_in(space: Space, classes: list[ClassVariable], name: str) -> VariableTracker | None:
+def lookup_in(space: ReadSpace, classes: list[ClassVariable], name: str) -> VariableTracker | None:
     for cls in classes:
         if cls.fixed:
             if name in vars(cls.value):
@@ -56,13 +56,13 @@ def lookup_in(space: Space, classes: list[ClassVariable], name: str) -> Variable
     return None
 
 
-def inherits(space: Space, cls: ClassVariable, name: str, expected: Any) -> bool:
+def inherits(space: ReadSpace, cls: ClassVariable, name: str, expected: Any) -> bool:
     """Whether the class has this very function, written in C, under the name."""
     found = lookup(space, cls, name)
     return type(found) is ConstantVariable and found.value is expected
 
 
-def is_subclass(space: Space, cls: ClassVariable, base: ClassVariable) -> bool:
+def is_subclass(space: ReadSpace, cls: ClassVariable, base: ClassVariable) -> bool:
     """By inheritance alone, with no say for a metaclass."""
     if cls is base or base.value is object:
         return True
@@ -71,11 +71,11 @@ def is_subclass(space: Space, cls: ClassVariable, base: ClassVariable) -> bool:
     return space.guards.guarded_call_once(type.__subclasscheck__, base, cls)
 
 
-def is_error(space: Space, raised: Raised, kind: type) -> bool:
+def is_error(space: ReadSpace, raised: Raised, kind: type) -> bool:
     return is_subclass(space, raised.exception.cls, space.literal(kind))  # type: ignore[arg-type]
 
 
-def name_of(space: Space, cls: ClassVariable) -> str:
+def name_of(space: ReadSpace, cls: ClassVariable) -> str:
     """The name as CPython's error messages give it."""
     kind = cls.value
     if cls.fixed:
@@ -85,12 +85,12 @@ def name_of(space: Space, cls: ClassVariable) -> str:
 
 
 @once_per_trace
-def _guarded_name(space: Space, cls: ClassVariable) -> str:
+def _guarded_name(space: ReadSpace, cls: ClassVariable) -> str:
     space.guards.add(Equal(Attribute(cls.source, "__name__"), cls.value.__name__))
     return cls.value.__name__
 
 
-def set_class(space: Space, instance: ObjectVariable, cls: ClassVariable) -> None:
+def set_class(space: WriteSpace, instance: ObjectVariable, cls: ClassVariable) -> None:
     """Gives the variable another class. A tensor's tracker changes with it, just as the real object does."""
     space.undo.assign(instance, "_cls", cls)
     if isinstance(instance, TensorVariable):

@@ -7,11 +7,11 @@ from types import MethodType
 from tracer.cpython.flow import enclosing_blocks
 from tracer.libraries import only_switches_modes
 from tracer.semantics.protocol.fields import realised_field
-from tracer.semantics.space import Space
+from tracer.semantics.space import CallSpace, ReadSpace
 from tracer.variables import FunctionVariable, VariableTracker
 
 
-def reacts_to_errors(space: Space) -> bool:
+def reacts_to_errors(space: CallSpace) -> bool:
     """Whether any `except`, `finally` or `with` is around. A `with` that only switches torch's modes doesn't count."""
     if space.is_catching():
         return True
@@ -22,7 +22,7 @@ def reacts_to_errors(space: Space) -> bool:
     return False
 
 
-def _leaves_a_mode(space: Space, exit_method: VariableTracker) -> bool:
+def _leaves_a_mode(space: ReadSpace, exit_method: VariableTracker) -> bool:
     function = realised_field(space, exit_method, "__func__") if exit_method.cls.value is MethodType else None
     if not isinstance(function, FunctionVariable):
         return False

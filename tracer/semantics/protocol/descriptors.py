@@ -15,7 +15,14 @@ from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.fields import class_namespace, field, namespace_of, store_field
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, constant_of, fold
 from tracer.semantics.registry import GETTERS, SETTERS
-from tracer.semantics.space import NO_KEYWORDS, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    CallSpace,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    ReadSpace,
+)
 from tracer.support.objects import delete_slot
 from tracer.variables import (
     NONE,
@@ -54,7 +61,9 @@ def mapping_proxy(mapping: VariableTracker) -> VariableTracker:
     return NativeObjectVariable(fixed_class(types.MappingProxyType), types.MappingProxyType, mapping=mapping)
 
 
-def bind(space: Space, attribute: VariableTracker, instance: VariableTracker | None, cls: ClassVariable) -> Outcome:
+def bind(
+    space: ObjectSpace, attribute: VariableTracker, instance: VariableTracker | None, cls: ClassVariable
+) -> Outcome:
     """`attribute.__get__(instance, cls)`, or the attribute itself if it is no descriptor."""
     kind = attribute.cls.value
     if kind in _METHOD_CLASSES:
@@ -71,28 +80,30 @@ def bind(space: Space, attribute: VariableTracker, instance: VariableTracker | N
     return attribute if getter is None else space.start_call(getter, (attribute, instance or NONE, cls))
 
 
-def is_data_descriptor(space: Space, attribute: VariableTracker) -> bool:
+def is_data_descriptor(space: ReadSpace, attribute: VariableTracker) -> bool:
     if type(attribute) is FunctionVariable:
         return False
     return bool(lookup(space, attribute.cls, "__set__") or lookup(space, attribute.cls, "__delete__"))
 
 
-def call_special(space: Space, method: VariableTracker, owner: VariableTracker, *args: VariableTracker) -> Outcome:
+def call_special(
+    space: ObjectSpace, method: VariableTracker, owner: VariableTracker, *args: VariableTracker
+) -> Outcome:
     """Calls a method that was looked up on the owner's class."""
     if method.cls.value in _METHOD_CLASSES:
         return space.start_call(method, (owner, *args))
     return space.start_call(space.run_to_end(bind(space, method, owner, owner.cls)), args)
 
 
-def chain(space: Space, frame: Frame, polyfill: Callable[..., Any], *args: VariableTracker) -> Outcome:
+def chain(space: CallSpace, frame: Frame, polyfill: Callable[..., Any], *args: VariableTracker) -> Outcome:
     """Goes on from a frame that is about to run, in a polyfill that calls its first parameter to get the result."""
     return space.tail_call(polyfill, StartedCall(frame), *args)
 
 
-def _read_field(space: Space, descriptor: VariableTracker, owner: VariableTracker) -> Outcome:
+def _read_field(space: ObjectSpace, descriptor: VariableTracker, owner: VariableTracker) -> Outcome:
     real, name = descriptor.value, descriptor.value.__name__
     if real in GETTERS:
-        return space.models.getter_of(real)(space, (owner,), NO_KEYWORDS)
+        return space.get_native_attribute(real, owner)
     if name == "__dict__":
         if isinstance(owner, ClassVariable):
             return mapping_proxy(class_namespace(space, owner))
@@ -121,7 +132,7 @@ def _is_stored(descriptor: Any) -> bool:
 
 
 def write_through(
-    space: Space, descriptor: VariableTracker, owner: VariableTracker, value: VariableTracker | None
+    space: ObjectSpace, descriptor: VariableTracker, owner: VariableTracker, value: VariableTracker | None
 ) -> Outcome:
     """`descriptor.__set__(owner, value)`, or `__delete__` if the value is None."""
     if descriptor.cls.value not in _FIELD_DESCRIPTORS:
@@ -131,7 +142,7 @@ def write_through(
         return call_special(space, method, descriptor, owner, *([] if value is None else [value]))
     real = descriptor.value
     if value is not None and real in SETTERS:
-        return space.models.setter_of(real)(space, (owner, value), NO_KEYWORDS)
+        return space.set_native_attribute(real, owner, value)
     is_slot = type(real) is types.MemberDescriptorType and not is_immutable(real.__objclass__)
     if not isinstance(owner, ObjectVariable):
         raise NotModelled

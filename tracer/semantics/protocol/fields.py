@@ -8,7 +8,7 @@ from typing import Any
 from tracer import _native
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import MISSING, Attribute, Computed, Literal, Namespace, Source
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace, WriteSpace
 from tracer.support.objects import class_dict, read_slot, set_field
 from tracer.variables import (
     ClassVariable,
@@ -20,7 +20,7 @@ from tracer.variables import (
 )
 
 
-def field(space: Space, owner: Any, name: str, descriptor: VariableTracker | None = None) -> VariableTracker | None:
+def field(space: ReadSpace, owner: Any, name: str, descriptor: VariableTracker | None = None) -> VariableTracker | None:
     """None if it is unset. The descriptor is needed where the owner's class may hide or intercept the name."""
     if name in owner.fields or owner.source is None:
         return owner.fields.get(name)
@@ -40,19 +40,19 @@ def field(space: Space, owner: Any, name: str, descriptor: VariableTracker | Non
     return owner.fields[name]
 
 
-def realised_field(space: Space, owner: VariableTracker, name: str) -> Any:
+def realised_field(space: ReadSpace, owner: VariableTracker, name: str) -> Any:
     """A field that is always set."""
     found = owner.fields.get(name) or field(space, owner, name)  # type: ignore[attr-defined]
     assert found is not None, name
     return space.realise(found)
 
 
-def store_field(space: Space, owner: ObjectVariable, name: str, value: VariableTracker) -> None:
+def store_field(space: WriteSpace, owner: ObjectVariable, name: str, value: VariableTracker) -> None:
     space.undo.store(owner.fields, name, value)
     space.record_mutation(owner, set_field, ConstantVariable(name), value)
 
 
-def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
+def namespace_of(space: WriteSpace, owner: VariableTracker) -> DictVariable | None:
     """The `__dict__` of an instance, if it has one."""
     if not isinstance(owner, ObjectVariable):
         return None
@@ -73,7 +73,7 @@ def namespace_of(space: Space, owner: VariableTracker) -> DictVariable | None:
     return owner.namespace
 
 
-def class_namespace(space: Space, cls: ClassVariable) -> DictVariable:
+def class_namespace(space: ReadSpace, cls: ClassVariable) -> DictVariable:
     """What the class itself defines, without its ancestors."""
     if cls.fixed:
         return space.literal(class_dict(cls.value))  # type: ignore[return-value]

@@ -17,7 +17,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.fields import field, realised_field
 from tracer.semantics.protocol.scalars import as_traced, constant_of
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NO_KEYWORDS, Outcome, Space
+from tracer.semantics.space import NO_KEYWORDS, CallSpace, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     UNBOUND,
@@ -34,11 +34,11 @@ from tracer.variables import (
 Keywords = Mapping[str, VariableTracker]
 
 
-def code_of(space: Space, function: FunctionVariable) -> CodeType:
+def code_of(space: ReadSpace, function: FunctionVariable) -> CodeType:
     return realised_field(space, function, "__code__").value
 
 
-def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+def inline(space: WriteSpace, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
     code = code_of(space, function)
     parameters = _parameters(space, function, code, args, kwargs)
     frame = new_frame(space, function, code, parameters.copy())
@@ -55,12 +55,12 @@ def inline(space: Space, function: FunctionVariable, args: Sequence[VariableTrac
     return frame
 
 
-def unmodelled(space: Space, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
+def unmodelled(space: ObjectSpace, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
     """Traces the code of the function whose model is starting, after all."""
     return inline(space, space.callee, args, kwargs)
 
 
-def closed_over(space: Space, name: str) -> Any:
+def closed_over(space: CallSpace, name: str) -> Any:
     """A free variable of the function whose model is starting, looked at."""
     function = space.callee
     cells = items_of(space, realised_field(space, function, "__closure__"))
@@ -69,7 +69,7 @@ def closed_over(space: Space, name: str) -> Any:
     )
 
 
-def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:
+def new_frame(space: ReadSpace, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:
     """`slots` holds the parameters."""
     try:
         routine = decode(code)
@@ -86,7 +86,7 @@ def new_frame(space: Space, function: FunctionVariable, code: CodeType, slots: l
 
 
 def _parameters(
-    space: Space, function: FunctionVariable, code: CodeType, args: Sequence[VariableTracker], kwargs: Keywords
+    space: ReadSpace, function: FunctionVariable, code: CodeType, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> list[VariableTracker]:
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     takes_rest, takes_extra = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
@@ -115,7 +115,7 @@ def _parameters(
     return slots
 
 
-def _default(space: Space, function: FunctionVariable, code: CodeType, index: int) -> VariableTracker | None:
+def _default(space: ReadSpace, function: FunctionVariable, code: CodeType, index: int) -> VariableTracker | None:
     if index >= code.co_argcount:
         table = realised_field(space, function, "__kwdefaults__")
         return None if table is NONE else mappings.find(space, table, code.co_varnames[index])
@@ -124,7 +124,9 @@ def _default(space: Space, function: FunctionVariable, code: CodeType, index: in
     return items[index - code.co_argcount] if code.co_argcount - index <= len(items) else None
 
 
-def _refuse(space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> NoReturn:
+def _refuse(
+    space: ReadSpace, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
+) -> NoReturn:
     """Raises CPython's own TypeError, by making the same call to a function with the same signature."""
     defaults, table = (realised_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
     code = code_of(space, function)

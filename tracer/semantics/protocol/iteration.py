@@ -24,7 +24,15 @@ from tracer.semantics.protocol.operators import length, refusal
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    CallSpace,
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    Raised,
+    ReadSpace,
+    WriteSpace,
+)
 from tracer.support.objects import keys_of, values_of
 from tracer.variables import (
     EXHAUSTED,
@@ -46,7 +54,7 @@ from tracer.variables import (
     fixed_class,
 )
 
-Stepper = Callable[[Space, Any], Outcome]
+Stepper = Callable[[ObjectSpace, Any], Outcome]
 STEPPERS: dict[type, Stepper] = {}
 """By the class of a builtin iterator: what gives its next item. It may give EXHAUSTED, or raise StopIteration."""
 
@@ -64,11 +72,11 @@ def steps(*classes: type) -> Callable[[Stepper], Stepper]:
     return register
 
 
-def _itself(space: Space, iterator: VariableTracker) -> VariableTracker:
+def _itself(space: ReadSpace, iterator: VariableTracker) -> VariableTracker:
     return iterator
 
 
-def _next_of_builtin(space: Space, iterator: Realised) -> Outcome:
+def _next_of_builtin(space: ObjectSpace, iterator: Realised) -> Outcome:
     if iterator.cls.value not in STEPPERS:
         raise NotModelled
     outcome = STEPPERS[iterator.cls.value](space, iterator)
@@ -78,7 +86,7 @@ def _next_of_builtin(space: Space, iterator: Realised) -> Outcome:
 
 
 @models(iter)
-def iterator_of(space: Space, iterable: Realised, sentinel: VariableTracker | None = None) -> Outcome:
+def iterator_of(space: ObjectSpace, iterable: Realised, sentinel: VariableTracker | None = None) -> Outcome:
     if sentinel is not None:
         return space.tail_call(polyfills.until_sentinel, iterable, sentinel)
     method = lookup(space, iterable.cls, "__iter__")
@@ -95,7 +103,7 @@ def iterator_of(space: Space, iterable: Realised, sentinel: VariableTracker | No
 
 
 @models(reversed)
-def reverse_iterator_of(space: Space, sequence: Realised) -> Outcome:
+def reverse_iterator_of(space: ObjectSpace, sequence: Realised) -> Outcome:
     if (method := lookup(space, sequence.cls, "__reversed__")) is not None:
         return call_special(space, method, sequence)
     if lookup(space, sequence.cls, "__getitem__") is None:
@@ -104,7 +112,7 @@ def reverse_iterator_of(space: Space, sequence: Realised) -> Outcome:
 
 
 @models(next)
-def next_item(space: Space, iterator: Realised, default: VariableTracker | None = None) -> Outcome:
+def next_item(space: ObjectSpace, iterator: Realised, default: VariableTracker | None = None) -> Outcome:
     stepper = STEPPERS.get(iterator.cls.value)
     try:
         if stepper is not None:
@@ -127,17 +135,17 @@ def next_item(space: Space, iterator: Realised, default: VariableTracker | None 
 
 
 @models(intrinsics.advance)
-def advance(space: Space, iterator: Realised) -> Outcome:
+def advance(space: ObjectSpace, iterator: Realised) -> Outcome:
     return next_item(space, iterator, EXHAUSTED)
 
 
-def take(space: Space, iterator: VariableTracker) -> VariableTracker | None:
+def take(space: ObjectSpace, iterator: VariableTracker) -> VariableTracker | None:
     """The next item, on the spot."""
     item = space.run_to_end(advance(space, space.realise(iterator)))
     return None if item is EXHAUSTED else item
 
 
-def plain_items(space: Space, iterable: VariableTracker) -> list[VariableTracker] | None:
+def plain_items(space: ObjectSpace, iterable: VariableTracker) -> list[VariableTracker] | None:
     """All items of a builtin container. None for any other iterable, which may run the program's code."""
     method = lookup(space, iterable.cls, "__iter__")
     if type(method) is not ConstantVariable or method.value not in CONTAINER_ITERATORS:
@@ -153,7 +161,7 @@ def plain_items(space: Space, iterable: VariableTracker) -> list[VariableTracker
 _ITEM_VIEWS: tuple[type, ...] = (type({}.items()), type(OrderedDict().items()))
 
 
-def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]:
+def _items_under_changing_keys(space: ReadSpace, view: Any) -> list[VariableTracker]:
     """Integer keys that change stay unguarded, so that layers share a segment whatever their hooks' ids."""
     mapping = view.fields.get("mapping")
     if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
@@ -174,7 +182,7 @@ def _items_under_changing_keys(space: Space, view: Any) -> list[VariableTracker]
     ]
 
 
-def all_items(space: Space, iterable: VariableTracker) -> list[VariableTracker]:
+def all_items(space: ObjectSpace, iterable: VariableTracker) -> list[VariableTracker]:
     """All items of any iterable, on the spot."""
     iterable = space.realise(iterable)
     items = plain_items(space, iterable)
@@ -184,7 +192,11 @@ def all_items(space: Space, iterable: VariableTracker) -> list[VariableTracker]:
 
 
 def drain_then(
-    space: Space, function: Any, before: tuple[VariableTracker, ...], iterable: VariableTracker, *after: VariableTracker
+    space: CallSpace,
+    function: Any,
+    before: tuple[VariableTracker, ...],
+    iterable: VariableTracker,
+    *after: VariableTracker,
 ) -> Outcome:
     """For a model that needs `plain_items`: takes the items in traced code, and calls again with a list of them."""
     return space.tail_call(polyfills.drained, space.literal(function), TupleVariable(before), iterable, *after)
@@ -204,7 +216,7 @@ CONTAINER_ITERATORS |= {*_SEQUENCE_STARTS, set.__iter__, frozenset.__iter__, dic
 
 
 @models_each(*_SEQUENCE_STARTS)
-def _start_on_sequence(space: Space, start: Any, sequence: Realised) -> VariableTracker:
+def _start_on_sequence(space: ReadSpace, start: Any, sequence: Realised) -> VariableTracker:
     if not isinstance(sequence, SequenceVariable):
         sequence = ConstantVariable(constant_of(space, sequence))
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
@@ -216,12 +228,12 @@ def _start_on_sequence(space: Space, start: Any, sequence: Realised) -> Variable
 
 
 @models(range.__reversed__)
-def _start_on_range_backwards(space: Space, numbers: ConstantVariable) -> VariableTracker:
+def _start_on_range_backwards(space: ReadSpace, numbers: ConstantVariable) -> VariableTracker:
     return _start_on_sequence(space, range.__iter__, ConstantVariable(numbers.value[::-1]))
 
 
 @models(set.__iter__, frozenset.__iter__)
-def _start_on_set(space: Space, members: SetVariable) -> VariableTracker:
+def _start_on_set(space: ReadSpace, members: SetVariable) -> VariableTracker:
     iterator = SequenceIterator(
         fixed_class(_SET_ITERATOR), TupleVariable(members_in_order(space, members)), tuple.__iter__, 0
     )
@@ -229,7 +241,7 @@ def _start_on_set(space: Space, members: SetVariable) -> VariableTracker:
     return iterator
 
 
-def start_on_dict(space: Space, mapping: DictVariable, view: str, backwards: bool = False) -> VariableTracker:
+def start_on_dict(space: ReadSpace, mapping: DictVariable, view: str, backwards: bool = False) -> VariableTracker:
     mappings.entries_of(space, mapping)
     kind = type((reversed if backwards else iter)(getattr(mapping.base(), view)()))
     return DictIterator(fixed_class(kind), mapping, view, backwards)
@@ -244,7 +256,7 @@ _DICT_ITERATORS = {
 
 
 @steps(*{*_SEQUENCE_STARTS.values(), _SET_ITERATOR, *_DICT_ITERATORS, *SEQUENCE_ITERATORS})
-def _step(space: Space, iterator: Any) -> VariableTracker:
+def _step(space: WriteSpace, iterator: Any) -> VariableTracker:
     if type(iterator) is SequenceIterator:
         item = _step_in_sequence(space, iterator)
     elif type(iterator) is DictIterator:
@@ -258,12 +270,12 @@ def _step(space: Space, iterator: Any) -> VariableTracker:
     return item
 
 
-def _log_step(space: Space, iterator: ObjectVariable) -> None:
+def _log_step(space: WriteSpace, iterator: ObjectVariable) -> None:
     space.guards.note_change(iterator)
     space.side_effects.effect(next, iterator, NONE)
 
 
-def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTracker:
+def _step_in_sequence(space: WriteSpace, iterator: SequenceIterator) -> VariableTracker:
     sequence, index = iterator.sequence, iterator.index
     if sequence is None:
         return EXHAUSTED
@@ -277,7 +289,7 @@ def _step_in_sequence(space: Space, iterator: SequenceIterator) -> VariableTrack
     return items[index] if isinstance(sequence, SequenceVariable) else ConstantVariable(items[index])
 
 
-def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
+def _step_in_dict(space: WriteSpace, iterator: DictIterator) -> VariableTracker:
     entries, index = iterator.mapping.entries, iterator.index
     if index > len(iterator.keys):
         return EXHAUSTED
@@ -294,13 +306,13 @@ def _step_in_dict(space: Space, iterator: DictIterator) -> VariableTracker:
 
 
 @once_per_trace
-def _container_behind(space: Space, iterator: RealIterator) -> Any:
+def _container_behind(space: ReadSpace, iterator: RealIterator) -> Any:
     """The variable of what the iterator walks. None once it is exhausted."""
     container, at = container_of(iterator.value), Computed(container_of, (source_of(iterator),))
     return None if space.guards.identity(at, container, None) else space.variable_builder.build(at, container)
 
 
-def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
+def _step_from_outside(space: WriteSpace, iterator: RealIterator) -> VariableTracker:
     """The item is found by looking ahead, so the same segment serves every round of a loop."""
     source: Any = iterator.source
     walked = _container_behind(space, iterator)
@@ -322,7 +334,7 @@ def _step_from_outside(space: Space, iterator: RealIterator) -> VariableTracker:
 
 
 @models(intrinsics.unpack)
-def unpack(space: Space, iterable: Realised, count: int) -> Outcome:
+def unpack(space: ObjectSpace, iterable: Realised, count: int) -> Outcome:
     items = plain_items(space, iterable)
     if items is not None and len(items) == count:
         return TupleVariable(items)

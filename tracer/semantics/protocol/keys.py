@@ -19,7 +19,7 @@ from tracer.semantics.protocol.changing_keys import can_stay_symbolic, equal_key
 from tracer.semantics.protocol.classes import inherits, lookup, name_of
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import NotModelled, ObjectSpace, ReadSpace
 from tracer.support.objects import members_of
 from tracer.variables import (
     NONE,
@@ -41,7 +41,7 @@ _ORDER_GUARDS = PerTrace[list[Guard]](list)
 """Those on the order of sets from outside. They are added only once something sees an order."""
 
 
-def key_of(space: Space, variable: VariableTracker) -> Key:
+def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
     variable = space.realise(variable)
     if isinstance(variable, SCALAR_VARIABLES):
         return constant_of(space, variable)
@@ -61,7 +61,7 @@ def key_of(space: Space, variable: VariableTracker) -> Key:
     return variable
 
 
-def has_own_equality(space: Space, variable: VariableTracker) -> bool:
+def has_own_equality(space: ReadSpace, variable: VariableTracker) -> bool:
     """Whether it may equal another object, by a rule that only its `__eq__` knows."""
     if isinstance(variable, SCALAR_VARIABLES):
         return False
@@ -73,7 +73,7 @@ def has_own_equality(space: Space, variable: VariableTracker) -> bool:
     return test.value not in _IDENTITY_TESTS and not isinstance(variable, (BoxedVariable, SetVariable))
 
 
-def key_in(space: Space, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
+def key_in(space: ObjectSpace, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
     """The key under which the container has this object, or would put it."""
     if type(variable) is ConstantVariable and not may_be_address(variable.value):
         if not has_changing_keys(space, container):
@@ -96,7 +96,7 @@ def key_in(space: Space, container: DictVariable | SetVariable, variable: Variab
     return key
 
 
-def _symbolic_key_of(space: Space, mapping: DictVariable, variable: VariableTracker) -> Key:
+def _symbolic_key_of(space: ReadSpace, mapping: DictVariable, variable: VariableTracker) -> Key:
     variable = space.realise(variable)
     if can_stay_symbolic(mapping, variable):
         return variable
@@ -105,13 +105,13 @@ def _symbolic_key_of(space: Space, mapping: DictVariable, variable: VariableTrac
     return key_of(space, variable)
 
 
-def _present(space: Space, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
+def _present(space: ReadSpace, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
     if isinstance(container, DictVariable):
         return [(key, entry[0]) for key, entry in mappings.entries_of(space, container).items()]
     return [(key, container.members[key]) for key in keys_of_set(space, container)]
 
 
-def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+def is_same_key(space: ObjectSpace, one: VariableTracker, other: VariableTracker) -> bool:
     """Whether a dict would take two looked-at objects for the same key. It pins no changing number."""
     if one is other:
         return True
@@ -125,7 +125,7 @@ def is_same_key(space: Space, one: VariableTracker, other: VariableTracker) -> b
     return key_of(space, one) == key_of(space, other)
 
 
-def _is_equal_key(space: Space, one: VariableTracker, other: VariableTracker) -> bool:
+def _is_equal_key(space: ObjectSpace, one: VariableTracker, other: VariableTracker) -> bool:
     """`__eq__` never sees an object with another hash, and often couldn't cope with one."""
     hashes = [_known_hash(space, each) for each in (one, other)]
     if None not in hashes and not decide(space, compute(space, operator.eq, *hashes)):  # type: ignore[arg-type]
@@ -134,7 +134,7 @@ def _is_equal_key(space: Space, one: VariableTracker, other: VariableTracker) ->
 
 
 @once_per_trace
-def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | None:
+def _known_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracker | None:
     """None if it depends on the address of an object that doesn't exist yet."""
     mark = len(space.undo.steps)
     result = space.realise(space.apply(hash, variable))
@@ -144,7 +144,7 @@ def _known_hash(space: Space, variable: VariableTracker) -> VariableTracker | No
     return result
 
 
-def keys_of_set(space: Space, members: SetVariable) -> set[Key]:
+def keys_of_set(space: ReadSpace, members: SetVariable) -> set[Key]:
     """The variable's own set of keys, which guards the members of a set from outside."""
     if not members.loaded:
         members.loaded, members.ordered = True, False
@@ -177,7 +177,7 @@ def _holds_just(members: Any, base: Any, texts: frozenset[str]) -> bool:
     return base.__eq__(members, texts) and {*map(type, base.__iter__(members))} <= {str}
 
 
-def _copy_layout(space: Space, members: SetVariable, base: Any) -> bool:
+def _copy_layout(space: ReadSpace, members: SetVariable, base: Any) -> bool:
     """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
     layout = _table_size(members.value, base), members_of(members.value, base)
     for twin in (set(layout[1]), set(base.copy(members.value))):
@@ -193,7 +193,7 @@ def _table_size(members: Any, base: Any) -> int:
     return base.__sizeof__(members) - type(members).__basicsize__
 
 
-def guard_order(space: Space, keys: set[Key]) -> None:
+def guard_order(space: ReadSpace, keys: set[Key]) -> None:
     """The order of a set follows from those that it was made of, and for strings from the process's hash seed."""
     if len(keys) > 1:
         pending = _ORDER_GUARDS.of(space)
@@ -204,7 +204,7 @@ def guard_order(space: Space, keys: set[Key]) -> None:
             space.guards.guarded_call(hash, ConstantVariable("the seed of str's hash"))
 
 
-def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker]:
+def members_in_order(space: ReadSpace, members: SetVariable) -> list[VariableTracker]:
     keys = keys_of_set(space, members)
     is_as_listed = members.source is not None and not members.changed
     if len(keys) > 1 and not is_as_listed:
@@ -216,7 +216,7 @@ def members_in_order(space: Space, members: SetVariable) -> list[VariableTracker
     return [members.members[key] for key in (members.members if is_as_listed else keys)]
 
 
-def _is_hashed_by_address(space: Space, key: Key) -> bool:
+def _is_hashed_by_address(space: ReadSpace, key: Key) -> bool:
     if type(key) in (tuple, frozenset):
         return any(_is_hashed_by_address(space, part) for part in key)  # type: ignore[attr-defined]
     if isinstance(key, VariableTracker):

@@ -8,8 +8,7 @@ from tracer.ir.guards.predicates import Keys, Length
 from tracer.ir.guards.sources import MISSING, Computed, Element, Entry, Literal, Source, packed
 from tracer.recording.variable_builder import VALUES
 from tracer.semantics.protocol.changing_keys import equal_key, has_changing_keys
-from tracer.semantics.protocol.scalars import specialise
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace, WriteSpace
 from tracer.support.objects import keys_of, values_of
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, LazyVariable, VariableTracker
 from tracer.variables.containers import Key
@@ -17,7 +16,7 @@ from tracer.variables.containers import Key
 Pair = tuple[VariableTracker, VariableTracker]
 
 
-def find(space: Space, mapping: DictVariable, key: Key) -> VariableTracker | None:
+def find(space: ReadSpace, mapping: DictVariable, key: Key) -> VariableTracker | None:
     key = _resolved(space, mapping, key)
     entry = mapping.entries.get(key)
     if entry is None and not mapping.loaded and key not in mapping.entries:
@@ -25,14 +24,14 @@ def find(space: Space, mapping: DictVariable, key: Key) -> VariableTracker | Non
     return entry[1] if entry else None
 
 
-def _resolved(space: Space, mapping: DictVariable, key: Key) -> Key:
+def _resolved(space: ReadSpace, mapping: DictVariable, key: Key) -> Key:
     """A name may be the same as a changing string that was stored."""
     if mapping.journal and type(key) is str and has_changing_keys(space, mapping):
         return equal_key(space, mapping, key)
     return key
 
 
-def _read(space: Space, mapping: DictVariable, key: Key) -> Pair | None:
+def _read(space: ReadSpace, mapping: DictVariable, key: Key) -> Pair | None:
     outside = outside_key(key)
     if outside is None:
         return None
@@ -57,7 +56,9 @@ def is_plain(key: Any) -> bool:
     return all(map(is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
 
 
-def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker) -> None:
+def store(
+    space: WriteSpace, mapping: DictVariable, key: Key, key_variable: VariableTracker, value: VariableTracker
+) -> None:
     key = _resolved(space, mapping, key)
     old = mapping.entries.get(key)
     space.undo.store(mapping.entries, key, (old[0] if old and mapping.loaded else key_variable, value))
@@ -65,7 +66,7 @@ def store(space: Space, mapping: DictVariable, key: Key, key_variable: VariableT
         space.undo.append(mapping.journal, (key, True))
 
 
-def remove(space: Space, mapping: DictVariable, key: Key) -> None:
+def remove(space: WriteSpace, mapping: DictVariable, key: Key) -> None:
     """The key is known to be there."""
     key = _resolved(space, mapping, key)
     if mapping.loaded:
@@ -76,13 +77,13 @@ def remove(space: Space, mapping: DictVariable, key: Key) -> None:
         space.undo.append(mapping.journal, (key, False))
 
 
-def growth_of(space: Space, mapping: DictVariable) -> int:
+def growth_of(space: ReadSpace, mapping: DictVariable) -> int:
     """How many more keys a dict that isn't loaded has than it had before the segment."""
     touched = dict.fromkeys(key for key, _ in mapping.journal)
     return sum((mapping.entries[key] is not None) - (_read(space, mapping, key) is not None) for key in touched)
 
 
-def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
+def entries_of(space: ReadSpace, mapping: DictVariable) -> dict[Key, Pair]:
     """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
     if not mapping.loaded:
         known = {_specialised(space, key): entry for key, entry in mapping.entries.items()}
@@ -101,13 +102,13 @@ def entries_of(space: Space, mapping: DictVariable) -> dict[Key, Pair]:
     return mapping.entries  # type: ignore[return-value]
 
 
-def _specialised(space: Space, key: Key) -> Key:
+def _specialised(space: ReadSpace, key: Key) -> Key:
     if type(key) is tuple:
         return tuple(_specialised(space, part) for part in key)
-    return specialise(space, key) if isinstance(key, InputScalar) else key
+    return space.specialise(key) if isinstance(key, InputScalar) else key
 
 
-def _original_entries(space: Space, mapping: DictVariable) -> list[tuple[Key, Pair]]:
+def _original_entries(space: ReadSpace, mapping: DictVariable) -> list[tuple[Key, Pair]]:
     source: Any = mapping.source
     keys, values = keys_of(mapping.value), values_of(mapping.value)
     if all(type(key) in VALUES and key == key for key in keys):

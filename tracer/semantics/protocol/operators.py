@@ -21,7 +21,7 @@ from tracer.semantics.protocol.classes import is_subclass, lookup, name_of
 from tracer.semantics.protocol.descriptors import bind, call_special, chain
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, as_traced, compute, constant_of, decide, negate
 from tracer.semantics.registry import Constant, Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
     FALSE,
     NONE,
@@ -76,7 +76,7 @@ _SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bo
 
 
 @models_each(*BINARY.keys() - {operator.iadd, operator.isub})
-def binary(space: Space, function: Any, left: Realised, right: Realised) -> Outcome:
+def binary(space: ObjectSpace, function: Any, left: Realised, right: Realised) -> Outcome:
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
         are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
@@ -101,7 +101,7 @@ def binary(space: Space, function: Any, left: Realised, right: Realised) -> Outc
 
 
 @models_each(operator.iadd, operator.isub)
-def _count(space: Space, function: Any, total: VariableTracker, step: Realised) -> Outcome:
+def _count(space: ObjectSpace, function: Any, total: VariableTracker, step: Realised) -> Outcome:
     """A number from outside that is added to, as in `self.steps += 1`, will differ on the next call.
 
     So it is symbolic from the first trace on, which saves the compilation that would find that out.
@@ -111,7 +111,9 @@ def _count(space: Space, function: Any, total: VariableTracker, step: Realised) 
     return binary(space, function, space.realise(total), step)
 
 
-def _later_attempt(space: Space, owner: VariableTracker, name: str, other: VariableTracker) -> VariableTracker | None:
+def _later_attempt(
+    space: ObjectSpace, owner: VariableTracker, name: str, other: VariableTracker
+) -> VariableTracker | None:
     """A function and its two arguments."""
     if (method := lookup(space, owner.cls, name)) is None:
         return None
@@ -123,7 +125,7 @@ def _joins_or_repeats(method: VariableTracker | None) -> bool:
     return type(method) is ConstantVariable and method.value in _SEQUENCE_OPERATORS
 
 
-def _goes_first(space: Space, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
+def _goes_first(space: ReadSpace, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
     """A subclass on the right has the first say, if it has a reflected method of its own."""
     if right.cls is left.cls or not is_subclass(space, right.cls, left.cls):
         return False
@@ -131,7 +133,9 @@ def _goes_first(space: Space, function: Any, right: VariableTracker, left: Varia
     return function in COMPARISONS or (own and own.value) is not (inherited and inherited.value)
 
 
-def _last_resort(space: Space, function: Any, left: VariableTracker, right: VariableTracker) -> list[VariableTracker]:
+def _last_resort(
+    space: ReadSpace, function: Any, left: VariableTracker, right: VariableTracker
+) -> list[VariableTracker]:
     """The call to make when neither operand knows the other."""
     if function in (operator.eq, operator.ne):
         return [space.literal(operator.is_ if function is operator.eq else operator.is_not), left, right]
@@ -145,7 +149,7 @@ def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
 
 
 @models(_unsupported)
-def _refuse_operands(space: Space, function: Constant, left: Realised, right: Realised) -> NoReturn:
+def _refuse_operands(space: ReadSpace, function: Constant, left: Realised, right: Realised) -> NoReturn:
     raise refusal(space, function, left, right)
 
 
@@ -153,7 +157,7 @@ def _stand_in(kind: type, name: str) -> Any:
     return kind() if kind in _SPECIMEN_TYPES else type(name, (), {})()
 
 
-def refusal(space: Space, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
+def refusal(space: ReadSpace, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
     """The error of a builtin whose operand lacks a special method, from a stand-in whose class has the same name."""
     try:
         function(*(_stand_in(operand.cls.value, name_of(space, operand.cls)) for operand in operands))
@@ -163,7 +167,7 @@ def refusal(space: Space, function: Callable[..., Any], *operands: VariableTrack
 
 
 @models(pow)
-def power(space: Space, base: Realised, exponent: Realised, modulus: Realised | None = None) -> Outcome:
+def power(space: ObjectSpace, base: Realised, exponent: Realised, modulus: Realised | None = None) -> Outcome:
     if modulus is None:
         return binary(space, operator.pow, base, exponent)
     return compute(space, pow, *scalars(base, exponent, modulus))
@@ -176,14 +180,14 @@ def scalars(*variables: VariableTracker) -> tuple[VariableTracker, ...]:
 
 
 @models_each(*UNARY)
-def unary(space: Space, function: Any, operand: Realised) -> Outcome:
+def unary(space: ObjectSpace, function: Any, operand: Realised) -> Outcome:
     if isinstance(operand, SCALAR_VARIABLES):
         return compute(space, function, operand)
     return special(space, function, UNARY[function], operand)
 
 
 def special(
-    space: Space, function: Callable[..., Any], name: str, owner: VariableTracker, *args: VariableTracker
+    space: ObjectSpace, function: Callable[..., Any], name: str, owner: VariableTracker, *args: VariableTracker
 ) -> Outcome:
     """Calls the special method behind a builtin function."""
     method = lookup(space, owner.cls, name)
@@ -192,7 +196,7 @@ def special(
     return call_special(space, method, owner, *args)
 
 
-def is_identical(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
+def is_identical(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> bool:
     """`left is right`. Testing a lazy value against None or the like guards nothing else about it."""
     if left is right:
         return True
@@ -216,16 +220,16 @@ def is_identical(space: Space, left: VariableTracker, right: VariableTracker) ->
 
 
 @models(operator.is_)
-def identical(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def identical(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> VariableTracker:
     return TRUE if is_identical(space, left, right) else FALSE
 
 
 @models(operator.is_not)
-def not_identical(space: Space, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def not_identical(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> VariableTracker:
     return FALSE if is_identical(space, left, right) else TRUE
 
 
-def as_bool(space: Space, value: VariableTracker) -> VariableTracker:
+def as_bool(space: ObjectSpace, value: VariableTracker) -> VariableTracker:
     """`bool(value)`, which stays symbolic where it can."""
     if type(value) is ConstantVariable:
         return TRUE if value.value else FALSE
@@ -245,11 +249,11 @@ def as_bool(space: Space, value: VariableTracker) -> VariableTracker:
     return as_bool(space, length(space, value))
 
 
-EMPTINESS: dict[Any, Callable[[Space, Any], bool]] = {}
+EMPTINESS: dict[Any, Callable[[ObjectSpace, Any], bool]] = {}
 """For the `__len__` of a builtin container, a test of emptiness that doesn't guard the exact length."""
 
 
-def is_true(space: Space, value: VariableTracker) -> bool:
+def is_true(space: ObjectSpace, value: VariableTracker) -> bool:
     value = space.realise(value)
     if type(value) is ConstantVariable:
         return bool(value.value)
@@ -260,21 +264,21 @@ def is_true(space: Space, value: VariableTracker) -> bool:
 
 
 @models(operator.truth)
-def truth(space: Space, value: VariableTracker) -> VariableTracker:
+def truth(space: ObjectSpace, value: VariableTracker) -> VariableTracker:
     return TRUE if is_true(space, value) else FALSE
 
 
 @models(bool)
-def to_bool(space: Space, value: Realised = FALSE) -> VariableTracker:
+def to_bool(space: ObjectSpace, value: Realised = FALSE) -> VariableTracker:
     return as_bool(space, value)
 
 
 @models(operator.not_)
-def logical_not(space: Space, value: Realised) -> VariableTracker:
+def logical_not(space: ObjectSpace, value: Realised) -> VariableTracker:
     return negate(space, as_bool(space, value))
 
 
-def is_equal(space: Space, left: VariableTracker, right: VariableTracker) -> bool:
+def is_equal(space: ObjectSpace, left: VariableTracker, right: VariableTracker) -> bool:
     """As containers compare their items: identity first."""
     if type(left) is LazyVariable and type(right) is LazyVariable and _is_nan(left.value) and _is_nan(right.value):
         space.realise(left)  # NaN equals nothing, so identity alone decides.
@@ -292,7 +296,7 @@ def _is_nan(value: object) -> bool:
 
 
 @models(len)
-def length(space: Space, sized: Realised) -> VariableTracker:
+def length(space: ObjectSpace, sized: Realised) -> VariableTracker:
     if isinstance(sized, SCALAR_VARIABLES):
         return compute(space, len, sized)
     result = space.realise(space.run_to_end(special(space, len, "__len__", sized)))
@@ -302,7 +306,7 @@ def length(space: Space, sized: Realised) -> VariableTracker:
 
 
 @models(operator.getitem)
-def get_item(space: Space, container: Realised, key: VariableTracker) -> Outcome:
+def get_item(space: ObjectSpace, container: Realised, key: VariableTracker) -> Outcome:
     if isinstance(container, ClassVariable) and lookup(space, container.cls, "__getitem__") is None:
         if (method := find_or_none(space, container, "__class_getitem__")) is None:
             raise NotModelled
@@ -311,17 +315,17 @@ def get_item(space: Space, container: Realised, key: VariableTracker) -> Outcome
 
 
 @models(operator.setitem)
-def set_item(space: Space, container: Realised, key: VariableTracker, value: VariableTracker) -> Outcome:
+def set_item(space: ObjectSpace, container: Realised, key: VariableTracker, value: VariableTracker) -> Outcome:
     return special(space, operator.setitem, "__setitem__", container, key, value)
 
 
 @models(operator.delitem)
-def delete_item(space: Space, container: Realised, key: VariableTracker) -> Outcome:
+def delete_item(space: ObjectSpace, container: Realised, key: VariableTracker) -> Outcome:
     return special(space, operator.delitem, "__delitem__", container, key)
 
 
 @models(operator.contains)
-def contains(space: Space, container: Realised, item: VariableTracker) -> Outcome:
+def contains(space: ObjectSpace, container: Realised, item: VariableTracker) -> Outcome:
     if (method := lookup(space, container.cls, "__contains__")) is None:
         if not (lookup(space, container.cls, "__iter__") or lookup(space, container.cls, "__getitem__")):
             raise refusal(space, lambda stand_in: 0 in stand_in, container)
@@ -335,7 +339,7 @@ def contains(space: Space, container: Realised, item: VariableTracker) -> Outcom
 
 
 @models(operator.index)
-def as_index(space: Space, value: Realised) -> VariableTracker:
+def as_index(space: ObjectSpace, value: Realised) -> VariableTracker:
     if value.cls.value is int:
         return value
     result = space.realise(space.run_to_end(special(space, operator.index, "__index__", value)))
@@ -344,5 +348,5 @@ def as_index(space: Space, value: Realised) -> VariableTracker:
     return result
 
 
-def index_of(space: Space, value: VariableTracker) -> int:
+def index_of(space: ObjectSpace, value: VariableTracker) -> int:
     return constant_of(space, as_index(space, space.realise(value)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.ir.guards.predicates import Equal, Length
 from tracer.ir.guards.sources import Attribute, Computed, Element, Literal, Source
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace
 from tracer.support.objects import members_of
 from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
 
@@ -21,7 +21,7 @@ def base_of(sequence: SequenceVariable) -> Any:
     return tuple if isinstance(sequence, TupleVariable) else type(sequence.items)
 
 
-def items_of(space: Space, sequence: SequenceVariable) -> Any:
+def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
     """The variable's own container of items, which guards the length of a sequence from outside."""
     if not sequence.loaded:
         source: Any = sequence.source
@@ -55,7 +55,7 @@ def _lazy_items(source: Source, values: tuple[Any, ...]) -> list[VariableTracker
     return [LazyVariable(Element(source, Literal(index)), value) for index, value in enumerate(values)]
 
 
-def _is_steady_tuple_of_ints(space: Space, sequence: SequenceVariable) -> bool:
+def _is_steady_tuple_of_ints(space: ReadSpace, sequence: SequenceVariable) -> bool:
     """Kernel sizes, strides and the like are so many that one guard for each tuple is worth having."""
     values: Any = sequence.value
     if type(values) is not tuple or space.dynamic or not all(type(value) is int for value in values):
@@ -65,7 +65,9 @@ def _is_steady_tuple_of_ints(space: Space, sequence: SequenceVariable) -> bool:
     return not any(changes)
 
 
-def item_from_outside(space: Space, sequence: SequenceVariable, index: Source, position: int) -> VariableTracker | None:
+def item_from_outside(
+    space: ReadSpace, sequence: SequenceVariable, index: Source, position: int
+) -> VariableTracker | None:
     """An item of an unchanged list or tuple, with no guard on its length. None if there is no such item."""
     source = Element(sequence.source, index)  # type: ignore[arg-type]
     try:
@@ -76,7 +78,7 @@ def item_from_outside(space: Space, sequence: SequenceVariable, index: Source, p
     return LazyVariable(source, value)
 
 
-def item_at_an_end(space: Space, sequence: SequenceVariable, index: int) -> VariableTracker | None:
+def item_at_an_end(space: ReadSpace, sequence: SequenceVariable, index: int) -> VariableTracker | None:
     """Counts from either end of what is left of an unloaded list or deque, and guards only that it is long enough."""
     base, (front, back) = base_of(sequence), sequence.popped
     needed = front + back + (index + 1 if index >= 0 else -index)

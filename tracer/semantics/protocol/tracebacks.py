@@ -9,7 +9,7 @@ from tracer.cpython.frames import line_of
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.registry import reads
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import NotModelled, ReadSpace, WriteSpace
 from tracer.support.objects import keep_alive
 from tracer.variables import (
     NONE,
@@ -26,17 +26,17 @@ from tracer.variables import (
 stored_fields(TracebackType, "tb_next")
 
 
-def traceback_of(space: Space, error: VariableTracker) -> VariableTracker:
+def traceback_of(space: ReadSpace, error: VariableTracker) -> VariableTracker:
     return field(space, error, "__traceback__") or NONE
 
 
-def extend_traceback(space: Space, error: ExceptionVariable, frame: Frame, pc: int) -> None:
+def extend_traceback(space: WriteSpace, error: ExceptionVariable, frame: Frame, pc: int) -> None:
     place = {"code": ConstantVariable(frame.routine.code), "pc": ConstantVariable(pc), "globals": frame.globals}
     entry = TracebackVariable(fixed_class(TracebackType), tb_next=traceback_of(space, error), kept=NONE, **place)
     store_field(space, error, "__traceback__", entry)
 
 
-def keep_with_traceback(space: Space, error: ExceptionVariable, values: list[VariableTracker]) -> None:
+def keep_with_traceback(space: WriteSpace, error: ExceptionVariable, values: list[VariableTracker]) -> None:
     """A real traceback holds the locals of each frame. These hold just the ones whose lifetime shows."""
     entry = space.realise(traceback_of(space, error))
     if isinstance(entry, ObjectVariable):
@@ -46,7 +46,7 @@ def keep_with_traceback(space: Space, error: ExceptionVariable, values: list[Var
 
 
 @reads(vars(TracebackType)["tb_lineno"])
-def _line(space: Space, entry: ObjectVariable) -> VariableTracker:
+def _line(space: ReadSpace, entry: ObjectVariable) -> VariableTracker:
     if entry.source is not None:
         raise NotModelled
     return ConstantVariable(

@@ -14,7 +14,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.keys import members_in_order
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import NotModelled, ReadSpace
 from tracer.support.objects import call_by_names
 from tracer.variables import (
     BoxedVariable,
@@ -32,7 +32,7 @@ _DEEPEST = 50
 _SERIALS = PerTrace(itertools.count)
 
 
-def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
+def plain_value(space: ReadSpace, variable: VariableTracker, depth: int = 0) -> Any:
     """A copy of a constant or of builtin containers of constants. Raises Mismatch for anything else."""
     variable = space.realise(variable)
     kind = variable.cls.value
@@ -51,7 +51,10 @@ def plain_value(space: Space, variable: VariableTracker, depth: int = 0) -> Any:
 
 
 def apply_pure(
-    space: Space, function: Callable[..., Any], args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
+    space: ReadSpace,
+    function: Callable[..., Any],
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker],
 ) -> VariableTracker:
     """The model of a function that has no effects and doesn't call back: it is really called."""
     operands = [
@@ -66,7 +69,7 @@ def apply_pure(
     return fold(space, function, [plain_value(space, operand) for operand in operands], named)
 
 
-def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]:
+def outside_value(space: ReadSpace, variable: VariableTracker) -> tuple[Source, Any]:
     """The source and real value of a constant, an unchanged object from outside, or a new tuple or list of these."""
     if type(variable) is LazyVariable:
         variable = variable.resolved or variable
@@ -80,7 +83,7 @@ def outside_value(space: Space, variable: VariableTracker) -> tuple[Source, Any]
     raise NotModelled
 
 
-def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+def apply_outside(space: ReadSpace, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """The model of a function that only reads. It is called again by the guards, if its result is ever needed."""
     operands = [outside_value(space, arg) for arg in args]
     try:
@@ -90,7 +93,7 @@ def apply_outside(space: Space, function: Callable[..., Any], *args: VariableTra
     return LazyVariable(Computed(function, tuple(source for source, _ in operands)), value)
 
 
-def made_in_prologue(space: Space, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+def made_in_prologue(space: ReadSpace, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """A new object on every call, which counts as one from outside. To make it must have no effects."""
     serial = ConstantVariable(next(_SERIALS.of(space)))
     return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))

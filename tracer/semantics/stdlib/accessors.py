@@ -10,7 +10,7 @@ from typing import Any
 from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.semantics.registry import models_each, replaces
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, Outcome
 from tracer.variables import (
     LazyVariable,
     NativeObjectVariable,
@@ -52,7 +52,7 @@ def arguments_of(accessor: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 @models_each(*_POLYFILLS)
-def _new(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _new(space: CallSpace, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     names = {operator.attrgetter: args, operator.methodcaller: args[:1]}.get(cls, ())
     if not args or (kwargs and cls is not operator.methodcaller):
         raise NotModelled
@@ -67,7 +67,7 @@ def _access(polyfill: Callable[..., Any], owner: Any, arguments: tuple[Any, Any]
 
 
 @models_each(*(cls.__call__ for cls in _POLYFILLS))
-def _call(space: Space, method: Any, accessor: ObjectVariable, owner: VariableTracker) -> Outcome:
+def _call(space: CallSpace, method: Any, accessor: ObjectVariable, owner: VariableTracker) -> Outcome:
     arguments = accessor.fields.get("arguments")
     if arguments is None:
         source = Computed(arguments_of, (source_of(accessor),))

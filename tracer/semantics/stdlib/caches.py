@@ -28,7 +28,13 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import outside_value
 from tracer.semantics.registry import Constant, Realised, models
-from tracer.semantics.space import NotModelled, Outcome, Raised, Space
+from tracer.semantics.space import (
+    NotModelled,
+    ObjectSpace,
+    Outcome,
+    Raised,
+    ReadSpace,
+)
 from tracer.variables import (
     NONE,
     BoxedVariable,
@@ -66,7 +72,7 @@ class _Usage:
 _USAGES = PerTrace[dict[ObjectVariable, _Usage]](dict)
 
 
-def _usage_of(space: Space, wrapper: ObjectVariable) -> _Usage:
+def _usage_of(space: ReadSpace, wrapper: ObjectVariable) -> _Usage:
     if wrapper not in _USAGES.of(space):
         if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
             raise NotModelled
@@ -82,7 +88,7 @@ def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
 
 @models(_Wrapper)
 def _new(
-    space: Space, function: VariableTracker, maxsize: Constant, typed: Realised, statistics: VariableTracker
+    space: ObjectSpace, function: VariableTracker, maxsize: Constant, typed: Realised, statistics: VariableTracker
 ) -> VariableTracker:
     parts = {"function": function, "maxsize": space.literal(maxsize), "typed": typed, "statistics": statistics}
     wrapper = NativeObjectVariable(fixed_class(_Wrapper), _Wrapper, **parts)
@@ -91,12 +97,14 @@ def _new(
 
 
 @models(_Wrapper.__get__)
-def _bind(space: Space, wrapper: VariableTracker, instance: VariableTracker, cls: VariableTracker = NONE) -> Outcome:
+def _bind(
+    space: ReadSpace, wrapper: VariableTracker, instance: VariableTracker, cls: VariableTracker = NONE
+) -> Outcome:
     return wrapper if is_identical(space, instance, NONE) else bound_method(wrapper, instance)
 
 
 @models(_Wrapper.__call__)
-def _call(space: Space, wrapper: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
+def _call(space: ObjectSpace, wrapper: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
     usage = _usage_of(space, wrapper)
     if usage.maxsize == 0:
         raise NotModelled
@@ -116,7 +124,7 @@ def _call(space: Space, wrapper: ObjectVariable, /, *args: Realised, **kwargs: R
     return result
 
 
-def _key(space: Space, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
+def _key(space: ReadSpace, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
     values = [*args, *kwargs.values()]
     for value in values:
         _check_hashable(space, value)
@@ -125,7 +133,7 @@ def _key(space: Space, usage: _Usage, args: Sequence[VariableTracker], kwargs: K
     return [shape, *values, *(value.cls for value in values if usage.typed)]
 
 
-def _check_hashable(space: Space, value: VariableTracker) -> None:
+def _check_hashable(space: ReadSpace, value: VariableTracker) -> None:
     """As `key_of` would, which also pins changing numbers."""
     if isinstance(value, TupleVariable):
         for item in items_of(space, value):
@@ -134,7 +142,7 @@ def _check_hashable(space: Space, value: VariableTracker) -> None:
         key_of(space, value)
 
 
-def _earlier_result(space: Space, usage: _Usage, key: list[VariableTracker]) -> VariableTracker | None:
+def _earlier_result(space: ObjectSpace, usage: _Usage, key: list[VariableTracker]) -> VariableTracker | None:
     for age, (other, result) in enumerate(reversed(usage.calls)):
         if all(is_same_key(space, one, two) for one, two in zip(key, other, strict=False)):
             if usage.maxsize is not None and age >= usage.maxsize:
@@ -143,7 +151,7 @@ def _earlier_result(space: Space, usage: _Usage, key: list[VariableTracker]) -> 
     return None
 
 
-def _require_room(space: Space, wrapper: ObjectVariable, usage: _Usage) -> None:
+def _require_room(space: ObjectSpace, wrapper: ObjectVariable, usage: _Usage) -> None:
     """What this segment has stored must have pushed nothing out."""
     if usage.maxsize is not None and usage.stores:
         room = ConstantVariable(usage.maxsize - usage.stores)
@@ -151,7 +159,7 @@ def _require_room(space: Space, wrapper: ObjectVariable, usage: _Usage) -> None:
             raise NotModelled
 
 
-def _statistic(space: Space, wrapper: ObjectVariable, name: str) -> VariableTracker:
+def _statistic(space: ReadSpace, wrapper: ObjectVariable, name: str) -> VariableTracker:
     """As it was before the segment."""
     if wrapper.source is None:
         return ConstantVariable(0)
@@ -163,7 +171,7 @@ def _read_statistic(wrapper: Any, name: str) -> int:
 
 
 def _look_up(
-    space: Space, wrapper: ObjectVariable, args: Sequence[VariableTracker], kwargs: Keywords
+    space: ReadSpace, wrapper: ObjectVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> tuple[Computed | None, Any]:
     """The entry in the real cache, and its value. No source: there can't be one."""
     values = [*args, *kwargs.values()]
@@ -177,26 +185,26 @@ def _look_up(
     return Computed(cached_result, sources), cached_result(*reals)
 
 
-def _is_its_own_key(space: Space, value: VariableTracker) -> bool:
+def _is_its_own_key(space: ReadSpace, value: VariableTracker) -> bool:
     """Whether nothing else equals it."""
     is_value = isinstance(value, (*SCALAR_VARIABLES, BoxedVariable, TupleVariable, SetVariable))
     return not is_value and not has_own_equality(space, value)
 
 
 def _fill(
-    space: Space, wrapper: ObjectVariable, entry: Computed | None, args: Sequence[VariableTracker], kwargs: Keywords
+    space: ObjectSpace,
+    wrapper: ObjectVariable,
+    entry: Computed | None,
+    args: Sequence[VariableTracker],
+    kwargs: Keywords,
 ) -> VariableTracker:
     usage, function = _usage_of(space, wrapper), _function_of(space, wrapper)
-    work_before = len(space.side_effects.statements), space.graph.operators
+    work_before = space.work_recorded()
     guard: Guard | None = None if entry is None else Same(entry, Literal(MISSING))
     space.undo.assign(usage, "misses", usage.misses + 1)
     try:
         result = space.call(function, *args, **kwargs)
-        if (
-            entry
-            and work_before == (len(space.side_effects.statements), space.graph.operators)
-            and _is_constant(space, result)
-        ):
+        if entry and work_before == space.work_recorded() and _is_constant(space, result):
             # Running the function is as good as finding its result, so the next call needs no other segment.
             result = space.realise(result)
             guard = Equal(Computed(_is_absent_or, (Literal(result.value), *entry.operands)), True)
@@ -212,7 +220,7 @@ def _fill(
     return result
 
 
-def _function_of(space: Space, wrapper: ObjectVariable) -> VariableTracker:
+def _function_of(space: ReadSpace, wrapper: ObjectVariable) -> VariableTracker:
     if "function" not in wrapper.fields:
         source = Computed(function_of, (source_of(wrapper),))
         wrapper.fields["function"] = LazyVariable(source, function_of(wrapper.value))
@@ -223,7 +231,7 @@ def _function_of(space: Space, wrapper: ObjectVariable) -> VariableTracker:
     return function
 
 
-def _is_constant(space: Space, result: VariableTracker) -> bool:
+def _is_constant(space: ReadSpace, result: VariableTracker) -> bool:
     return (type(result) is not LazyVariable or is_constant(result.value)) and type(
         space.realise(result)
     ) is ConstantVariable
@@ -235,7 +243,11 @@ def _is_absent_or(expected: Any, *call: Any) -> bool:
 
 
 def _log_call(
-    space: Space, wrapper: ObjectVariable, result: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords
+    space: ObjectSpace,
+    wrapper: ObjectVariable,
+    result: VariableTracker,
+    args: Sequence[VariableTracker],
+    kwargs: Keywords,
 ) -> None:
     space.side_effects.effect(call_cached, wrapper, result, TupleVariable(args), space.apply(dict, **kwargs))
 
@@ -261,7 +273,7 @@ def _call_with_answer(wrapper: Any, answer: Any, args: tuple[Any, ...], kwargs: 
 
 
 @models(_Wrapper.cache_info)
-def _statistics(space: Space, wrapper: ObjectVariable) -> Outcome:
+def _statistics(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     usage = _usage_of(space, wrapper)
     _require_room(space, wrapper, usage)
     for entry in usage.undecided:

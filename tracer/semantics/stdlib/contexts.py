@@ -14,7 +14,7 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.scalars import defer
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, Outcome, ReadSpace, WriteSpace
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 
 _EARLIER = PerTrace[dict[tuple[VariableTracker, VariableTracker], tuple[VariableTracker | None, ...]]](dict)
@@ -22,14 +22,14 @@ _EARLIER = PerTrace[dict[tuple[VariableTracker, VariableTracker], tuple[Variable
 
 
 @once_per_trace
-def _find_namespace(space: Space, local: ObjectVariable) -> None:
+def _find_namespace(space: ReadSpace, local: ObjectVariable) -> None:
     read = threading.local.__getattribute__
     source = Computed(read, (source_of(local), Literal("__dict__")))
     local.namespace = space.variable_builder.build(source, read(local.value, "__dict__"))
 
 
 @models_each(threading.local.__getattribute__, threading.local.__setattr__, threading.local.__delattr__)
-def _use_local(space: Space, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
+def _use_local(space: CallSpace, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
     """It is an ordinary object, but for having one `__dict__` in each thread."""
     _find_namespace(space, local)
     if name == "__dict__":
@@ -47,7 +47,7 @@ def default_of(variable: ContextVar[Any]) -> Any:
 
 
 @models(ContextVar.get)
-def _get(space: Space, variable: ObjectVariable, default: VariableTracker | None = None) -> VariableTracker:
+def _get(space: ReadSpace, variable: ObjectVariable, default: VariableTracker | None = None) -> VariableTracker:
     if (assigned := variable.fields.get("value")) is not None:
         return assigned
     source: Any = variable.source
@@ -63,7 +63,7 @@ def _get(space: Space, variable: ObjectVariable, default: VariableTracker | None
 
 
 @models(ContextVar.set)
-def _set(space: Space, variable: ObjectVariable, value: VariableTracker) -> VariableTracker:
+def _set(space: WriteSpace, variable: ObjectVariable, value: VariableTracker) -> VariableTracker:
     token = defer(space, Token, ContextVar.set, variable, value)
     space.guards.note_change(variable)
     space.undo.store(_EARLIER.of(space), (variable, token), (variable.fields.get("value"),))
@@ -72,7 +72,7 @@ def _set(space: Space, variable: ObjectVariable, value: VariableTracker) -> Vari
 
 
 @models(ContextVar.reset)
-def _reset(space: Space, variable: ObjectVariable, token: Realised) -> VariableTracker:
+def _reset(space: WriteSpace, variable: ObjectVariable, token: Realised) -> VariableTracker:
     if not (earlier := _EARLIER.of(space).get((variable, token))):
         raise NotModelled  # The token is from outside, another variable's, or used up.
     space.undo.store(_EARLIER.of(space), (variable, token), ())

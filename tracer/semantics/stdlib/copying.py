@@ -17,7 +17,7 @@ from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.classes import inherits
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.registry import Realised, models, replaces
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import FALSE, NONE, TensorVariable, VariableTracker
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
@@ -26,7 +26,7 @@ _COPIED = PerTrace[dict[VariableTracker, tuple[TensorVariable, ...]]](dict)
 
 
 @models(object.__reduce_ex__)
-def _reduce_for_protocol(space: Space, instance: Realised, protocol: int) -> Outcome:
+def _reduce_for_protocol(space: CallSpace, instance: Realised, protocol: int) -> Outcome:
     if not inherits(space, instance.cls, "__reduce__", object.__reduce__):
         return space.tail_call(_own_reduction, instance)
     is_foreign = instance.cls.fixed and instance.cls.value is not object
@@ -53,7 +53,7 @@ def _default_reduction(instance: Any) -> tuple[Any, ...]:
 
 
 @models(object.__getstate__)
-def _get_state(space: Space, instance: Realised) -> Outcome:
+def _get_state(space: ObjectSpace, instance: Realised) -> Outcome:
     slots = () if instance.cls.fixed else space.guards.guarded_call(slot_names, instance.cls)
     return space.tail_call(_default_state, instance, namespace_of(space, instance) or NONE, space.literal(slots))
 
@@ -105,7 +105,7 @@ def _reduce_size(size: torch.Size, /) -> tuple[Any, ...]:
 
 
 @models(torch.Tensor.__deepcopy__)
-def _copy_tensor(space: Space, tensor: TensorVariable, memo: Realised) -> Outcome:
+def _copy_tensor(space: ObjectSpace, tensor: TensorVariable, memo: Realised) -> Outcome:
     """The real one copies whole storages, and lets the copies share them. That is `clone` where nothing is shared."""
     others = _COPIED.of(space).get(memo, ())
     if tensor.cls.value is not torch.Tensor or tensor.meta.requires_grad or not _is_alone(space, tensor, others):
@@ -120,7 +120,7 @@ def _has_more_than_data(tensor: torch.Tensor) -> bool:
     return True if tensor.grad is not None or vars(tensor) or not tensor.is_contiguous() else False
 
 
-def _is_alone(space: Space, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
+def _is_alone(space: ReadSpace, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
     """Whether it fills its storage, and none of the others lies in that."""
     if is_traced_view(tensor) or any(other.storage is tensor.storage for other in others):
         return False

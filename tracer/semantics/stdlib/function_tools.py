@@ -19,7 +19,7 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import COMPARISONS, is_true
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt, add_model, models, replaces
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
     NONE,
     LazyVariable,
@@ -51,7 +51,7 @@ def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any])
     return partial
 
 
-def _leading_arguments(space: Space, partial: VariableTracker) -> list[VariableTracker]:
+def _leading_arguments(space: ObjectSpace, partial: VariableTracker) -> list[VariableTracker]:
     leading = all_items(space, realised_field(space, partial, "args"))
     if hasattr(functools, "Placeholder") and any(each.value is functools.Placeholder for each in leading):
         raise NotModelled
@@ -59,7 +59,9 @@ def _leading_arguments(space: Space, partial: VariableTracker) -> list[VariableT
 
 
 @models(functools.partial)
-def _new_partial(space: Space, function: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _new_partial(
+    space: ObjectSpace, function: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     if function.cls.value is functools.partial and not _has_namespace(space, function):
         args = (*_leading_arguments(space, function), *args)
         kwargs = keywords_of(space, realised_field(space, function, "keywords")) | kwargs
@@ -72,7 +74,7 @@ def _new_partial(space: Space, function: Realised, /, *args: VariableTracker, **
     )
 
 
-def _has_namespace(space: Space, partial: Any) -> bool:
+def _has_namespace(space: ReadSpace, partial: Any) -> bool:
     """One that has attributes of its own isn't merged into the partial that wraps it."""
     return partial.namespace is not None or (
         partial.source is not None and space.guards.guarded_call(_has_dict, partial)
@@ -84,7 +86,9 @@ def _has_dict(partial: Any) -> bool:
 
 
 @models(functools.partial.__call__)
-def _call_partial(space: Space, partial: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _call_partial(
+    space: ObjectSpace, partial: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
     keywords = keywords_of(space, realised_field(space, partial, "keywords")) | kwargs
     return space.start_call(
         realised_field(space, partial, "func"), (*_leading_arguments(space, partial), *args), keywords
@@ -96,7 +100,7 @@ def _call_partial(space: Space, partial: Realised, /, *args: VariableTracker, **
 _Key: Any = type(functools.cmp_to_key(operator.sub))
 
 
-def _comparer_of(space: Space, key: ObjectVariable) -> VariableTracker:
+def _comparer_of(space: ReadSpace, key: ObjectVariable) -> VariableTracker:
     if "compare" not in key.fields:
         key.fields["compare"] = LazyVariable(Computed(comparer_of, (source_of(key),)), comparer_of(key.value))
     return realised_field(space, key, "compare")
@@ -107,18 +111,18 @@ def comparer_of(key: Any) -> Any:
 
 
 @models(functools.cmp_to_key)
-def _new_key(space: Space, /, mycmp: VariableTracker) -> VariableTracker:
+def _new_key(space: ReadSpace, /, mycmp: VariableTracker) -> VariableTracker:
     return NativeObjectVariable(fixed_class(_Key), functools.cmp_to_key, compare=mycmp)
 
 
 @models(_Key.__call__)
-def _wrap_in_key(space: Space, key: ObjectVariable, /, obj: VariableTracker) -> VariableTracker:
+def _wrap_in_key(space: ReadSpace, key: ObjectVariable, /, obj: VariableTracker) -> VariableTracker:
     wrapped = NativeObjectVariable(key.cls, functools.cmp_to_key, compare=_comparer_of(space, key))
     wrapped.fields["obj"] = obj
     return wrapped
 
 
-def _compare_keys(space: Space, test: Any, left: ObjectVariable, right: Realised) -> Outcome:
+def _compare_keys(space: CallSpace, test: Any, left: ObjectVariable, right: Realised) -> Outcome:
     operands = [field(space, key, "obj") if key.cls is left.cls else None for key in (left, right)]
     if None in operands:
         raise NotModelled
@@ -137,7 +141,7 @@ for _test, _rule in COMPARISONS.items():
 
 
 @models(functools.singledispatch(print).dispatch)
-def _dispatch(space: Space, cls: Realised) -> VariableTracker:
+def _dispatch(space: CallSpace, cls: Realised) -> VariableTracker:
     dispatch = space.callee
     if closed_over(space, "registry").changed:
         raise NotModelled
@@ -145,7 +149,7 @@ def _dispatch(space: Space, cls: Realised) -> VariableTracker:
 
 
 @models(functools.cached_property.__get__)
-def _get_cached(space: Space, descriptor: Realised, instance: Realised, cls: VariableTracker = NONE) -> Outcome:
+def _get_cached(space: ObjectSpace, descriptor: Realised, instance: Realised, cls: VariableTracker = NONE) -> Outcome:
     if instance is NONE or not instance.cls.value.__dictoffset__ or issubclass(instance.cls.value, type):
         return unmodelled(space, (descriptor, instance, cls))
     return space.tail_call(_cached_value, descriptor, instance)
@@ -166,7 +170,7 @@ _REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_
 
 
 @models(*(guard(repr) for guard in _REPR_GUARDS))
-def _guarded_repr(space: Space, instance: VariableTracker) -> Outcome:
+def _guarded_repr(space: ObjectSpace, instance: VariableTracker) -> Outcome:
     running, function = closed_over(space, "repr_running"), closed_over(space, "user_function")
     if is_true(space, running):
         raise NotModelled

@@ -19,7 +19,7 @@ from tracer.semantics.protocol.iteration import all_items, next_item, steps
 from tracer.semantics.protocol.operators import index_of, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.semantics.stdlib import recipes
 from tracer.variables import (
     EXHAUSTED,
@@ -79,12 +79,12 @@ def _new(base: Any, items: VariableTracker) -> VariableTracker:
     return NativeObjectVariable(fixed_class(base), continue_with, base=fixed_class(base), items=items)
 
 
-def _from_recipe(space: Space, base: Any, *args: VariableTracker) -> VariableTracker:
+def _from_recipe(space: CallSpace, base: Any, *args: VariableTracker) -> VariableTracker:
     return _new(base, space.apply(getattr(recipes, base.__name__), *args))
 
 
 @steps(*_IDLE_ARGUMENTS)
-def _step(space: Space, iterator: ObjectVariable) -> Outcome:
+def _step(space: ObjectSpace, iterator: ObjectVariable) -> Outcome:
     if (items := iterator.fields.get("items")) is None:
         raise NotModelled  # CPython made it.
     return next_item(space, items)
@@ -98,36 +98,38 @@ def _really(base: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotModelled from None
 
 
-def _index_or_none(space: Space, value: VariableTracker) -> int | None:
+def _index_or_none(space: ObjectSpace, value: VariableTracker) -> int | None:
     if value is not NONE and not hasattr(value.cls.value, "__index__"):
         raise NotModelled
     return None if value is NONE else index_of(space, value)
 
 
 @models(itertools.chain)
-def _chain(space: Space, *iterables: VariableTracker) -> VariableTracker:
+def _chain(space: CallSpace, *iterables: VariableTracker) -> VariableTracker:
     return _from_recipe(space, itertools.chain, TupleVariable(iterables))
 
 
 @models(vars(itertools.chain)["from_iterable"])
-def _flatten(space: Space, cls: Realised, iterables: VariableTracker) -> VariableTracker:
+def _flatten(space: CallSpace, cls: Realised, iterables: VariableTracker) -> VariableTracker:
     if cls.value is not itertools.chain:
         raise NotModelled
     return _from_recipe(space, itertools.chain, space.apply(iter, iterables))
 
 
 @models_each(itertools.cycle, itertools.pairwise)
-def _over_one(space: Space, base: Any, iterable: VariableTracker) -> VariableTracker:
+def _over_one(space: CallSpace, base: Any, iterable: VariableTracker) -> VariableTracker:
     return _from_recipe(space, base, space.apply(iter, iterable))
 
 
 @models_each(*_TAKE_A_FUNCTION)
-def _with_function(space: Space, base: Any, function: VariableTracker, iterable: VariableTracker) -> VariableTracker:
+def _with_function(
+    space: CallSpace, base: Any, function: VariableTracker, iterable: VariableTracker
+) -> VariableTracker:
     return _from_recipe(space, base, function, space.apply(iter, iterable))
 
 
 @models(itertools.islice)
-def _islice(space: Space, iterable: VariableTracker, *bounds: Realised) -> VariableTracker:
+def _islice(space: ObjectSpace, iterable: VariableTracker, *bounds: Realised) -> VariableTracker:
     numbers = [_index_or_none(space, bound) for bound in bounds]
     _really(itertools.islice, (), *numbers)
     part = slice(*numbers)
@@ -137,36 +139,40 @@ def _islice(space: Space, iterable: VariableTracker, *bounds: Realised) -> Varia
 
 @models(itertools.accumulate)
 def _accumulate(
-    space: Space, /, iterable: VariableTracker, func: VariableTracker = NONE, *, initial: VariableTracker = NONE
+    space: CallSpace, /, iterable: VariableTracker, func: VariableTracker = NONE, *, initial: VariableTracker = NONE
 ) -> VariableTracker:
     return _from_recipe(space, itertools.accumulate, space.apply(iter, iterable), func, initial)
 
 
 @models(itertools.compress)
-def _compress(space: Space, /, data: VariableTracker, selectors: VariableTracker) -> VariableTracker:
+def _compress(space: CallSpace, /, data: VariableTracker, selectors: VariableTracker) -> VariableTracker:
     return _from_recipe(space, itertools.compress, space.apply(iter, data), space.apply(iter, selectors))
 
 
 @models(itertools.groupby)
-def _groupby(space: Space, /, iterable: VariableTracker, key: VariableTracker = NONE) -> VariableTracker:
+def _groupby(space: CallSpace, /, iterable: VariableTracker, key: VariableTracker = NONE) -> VariableTracker:
     return _from_recipe(space, itertools.groupby, space.apply(iter, iterable), key)
 
 
 @models(itertools.zip_longest)
-def _zip_longest(space: Space, /, *iterables: VariableTracker, fillvalue: VariableTracker = NONE) -> VariableTracker:
+def _zip_longest(
+    space: CallSpace, /, *iterables: VariableTracker, fillvalue: VariableTracker = NONE
+) -> VariableTracker:
     iterators = ListVariable([space.apply(iter, iterable) for iterable in iterables])
     return _from_recipe(space, itertools.zip_longest, iterators, fillvalue)
 
 
 @models_each(*_BATCHED)
-def _batched(space: Space, base: Any, /, iterable: VariableTracker, n: int, **options: Realised) -> VariableTracker:
+def _batched(
+    space: ObjectSpace, base: Any, /, iterable: VariableTracker, n: int, **options: Realised
+) -> VariableTracker:
     _really(base, (), n, **dict.fromkeys(options, False))
     strict = boolean(is_true(space, options.get("strict", FALSE)))
     return _from_recipe(space, base, space.apply(iter, iterable), ConstantVariable(n), strict)
 
 
 @models(itertools.tee)
-def _tee(space: Space, iterable: VariableTracker, count: int = 2) -> VariableTracker:
+def _tee(space: CallSpace, iterable: VariableTracker, count: int = 2) -> VariableTracker:
     if count < 1:
         raise NotModelled
     iterator, link = space.apply(iter, iterable), ListVariable([])
@@ -176,7 +182,7 @@ def _tee(space: Space, iterable: VariableTracker, count: int = 2) -> VariableTra
 # These only choose among items that they have all read, so the real classes can work on the variables.
 
 
-def _selected(space: Space, base: Any, selections: Iterator[Any]) -> VariableTracker:
+def _selected(space: CallSpace, base: Any, selections: Iterator[Any]) -> VariableTracker:
     listed = [TupleVariable(selection) for selection in itertools.islice(selections, _MOST_SELECTIONS)]
     if len(listed) == _MOST_SELECTIONS:
         raise NotModelled
@@ -184,20 +190,20 @@ def _selected(space: Space, base: Any, selections: Iterator[Any]) -> VariableTra
 
 
 @models(itertools.product)
-def _product(space: Space, /, *iterables: VariableTracker, repeat: int = 1) -> VariableTracker:
+def _product(space: ObjectSpace, /, *iterables: VariableTracker, repeat: int = 1) -> VariableTracker:
     pools = [all_items(space, iterable) for iterable in iterables if repeat]
     return _selected(space, itertools.product, _really(itertools.product, *pools, repeat=repeat))
 
 
 @models_each(*_SELECTIONS)
-def _select(space: Space, base: Any, /, iterable: VariableTracker, r: Realised = NONE) -> VariableTracker:
+def _select(space: ObjectSpace, base: Any, /, iterable: VariableTracker, r: Realised = NONE) -> VariableTracker:
     return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
 
 
 # A `count` or a `repeat` has so little state that real ones are both read and made.
 
 
-def _parts(space: Space, iterator: Any, read_state: Any, *names: str) -> list[VariableTracker]:
+def _parts(space: ReadSpace, iterator: Any, read_state: Any, *names: str) -> list[VariableTracker]:
     if not iterator.fields:
         try:
             values = read_state(iterator.value)
@@ -211,7 +217,7 @@ def _parts(space: Space, iterator: Any, read_state: Any, *names: str) -> list[Va
 
 
 @models(itertools.count)
-def _count(space: Space, /, start: Realised = _ZERO, step: Realised = _ONE) -> VariableTracker:
+def _count(space: ReadSpace, /, start: Realised = _ZERO, step: Realised = _ONE) -> VariableTracker:
     if not all(isinstance(each, SCALAR_VARIABLES) and each.cls.value in (int, float) for each in (start, step)):
         raise NotModelled
     return NativeObjectVariable(fixed_class(itertools.count), itertools.count, next=start, step=step)
@@ -224,7 +230,7 @@ def state_of_count(counter: Any) -> tuple[Any, Any]:
 
 
 @steps(itertools.count)
-def _step_count(space: Space, counter: ObjectVariable) -> VariableTracker:
+def _step_count(space: WriteSpace, counter: ObjectVariable) -> VariableTracker:
     number, step = map(space.realise, _parts(space, counter, state_of_count, "next", "step"))
     space.undo.store(counter.fields, "next", compute(space, operator.add, number, step))
     space.record_mutation(counter, next)
@@ -236,7 +242,7 @@ def make_repeat(item: Any, left: int) -> Any:
 
 
 @models(itertools.repeat)
-def _repeat(space: Space, /, object: VariableTracker, times: Realised | None = None) -> VariableTracker:
+def _repeat(space: ObjectSpace, /, object: VariableTracker, times: Realised | None = None) -> VariableTracker:
     left = _ENDLESS if times is None else max(index_of(space, times), 0)
     return NativeObjectVariable(fixed_class(itertools.repeat), make_repeat, item=object, left=ConstantVariable(left))
 
@@ -246,7 +252,7 @@ def state_of_repeat(repeater: Any) -> tuple[Any, int]:
 
 
 @steps(itertools.repeat)
-def _step_repeat(space: Space, repeater: ObjectVariable) -> VariableTracker:
+def _step_repeat(space: ObjectSpace, repeater: ObjectVariable) -> VariableTracker:
     item, left = _parts(space, repeater, state_of_repeat, "item", "left")
     left = space.realise(left)
     if not is_true(space, left):

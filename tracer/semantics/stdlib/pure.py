@@ -18,7 +18,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import CallSpace, Outcome, ReadSpace
 from tracer.variables import ConstantVariable, VariableTracker
 
 
@@ -28,19 +28,19 @@ from tracer.variables import ConstantVariable, VariableTracker
     *(textwrap.dedent, textwrap.fill, textwrap.wrap, textwrap.shorten, unicodedata.normalize, unicodedata.category),
     *(os.path.normpath, sys.intern),
 )
-def _really(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _really(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return apply_pure(space, function, args, kwargs)
 
 
 @models(re.Pattern.finditer)
-def _find_each(space: Space, pattern: ConstantVariable, text: VariableTracker, *bounds: int) -> Outcome:
+def _find_each(space: CallSpace, pattern: ConstantVariable, text: VariableTracker, *bounds: int) -> Outcome:
     matches = fold(space, lambda *args: tuple(pattern.value.finditer(*args)), (constant_of(space, text), *bounds), {})
     return space.tail_call(iter, matches)
 
 
 @models_each(re.Pattern.sub, re.Pattern.subn)
 def _substitute(
-    space: Space, method: Any, pattern: Realised, /, repl: Realised, string: VariableTracker, count: int = 0
+    space: CallSpace, method: Any, pattern: Realised, /, repl: Realised, string: VariableTracker, count: int = 0
 ) -> Outcome:
     if lookup(space, repl.cls, "__call__") is None:
         return apply_pure(space, method, (pattern, repl, string, ConstantVariable(count)), {})

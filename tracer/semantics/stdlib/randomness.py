@@ -14,7 +14,7 @@ from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol.scalars import scalar_source
 from tracer.semantics.protocol.values import made_in_prologue
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import NotModelled, Outcome, ReadSpace, WriteSpace
 from tracer.support.objects import call_by_names
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
@@ -37,7 +37,7 @@ def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: An
     *(Random.random, Random.getrandbits, Random._randbelow, Random.gauss, Random.seed),  # type: ignore[attr-defined]
     *(method for name, method in vars(Random).items() if name.endswith("variate")),
 )
-def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> Outcome:
+def _foresee(space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> Outcome:
     operands = [*args, *kwargs.values()]
     if stream.source is None or not space.guards.guarded_call(_is_plain, stream) or not _may_foresee(space):
         raise NotModelled
@@ -60,7 +60,7 @@ def _foresee(space: Space, method: Any, stream: ObjectVariable, /, *args: Realis
 
 
 @models(_random.Random.__new__)
-def _new_stream(space: Space, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _new_stream(space: ReadSpace, cls: ClassVariable, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     if not space.guards.identity(cls.source, cls.value, Random):
         raise NotModelled
     return made_in_prologue(space, unseeded_stream)
@@ -77,11 +77,11 @@ def _is_plain(stream: Random) -> bool:
 
 
 @once_per_trace
-def _may_foresee(space: Space) -> bool:
+def _may_foresee(space: ReadSpace) -> bool:
     return space.profile.count(draw) <= _MOST_TRACES
 
 
 @models_each(Random.shuffle, Random.sample, Random.choices)
-def _arrange(space: Space, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _arrange(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Each order would need a segment of its own."""
     raise NotModelled

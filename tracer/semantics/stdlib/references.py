@@ -10,7 +10,7 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.operators import COMPARISONS
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -27,7 +27,7 @@ _PLAIN_REFERENCES = PerTrace[dict[VariableTracker, VariableTracker]](dict)
 
 
 @models(weakref.ref.__new__)
-def _new(space: Space, cls: ClassVariable, referent: Realised, callback: Realised = NONE) -> VariableTracker:
+def _new(space: WriteSpace, cls: ClassVariable, referent: Realised, callback: Realised = NONE) -> VariableTracker:
     if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
         raise NotModelled  # Only a real object dies at the right moment.
     reference: Any = NativeObjectVariable(cls, weakref.ref.__new__, kind=cls, referent=referent, callback=callback)
@@ -44,12 +44,12 @@ def _new(space: Space, cls: ClassVariable, referent: Realised, callback: Realise
 
 
 @models(weakref.ref.__init__)
-def _init(space: Space, reference: VariableTracker, *args: VariableTracker) -> VariableTracker:
+def _init(space: ReadSpace, reference: VariableTracker, *args: VariableTracker) -> VariableTracker:
     return NONE
 
 
 @models(weakref.ref.__call__)
-def _follow(space: Space, reference: ObjectVariable) -> VariableTracker:
+def _follow(space: CallSpace, reference: ObjectVariable) -> VariableTracker:
     referent = reference.fields.get("referent")
     if referent is None:
         source = Computed(weakref.ref.__call__, (source_of(reference),))
@@ -60,7 +60,7 @@ def _follow(space: Space, reference: ObjectVariable) -> VariableTracker:
 
 
 @models(weakref.ref.__hash__)
-def _hash(space: Space, reference: ObjectVariable) -> Outcome:
+def _hash(space: ObjectSpace, reference: ObjectVariable) -> Outcome:
     referent = space.realise(_follow(space, reference))
     if referent is NONE:
         raise NotModelled
@@ -69,7 +69,7 @@ def _hash(space: Space, reference: ObjectVariable) -> Outcome:
 
 
 @models_each(weakref.ref.__eq__, weakref.ref.__ne__)
-def _compare(space: Space, method: Any, left: ObjectVariable, right: Realised) -> Outcome:
+def _compare(space: CallSpace, method: Any, left: ObjectVariable, right: Realised) -> Outcome:
     if not isinstance(right, ObjectVariable) or not issubclass(right.cls.value, weakref.ref):
         return NOT_IMPLEMENTED
     referents = [space.realise(_follow(space, reference)) for reference in (left, right)]

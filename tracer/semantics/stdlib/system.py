@@ -14,7 +14,7 @@ from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import ConstantVariable, VariableTracker
 
 
@@ -22,24 +22,24 @@ from tracer.variables import ConstantVariable, VariableTracker
     *(sys.getrecursionlimit, sys.getdefaultencoding, sys.getfilesystemencoding, sys.is_finalizing),
     *(os.getpid, os.cpu_count, threading.get_ident, threading.get_native_id, abc.get_cache_token),
 )
-def _ask(space: Space, function: Any) -> VariableTracker:
+def _ask(space: ReadSpace, function: Any) -> VariableTracker:
     return apply_outside(space, function)
 
 
 @models(importlib.util.find_spec)
-def _find_module(space: Space, /, name: str) -> VariableTracker:
+def _find_module(space: ReadSpace, /, name: str) -> VariableTracker:
     if "." in name:
         raise NotModelled  # That imports the package above it.
     return apply_outside(space, importlib.util.find_spec, ConstantVariable(name))
 
 
 @models(importlib.metadata.version)
-def _version(space: Space, distribution: str) -> VariableTracker:
+def _version(space: ReadSpace, distribution: str) -> VariableTracker:
     return apply_outside(space, importlib.metadata.version, ConstantVariable(distribution))
 
 
 @models(os.fspath)
-def _as_path(space: Space, path: Realised) -> Outcome:
+def _as_path(space: ObjectSpace, path: Realised) -> Outcome:
     if issubclass(path.cls.value, (str, bytes)):
         return path
     if lookup(space, path.cls, "__fspath__") is None:

@@ -13,12 +13,12 @@ from tracer.semantics.protocol.classes import name_of
 from tracer.semantics.protocol.fields import class_namespace
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt, models, models_each, reads
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, NotModelled, Outcome, ReadSpace
 from tracer.variables import ClassVariable, ConstantVariable, DictVariable, VariableTracker
 
 
 @models(typing._tp_cache(print))  # type: ignore[attr-defined]
-def _subscript(space: Space, *args: VariableTracker) -> VariableTracker:
+def _subscript(space: CallSpace, *args: VariableTracker) -> VariableTracker:
     """All that `typing` does for a subscript runs inside this one decorator."""
     return apply_outside(space, operator.call, space.callee, *args)
 
@@ -26,7 +26,7 @@ def _subscript(space: Space, *args: VariableTracker) -> VariableTracker:
 @models_each(
     types.GenericAlias.__new__, types.GenericAlias.__getitem__, types.GenericAlias.__or__, types.GenericAlias.__ror__
 )
-def _make_alias(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+def _make_alias(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
     return apply_outside(space, function, *args)
 
 
@@ -36,7 +36,7 @@ def subscript_model(method: Any) -> Any:
 
 
 @reads(vars(type)["__annotations__"])
-def _annotations_of_class(space: Space, cls: ClassVariable) -> VariableTracker:
+def _annotations_of_class(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     if cls.fixed:
         raise space.error(AttributeError, f"type object {name_of(space, cls)!r} has no attribute '__annotations__'")
     if (own := mappings.find(space, class_namespace(space, cls), "__annotations__")) is not None:
@@ -52,14 +52,14 @@ def annotations_of(cls: type) -> Any:
 
 
 @models(types.UnionType.__getattribute__)
-def _attribute_of_union(space: Space, union: Realised, name: str) -> Outcome:
+def _attribute_of_union(space: ReadSpace, union: Realised, name: str) -> Outcome:
     if not hasattr(types.UnionType, name):
         raise missing(space, union, name)
     return apply_outside(space, getattr, union, ConstantVariable(name))
 
 
 @models(types.GenericAlias.__getattribute__)
-def _attribute_of_alias(space: Space, alias: Realised, name: str) -> Outcome:
+def _attribute_of_alias(space: CallSpace, alias: Realised, name: str) -> Outcome:
     if name in ("__origin__", "__args__", "__parameters__", "__class__"):
         return apply_outside(space, getattr, alias, ConstantVariable(name))
     if name.startswith("__") and name not in ("__name__", "__qualname__", "__module__"):
@@ -68,7 +68,7 @@ def _attribute_of_alias(space: Space, alias: Realised, name: str) -> Outcome:
 
 
 @models(types.GenericAlias.__call__)
-def _call_alias(space: Space, alias: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _call_alias(space: CallSpace, alias: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     return space.tail_call(_instantiate, alias, *args, **kwargs)
 
 

@@ -12,9 +12,10 @@ from tracer import reasons
 from tracer.ir.fake_tensors import size_of
 from tracer.reasons import GraphBreak
 from tracer.recording.shape_inference import GroupKey, SizeKey, TensorKey
-from tracer.semantics.protocol.scalars import constant_of, graph_operand, parts_of_slice
+from tracer.semantics.protocol.scalars import constant_of, parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import GraphSpace, NotModelled, ReadSpace
+from tracer.semantics.tensors.symbolic_scalars import graph_operand
 from tracer.support.tensors import unusual_kind
 from tracer.variables import (
     ClassVariable,
@@ -43,7 +44,7 @@ def takes_floats(name: str) -> bool:
 
 
 class Arguments:
-    def __init__(self, space: Space, name: str, symbolic_numbers: bool) -> None:
+    def __init__(self, space: GraphSpace, name: str, symbolic_numbers: bool) -> None:
         self._space, self._name, self._symbolic_numbers = space, name, symbolic_numbers
         self.tensors: dict[TensorVariable, int] = {}
         self.is_symbolic = False
@@ -99,7 +100,7 @@ def _literal(value: Any) -> tuple[Any, Hashable]:
     return value, (kind, value)
 
 
-def _dtype_or_name(space: Space, cls: ClassVariable) -> Any:
+def _dtype_or_name(space: ReadSpace, cls: ClassVariable) -> Any:
     """A class as an argument: `dtype=float`, or `x.type(torch.FloatTensor)`."""
     if cls.value in _DTYPES:
         return _DTYPES[cls.value]

@@ -12,13 +12,13 @@ from tracer import reasons
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace, ReadSpace
 from tracer.variables import FALSE, NONE, TRUE, TensorVariable, VariableTracker, boolean
 
 
 @models(transformer._detect_is_causal_mask)
 def _detect_causal_mask(
-    space: Space, /, mask: VariableTracker, is_causal: Realised = NONE, size: VariableTracker = NONE
+    space: ReadSpace, /, mask: VariableTracker, is_causal: Realised = NONE, size: VariableTracker = NONE
 ) -> VariableTracker:
     """The answer only lets a kernel do without the mask, which gives the same result."""
     return boolean(is_causal is TRUE)
@@ -29,7 +29,7 @@ def _needs_history(encoder: torch.nn.TransformerEncoder) -> bool:
 
 
 @models(torch._nested_tensor_from_mask_left_aligned)  # type: ignore[attr-defined]
-def _is_left_aligned(space: Space, source: TensorVariable, mask: VariableTracker) -> VariableTracker:
+def _is_left_aligned(space: GraphSpace, source: TensorVariable, mask: VariableTracker) -> VariableTracker:
     """An encoder asks whether it can use nested tensors, before it finds that they would need a history."""
     frame = space.frames[-1]
     if frame.routine.code is torch.nn.TransformerEncoder.forward.__code__ and space.modes.read(GRAD):
@@ -39,7 +39,7 @@ def _is_left_aligned(space: Space, source: TensorVariable, mask: VariableTracker
 
 
 @models(flex_attention.flex_attention)
-def _flex_attention(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _flex_attention(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     stop = GraphBreak(reasons.NATIVE_CALL, function="flex_attention")
     stop.is_absolute = True
     raise stop

@@ -17,12 +17,13 @@ from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.recording.operator_effects import OperatorEffects
 from tracer.recording.shape_inference import GroupKey, GroupResult, Inference, TensorResult, UnusualResult
-from tracer.semantics.protocol.scalars import size_variable, wrap
-from tracer.semantics.space import NO_KEYWORDS, NotModelled, Space
+from tracer.semantics.protocol.scalars import wrap
+from tracer.semantics.space import NO_KEYWORDS, GraphSpace, NotModelled, ReadSpace
 from tracer.semantics.tensors.arguments import Arguments
 from tracer.semantics.tensors.failures import before_operator, dense_span, is_contiguous
 from tracer.semantics.tensors.known_values import note_replay, replay_of
 from tracer.semantics.tensors.mutation import before_writing, note_new_leaf, update_metadata
+from tracer.semantics.tensors.symbolic_scalars import size_variable
 from tracer.variables import (
     GraphScalar,
     ListVariable,
@@ -49,7 +50,10 @@ def function_operator(function: Any, name: str = "") -> Operator:
 
 
 def record(
-    space: Space, op: Operator, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
+    space: GraphSpace,
+    op: Operator,
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
 ) -> VariableTracker:
     operands, keywords = (*args, *kwargs.values()), tuple(kwargs)
     values, tensors, inference = _infer(space, op, operands, keywords, symbolic_numbers=True)
@@ -71,7 +75,7 @@ def record(
     return result
 
 
-def _annotate(space: Space, node: Any, inference: Inference, tensors: list[TensorVariable]) -> None:
+def _annotate(space: GraphSpace, node: Any, inference: Inference, tensors: list[TensorVariable]) -> None:
     node.meta["facts"] = inference.effects.facts
     if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
         node.meta["writes_with_grad"] = space.modes.read(GRAD)
@@ -95,7 +99,7 @@ def _does_the_same_on_copies(name: str, inference: Inference, tensors: list[Tens
     return not (writes_to_an_alias or "empty" in name or "as_strided" in name)
 
 
-def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:
+def _check_equated_sizes(space: GraphSpace, tensors: list[TensorVariable]) -> None:
     """A size that depends on data may be 1 and broadcast, where shape inference has taken it to equal another."""
     sizes, graph = space.sizes, space.graph
     first: dict[Any, Any] = {}
@@ -111,12 +115,12 @@ def _check_equated_sizes(space: Space, tensors: list[TensorVariable]) -> None:
                     graph.call(torch._check, (graph.call(operator.eq, (actual, expected), value=True),))
 
 
-def _fills_its_memory(space: Space, meta: TensorMeta) -> bool:
+def _fills_its_memory(space: GraphSpace, meta: TensorMeta) -> bool:
     """From the start of its storage on, with no gaps."""
     return meta.offset == 0 and dense_span(space, meta) is not None
 
 
-def _note_effects(space: Space, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
+def _note_effects(space: GraphSpace, name: str, inference: Inference, tensors: list[TensorVariable]) -> None:
     effects, rollback = inference.effects, space.rollback
     _require_torchs_kernels(space, name, effects)
     if any(each.startswith("as_strided") for each in effects.operators):
@@ -142,7 +146,7 @@ def _note_effects(space: Space, name: str, inference: Inference, tensors: list[T
         rollback.note_possible_failure(len(space.side_effects.statements))
 
 
-def _require_torchs_kernels(space: Space, name: str, effects: OperatorEffects) -> None:
+def _require_torchs_kernels(space: GraphSpace, name: str, effects: OperatorEffects) -> None:
     if space.modes.at_entry.has_user_kernels:
         names = {each.removesuffix("_") for each in (name.removeprefix("aten.").partition(".")[0], *effects.operators)}
         if not names.isdisjoint(space.modes.overridden_operators):
@@ -150,7 +154,11 @@ def _require_torchs_kernels(space: Space, name: str, effects: OperatorEffects) -
 
 
 def _infer(
-    space: Space, op: Operator, operands: Sequence[VariableTracker], keywords: tuple[str, ...], symbolic_numbers: bool
+    space: GraphSpace,
+    op: Operator,
+    operands: Sequence[VariableTracker],
+    keywords: tuple[str, ...],
+    symbolic_numbers: bool,
 ) -> tuple[list[Any], list[TensorVariable], Inference]:
     arguments = Arguments(space, op.name, symbolic_numbers)
     converted = [arguments.convert(operand) for operand in operands]
@@ -177,7 +185,7 @@ def _explain(name: str, error: Exception) -> GraphBreak:
     return GraphBreak(reasons.OPERATOR_FAILED, operator=name, error=(str(error).splitlines() or [repr(error)])[0][:200])
 
 
-def _needs_node(space: Space, op: Operator, inference: Inference) -> bool:
+def _needs_node(space: GraphSpace, op: Operator, inference: Inference) -> bool:
     leaves = _leaves(inference.result)
     if inference.written or inference.after or inference.bindings is not None or inference.effects.facts.may_fail:
         return True
@@ -201,7 +209,7 @@ def _value(result: Any) -> Any:
     return result.meta if type(result) is TensorResult else result
 
 
-def _variable(space: Space, name: str, result: Any, node: Any, tensors: list[TensorVariable]) -> VariableTracker:
+def _variable(space: GraphSpace, name: str, result: Any, node: Any, tensors: list[TensorVariable]) -> VariableTracker:
     kind = type(result)
     if kind is TensorResult:
         return _tensor(space, name, result, node, tensors)
@@ -219,13 +227,15 @@ def _variable(space: Space, name: str, result: Any, node: Any, tensors: list[Ten
     return wrap(space, result)
 
 
-def _part(space: Space, node: Any, index: int, item: Any) -> Any:
+def _part(space: GraphSpace, node: Any, index: int, item: Any) -> Any:
     if node is None or not (type(item) in (TensorResult, GroupResult) or type(item) in _SYMBOLIC):
         return None
     return space.graph.call(operator.getitem, (node, index), value=_value(item))
 
 
-def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: list[TensorVariable]) -> TensorVariable:
+def _tensor(
+    space: GraphSpace, name: str, result: TensorResult, node: Any, tensors: list[TensorVariable]
+) -> TensorVariable:
     if result.same_as is not None:
         tensor = tensors[result.same_as]
         # Where a real kernel picks other strides than the fake one, `contiguous` copies after all.
@@ -242,11 +252,11 @@ def _tensor(space: Space, name: str, result: TensorResult, node: Any, tensors: l
     return tensor
 
 
-def new_tensor(space: Space, meta: Any, node: Any) -> TensorVariable:
+def new_tensor(space: GraphSpace, meta: Any, node: Any) -> TensorVariable:
     return TensorVariable(space.tensor_class, meta, node)
 
 
-def guard_offset(space: Space, tensor: VariableTracker) -> None:
+def guard_offset(space: ReadSpace, tensor: VariableTracker) -> None:
     """Where an input starts in its storage is guarded only if that can be seen."""
     if isinstance(tensor, TensorVariable) and tensor.storage.owner is not None:
         space.guards.guarded_call(torch.Tensor.storage_offset, tensor.storage.owner)

@@ -16,7 +16,7 @@ from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.frames import Keywords, unmodelled
 from tracer.semantics.protocol.scalars import negate
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import Model, Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, Model, Outcome, ReadSpace
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import NONE, Frame, GraphScalar, TensorVariable, VariableTracker, boolean
@@ -28,7 +28,7 @@ _ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RE
 
 
 @models(torch._check_with)
-def _check(space: Space, /, error_type: VariableTracker, cond: Realised, message: VariableTracker) -> Outcome:
+def _check(space: GraphSpace, /, error_type: VariableTracker, cond: Realised, message: VariableTracker) -> Outcome:
     """Under `torch._check` and its kin. Shape inference may rely on the claim."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
         return unmodelled(space, (error_type, cond, message))
@@ -36,7 +36,7 @@ def _check(space: Space, /, error_type: VariableTracker, cond: Realised, message
     return NONE
 
 
-def _record_check(space: Space, condition: GraphScalar) -> None:
+def _record_check(space: GraphSpace, condition: GraphScalar) -> None:
     space.before_possible_failure("torch._check")
     symbolic_shapes.expect_true(condition.symbol)
     space.graph.operator(torch._check, (condition.node,), {}, None)
@@ -47,7 +47,7 @@ def assume_no_error(function: Any, model: Model) -> Model:
     if function is not operator.truth:
         return model
 
-    def deciding(space: Space, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    def deciding(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
         mark = len(space.undo.steps)
         try:
             return model(space, args, kwargs)
@@ -66,7 +66,7 @@ def assume_no_error(function: Any, model: Model) -> Model:
     return deciding
 
 
-def _can_fail_quietly(space: Space) -> bool:
+def _can_fail_quietly(space: GraphSpace) -> bool:
     """An error that is caught may be routine, and then a break is cheaper than to run twice."""
     if not space.profile.conditions_hold or space.is_catching() or BACKWARD_PASSES.of(space):
         return False
@@ -90,7 +90,7 @@ def _always_raises(instructions: Sequence[Instruction], start: int) -> bool:
     return False
 
 
-def _as_condition(space: Space, value: VariableTracker, expected: bool) -> VariableTracker | None:
+def _as_condition(space: CallSpace, value: VariableTracker, expected: bool) -> VariableTracker | None:
     """What is true if the value has the expected truth."""
     if isinstance(value, TensorVariable) and value.cls.value in PLAIN_TENSORS:
         value = space.apply(TensorBase.__bool__, value)
@@ -100,5 +100,5 @@ def _as_condition(space: Space, value: VariableTracker, expected: bool) -> Varia
 
 
 @models(symbolic_shapes.expect_true, symbolic_shapes.guard_or_false, symbolic_shapes.guard_or_true)
-def _known_condition(space: Space, condition: bool, /, skip: int = 0) -> VariableTracker:
+def _known_condition(space: ReadSpace, condition: bool, /, skip: int = 0) -> VariableTracker:
     return boolean(condition)

@@ -9,7 +9,7 @@ import torch
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ReadSpace
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.subclasses import as_subclass, with_class
@@ -31,11 +31,11 @@ _DTYPES = {bool: torch.bool, int: torch.int64}
 
 
 @models_each(torch.device, torch.finfo, torch.iinfo)
-def _new_value(space: Space, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _new_value(space: ReadSpace, cls: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return apply_pure(space, cls, args, kwargs)
 
 
-def _leaves(space: Space, data: VariableTracker) -> list[VariableTracker]:
+def _leaves(space: ReadSpace, data: VariableTracker) -> list[VariableTracker]:
     data = space.realise(data)
     if isinstance(data, SequenceVariable):
         return [leaf for item in items_of(space, data) for leaf in _leaves(space, item)]
@@ -49,7 +49,7 @@ def _is_symbolic(leaf: VariableTracker) -> bool:
 
 
 @models_each(torch.tensor, torch.as_tensor)
-def from_data(space: Space, function: Any, /, data: Realised, **options: Realised) -> VariableTracker:
+def from_data(space: GraphSpace, function: Any, /, data: Realised, **options: Realised) -> VariableTracker:
     """Data that isn't constant is put together by operators, since the real function would read each number."""
     leaves = _leaves(space, data)
     if isinstance(data, TensorVariable) or not any(map(_is_symbolic, leaves)):
@@ -65,7 +65,7 @@ def from_data(space: Space, function: Any, /, data: Realised, **options: Realise
     return space.apply(TensorBase.requires_grad_, _assemble(space, data, options), requires_grad)
 
 
-def _dtype_of(space: Space, leaf: VariableTracker) -> torch.dtype:
+def _dtype_of(space: GraphSpace, leaf: VariableTracker) -> torch.dtype:
     if isinstance(leaf, TensorVariable):
         return leaf.meta.dtype
     if leaf.cls.value not in (bool, int, float):
@@ -73,7 +73,7 @@ def _dtype_of(space: Space, leaf: VariableTracker) -> torch.dtype:
     return _DTYPES.get(leaf.cls.value, space.modes.at_entry.default_dtype)
 
 
-def _assemble(space: Space, data: VariableTracker, options: dict[str, VariableTracker]) -> VariableTracker:
+def _assemble(space: CallSpace, data: VariableTracker, options: dict[str, VariableTracker]) -> VariableTracker:
     data = space.realise(data)
     if isinstance(data, SequenceVariable):
         return space.apply(
@@ -91,12 +91,14 @@ def _like(tensor: TensorVariable) -> dict[str, VariableTracker]:
 
 
 @models(TensorBase.new_tensor)
-def _new_tensor(space: Space, tensor: TensorVariable, /, data: Realised, **options: Realised) -> VariableTracker:
+def _new_tensor(space: GraphSpace, tensor: TensorVariable, /, data: Realised, **options: Realised) -> VariableTracker:
     given = {name: option for name, option in options.items() if option is not NONE}
     return from_data(space, torch.tensor, data, **(_like(tensor) | given))
 
 
-def _legacy(space: Space, args: tuple[VariableTracker, ...], options: dict[str, VariableTracker]) -> VariableTracker:
+def _legacy(
+    space: GraphSpace, args: tuple[VariableTracker, ...], options: dict[str, VariableTracker]
+) -> VariableTracker:
     """Numbers or a `torch.Size` are a shape, and any other sequence is data."""
     if len(args) == 1 and isinstance(args[0], SequenceVariable) and args[0].cls.value is not torch.Size:
         return from_data(space, torch.tensor, args[0], **options)
@@ -106,18 +108,18 @@ def _legacy(space: Space, args: tuple[VariableTracker, ...], options: dict[str, 
 
 
 @models(TensorBase.new)
-def _new(space: Space, tensor: TensorVariable, *args: Realised) -> VariableTracker:
+def _new(space: GraphSpace, tensor: TensorVariable, *args: Realised) -> VariableTracker:
     return _legacy(space, args, _like(tensor))
 
 
 @models_each(*(cls for cls in torch._tensor_classes if not cls.is_sparse))  # type: ignore[attr-defined]
-def _new_of_legacy_type(space: Space, cls: Any, *args: Realised) -> VariableTracker:
+def _new_of_legacy_type(space: GraphSpace, cls: Any, *args: Realised) -> VariableTracker:
     device = ConstantVariable("cuda" if cls.is_cuda else "cpu")
     return _legacy(space, args, {"dtype": ConstantVariable(cls.dtype), "device": device})
 
 
 @models(TensorBase.__new__)
-def _new_plain(space: Space, cls: ClassVariable, *args: Realised) -> VariableTracker:
+def _new_plain(space: GraphSpace, cls: ClassVariable, *args: Realised) -> VariableTracker:
     if len(args) == 1 and isinstance(args[0], TensorVariable):
         return as_subclass(space, args[0], cls)
     with without_overrides(space):

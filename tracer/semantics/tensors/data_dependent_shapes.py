@@ -13,13 +13,15 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models_each
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace
 from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import FALSE, ConstantVariable, SequenceVariable, TensorVariable, VariableTracker
 
 
 @models_each(torch.squeeze, TensorBase.squeeze, TensorBase.squeeze_)
-def _squeeze(space: Space, function: Any, /, input: Realised, *dims: Realised, **named: Realised) -> VariableTracker:
+def _squeeze(
+    space: GraphSpace, function: Any, /, input: Realised, *dims: Realised, **named: Realised
+) -> VariableTracker:
     """Torch takes a size that depends on data not to be 1. If it is, the result has another rank."""
     shape = input.meta.shape if isinstance(input, TensorVariable) else ()
     unsure = [dim for dim, size in enumerate(shape) if _may_be_one(space, size)]
@@ -33,13 +35,13 @@ def _squeeze(space: Space, function: Any, /, input: Realised, *dims: Realised, *
     return record_operator(space, function, [input, *dims], named)
 
 
-def _may_be_one(space: Space, size: Any) -> bool:
+def _may_be_one(space: GraphSpace, size: Any) -> bool:
     size = space.sizes.simplify(size)
     return not space.sizes.is_known_ahead(size) and not statically_known_true(symint_of(size, space.sizes.env) != 1)
 
 
 @models_each(torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout)
-def _dropout(space: Space, function: Any, /, input: Realised, p: Realised, train: Realised) -> VariableTracker:
+def _dropout(space: GraphSpace, function: Any, /, input: Realised, p: Realised, train: Realised) -> VariableTracker:
     """When it is off, eager mode gives the very tensor, but torch's symbolic kernels a copy."""
     is_valid = type(p) is ConstantVariable and type(p.value) in (int, float) and 0 <= p.value <= 1
     if isinstance(input, TensorVariable) and is_valid and (train is FALSE or p.value == 0):

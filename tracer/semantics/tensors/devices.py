@@ -12,7 +12,7 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.builtins.callables import keywords_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, Realised, models, models_each
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import CallSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.settings import read_setting
 from tracer.variables import NONE, ConstantVariable, FunctionVariable, SequenceVariable, VariableTracker
 
@@ -27,18 +27,18 @@ def _leave_device(device: torch.device, *exception: object) -> None:
 
 
 @models(torch.device.__enter__)
-def _enter(space: Space, device: VariableTracker) -> Outcome:
+def _enter(space: CallSpace, device: VariableTracker) -> Outcome:
     return space.tail_call(_enter_device, device)
 
 
 @models(torch.device.__exit__)
-def _leave(space: Space, *args: VariableTracker) -> Outcome:
+def _leave(space: CallSpace, *args: VariableTracker) -> Outcome:
     return space.tail_call(_leave_device, *args)
 
 
 @models(DeviceContext.__torch_function__)
 def _with_default_device(
-    space: Space,
+    space: CallSpace,
     mode: Realised,
     function: Realised,
     classes: VariableTracker,
@@ -57,12 +57,12 @@ def _with_default_device(
     *(torch.cuda.is_available, torch.cuda.device_count, torch.cuda.current_device, torch.cuda.is_bf16_supported),
     *(torch.cuda.get_device_capability, torch.cuda.get_device_name),
 )
-def _ask_cuda(space: Space, function: Any, *args: Constant) -> VariableTracker:
+def _ask_cuda(space: ReadSpace, function: Any, *args: Constant) -> VariableTracker:
     return read_setting(space, function, *args)
 
 
 @models_each(torch.cuda._exchange_device, torch.cuda._maybe_exchange_device)
-def _exchange_device(space: Space, function: Any, index: int) -> VariableTracker:
+def _exchange_device(space: ReadSpace, function: Any, index: int) -> VariableTracker:
     """What `torch.cuda.device` does. It mostly asks for the device that is current anyway."""
     if index >= 0 and index != read_setting(space, torch.cuda.current_device).value:
         raise GraphBreak(reasons.MODE_CHANGE, function="torch.cuda.device", state="the current device")

@@ -12,7 +12,7 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.frames import closed_over, code_of, unmodelled
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import models
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.torch_compat.dynamo import (
     constant_result,
@@ -24,38 +24,38 @@ from tracer.variables import NONE, TRUE, ConstantVariable, TensorVariable, Varia
 
 
 @models(marks.graph_break)
-def _graph_break(space: Space) -> NoReturn:
+def _graph_break(space: ReadSpace) -> NoReturn:
     raise GraphBreak(reasons.EXPLICIT)
 
 
 @models(marks.disable(print))
-def _disabled(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _disabled(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     raise GraphBreak(reasons.DISABLED, function=getattr(space.callee.value, "__qualname__", "a callable"))
 
 
 @models(marks.TRACED_CODE)
-def _already_traced(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _already_traced(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     return space.start_call(closed_over(space, "target"), args, kwargs)
 
 
 @models(torch._compile._disable_dynamo(print))
-def hidden_from_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def hidden_from_dynamo(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Torch puts this on its own functions that Dynamo can't trace."""
     return space.start_call(closed_over(space, "fn"), args, kwargs)
 
 
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
-def _is_compiling(space: Space) -> VariableTracker:
+def _is_compiling(space: CallSpace) -> VariableTracker:
     """Torch's own code is told no. It would work around Dynamo's limits, and not do what it does in eager mode."""
     return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
 
 
-def past_dynamos_patch(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def past_dynamos_patch(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Dynamo wraps `Module.__init__` and `__setstate__` once it has run, for its own bookkeeping."""
     return space.start_call(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
 
 
-def assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def assumed_constant(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     function = space.callee
     try:
         return _traced_as_a_whole(space, args, kwargs)
@@ -65,7 +65,7 @@ def assumed_constant(space: Space, /, *args: VariableTracker, **kwargs: Variable
     return apply_outside(space, constant_result, function, *args)
 
 
-def allowed_in_graph(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def allowed_in_graph(space: GraphSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     function: Any = space.callee
     try:
         return _traced_as_a_whole(space, args, kwargs)
@@ -74,7 +74,7 @@ def allowed_in_graph(space: Space, /, *args: VariableTracker, **kwargs: Variable
     return record(space, function_operator(function.value), args, kwargs)
 
 
-def call_into_dynamo(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """For those of Dynamo's functions that bear none of the other marks."""
     function, name = space.callee, code_of(space, space.callee).co_name
     if only_forwards(function.value):
@@ -91,7 +91,7 @@ def call_into_dynamo(space: Space, /, *args: VariableTracker, **kwargs: Variable
     raise GraphBreak(reasons.EXPLICIT)
 
 
-def _traced_as_a_whole(space: Space, args: Any, kwargs: Any) -> VariableTracker:
+def _traced_as_a_whole(space: ObjectSpace, args: Any, kwargs: Any) -> VariableTracker:
     """A function with one of these marks is taken on trust only if it can't be traced."""
     mark = len(space.undo.steps)
     try:

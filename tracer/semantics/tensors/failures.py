@@ -11,13 +11,13 @@ from tracer.ir.guards.sources import Computed, Literal
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.recording.operator_effects import Bounds, OperatorEffects, Update
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace
 from tracer.semantics.tensors.known_values import found_ahead
 from tracer.support.small_tensors import indices_are_within
 from tracer.variables import TensorVariable
 
 
-def before_operator(space: Space, name: str, effects: OperatorEffects, tensors: list[TensorVariable]) -> bool:
+def before_operator(space: GraphSpace, name: str, effects: OperatorEffects, tensors: list[TensorVariable]) -> bool:
     """Tells whether the operator may fail in the graph. Its own writes have not been noted yet."""
     for update in effects.updates:
         if tensors[update.target.position].storage is tensors[update.source.position].storage and _overlap(
@@ -35,7 +35,7 @@ def before_operator(space: Space, name: str, effects: OperatorEffects, tensors: 
     return True
 
 
-def _guard_indices(space: Space, all_bounds: tuple[Bounds, ...], tensors: list[TensorVariable]) -> bool:
+def _guard_indices(space: GraphSpace, all_bounds: tuple[Bounds, ...], tensors: list[TensorVariable]) -> bool:
     """Indices that are known ahead of the graph are checked there, which is cheaper than to save a large tensor."""
     for position, *bounds, ignored in all_bounds:
         found = found_ahead(space, tensors[position])
@@ -50,7 +50,7 @@ def _guard_indices(space: Space, all_bounds: tuple[Bounds, ...], tensors: list[T
     return True
 
 
-def _overlap(space: Space, update: Update) -> bool:
+def _overlap(space: GraphSpace, update: Update) -> bool:
     """Whether eager mode refuses the update. It looks only at tensors that fill a stretch of memory without gaps."""
     target, source = update.target.meta, update.source.meta
     if (target.shape, target.stride, target.offset) == (source.shape, source.stride, source.offset):
@@ -64,7 +64,7 @@ def _overlap(space: Space, update: Update) -> bool:
     return bool(start < other_end) and bool(other_start < end)
 
 
-def dense_span(space: Space, meta: TensorMeta) -> tuple[Any, Any] | None:
+def dense_span(space: GraphSpace, meta: TensorMeta) -> tuple[Any, Any] | None:
     """In bytes. Sizes that are symbolic are guarded as far as the answer depends on them."""
     extents = sorted(zip(meta.stride, meta.shape, strict=True), key=lambda pair: space.sizes.hint(pair[0]))
     length: Any = 1

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tracer.semantics.registry import models_each
-from tracer.semantics.space import Space
+from tracer.semantics.space import CallSpace
 from tracer.variables import VariableTracker
 
 Tensors = Any
@@ -138,5 +138,5 @@ _ARITHMETIC = {
 
 
 @models_each(*_ARITHMETIC)
-def _fused(space: Space, kernel: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _fused(space: CallSpace, kernel: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return space.apply(_ARITHMETIC[kernel], *args, **kwargs)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.scalars import parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models_each
-from tracer.semantics.space import Space
+from tracer.semantics.space import CallSpace, GraphSpace, ObjectSpace, ReadSpace
 from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import (
     ConstantVariable,
@@ -29,7 +29,7 @@ _MASKS = (torch.bool, torch.uint8)
 
 
 @models_each(TensorBase.__getitem__, TensorBase.__setitem__)
-def _index(space: Space, method: Any, tensor: Realised, index: Realised, *value: Realised) -> VariableTracker:
+def _index(space: GraphSpace, method: Any, tensor: Realised, index: Realised, *value: Realised) -> VariableTracker:
     items = [space.realise(item) for item in items_of(space, index)] if isinstance(index, TupleVariable) else [index]
     items = [_with_numbers(space, item) for item in items]
     if isinstance(tensor, TensorVariable) and any(map(_is_symbolic, items)):
@@ -42,7 +42,7 @@ def _index(space: Space, method: Any, tensor: Realised, index: Realised, *value:
     return record_operator(space, method, [tensor, index, *value])
 
 
-def _with_numbers(space: Space, item: VariableTracker) -> VariableTracker:
+def _with_numbers(space: CallSpace, item: VariableTracker) -> VariableTracker:
     """Torch reads the number out of a 0-d integer tensor, so that the result is a view."""
     if item.cls.value is slice:
         start, stop, step = (_with_numbers(space, part) for part in parts_of_slice(space, item))
@@ -58,7 +58,9 @@ def _is_symbolic(item: VariableTracker) -> bool:
     )
 
 
-def _select(space: Space, tensor: TensorVariable, items: list[VariableTracker]) -> tuple[Any, list[VariableTracker]]:
+def _select(
+    space: ObjectSpace, tensor: TensorVariable, items: list[VariableTracker]
+) -> tuple[Any, list[VariableTracker]]:
     """Applies the symbolic integers, as torch applies all integers ahead of the other indices. Gives those."""
     widths = [_dimensions_taken(space, item) for item in items]
     spare = len(tensor.meta.shape) - sum(widths)
@@ -78,18 +80,18 @@ def _select(space: Space, tensor: TensorVariable, items: list[VariableTracker]) 
     return selected, others
 
 
-def _check_range(space: Space, tensor: TensorVariable, dim: int, index: GraphScalar) -> None:
+def _check_range(space: CallSpace, tensor: TensorVariable, dim: int, index: GraphScalar) -> None:
     """Compiled code would read past the end."""
     for bound in _bounds(space, tensor, dim, index):
         space.apply(torch._check_index, bound)
 
 
-def _bounds(space: Space, tensor: TensorVariable, dim: int, index: VariableTracker) -> list[VariableTracker]:
+def _bounds(space: CallSpace, tensor: TensorVariable, dim: int, index: VariableTracker) -> list[VariableTracker]:
     size = space.apply(TensorBase.size, tensor, ConstantVariable(dim))
     return [space.apply(operator.lt, index, size), space.apply(operator.ge, index, space.apply(operator.neg, size))]
 
 
-def _dimensions_taken(space: Space, item: VariableTracker) -> int:
+def _dimensions_taken(space: ReadSpace, item: VariableTracker) -> int:
     if isinstance(item, TensorVariable):
         return len(item.meta.shape) if item.meta.dtype in _MASKS else 1
     depth = 0

@@ -19,7 +19,7 @@ from tracer.ir.modes import FUNCTION_STATE, GRAD
 from tracer.recording.guard_log import source_of
 from tracer.semantics.protocol.scalars import parts_of_slice
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace, ReadSpace, WriteSpace
 from tracer.support.small_tensors import has_its_own_memory, on_copies
 from tracer.variables import (
     ConstantVariable,
@@ -59,7 +59,7 @@ def _is_small(tensor: TensorVariable) -> bool:
     return not meta.requires_grad and meta.is_static and math.prod(meta.shape) <= _MOST_ELEMENTS and meta.device == _CPU
 
 
-def _known(space: Space, variable: VariableTracker) -> Known:
+def _known(space: GraphSpace, variable: VariableTracker) -> Known:
     variable = space.realise(variable)
     if isinstance(variable, TensorVariable):
         if variable in variable.storage.known:
@@ -77,19 +77,19 @@ def _known(space: Space, variable: VariableTracker) -> Known:
     raise _Unknown
 
 
-def _group(space: Space, kind: type, items: Sequence[VariableTracker]) -> Known:
+def _group(space: GraphSpace, kind: type, items: Sequence[VariableTracker]) -> Known:
     parts = [_known(space, item) for item in items]
     return Known(lambda: packed(kind, [part.find() for part in parts]), all(part.is_constant for part in parts))
 
 
-def _is_counter(space: Space, tensor: TensorVariable) -> bool:
+def _is_counter(space: GraphSpace, tensor: TensorVariable) -> bool:
     """One element of some object's state, which the graph has not written to."""
     if tensor.meta.shape not in ((), (1,)) or tensor.storage.owner is not tensor or tensor in space.rollback.written:
         return False
     return tensor.cls.value is torch.Tensor and not is_passed_in(source_of(tensor))
 
 
-def _find_counter(space: Space, tensor: TensorVariable) -> Found:
+def _find_counter(space: ReadSpace, tensor: TensorVariable) -> Found:
     """Were its memory shared, the graph might have changed it through another tensor."""
     if not space.guards.guarded_call(has_its_own_memory, tensor):
         raise _Unknown
@@ -104,7 +104,7 @@ def _find_number(ahead: Callable[[], VariableTracker | None]) -> Found:
 
 
 def replay_of(
-    space: Space,
+    space: GraphSpace,
     function: Callable[..., Any],
     operands: Sequence[VariableTracker],
     keywords: tuple[str, ...],
@@ -132,14 +132,14 @@ def replay_of(
     return Known(find, all(part.is_constant for part in parts))
 
 
-def note_replay(space: Space, replay: Known, result: VariableTracker, written: dict[int, TensorVariable]) -> None:
+def note_replay(space: WriteSpace, replay: Known, result: VariableTracker, written: dict[int, TensorVariable]) -> None:
     """`written` holds the changed operands by their position among the distinct tensors."""
     _note_result(space, replay.part(0), result)
     for position, tensor in written.items():
         space.undo.store(tensor.storage.known, tensor, replay.part(1 + position))
 
 
-def _note_result(space: Space, known: Known, result: VariableTracker) -> None:
+def _note_result(space: WriteSpace, known: Known, result: VariableTracker) -> None:
     if isinstance(result, GraphScalar):
         result.ahead = functools.cache(functools.partial(_number_ahead, space, known))
     elif isinstance(result, TensorVariable) and _is_small(result):
@@ -156,14 +156,14 @@ def _try_to_find(known: Known) -> Found | None:
         return None
 
 
-def _number_ahead(space: Space, known: Known) -> VariableTracker | None:
+def _number_ahead(space: ReadSpace, known: Known) -> VariableTracker | None:
     if (found := _try_to_find(known)) is None:
         return None
     vars(found[0])["label"] = "(the number in a small tensor)"
     return space.realise(LazyVariable(*found, volatile=True))
 
 
-def found_ahead(space: Space, tensor: TensorVariable) -> Found | None:
+def found_ahead(space: GraphSpace, tensor: TensorVariable) -> Found | None:
     """A tensor that exists before the graph runs, and has all the values of this one, if not more."""
     owner = tensor.storage.owner
     if owner is not None and owner not in space.rollback.written and owner.meta.dtype == tensor.meta.dtype:

@@ -9,7 +9,7 @@ from torch.nn.parameter import UninitializedParameter
 
 from tracer.semantics.builtins.instances import become
 from tracer.semantics.registry import Realised, models
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import GraphSpace, NotModelled
 from tracer.support.lazy_modules import give_memory
 from tracer.variables import (
     NONE,
@@ -21,7 +21,12 @@ from tracer.variables import (
 
 @models(UninitializedParameter.materialize)
 def _materialize(
-    space: Space, tensor: TensorVariable, /, shape: VariableTracker, device: Realised = NONE, dtype: Realised = NONE
+    space: GraphSpace,
+    tensor: TensorVariable,
+    /,
+    shape: VariableTracker,
+    device: Realised = NONE,
+    dtype: Realised = NONE,
 ) -> VariableTracker:
     old = tensor.meta
     if tensor.source is None:

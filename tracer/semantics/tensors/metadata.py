@@ -13,12 +13,13 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.builtins.text import render
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import as_index
-from tracer.semantics.protocol.scalars import constant_of, size_variable
+from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import GETTERS, Realised, adapt, models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
 from tracer.semantics.tensors.operators import TensorBase
+from tracer.semantics.tensors.symbolic_scalars import size_variable
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -41,20 +42,20 @@ _STORAGE_OFFSET = Operator("storage_offset", TensorBase.storage_offset, "storage
 _DATA = function_operator(torch._C._autograd._get_data_attr, "data")  # type: ignore[attr-defined]
 
 
-def size_of_dimension(space: Space, tensor: TensorVariable, dim: int) -> VariableTracker:
+def size_of_dimension(space: GraphSpace, tensor: TensorVariable, dim: int) -> VariableTracker:
     size = tensor.meta.shape[dim]
     if type(size) is int:
         return ConstantVariable(size)
     return size_variable(space, size, lambda symbol: space.graph.call("size", (tensor.node, dim), value=symbol))
 
 
-def _shape(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _shape(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     sizes = [size_of_dimension(space, tensor, dim) for dim in range(len(tensor.meta.shape))]
     return TupleVariable(sizes, fixed_class(torch.Size))
 
 
 @models(TensorBase.size)
-def _size(space: Space, tensor: TensorVariable, /, dim: Realised = NONE) -> VariableTracker:
+def _size(space: GraphSpace, tensor: TensorVariable, /, dim: Realised = NONE) -> VariableTracker:
     if dim is NONE:
         return _shape(space, tensor)
     index = constant_of(space, dim)
@@ -64,17 +65,17 @@ def _size(space: Space, tensor: TensorVariable, /, dim: Realised = NONE) -> Vari
 
 
 @models(TensorBase.dim, TensorBase.ndimension)
-def _rank(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _rank(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     return ConstantVariable(len(tensor.meta.shape))
 
 
-def _bytes(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _bytes(space: CallSpace, tensor: TensorVariable) -> VariableTracker:
     return space.apply(
         operator.mul, space.apply(TensorBase.numel, tensor), ConstantVariable(tensor.meta.dtype.itemsize)
     )
 
 
-def _data(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _data(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     space.undo.assign(tensor.storage, "version", None)
     return record(space, _DATA, [tensor])
 
@@ -90,7 +91,7 @@ _DIRECT: dict[str, Any] = {
 }
 
 
-def _attribute(space: Space, name: str, tensor: ObjectVariable) -> VariableTracker:
+def _attribute(space: GraphSpace, name: str, tensor: ObjectVariable) -> VariableTracker:
     if not isinstance(tensor, TensorVariable):
         if name in (*_VIEWS, "data"):
             raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="sparse, nested or other unusual")
@@ -100,7 +101,7 @@ def _attribute(space: Space, name: str, tensor: ObjectVariable) -> VariableTrack
     return record(space, Operator(name, getattr, getattr, name in _FROM_METADATA), [tensor, ConstantVariable(name)])
 
 
-def _of_unusual_tensor(space: Space, name: str, tensor: ObjectVariable) -> VariableTracker:
+def _of_unusual_tensor(space: ReadSpace, name: str, tensor: ObjectVariable) -> VariableTracker:
     if tensor.cls.value not in (torch.Tensor, torch.nn.Parameter):
         raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="wrapper")
     return apply_outside(space, getattr, tensor, ConstantVariable(name))
@@ -110,29 +111,29 @@ GETTERS.update({ATTRIBUTES[name]: adapt(_attribute, name) for name in (*_DIRECT,
 
 
 @models(TensorBase.storage_offset)
-def _storage_offset(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _storage_offset(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     guard_offset(space, tensor)
     return record(space, _STORAGE_OFFSET, [tensor])
 
 
 @models(torch.Tensor.__repr__)
-def _represent(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _represent(space: ObjectSpace, tensor: TensorVariable) -> VariableTracker:
     return render(space, torch.Tensor.__repr__, tensor)
 
 
 @models(torch.Size)
-def _new_size(space: Space, sizes: VariableTracker | None = None) -> VariableTracker:
+def _new_size(space: ObjectSpace, sizes: VariableTracker | None = None) -> VariableTracker:
     items = [] if sizes is None else all_items(space, sizes)
     return TupleVariable([as_index(space, space.realise(item)) for item in items], fixed_class(torch.Size))
 
 
 @models(torch.Size.numel)
-def _count_elements(space: Space, size: TupleVariable) -> Outcome:
+def _count_elements(space: CallSpace, size: TupleVariable) -> Outcome:
     return space.tail_call(math.prod, size)
 
 
 @models(type(torch.FloatTensor).__instancecheck__)
-def _has_legacy_type(space: Space, cls: ClassVariable, tensor: Realised) -> VariableTracker:
+def _has_legacy_type(space: CallSpace, cls: ClassVariable, tensor: Realised) -> VariableTracker:
     space.guards.identity(cls.source, cls.value, cls.value)
     if not issubclass(tensor.cls.value, torch.Tensor):
         return boolean(False)

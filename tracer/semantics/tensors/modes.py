@@ -13,7 +13,7 @@ from tracer.semantics.protocol.attributes import find_on_class, missing
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.protocol.values import plain_value
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.support.scopes import InferenceScope
 from tracer.torch_compat.modes import ATTENTION_SETTINGS, AUTOCAST_DEVICES, attention_order
 from tracer.variables import NONE, ClassVariable, ConstantVariable, VariableTracker
@@ -37,7 +37,7 @@ _SHORTHANDS = {
 
 
 @models_each(*_PLAIN)
-def _plain_switch(space: Space, function: Any, *value: bool | int) -> VariableTracker:
+def _plain_switch(space: GraphSpace, function: Any, *value: bool | int) -> VariableTracker:
     switch = _PLAIN[function]
     if len(value) != (function is switch.write):
         raise NotModelled
@@ -58,37 +58,37 @@ def _for_device(read: Any, device: str) -> ModeFlag:
 
 
 @models_each(*_WRITERS)
-def _read_autocast(space: Space, read: Any, /, device_type: str = "cuda") -> VariableTracker:
+def _read_autocast(space: GraphSpace, read: Any, /, device_type: str = "cuda") -> VariableTracker:
     return space.literal(space.modes.read(_for_device(read, device_type)))
 
 
 @models_each(*_SHORTHANDS)
-def _read_autocast_of_one_device(space: Space, function: Any) -> VariableTracker:
+def _read_autocast_of_one_device(space: GraphSpace, function: Any) -> VariableTracker:
     return _read_autocast(space, *_SHORTHANDS[function])
 
 
 @models_each(*_READERS)
-def _write_autocast(space: Space, write: Any, device: str, value: bool | torch.dtype) -> VariableTracker:
+def _write_autocast(space: GraphSpace, write: Any, device: str, value: bool | torch.dtype) -> VariableTracker:
     space.modes.write(_for_device(_READERS[write], device), value)
     return NONE
 
 
 @models(torch._C._is_any_autocast_enabled)
-def _is_any_autocast_enabled(space: Space) -> VariableTracker:
+def _is_any_autocast_enabled(space: GraphSpace) -> VariableTracker:
     """Torch leaves two kinds of device out."""
     devices = (each for each in AUTOCAST_DEVICES if each not in ("mps", "maia"))
     return space.literal(any(space.modes.read(_for_device(torch.is_autocast_enabled, each)) for each in devices))
 
 
 @models_each(torch.autocast_increment_nesting, torch.autocast_decrement_nesting)
-def _nest_autocast(space: Space, function: Any) -> VariableTracker:
+def _nest_autocast(space: GraphSpace, function: Any) -> VariableTracker:
     depth = space.modes.read(AUTOCAST_NESTING) + (1 if function is torch.autocast_increment_nesting else -1)
     space.modes.write(AUTOCAST_NESTING, depth)
     return ConstantVariable(depth)
 
 
 @models(torch.clear_autocast_cache)
-def _clear_autocast_cache(space: Space) -> VariableTracker:
+def _clear_autocast_cache(space: GraphSpace) -> VariableTracker:
     if space.graph.operators:
         space.graph.call(torch.clear_autocast_cache, ())
     space.undo.assign(space.modes, "clears_autocast_cache", True)
@@ -96,18 +96,18 @@ def _clear_autocast_cache(space: Space) -> VariableTracker:
 
 
 @models(torch._C._get_sdp_priority_order)
-def _read_attention_order(space: Space) -> VariableTracker:
+def _read_attention_order(space: GraphSpace) -> VariableTracker:
     return wrap(space, list(space.modes.read(_ATTENTION_ORDER)))
 
 
 @models(torch._C._set_sdp_priority_order)
-def _write_attention_order(space: Space, order: VariableTracker) -> VariableTracker:
+def _write_attention_order(space: GraphSpace, order: VariableTracker) -> VariableTracker:
     space.modes.write(_ATTENTION_ORDER, tuple(plain_value(space, order)))
     return NONE
 
 
 @models(type(torch._C._SDPBackend).__getattribute__)
-def _find_on_native_class(space: Space, cls: ClassVariable, name: str) -> Outcome:
+def _find_on_native_class(space: ObjectSpace, cls: ClassVariable, name: str) -> Outcome:
     """Such as `SDPBackend.MATH`."""
     if (found := find_on_class(space, cls, name)) is None:
         raise missing(space, cls, name)
@@ -119,11 +119,11 @@ def _enter_inference_mode(scope: Any) -> None:
 
 
 @models(torch.inference_mode.__enter__)
-def _enter_inference(space: Space, scope: VariableTracker) -> Outcome:
+def _enter_inference(space: CallSpace, scope: VariableTracker) -> Outcome:
     return space.tail_call(_enter_inference_mode, scope)
 
 
 @models(torch._C._get_tracing_state, torch._C._log_api_usage_once)
-def _nothing(space: Space, *args: VariableTracker) -> VariableTracker:
+def _nothing(space: ReadSpace, *args: VariableTracker) -> VariableTracker:
     """Nothing is traced while the JIT tracer is active, and torch's count of uses is off unless one builds it in."""
     return NONE

@@ -6,20 +6,19 @@ import torch
 
 from tracer import reasons
 from tracer.ir.modes import GRAD
-from tracer.ir.tensor_meta import TensorMeta
+from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import family_of, may_alias, may_overlap
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace
 from tracer.variables import TensorVariable
-from tracer.ir.tensor_meta import Size
 
 
-def before_writing(space: Space, name: str, tensor: TensorVariable, versions: int = 1) -> None:
+def before_writing(space: GraphSpace, name: str, tensor: TensorVariable, versions: int = 1) -> None:
     owner = tensor.storage.owner
     if may_overlap(tensor):
         # Compilers take the elements to be separate, and get wrong what the write does to the base.
         raise GraphBreak(reasons.TENSOR_STATE, action=f"`{name}` writes through a view whose elements may overlap")
-    if owner is not None and space.rollback.epilogue_may_fail and space.may_break:
+    if owner is not None and space.side_effects.may_fail and space.may_break:
         raise GraphBreak(reasons.PENDING_ARITHMETIC, operator=name)
     space.undo.append(space.graph.writes, tensor)
     if tensor.storage.known:
@@ -32,7 +31,7 @@ def before_writing(space: Space, name: str, tensor: TensorVariable, versions: in
         space.rollback.note_write(owner, changes_history=tensor.meta.requires_grad and space.modes.read(GRAD))
 
 
-def _preserve_snapshots(space: Space, name: str, tensor: TensorVariable) -> None:
+def _preserve_snapshots(space: GraphSpace, name: str, tensor: TensorVariable) -> None:
     """Deferred output must show tensors as they were, so it gets copies of those that are about to change."""
     effects, is_outside = space.side_effects, tensor.storage.owner is not None
     if effects.shows_objects and (is_outside or any(map(effects.is_materialised, family_of(tensor)))):
@@ -46,7 +45,7 @@ def _preserve_snapshots(space: Space, name: str, tensor: TensorVariable) -> None
         )
 
 
-def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: TensorMeta) -> None:
+def update_metadata(space: GraphSpace, name: str, tensor: TensorVariable, meta: TensorMeta) -> None:
     old = tensor.meta
     if _layout_of(space, meta) != _layout_of(space, old):
         if tensor.source is not None:
@@ -61,18 +60,18 @@ def update_metadata(space: Space, name: str, tensor: TensorVariable, meta: Tenso
     space.undo.assign(tensor, "meta", meta)
 
 
-def _layout_of(space: Space, meta: TensorMeta) -> list[Size]:
+def _layout_of(space: GraphSpace, meta: TensorMeta) -> list[Size]:
     """The operator may have shown two symbols to be equal, which changes only how the sizes are written."""
     return [space.sizes.simplify(size) for size in (*meta.shape, *meta.stride, meta.offset)]
 
 
-def require_private_history(space: Space, action: str, is_private: bool = True) -> None:
+def require_private_history(space: GraphSpace, action: str, is_private: bool = True) -> None:
     """Autograd state that only the graph knows will do, unless a history that depends on it leaves the graph."""
     if space.gradients.must_be_real or not is_private:
         raise GraphBreak(reasons.TENSOR_STATE, action=f"{action}, and the backward pass runs outside this graph")
 
 
-def note_new_leaf(space: Space, tensor: TensorVariable) -> None:
+def note_new_leaf(space: GraphSpace, tensor: TensorVariable) -> None:
     """The tensor's node makes a leaf that requires grad."""
     require_private_history(space, "a tensor comes to require grad")
     assert tensor.node is not None

@@ -8,12 +8,12 @@ import torch
 
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.registry import GETTERS, adapt, models
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import NotModelled, ObjectSpace
 from tracer.variables import ClassVariable, TupleVariable, VariableTracker
 
 
 @models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]
-def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
+def _new_named_result(space: ObjectSpace, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
     """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
     items = all_items(space, parts)
     if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
@@ -21,7 +21,7 @@ def _new_named_result(space: Space, cls: ClassVariable, parts: VariableTracker) 
     return TupleVariable(items, cls)
 
 
-def _named_result(space: Space, name: str, result: TupleVariable) -> VariableTracker:
+def _named_result(space: ObjectSpace, name: str, result: TupleVariable) -> VariableTracker:
     return all_items(space, result)[result.cls.value.__match_args__.index(name)]  # type: ignore[attr-defined]
 
 

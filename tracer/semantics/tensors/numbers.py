@@ -11,7 +11,7 @@ import torch
 from tracer.semantics.builtins.text import frozen_for_output
 from tracer.semantics.protocol.scalars import defer, wrap
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import GraphSpace, NotModelled
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.semantics.tensors.known_values import constant_values
 from tracer.semantics.tensors.operators import TensorBase
@@ -24,7 +24,7 @@ _MOST_ITEMS = 64
 
 
 @models(TensorBase.item)
-def item(space: Space, tensor: TensorVariable) -> VariableTracker:
+def item(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if (
         tensor.meta.dtype.is_complex
         or any(size != 1 for size in tensor.meta.shape)
@@ -41,7 +41,7 @@ def item(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models_each(TensorBase.__bool__, TensorBase.__int__, TensorBase.__float__, TensorBase.__index__)
-def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTracker:
+def _convert(space: GraphSpace, method: Any, tensor: TensorVariable) -> VariableTracker:
     dtype, name = tensor.meta.dtype, method.__name__
     if dtype.is_complex or (name == "__index__" and dtype.is_floating_point):
         raise NotModelled
@@ -54,11 +54,11 @@ def _convert(space: Space, method: Any, tensor: TensorVariable) -> VariableTrack
 
 
 @models(torch.is_nonzero, TensorBase.is_nonzero)
-def _is_nonzero(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _is_nonzero(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     return _convert(space, TensorBase.__bool__, tensor)
 
 
-def _truncate(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _truncate(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     """The graph fails on NaN and on what no int64 holds, and plain Python takes over."""
     fits = space.apply(torch.lt, space.apply(torch.abs, tensor), ConstantVariable(float(_LIMIT)))
     whole = space.apply(TensorBase.to, tensor, ConstantVariable(torch.int64))
@@ -72,7 +72,7 @@ def _kind(dtype: torch.dtype) -> type:
 
 
 @models(TensorBase.tolist)
-def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _to_list(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if (values := constant_values(tensor)) is not None:
         return wrap(space, values.tolist())
     if not tensor.meta.shape:
@@ -86,7 +86,7 @@ def _to_list(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models(torch.equal, TensorBase.equal)
-def _equal(space: Space, left: TensorVariable, right: TensorVariable) -> VariableTracker:
+def _equal(space: GraphSpace, left: TensorVariable, right: TensorVariable) -> VariableTracker:
     if not space.sizes.are_equal(left.meta.shape, right.meta.shape):
         if not all(map(space.sizes.is_known_ahead, (*left.meta.shape, *right.meta.shape))):
             raise NotModelled
@@ -95,5 +95,5 @@ def _equal(space: Space, left: TensorVariable, right: TensorVariable) -> Variabl
 
 
 @models(torch.allclose, TensorBase.allclose)
-def _all_close(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _all_close(space: GraphSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     return item(space, space.apply(torch.all, space.apply(torch.isclose, *args, **kwargs)))  # type: ignore[arg-type]

@@ -15,7 +15,14 @@ from tracer import reasons
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.protocol.operators import BINARY
-from tracer.semantics.space import NO_KEYWORDS, Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    NO_KEYWORDS,
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+    ReadSpace,
+)
 from tracer.semantics.tensors.calls import Operator, record
 from tracer.variables import (
     NOT_IMPLEMENTED,
@@ -88,7 +95,10 @@ def torch_operator_model(function: Any) -> Model | None:
 
 
 def record_operator(
-    space: Space, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS
+    space: GraphSpace,
+    function: Any,
+    args: Sequence[VariableTracker],
+    kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
 ) -> VariableTracker:
     """For the model of an operator: goes on as for any other."""
     model = torch_operator_model(function)
@@ -100,7 +110,7 @@ def operator_model(op: Operator) -> Model:
     is_stateful, is_binary = _STATEFUL.fullmatch(op.name.removeprefix("aten.")), op.name in _BINARY_METHODS
     unusual = _MAKES_UNUSUAL.match(op.name)
 
-    def model(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def model(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         if unusual:
             raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind=unusual[1].replace("quantize", "quantized"))
         if is_stateful:
@@ -116,7 +126,7 @@ def operator_model(op: Operator) -> Model:
     return model
 
 
-def _can_resize(space: Space, tensor: VariableTracker) -> bool:
+def _can_resize(space: ReadSpace, tensor: VariableTracker) -> bool:
     tensor = space.realise(tensor)
     if not isinstance(tensor, TensorVariable) or tensor.storage.owner is not None:
         return False

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from tracer.semantics.registry import models
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import CallSpace, NotModelled, Raised
 from tracer.variables import TensorVariable, VariableTracker
 
 
-def _unless_it_raises(space: Space, polyfill: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+def _unless_it_raises(space: CallSpace, polyfill: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """The error is left to torch's own kernel."""
     try:
         return space.apply(polyfill, *args)
@@ -22,7 +22,7 @@ def _unless_it_raises(space: Space, polyfill: Callable[..., Any], *args: Variabl
 
 @models(torch._pack_padded_sequence)  # type: ignore[attr-defined]
 def _pack(
-    space: Space, padded: TensorVariable, lengths: TensorVariable, batch_first: VariableTracker
+    space: CallSpace, padded: TensorVariable, lengths: TensorVariable, batch_first: VariableTracker
 ) -> VariableTracker:
     meta = lengths.meta
     if len(padded.meta.shape) < 2 or (len(meta.shape), meta.dtype, meta.device.type) != (1, torch.int64, "cpu"):
@@ -41,7 +41,9 @@ def _packed(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> t
 
 
 @models(torch._pad_packed_sequence)  # type: ignore[attr-defined]
-def _pad(space: Space, data: TensorVariable, batch_sizes: TensorVariable, *options: VariableTracker) -> VariableTracker:
+def _pad(
+    space: CallSpace, data: TensorVariable, batch_sizes: TensorVariable, *options: VariableTracker
+) -> VariableTracker:
     return _unless_it_raises(space, _padded, data, batch_sizes, *options)
 
 

@@ -10,7 +10,7 @@ import torch
 
 from tracer.semantics.protocol.frames import unmodelled
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import Outcome, Space
+from tracer.semantics.space import ObjectSpace, Outcome, WriteSpace
 from tracer.semantics.tensors.settings import CUDNN_SCOPES
 from tracer.support.scopes import CudnnScope
 from tracer.variables import NONE, ObjectVariable, VariableTracker
@@ -19,7 +19,7 @@ _RANGE = torch.autograd.profiler.record_function
 
 
 @models_each(_RANGE.__enter__, CudnnScope.__enter__)
-def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
+def _enter(space: WriteSpace, enter: Any, scope: ObjectVariable) -> VariableTracker:
     if space.side_effects.is_materialised(scope):
         space.side_effects.effect(enter, scope)
     else:
@@ -30,7 +30,7 @@ def _enter(space: Space, enter: Any, scope: ObjectVariable) -> VariableTracker:
 
 
 @models_each(_RANGE.__exit__, CudnnScope.__exit__)
-def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
+def _leave(space: WriteSpace, leave: Any, scope: ObjectVariable, *exception: VariableTracker) -> VariableTracker:
     if space.side_effects.is_materialised(scope):
         space.side_effects.effect(leave, scope, NONE, NONE, NONE)
         if leave is CudnnScope.__exit__:
@@ -41,7 +41,7 @@ def _leave(space: Space, leave: Any, scope: ObjectVariable, *exception: Variable
 
 
 @models(inspect.unwrap(torch.backends.cudnn.flags))
-def _cudnn_flags(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _cudnn_flags(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """With no GPU, no operator depends on them."""
     if space.guards.guarded_call(torch.cuda.is_available):
         return unmodelled(space, args, kwargs)

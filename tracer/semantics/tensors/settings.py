@@ -11,13 +11,12 @@ from typing import Any, NoReturn
 import torch
 
 from tracer import reasons
-from tracer.reasons import GraphBreak
+from tracer.reasons import GraphBreak, title_of
 from tracer.recording.variable_builder import is_constant
 from tracer.semantics.per_trace import PerTrace
-from tracer.semantics.protocol.calls import title_of
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Constant, adapt, models_each
-from tracer.semantics.space import NotModelled, Space
+from tracer.semantics.space import NotModelled, ReadSpace, WriteSpace
 from tracer.variables import NONE, ConstantVariable, VariableTracker
 
 _CHANGES_A_SETTING = re.compile(r"(_\w+)?_?set[_A-Z]\w+")
@@ -30,7 +29,7 @@ CUDNN_SCOPES = PerTrace[list[VariableTracker]](list)
 """The `cudnn.flags` blocks that traced code has entered or left. The real settings don't show that."""
 
 
-def read_setting(space: Space, function: Any, *args: Constant) -> VariableTracker:
+def read_setting(space: ReadSpace, function: Any, *args: Constant) -> VariableTracker:
     """Nothing changes it within a segment, so its answer at the start holds throughout."""
     if CUDNN_SCOPES.of(space) and re.search("cudnn|fp32_precision", function.__name__):
         raise GraphBreak(reasons.MODE_CHANGE, function="torch.backends.cudnn.flags", state="a setting that is read")
@@ -50,7 +49,7 @@ def _refuse(function: Any, state: str) -> NoReturn:
 
 
 @models_each(torch.use_deterministic_algorithms)
-def _change_setting(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _change_setting(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     _refuse(function, "one of torch's global settings")
 
 
@@ -58,11 +57,11 @@ def _change_setting(space: Space, function: Any, /, *args: VariableTracker, **kw
     *(inspect.unwrap(torch.manual_seed), torch.seed, torch.cuda.manual_seed, torch.cuda.manual_seed_all),
     *(torch.Generator.manual_seed, torch.Generator.seed, torch.Generator.set_state, torch.Generator.get_state),
 )
-def _touch_generator(space: Space, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+def _touch_generator(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     _refuse(function, "or reads the state of a random number generator")
 
 
-def _set_flag(space: Space, function: Any, *args: VariableTracker) -> VariableTracker:
+def _set_flag(space: WriteSpace, function: Any, *args: VariableTracker) -> VariableTracker:
     """Programs set a flag on every call, to what it has been since the first."""
     read = getattr(torch._C, function.__name__.replace("_set_", "_get_", 1), None)
     read = torch.get_default_dtype if function is torch._C._set_default_dtype else read  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from tracer.ir.fake_tensors import symint_of
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.values import plain_value
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import Space
+from tracer.semantics.space import GraphSpace
 from tracer.semantics.tensors.operators import TensorBase, record_operator
 from tracer.variables import NONE, ConstantVariable, TensorVariable, VariableTracker
 
@@ -20,7 +20,7 @@ _nn: Any = torch._C._nn
 
 
 @models(_nn.one_hot)
-def _one_hot(space: Space, /, tensor: Realised, num_classes: Realised = ConstantVariable(-1)) -> VariableTracker:  # noqa: B008
+def _one_hot(space: GraphSpace, /, tensor: Realised, num_classes: Realised = ConstantVariable(-1)) -> VariableTracker:  # noqa: B008
     """The classes are looked up in a table of that many entries, which fails where `one_hot` does."""
     result = record_operator(space, _nn.one_hot, [tensor, num_classes])
     if isinstance(tensor, TensorVariable) and tensor.meta.device.type != "meta":
@@ -31,7 +31,9 @@ def _one_hot(space: Space, /, tensor: Realised, num_classes: Realised = Constant
 
 
 @models_each(torch.quantile, torch.nanquantile, TensorBase.quantile, TensorBase.nanquantile)
-def _quantile(space: Space, function: Any, /, input: Realised, q: Realised, *args: Realised, **named: Realised) -> Any:
+def _quantile(
+    space: GraphSpace, function: Any, /, input: Realised, q: Realised, *args: Realised, **named: Realised
+) -> Any:
     """Quantiles that are given in a tensor must lie between 0 and 1."""
     if isinstance(q, TensorVariable) and q.meta.device.type == "cpu":
         clamped = space.apply(torch.clamp, q, ConstantVariable(0), ConstantVariable(1))
@@ -44,7 +46,7 @@ def _quantile(space: Space, function: Any, /, input: Realised, q: Realised, *arg
     *(getattr(_nn, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3)),
     *(_nn.upsample_linear1d, _nn.upsample_bilinear2d, _nn.upsample_bicubic2d, _nn.upsample_trilinear3d),
 )
-def _resize(space: Space, function: Any, /, input: Realised, size: Realised, *args: Realised) -> VariableTracker:
+def _resize(space: GraphSpace, function: Any, /, input: Realised, size: Realised, *args: Realised) -> VariableTracker:
     """Some of eager's kernels ignore a scale under which a side keeps its size or doubles. No compiler knows which."""
     if isinstance(input, TensorVariable) and input.meta.dtype is torch.uint8 and "nearest" not in function.__name__:
         raise GraphBreak(reasons.EAGER_KERNEL, operator=function.__name__, cause="it blends bytes in fixed point")
@@ -60,14 +62,14 @@ def _resize(space: Space, function: Any, /, input: Realised, size: Realised, *ar
 
 
 @models_each(torch.ldexp, TensorBase.ldexp)
-def _ldexp(space: Space, function: Any, /, input: Realised, other: Realised, **named: Realised) -> VariableTracker:
+def _ldexp(space: GraphSpace, function: Any, /, input: Realised, other: Realised, **named: Realised) -> VariableTracker:
     if isinstance(input, TensorVariable) and isinstance(other, TensorVariable):
         if other.meta.dtype.is_floating_point and other.meta.dtype != input.meta.dtype:
             raise GraphBreak(reasons.EAGER_KERNEL, operator="ldexp", cause="its fake kernel gives another dtype")
     return record_operator(space, function, [input, other], named)
 
 
-def _is_below(space: Space, size: Any, bound: int) -> bool:
+def _is_below(space: GraphSpace, size: Any, bound: int) -> bool:
     if type(size) is int or not space.sizes.is_known_ahead(size):
         return type(size) is not int or size < bound
     return bool(symint_of(size, space.sizes.env) < bound)

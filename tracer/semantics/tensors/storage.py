@@ -10,7 +10,7 @@ import torch
 from tracer.ir.guards.sources import Computed
 from tracer.semantics.protocol.scalars import compute, defer
 from tracer.semantics.registry import models, models_each
-from tracer.semantics.space import Space
+from tracer.semantics.space import ReadSpace, WriteSpace
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.support.tensors import address_of, storage_of
 from tracer.variables import (
@@ -25,13 +25,13 @@ from tracer.variables import (
 StorageBase: Any = torch._C.StorageBase
 
 
-def _ask_input(space: Space, function: Any, variable: VariableTracker, volatile: bool = False) -> VariableTracker:
+def _ask_input(space: ReadSpace, function: Any, variable: VariableTracker, volatile: bool = False) -> VariableTracker:
     assert variable.source is not None
     return space.realise(LazyVariable(Computed(function, (variable.source,)), function(variable.value), volatile))
 
 
 @models(TensorBase.data_ptr)
-def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _address(space: WriteSpace, tensor: TensorVariable) -> VariableTracker:
     owner, meta = tensor.storage.owner, tensor.meta
     if owner is None or type(meta.offset) is not int or not all(type(size) is int and size for size in meta.shape):
         pointer = DataPointerVariable(tensor)
@@ -44,7 +44,7 @@ def _address(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models(TensorBase.untyped_storage)
-def _storage(space: Space, tensor: TensorVariable) -> VariableTracker:
+def _storage(space: WriteSpace, tensor: TensorVariable) -> VariableTracker:
     storage = tensor.storage
     if storage.owner is not None:
         return _ask_input(space, storage_of, storage.owner)
@@ -54,7 +54,7 @@ def _storage(space: Space, tensor: TensorVariable) -> VariableTracker:
 
 
 @models_each(StorageBase.data_ptr, StorageBase.nbytes, StorageBase.element_size)
-def _ask_storage(space: Space, method: Any, storage: StorageVariable) -> VariableTracker:
+def _ask_storage(space: WriteSpace, method: Any, storage: StorageVariable) -> VariableTracker:
     if storage.source is None:
         return defer(space, int, method, storage)
     return _ask_input(space, method, storage, volatile=method is StorageBase.data_ptr)

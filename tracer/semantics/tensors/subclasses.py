@@ -9,7 +9,7 @@ from torch._tensor import _convert
 
 from tracer.semantics.protocol.classes import inherits, is_subclass, lookup, set_class
 from tracer.semantics.registry import models
-from tracer.semantics.space import NotModelled, Outcome, Space
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, Outcome
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.semantics.tensors.operators import TensorBase
 from tracer.semantics.tensors.torch_function import without_overrides
@@ -22,7 +22,7 @@ _ALIAS = function_operator(torch.ops.aten.alias.default)
 _DETACH = function_operator(torch.detach)
 
 
-def with_class(space: Space, tensor: Any, cls: ClassVariable) -> TensorVariable:
+def with_class(space: GraphSpace, tensor: Any, cls: ClassVariable) -> TensorVariable:
     """The tensor has just been made, and nothing else refers to it."""
     if not is_subclass(space, cls, space.tensor_class) or lookup(space, cls, "__del__") is not None:
         raise NotModelled
@@ -33,13 +33,13 @@ def with_class(space: Space, tensor: Any, cls: ClassVariable) -> TensorVariable:
 
 
 @models(TensorBase.as_subclass)
-def as_subclass(space: Space, tensor: TensorVariable, /, cls: ClassVariable) -> VariableTracker:
+def as_subclass(space: GraphSpace, tensor: TensorVariable, /, cls: ClassVariable) -> VariableTracker:
     return with_class(space, record(space, _ALIAS, [tensor]), cls)
 
 
 @models(TensorBase._make_subclass)
 def _make_subclass(
-    space: Space, /, cls: ClassVariable, data: TensorVariable, require_grad: bool = False
+    space: GraphSpace, /, cls: ClassVariable, data: TensorVariable, require_grad: bool = False
 ) -> VariableTracker:
     tensor = with_class(space, record(space, _DETACH, [data]), cls)
     with without_overrides(space):
@@ -47,7 +47,7 @@ def _make_subclass(
 
 
 @models(torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
-def _default_handler(space: Space, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def _default_handler(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Torch's own keeps its table in a cache, whose guards would fail in a new process."""
     return space.tail_call(_keep_class, *args, **kwargs)
 

@@ -18,7 +18,14 @@ from tracer.semantics.protocol.classes import inherits, is_subclass
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import GETTERS, SETTERS, Realised, models, models_each
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    CallSpace,
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+    ReadSpace,
+)
 from tracer.semantics.tensors.operators import operator_of
 from tracer.support.scopes import FunctionStateScope
 from tracer.support.tensors import PLAIN_TENSORS
@@ -39,7 +46,7 @@ _C: Any = torch._C
 _BINARY = frozenset(name for name in vars(_C.TensorBase) if name.startswith("__")) - {"__getitem__", "__setitem__"}
 
 
-def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
+def overriders(space: GraphSpace, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
     """The first operand of each class that has a `__torch_function__` to be asked, subclasses ahead of their bases."""
     found: list[VariableTracker] = []
     if space.modes.read(FUNCTION_STATE) == ALL_ENABLED:
@@ -50,7 +57,9 @@ def overriders(space: Space, operands: Sequence[VariableTracker]) -> list[Variab
     return found
 
 
-def _overriding(space: Space, operands: Sequence[VariableTracker], nested: bool = False) -> Iterator[VariableTracker]:
+def _overriding(
+    space: ReadSpace, operands: Sequence[VariableTracker], nested: bool = False
+) -> Iterator[VariableTracker]:
     for operand in map(space.realise, operands):
         if not isinstance(operand, ObjectVariable) or operand.cls.value in PLAIN_TENSORS:
             continue
@@ -61,7 +70,7 @@ def _overriding(space: Space, operands: Sequence[VariableTracker], nested: bool 
             yield from _overriding(space, items_of(space, operand), nested=True)
 
 
-def function_modes(space: Space) -> tuple[VariableTracker, ...]:
+def function_modes(space: GraphSpace) -> tuple[VariableTracker, ...]:
     """The stack, innermost last."""
     modes, read = space.modes, _C._get_function_stack_at
     if modes.function_modes is None:
@@ -71,12 +80,12 @@ def function_modes(space: Space) -> tuple[VariableTracker, ...]:
     return modes.function_modes
 
 
-def has_active_mode(space: Space) -> bool:
+def has_active_mode(space: GraphSpace) -> bool:
     return bool(function_modes(space)) and space.modes.read(FUNCTION_STATE) != ALL_DISABLED
 
 
 @contextlib.contextmanager
-def without_overrides(space: Space) -> Iterator[None]:
+def without_overrides(space: GraphSpace) -> Iterator[None]:
     """For the operators that a model applies on its own account."""
     outer = space.modes.read(FUNCTION_STATE)
     space.modes.write(FUNCTION_STATE, ALL_DISABLED)
@@ -87,7 +96,7 @@ def without_overrides(space: Space) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def without_function_modes(space: Space) -> Iterator[None]:
+def without_function_modes(space: GraphSpace) -> Iterator[None]:
     outer = function_modes(space)
     space.undo.assign(space.modes, "function_modes", ())
     try:
@@ -103,7 +112,7 @@ def offer_to_overriders(function: Any, model: Model) -> Model:
         model = _with_plain_effects(model)
     is_binary = overridable.is_method(function) and function.__name__ in _BINARY
 
-    def offering(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def offering(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         found = overriders(space, (*args, *kwargs.values()))
         if not found and not has_active_mode(space):
             return model(space, args, kwargs)
@@ -151,7 +160,7 @@ def _dispatch_binary(*args: Any) -> Any:
 def _with_plain_effects(model: Model) -> Model:
     """The epilogue assigns the attribute for real, and the handlers have had their say by then."""
 
-    def assigning(space: Space, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
+    def assigning(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         at_entry, operands = space.modes.at_entry, [space.realise(arg) for arg in args]
         is_watched = at_entry.function_modes or any(_overriding(space, operands))
         if not is_watched or not space.side_effects.is_materialised(operands[0]):
@@ -172,25 +181,25 @@ def accessor_model(function: Any) -> Model | None:
 
 
 @models_each(types.MethodWrapperType.__eq__, types.MethodWrapperType.__ne__)
-def _compare_accessors(space: Space, method: Any, accessor: ConstantVariable, other: Realised) -> VariableTracker:
+def _compare_accessors(space: ReadSpace, method: Any, accessor: ConstantVariable, other: Realised) -> VariableTracker:
     if type(other) is not ConstantVariable and other.cls.value is not types.MethodWrapperType:
         return NOT_IMPLEMENTED
     return space.literal(method(accessor.value, constant_of(space, other)))
 
 
 @models(_C._has_torch_function_unary, _C._has_torch_function_variadic)
-def _has_torch_function(space: Space, *operands: Realised) -> VariableTracker:
+def _has_torch_function(space: GraphSpace, *operands: Realised) -> VariableTracker:
     tensors = [operand for operand in operands if not isinstance(operand, SequenceVariable)]
     return boolean((operands and has_active_mode(space)) or overriders(space, tensors))
 
 
 @models(_C._has_torch_function)
-def _any_has_torch_function(space: Space, operands: SequenceVariable) -> VariableTracker:
+def _any_has_torch_function(space: GraphSpace, operands: SequenceVariable) -> VariableTracker:
     return _has_torch_function(space, *map(space.realise, items_of(space, operands)))
 
 
 @models(_C._disabled_torch_function_impl)
-def _call_without_subclasses(space: Space, *args: VariableTracker) -> Outcome:
+def _call_without_subclasses(space: CallSpace, *args: VariableTracker) -> Outcome:
     return space.tail_call(_without_subclasses, *args)
 
 
@@ -200,51 +209,51 @@ def _without_subclasses(function: Any, classes: Any, args: Any = (), kwargs: Any
 
 
 @models(_C.DisableTorchFunctionSubclass)
-def _disable_subclasses(space: Space) -> Outcome:
+def _disable_subclasses(space: CallSpace) -> Outcome:
     return space.tail_call(FunctionStateScope, ConstantVariable(SUBCLASSES_DISABLED))
 
 
 @models(_C.DisableTorchFunction)
-def _disable_all(space: Space) -> Outcome:
+def _disable_all(space: CallSpace) -> Outcome:
     return space.tail_call(FunctionStateScope, ConstantVariable(ALL_DISABLED))
 
 
 @models(_C._is_torch_function_enabled)
-def _are_subclasses_asked(space: Space) -> VariableTracker:
+def _are_subclasses_asked(space: GraphSpace) -> VariableTracker:
     return boolean(space.modes.read(FUNCTION_STATE) == ALL_ENABLED)
 
 
 @models(_C._is_torch_function_all_disabled)
-def _is_nobody_asked(space: Space) -> VariableTracker:
+def _is_nobody_asked(space: GraphSpace) -> VariableTracker:
     return boolean(space.modes.read(FUNCTION_STATE) == ALL_DISABLED)
 
 
 @models(_C._is_torch_function_mode_enabled)
-def _is_a_mode_asked(space: Space) -> VariableTracker:
+def _is_a_mode_asked(space: GraphSpace) -> VariableTracker:
     return boolean(has_active_mode(space))
 
 
 @models(_C._len_torch_function_stack)
-def _count_modes(space: Space) -> VariableTracker:
+def _count_modes(space: GraphSpace) -> VariableTracker:
     return ConstantVariable(len(function_modes(space)))
 
 
 @models(_C._get_function_stack_at)
-def _mode_at(space: Space, index: int) -> VariableTracker:
+def _mode_at(space: GraphSpace, index: int) -> VariableTracker:
     if not 0 <= index < len(function_modes(space)):
         raise NotModelled
     return function_modes(space)[index]
 
 
 @models(_C._push_on_torch_function_stack)
-def _push_mode(space: Space, mode: ObjectVariable) -> VariableTracker:
+def _push_mode(space: GraphSpace, mode: ObjectVariable) -> VariableTracker:
     stack = function_modes(space)
     space.undo.assign(space.modes, "function_modes", (*stack, mode))
     return NONE
 
 
 @models(_C._pop_torch_function_stack)
-def _pop_mode(space: Space) -> VariableTracker:
+def _pop_mode(space: GraphSpace) -> VariableTracker:
     stack = function_modes(space)
     if not stack:
         raise NotModelled

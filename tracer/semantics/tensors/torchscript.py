@@ -13,7 +13,7 @@ from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Raised, Space
+from tracer.semantics.space import GraphSpace, NotModelled, Raised, ReadSpace
 from tracer.semantics.tensors.torch_function import has_active_mode
 from tracer.semantics.tensors.torchscript_translation import translation_of
 from tracer.support import script_runtime
@@ -24,7 +24,9 @@ _NATIVE_METHOD = type(vars(torch._C.Graph)["inputs"])
 
 
 @models(_NATIVE_METHOD.__get__)
-def _bind_native_method(space: Space, method: Realised, instance: Realised, cls: Realised = NONE) -> VariableTracker:
+def _bind_native_method(
+    space: ReadSpace, method: Realised, instance: Realised, cls: Realised = NONE
+) -> VariableTracker:
     """How each class that pybind11 has made holds its methods."""
     if instance.cls.value in _SCRIPTS and method is lookup(space, instance.cls, "__call__"):
         # Another process could find this function, and so a stored segment may refer to it.
@@ -34,7 +36,7 @@ def _bind_native_method(space: Space, method: Realised, instance: Realised, cls:
 
 
 @models(script_runtime.call)
-def _call(space: Space, script: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _call(space: GraphSpace, script: Realised, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     try:
         if has_active_mode(space):
             raise NotModelled
@@ -44,10 +46,10 @@ def _call(space: Space, script: Realised, /, *args: VariableTracker, **kwargs: V
 
 
 @models_each(script_runtime.held_by)
-def _held_by(space: Space, read: Any, *args: VariableTracker) -> VariableTracker:
+def _held_by(space: ReadSpace, read: Any, *args: VariableTracker) -> VariableTracker:
     return apply_outside(space, read, *args)
 
 
 @models(torch.jit.RecursiveScriptModule.__getattr__)
-def _attribute(space: Space, module: Realised, name: Realised) -> VariableTracker:
+def _attribute(space: ReadSpace, module: Realised, name: Realised) -> VariableTracker:
     return apply_outside(space, script_runtime.attribute_of, module, name)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tracer import reasons
 from tracer.libraries import runs_as_a_whole
-from tracer.reasons import GraphBreak
+from tracer.reasons import GraphBreak, title_of
+from tracer.semantics import catalogue
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.classes import lookup, name_of
 from tracer.semantics.protocol.descriptors import bind
 from tracer.semantics.protocol.fields import field
 from tracer.semantics.protocol.frames import Keywords, code_of, inline
-from tracer.semantics.space import Model, NotModelled, Outcome, Space
+from tracer.semantics.space import (
+    GraphSpace,
+    Model,
+    NotModelled,
+    Outcome,
+)
 from tracer.variables import (
     ClassVariable,
     ConstantVariable,
@@ -29,13 +34,15 @@ _FUNCTION_MODELS = PerTrace[dict[tuple[FunctionVariable, int], Model | None]](di
 """By the function and the address of its code."""
 
 
-def start_call(space: Space, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+def start_call(
+    space: GraphSpace, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords
+) -> Outcome:
     if type(callee) is LazyVariable:
         callee = space.realise(callee)
     if type(callee) is FunctionVariable:
         return _call_function(space, callee, args, kwargs)
     if type(callee) is ConstantVariable or (type(callee) is ClassVariable and callee.fixed):
-        if (model := space.models.model_of(callee.value)) is not None:
+        if (model := catalogue.model_of(callee.value)) is not None:
             return run_model(space, model, callee.value, args, kwargs)
         if type(callee) is ConstantVariable and callable(callee.value):
             raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
@@ -50,7 +57,7 @@ def start_call(space: Space, callee: VariableTracker, args: Sequence[VariableTra
     method = lookup(space, callee.cls, "__call__")
     if method is None:
         raise space.error(TypeError, f"{name_of(space, callee.cls)!r} object is not callable")
-    if type(method) is ConstantVariable and space.models.model_of(method.value) is None and _is_named(callee):
+    if type(method) is ConstantVariable and catalogue.model_of(method.value) is None and _is_named(callee):
         raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(method) in (FunctionVariable, ConstantVariable):
         return start_call(space, method, (callee, *args), kwargs)
@@ -65,7 +72,9 @@ def _is_named(callee: VariableTracker) -> bool:
     return callee.source is not None and callee.cls.fixed and hasattr(callee.value, "__qualname__")
 
 
-def run_model(space: Space, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+def run_model(
+    space: GraphSpace, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords
+) -> Outcome:
     try:
         return model(space, args, kwargs)
     except NotModelled:
@@ -78,24 +87,13 @@ def _kind_name(variable: VariableTracker) -> str:
     return (type(variable.value) if type(variable) is LazyVariable else variable.cls.value).__name__
 
 
-def title_of(function: Callable[..., Any] | types.CodeType) -> str:
-    if isinstance(function, types.CodeType):
-        return function.co_qualname
-    name = getattr(function, "__qualname__", None) or str(function)
-    module = getattr(function, "__module__", None)
-    name = re.sub(r"(pybind11_\w+|PyCapsule)\.", "", name)
-    name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
-    module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
-    return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"
-
-
 def _call_function(
-    space: Space, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
+    space: GraphSpace, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
     code = code_of(space, function)
     known, key = _FUNCTION_MODELS.of(space), (function, id(code))
     if key not in known:
-        known[key] = space.models.model_of_function(code, function.value)
+        known[key] = catalogue.model_of_function(code, function.value)
     if (model := known[key]) is not None:
         space.callee = function
         return run_model(space, model, code, args, kwargs)
