@@ -4,12 +4,12 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard tracer/runtime/native/*.[ch])
 
-# The other Pythons, each with another torch: 3.12 has the oldest that we support and 3.13 the newest. Torch comes from
+# The other Pythons, each with another torch: 3.14 has the oldest that we support and 3.13 the newest. Torch comes from
 # conda-forge where that has it, since PyPI's is a CUDA build of gigabytes.
 PYTHONS ?= 3.12 3.13 3.14
-PIP_TORCH_3.12 := torch==2.11.0
+CONDA_TORCH_3.12 := 'pytorch=2.12.1=cpu_mkl*'
 CONDA_TORCH_3.13 := 'pytorch=2.14.1=cpu_mkl*'
-CONDA_TORCH_3.14 := 'pytorch=2.10.0=cpu_mkl*'
+PIP_TORCH_3.14 := torch==2.11.0
 PYTHONS_TESTS ?= tests
 NATIVE_TESTS := tests/ir/guards $(addprefix tests/runtime/test_,objects.py hook.py checker.py tensor_guards.py loop.py)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.ir.side_effects import Call, Constant, Display, Expression
 from tracer.reasons import UNSUPPORTED_ARGUMENTS, AbortTrace
-from tracer.support.objects import InvalidatedIterator, advanced, positioned
+from tracer.support.iterators import InvalidatedIterator, advanced, positioned
 from tracer.variables.base import ClassVariable, Codegen, VariableTracker
 from tracer.variables.containers import DictVariable, Key, SetVariable
 from tracer.variables.objects import ObjectVariable

@@ -27,8 +27,7 @@ def size_of(value: int | torch.SymInt) -> Size:
 def symint_of(size: Size, env: ShapeEnv) -> Any:
     if type(size) is int:
         return size
-    hints = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val  # Its name in torch 2.10.
-    hint = size.xreplace(hints)
+    hint = size.xreplace(env.backed_var_to_val)
     return env.create_symintnode(size, hint=int(hint) if isinstance(hint, int) or hint.is_number else None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.utils import checkpoint as torchs
 
 
 def attribute_of(tensor: torch.Tensor, name: str) -> Any:
@@ -48,3 +49,9 @@ def _may_have_hooked_accumulator(tensor: torch.Tensor) -> bool:
 def ends_recomputation(error: BaseException) -> bool:
     """A checkpoint around the traced code raises this from inside an operator, once it has all that it needs."""
     return (type(error).__module__, type(error).__name__) == ("torch.utils.checkpoint", "_StopRecomputationError")
+
+
+def warn_of_default_reentrancy() -> None:
+    """Torch's own warning, about a call that doesn't say `use_reentrant`."""
+    with torch.enable_grad():
+        torchs.checkpoint(len, torch.empty(1, requires_grad=True))

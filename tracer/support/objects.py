@@ -11,7 +11,6 @@ from typing import Any
 
 from tracer.cpython.decode import decode
 from tracer.cpython.frames import new_traceback
-from tracer.cpython.iterators import skip
 from tracer.ir.guards.sources import MISSING
 
 
@@ -49,29 +48,6 @@ def new_super_object(start: type, owner: Any, cls: type) -> Any:
     return super(start, owner)
 
 
-class InvalidatedIterator:
-    """Stands for an iterator whose container was changed under it."""
-
-    def __init__(self, error_message: str) -> None:
-        self.error_message = error_message
-
-    def __iter__(self) -> InvalidatedIterator:
-        return self
-
-    def __next__(self) -> Any:
-        raise RuntimeError(self.error_message)
-
-
-def positioned(iterator: Any, index: int) -> Any:
-    iterator.__setstate__(index)
-    return iterator
-
-
-def advanced(iterator: Any, count: int) -> Any:
-    skip(iterator, count)
-    return iterator
-
-
 def traceback_entry(inner: TracebackType | None, code: CodeType, pc: int, globals_: Any, kept: Any) -> TracebackType:
     entry = new_traceback(inner, decode(code), pc, globals_)
     if kept is not None:
@@ -106,3 +82,8 @@ def bind_native_method(function: Any, owner: Any) -> Any:
 
 def delete_slot(owner: Any, descriptor: Any) -> None:
     descriptor.__delete__(owner)
+
+
+def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
+    """`serial` keeps the prologue from taking two equal calls for one."""
+    return make(*args)

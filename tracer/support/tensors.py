@@ -71,3 +71,7 @@ def array_of(tensor: torch.Tensor, writeable: bool) -> Any:
 
 def scalar_of(tensor: torch.Tensor) -> Any:
     return array_of(tensor, True)[()]
+
+
+def fills_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
 from torch.utils import checkpoint as torchs
 
 from tracer.ir.modes import GRAD
@@ -18,6 +17,7 @@ from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import GraphSpace, NotModelled, Outcome, ReadSpace
+from tracer.support.autograd import warn_of_default_reentrancy
 from tracer.torch_compat.autograd import CHECKPOINT, PACKED_CHECKPOINT
 from tracer.variables import (
     FALSE,
@@ -61,7 +61,7 @@ def _recomputed(
         if space.modes.transforms:
             raise refusal("runs inside a `torch.func` transform")
         if use_reentrant is NONE:
-            space.side_effects.effect(_warn_of_default)
+            space.side_effects.effect(warn_of_default_reentrancy)
         if is_reentrant and not any(_requires_grad(space.realise(arg)) for arg in args):
             space.apply(torchs.check_backward_validity, TupleVariable(args))
             with switched(space, {GRAD: False}):
@@ -77,12 +77,6 @@ def _recomputed(
             result = _as_results_of_a_function(space, region, result)
         space.graph.recompute(region.nodes)
         return result
-
-
-def _warn_of_default() -> None:
-    """Torch's own warning, about a call that doesn't say `use_reentrant`."""
-    with torch.enable_grad():
-        torchs.checkpoint(len, torch.empty(1, requires_grad=True))
 
 
 def _requires_grad(variable: VariableTracker) -> bool:

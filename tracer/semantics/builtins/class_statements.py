@@ -26,6 +26,7 @@ from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import made_in_prologue, plain_value
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
+from tracer.support.builtin_types import blank_class, named_tuple
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -95,10 +96,6 @@ def _type(space: CallSpace, /, first: Realised, *rest: VariableTracker) -> Outco
     return space.tail_call(type.__new__, space.literal(type), first, *rest) if rest else first.cls
 
 
-def blank_class(metaclass: type, name: str, bases: tuple[type, ...], content: tuple[Any, ...]) -> type:
-    return type.__new__(metaclass, name, bases, dict(content))
-
-
 @models(type.__new__)
 def _new_class(
     space: ObjectSpace, metaclass: ClassVariable, name: str, bases: TupleVariable, namespace: DictVariable
@@ -164,10 +161,6 @@ def _new_named_tuple(space: CallSpace, /, *args: VariableTracker, **kwargs: Vari
     values = tuple(plain_value(space, arg) for arg in args)
     options = {name: plain_value(space, arg) for name, arg in ({"module": _module_name(space)} | kwargs).items()}
     return made_in_prologue(space, named_tuple, ConstantVariable(values), ConstantVariable(options))
-
-
-def named_tuple(args: tuple[Any, ...], kwargs: dict[str, Any]) -> type:
-    return collections.namedtuple(*args, **kwargs)
 
 
 @models(dataclasses._process_class)  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, WriteSpace
+from tracer.support.builtin_types import as_hash, hash_of_parts
 from tracer.variables import BoxedVariable, ConstantVariable, InputScalar, SetVariable, TupleVariable, VariableTracker
 
 models(id)(address_of)
@@ -27,25 +28,7 @@ def _hash(space: ObjectSpace, value: Realised) -> Outcome:
     result = space.realise(space.run_to_end(special(space, hash, "__hash__", value)))
     if result.cls.value is not int:
         raise NotModelled
-    return compute(space, _as_hash, result)
-
-
-class _Hashed:
-    """Stands in for an object with this hash."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-    def __hash__(self) -> int:
-        return self.number
-
-
-def _as_hash(number: int) -> int:
-    return hash(_Hashed(number))
-
-
-def _hash_of_parts(base: Any, *numbers: int) -> int:
-    return hash(base(map(_Hashed, numbers)))
+    return compute(space, as_hash, result)
 
 
 @models(object.__hash__)
@@ -67,4 +50,4 @@ def _hash_container(space: CallSpace, method: Any, container: TupleVariable | Se
     else:
         parts = items_of(space, container)
     hashes = [space.realise(space.apply(hash, part)) for part in parts]
-    return compute(space, _hash_of_parts, ConstantVariable(method.__objclass__), *hashes)
+    return compute(space, hash_of_parts, ConstantVariable(method.__objclass__), *hashes)

@@ -7,7 +7,6 @@ import inspect
 import types
 from typing import Any
 
-from tracer.cpython.flags import HAS_CACHED_LOOKUPS
 from tracer.recording.variable_builder import is_fixed
 from tracer.semantics.protocol import polyfills
 from tracer.semantics.protocol.attributes import find, find_or_none, get_attribute
@@ -19,6 +18,7 @@ from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, models, models_each, reads, replaces, writes
 from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.builtin_types import lasting_flags
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -268,10 +268,6 @@ def _abstract_methods(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
 @reads(vars(type)["__flags__"])
 def _flags(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
     return ConstantVariable(lasting_flags(cls.value) if cls.fixed else space.guards.guarded_call(lasting_flags, cls))
-
-
-def lasting_flags(cls: type) -> int:
-    return cls.__flags__ & ~HAS_CACHED_LOOKUPS
 
 
 @models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)

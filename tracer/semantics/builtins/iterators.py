@@ -15,6 +15,8 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.builtin_types import sum_of_numbers
+from tracer.support.iterators import make_map, make_zip
 from tracer.variables import (
     EXHAUSTED,
     FALSE,
@@ -36,15 +38,7 @@ from tracer.variables import (
 _ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
 
 
-def _make_zip(iterators: tuple[Any, ...], strict: bool) -> Any:
-    return zip(*iterators, strict=strict)
-
-
-def _make_map(function: Any, iterators: tuple[Any, ...]) -> Any:
-    return map(function, *iterators)
-
-
-_CONSTRUCTORS: dict[type, Any] = {zip: _make_zip, map: _make_map}
+_CONSTRUCTORS: dict[type, Any] = {zip: make_zip, map: make_map}
 
 
 def _wrapper(cls: type, first: VariableTracker, second: VariableTracker) -> VariableTracker:
@@ -139,10 +133,6 @@ def _test_items(space: CallSpace, function: Any, iterable: VariableTracker) -> O
     return space.tail_call(polyfills.any_of if function is any else polyfills.all_of, iterable)
 
 
-def _total(start: Any, *items: Any) -> Any:
-    return sum(items, start)
-
-
 @models(sum)
 def _sum(space: ObjectSpace, iterable: Realised, /, start: Realised = _ZERO) -> Outcome:
     items = plain_items(space, iterable)
@@ -150,7 +140,7 @@ def _sum(space: ObjectSpace, iterable: Realised, /, start: Realised = _ZERO) -> 
     if items is None or not all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
         return space.tail_call(polyfills.sum_of, iterable, start)
     if any(operand.cls.value is not int for operand in operands):
-        return compute(space, _total, *operands)
+        return compute(space, sum_of_numbers, *operands)
     for operand in operands[1:]:
         start = compute(space, operator.add, start, operand)
     return start

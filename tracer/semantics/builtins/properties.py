@@ -10,6 +10,7 @@ from tracer.semantics.protocol.fields import namespace_of, realised_field
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.builtin_types import has_own_doc
 from tracer.variables import (
     NONE,
     ClassVariable,
@@ -65,13 +66,9 @@ def _with_accessor(space: CallSpace, method: Any, descriptor: ObjectVariable, fu
     if not descriptor.cls.fixed:
         raise NotModelled
     accessors = {name: realised_field(space, descriptor, name) for name in _ACCESSORS.values()}
-    has_own_doc = descriptor.source is not None and space.guards.guarded_call(_has_own_doc, descriptor)
-    doc = space.apply(getattr, descriptor, _DOC) if has_own_doc else descriptor.fields.get("doc") or NONE
+    keeps_its_doc = descriptor.source is not None and space.guards.guarded_call(has_own_doc, descriptor)
+    doc = space.apply(getattr, descriptor, _DOC) if keeps_its_doc else descriptor.fields.get("doc") or NONE
     return space.start_call(descriptor.cls, (*(accessors | {_ACCESSORS[method]: function}).values(), doc))
-
-
-def _has_own_doc(descriptor: property) -> bool:
-    return descriptor.__doc__ is not getattr(descriptor.fget, "__doc__", None)
 
 
 @models(property.__set_name__)  # type: ignore[attr-defined]

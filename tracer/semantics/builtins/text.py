@@ -21,6 +21,7 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer, 
 from tracer.semantics.protocol.values import apply_outside, apply_pure, plain_value
 from tracer.semantics.registry import Realised, adapt, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.builtin_types import escape_non_ascii, holds_only_scalars, is_plain_scalar, joined
 from tracer.support.objects import call_by_names
 from tracer.variables import (
     BoxedVariable,
@@ -49,7 +50,7 @@ def frozen_for_output(
 ) -> VariableTracker:
     """What the epilogue must show in the variable's place, so that it looks as it does now."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
-        space.guards.guarded_call(_is_immutable, variable)
+        space.guards.guarded_call(is_plain_scalar, variable)
         return variable
     variable = space.realise(variable)
     kind = variable.cls.value
@@ -86,15 +87,6 @@ def _frozen_container(space: WriteSpace, container: Any, copies: dict[Any, Any])
         entries = mappings.entries_of(space, container).items()
         copies[container].entries = {at: (key, frozen_for_output(space, value, copies)) for at, (key, value) in entries}
     return copies[container]
-
-
-def _holds_only_scalars(container: Any) -> bool:
-    items = [*container, *container.values()] if type(container) is dict else container
-    return all(item is None or _is_immutable(item) for item in items)
-
-
-def _is_immutable(value: object) -> bool:
-    return type(value) in (str, int, float, bool)
 
 
 @models_each(str.format, str.__mod__, str.format_map)
@@ -149,7 +141,7 @@ def _is_plain(space: ReadSpace, leaf: VariableTracker) -> bool:
         return True
     is_unchanged = leaf.source is not None and not getattr(leaf, "changed", False)
     return (
-        is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.guarded_call(_holds_only_scalars, leaf)
+        is_unchanged and leaf.cls.value in (list, tuple, dict) and space.guards.guarded_call(holds_only_scalars, leaf)
     )
 
 
@@ -196,11 +188,7 @@ def _require_string(attempt: Callable[[], Any], method: str) -> str:
 
 @models(ascii)
 def _represent_in_ascii(space: ObjectSpace, value: Realised) -> VariableTracker:
-    return compute(space, _escape, space.realise(space.run_to_end(represent(space, value))))
-
-
-def _escape(text: str) -> str:
-    return text.encode("ascii", "backslashreplace").decode()
+    return compute(space, escape_non_ascii, space.realise(space.run_to_end(represent(space, value))))
 
 
 @models(format)
@@ -227,18 +215,14 @@ def _format_object(space: ObjectSpace, value: Realised, spec: str) -> Outcome:
     return to_string(space, value)
 
 
-def _joined(separator: str, *parts: str) -> str:
-    return separator.join(parts)
-
-
 @models(str.join)
 def _join(space: ObjectSpace, separator: Realised, iterable: Realised) -> Outcome:
     parts = plain_items(space, iterable)
     if parts is None:
         return drain_then(space, str.join, (separator,), iterable)
-    return apply_pure(space, _joined, (separator, *parts), {})
+    return apply_pure(space, joined, (separator, *parts), {})
 
 
 @models(intrinsics.build_string)
 def _build_string(space: ReadSpace, *parts: VariableTracker) -> VariableTracker:
-    return apply_pure(space, _joined, (_EMPTY, *parts), {})
+    return apply_pure(space, joined, (_EMPTY, *parts), {})

@@ -26,6 +26,7 @@ from tracer.semantics.protocol.scalars import (
 from tracer.semantics.protocol.sequences import base_of, item_at_an_end, item_from_outside, items_of
 from tracer.semantics.registry import Realised, adapt, add_model, methods_of, models, models_each
 from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace
+from tracer.support.builtin_types import position_of
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -96,11 +97,7 @@ def _new_tuple(space: ObjectSpace, cls: ClassVariable, iterable: VariableTracker
 def _named_item(space: ReadSpace, getter: Realised, instance: Realised, cls: VariableTracker = NONE) -> VariableTracker:
     if not isinstance(instance, TupleVariable):
         return getter
-    return items_of(space, instance)[space.guards.guarded_call(_position_of, getter)]
-
-
-def _position_of(getter: Any) -> int:
-    return getter.__reduce__()[1][0]
+    return items_of(space, instance)[space.guards.guarded_call(position_of, getter)]
 
 
 # Reading

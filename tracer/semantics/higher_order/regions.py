@@ -14,7 +14,7 @@ from tracer.ir.operator_facts import facts_of_node
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.space import GraphSpace, NotModelled, Raised
-from tracer.semantics.stdlib.caches import call_cached
+from tracer.support.function_tools import call_cached
 from tracer.variables import GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]

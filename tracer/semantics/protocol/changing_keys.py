@@ -13,6 +13,7 @@ from tracer.ir.guards.sources import Computed, Literal
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import compute, decide, scalar_source
 from tracer.semantics.space import ReadSpace
+from tracer.support.builtin_types import differs_from_the_rest
 from tracer.variables import ConstantVariable, DictVariable, InputScalar, VariableTracker
 from tracer.variables.containers import Key
 
@@ -52,11 +53,6 @@ def equal_key(space: ReadSpace, mapping: DictVariable, key: Key) -> Key:
         operands = Literal(len(scalars)), *map(scalar_source, (*scalars, *rivals))
         space.guards.add(Equal(Computed(differs_from_the_rest, operands), True))
     return key
-
-
-def differs_from_the_rest(size: int, *scalars: Any) -> bool:
-    """The scalars come in groups of this size."""
-    return all(scalars[:size] != scalars[start : start + size] for start in range(size, len(scalars), size))
 
 
 def _take_apart(key: Key) -> tuple[Any, list[VariableTracker]]:

@@ -20,6 +20,7 @@ from tracer.semantics.protocol.classes import inherits, lookup, name_of
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, decide
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NotModelled, ObjectSpace, ReadSpace
+from tracer.support.builtin_types import holds_just, table_size
 from tracer.support.objects import members_of
 from tracer.variables import (
     NONE,
@@ -155,7 +156,7 @@ def keys_of_set(space: ReadSpace, members: SetVariable) -> set[Key]:
         variables: list[VariableTracker]
         if all(type(value) is str for value in values):
             # Their order differs from process to process, and is guarded only once something sees an order.
-            space.guards.add(Equal(Computed(_holds_just, (source, Literal(base), Literal(frozenset(values)))), True))
+            space.guards.add(Equal(Computed(holds_just, (source, Literal(base), Literal(frozenset(values)))), True))
             _ORDER_GUARDS.of(space).append(Equal(listed, values))
             variables = list(map(ConstantVariable, values))
         elif all(type(value) in VALUES for value in values):
@@ -173,24 +174,16 @@ def keys_of_set(space: ReadSpace, members: SetVariable) -> set[Key]:
     return members.keys
 
 
-def _holds_just(members: Any, base: Any, texts: frozenset[str]) -> bool:
-    return base.__eq__(members, texts) and {*map(type, base.__iter__(members))} <= {str}
-
-
 def _copy_layout(space: ReadSpace, members: SetVariable, base: Any) -> bool:
     """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
-    layout = _table_size(members.value, base), members_of(members.value, base)
+    layout = table_size(members.value, base), members_of(members.value, base)
     for twin in (set(layout[1]), set(base.copy(members.value))):
-        if (_table_size(twin, set), tuple(twin)) == layout:
-            size = Computed(_table_size, (source_of(members), Literal(base)))
+        if (table_size(twin, set), tuple(twin)) == layout:
+            size = Computed(table_size, (source_of(members), Literal(base)))
             _ORDER_GUARDS.of(space).append(Equal(size, layout[0]))
             members.keys = twin
             return True
     return False
-
-
-def _table_size(members: Any, base: Any) -> int:
-    return base.__sizeof__(members) - type(members).__basicsize__
 
 
 def guard_order(space: ReadSpace, keys: set[Key]) -> None:

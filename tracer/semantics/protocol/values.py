@@ -15,7 +15,7 @@ from tracer.semantics.protocol.keys import members_in_order
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NotModelled, ReadSpace
-from tracer.support.objects import call_by_names
+from tracer.support.objects import call_by_names, make_another
 from tracer.variables import (
     BoxedVariable,
     ClassVariable,
@@ -97,8 +97,3 @@ def made_in_prologue(space: ReadSpace, make: Callable[..., Any], *args: Variable
     """A new object on every call, which counts as one from outside. To make it must have no effects."""
     serial = ConstantVariable(next(_SERIALS.of(space)))
     return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
-
-
-def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
-    """`serial` keeps the prologue from taking two equal calls for one."""
-    return make(*args)

@@ -11,6 +11,7 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.semantics.registry import models_each, replaces
 from tracer.semantics.space import CallSpace, NotModelled, Outcome
+from tracer.support.function_tools import arguments_of, make_accessor
 from tracer.variables import (
     LazyVariable,
     NativeObjectVariable,
@@ -39,16 +40,6 @@ _POLYFILLS: dict[Any, Callable[..., Any]] = {
     operator.attrgetter: _get_attributes,
     operator.methodcaller: _call_method,
 }
-
-
-def make_accessor(cls: Any, arguments: tuple[Any, Any]) -> Any:
-    return cls(*arguments[0], **arguments[1])
-
-
-def arguments_of(accessor: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """What it was made with."""
-    maker, args = accessor.__reduce__()
-    return ((*maker.args, *args), maker.keywords) if isinstance(maker, functools.partial) else (args, {})
 
 
 @models_each(*_POLYFILLS)

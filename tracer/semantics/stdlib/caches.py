@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracer import _native
 from tracer.cpython.lru_caches import cached_result, function_of, parts_of
 from tracer.ir.guards.predicates import Equal, Guard, Same
 from tracer.ir.guards.sources import MISSING, Computed, Literal, Source
@@ -35,6 +34,14 @@ from tracer.semantics.space import (
     Raised,
     ReadSpace,
 )
+from tracer.support.function_tools import (
+    CacheWrapper,
+    call_cached,
+    count_failure,
+    is_absent_or,
+    parameters_of,
+    read_statistic,
+)
 from tracer.variables import (
     NONE,
     BoxedVariable,
@@ -50,7 +57,6 @@ from tracer.variables import (
     fixed_class,
 )
 
-_Wrapper: Any = functools._lru_cache_wrapper
 Keywords = dict[str, VariableTracker]
 
 
@@ -77,33 +83,28 @@ def _usage_of(space: ReadSpace, wrapper: ObjectVariable) -> _Usage:
         if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
             raise NotModelled
         space.guards.tell_apart(wrapper)
-        _USAGES.of(space)[wrapper] = _Usage(*space.guards.guarded_call(_parameters_of, wrapper))
+        _USAGES.of(space)[wrapper] = _Usage(*space.guards.guarded_call(parameters_of, wrapper))
     return _USAGES.of(space)[wrapper]
 
 
-def _parameters_of(wrapper: Any) -> tuple[int | None, bool]:
-    parameters = wrapper.cache_parameters()
-    return parameters["maxsize"], bool(parameters["typed"])
-
-
-@models(_Wrapper)
+@models(CacheWrapper)
 def _new(
     space: ObjectSpace, function: VariableTracker, maxsize: Constant, typed: Realised, statistics: VariableTracker
 ) -> VariableTracker:
     parts = {"function": function, "maxsize": space.literal(maxsize), "typed": typed, "statistics": statistics}
-    wrapper = NativeObjectVariable(fixed_class(_Wrapper), _Wrapper, **parts)
+    wrapper = NativeObjectVariable(fixed_class(CacheWrapper), CacheWrapper, **parts)
     _USAGES.of(space)[wrapper] = _Usage(maxsize, is_true(space, typed))
     return wrapper
 
 
-@models(_Wrapper.__get__)
+@models(CacheWrapper.__get__)
 def _bind(
     space: ReadSpace, wrapper: VariableTracker, instance: VariableTracker, cls: VariableTracker = NONE
 ) -> Outcome:
     return wrapper if is_identical(space, instance, NONE) else bound_method(wrapper, instance)
 
 
-@models(_Wrapper.__call__)
+@models(CacheWrapper.__call__)
 def _call(space: ObjectSpace, wrapper: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
     usage = _usage_of(space, wrapper)
     if usage.maxsize == 0:
@@ -163,11 +164,7 @@ def _statistic(space: ReadSpace, wrapper: ObjectVariable, name: str) -> Variable
     """As it was before the segment."""
     if wrapper.source is None:
         return ConstantVariable(0)
-    return InputScalar(Computed(_read_statistic, (wrapper.source, Literal(name))), _read_statistic(wrapper.value, name))
-
-
-def _read_statistic(wrapper: Any, name: str) -> int:
-    return getattr(_Wrapper.cache_info(wrapper), name)
+    return InputScalar(Computed(read_statistic, (wrapper.source, Literal(name))), read_statistic(wrapper.value, name))
 
 
 def _look_up(
@@ -207,7 +204,7 @@ def _fill(
         if entry and work_before == space.work_recorded() and _is_constant(space, result):
             # Running the function is as good as finding its result, so the next call needs no other segment.
             result = space.realise(result)
-            guard = Equal(Computed(_is_absent_or, (Literal(result.value), *entry.operands)), True)
+            guard = Equal(Computed(is_absent_or, (Literal(result.value), *entry.operands)), True)
             space.undo.append(usage.undecided, entry)
     except Raised:
         space.side_effects.effect(count_failure, wrapper, TupleVariable(args), space.apply(dict, **kwargs))
@@ -237,11 +234,6 @@ def _is_constant(space: ReadSpace, result: VariableTracker) -> bool:
     ) is ConstantVariable
 
 
-def _is_absent_or(expected: Any, *call: Any) -> bool:
-    found = cached_result(*call)
-    return found is MISSING or (type(found) is type(expected) and repr(found) == repr(expected))
-
-
 def _log_call(
     space: ObjectSpace,
     wrapper: ObjectVariable,
@@ -252,27 +244,7 @@ def _log_call(
     space.side_effects.effect(call_cached, wrapper, result, TupleVariable(args), space.apply(dict, **kwargs))
 
 
-def call_cached(wrapper: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Counts a call and, if it is a miss, stores the result. The function doesn't run."""
-    _call_with_answer(wrapper, lambda: result, args, kwargs)
-
-
-def count_failure(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    try:
-        _call_with_answer(wrapper, iter(()).__next__, args, kwargs)
-    except StopIteration:
-        pass
-
-
-def _call_with_answer(wrapper: Any, answer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    def on_frame(function: Any, values: list[Any]) -> Any:
-        cached = function_of(wrapper)
-        return answer() if function is getattr(cached, "__func__", cached) else _native.RUN_UNHOOKED
-
-    _native.call_hooked(on_frame, wrapper, args, kwargs)
-
-
-@models(_Wrapper.cache_info)
+@models(CacheWrapper.cache_info)
 def _statistics(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     usage = _usage_of(space, wrapper)
     _require_room(space, wrapper, usage)

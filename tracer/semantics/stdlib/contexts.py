@@ -6,7 +6,7 @@ Locks have no model. What one protects must really happen while it is held, so e
 from __future__ import annotations
 
 import threading
-from contextvars import Context, ContextVar, Token
+from contextvars import ContextVar, Token
 from typing import Any
 
 from tracer.ir.guards.sources import MISSING, Computed, Literal
@@ -15,6 +15,7 @@ from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.scalars import defer
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, Outcome, ReadSpace, WriteSpace
+from tracer.support.stdlib import default_of
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 
 _EARLIER = PerTrace[dict[tuple[VariableTracker, VariableTracker], tuple[VariableTracker | None, ...]]](dict)
@@ -37,13 +38,6 @@ def _use_local(space: CallSpace, method: Any, local: ObjectVariable, name: str, 
             raise NotModelled
         return local.namespace
     return space.tail_call(getattr(object, method.__name__), local, ConstantVariable(name), *value)
-
-
-def default_of(variable: ContextVar[Any]) -> Any:
-    try:
-        return Context().run(variable.get)
-    except LookupError:
-        return MISSING
 
 
 @models(ContextVar.get)

@@ -18,6 +18,8 @@ from tracer.semantics.protocol.classes import inherits
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.registry import Realised, models, replaces
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
+from tracer.support.stdlib import slot_names
+from tracer.support.tensors import fills_storage
 from tracer.variables import FALSE, NONE, TensorVariable, VariableTracker
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
@@ -56,10 +58,6 @@ def _default_reduction(instance: Any) -> tuple[Any, ...]:
 def _get_state(space: ObjectSpace, instance: Realised) -> Outcome:
     slots = () if instance.cls.fixed else space.guards.guarded_call(slot_names, instance.cls)
     return space.tail_call(_default_state, instance, namespace_of(space, instance) or NONE, space.literal(slots))
-
-
-def slot_names(cls: type) -> tuple[str, ...]:
-    return tuple(copyreg._slotnames(cls))  # type: ignore[attr-defined]
 
 
 def _default_state(instance: Any, namespace: dict[str, Any] | None, slots: tuple[str, ...]) -> Any:
@@ -129,11 +127,7 @@ def _is_alone(space: ReadSpace, tensor: TensorVariable, others: tuple[TensorVari
     outside = [other for other in others if other.source is not None]
     if any(other.value.data_ptr() == tensor.value.data_ptr() for other in outside):
         return False
-    if not space.guards.guarded_call(_fills_storage, tensor):
+    if not space.guards.guarded_call(fills_storage, tensor):
         return False
     space.guards.add(Unshared((tensor.source,), tuple(map(source_of, outside))))
     return True
-
-
-def _fills_storage(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import gc
 import operator
 import reprlib
 from collections.abc import Callable, Iterable
@@ -20,6 +19,7 @@ from tracer.semantics.protocol.operators import COMPARISONS, is_true
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt, add_model, models, replaces
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
+from tracer.support.function_tools import KeyWrapper, comparer_of, has_dict, make_partial
 from tracer.variables import (
     NONE,
     LazyVariable,
@@ -43,12 +43,6 @@ def _reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], total:
 
 
 # partial
-
-
-def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    partial = functools.partial(print)
-    partial.__setstate__((function, args, keywords, None))  # type: ignore[attr-defined]
-    return partial
 
 
 def _leading_arguments(space: ObjectSpace, partial: VariableTracker) -> list[VariableTracker]:
@@ -77,12 +71,8 @@ def _new_partial(
 def _has_namespace(space: ReadSpace, partial: Any) -> bool:
     """One that has attributes of its own isn't merged into the partial that wraps it."""
     return partial.namespace is not None or (
-        partial.source is not None and space.guards.guarded_call(_has_dict, partial)
+        partial.source is not None and space.guards.guarded_call(has_dict, partial)
     )
-
-
-def _has_dict(partial: Any) -> bool:
-    return bool(partial.__reduce__()[2][3])
 
 
 @models(functools.partial.__call__)
@@ -97,8 +87,6 @@ def _call_partial(
 
 # cmp_to_key
 
-_Key: Any = type(functools.cmp_to_key(operator.sub))
-
 
 def _comparer_of(space: ReadSpace, key: ObjectVariable) -> VariableTracker:
     if "compare" not in key.fields:
@@ -106,16 +94,12 @@ def _comparer_of(space: ReadSpace, key: ObjectVariable) -> VariableTracker:
     return realised_field(space, key, "compare")
 
 
-def comparer_of(key: Any) -> Any:
-    return next(part for part in gc.get_referents(key) if part is not _Key)
-
-
 @models(functools.cmp_to_key)
 def _new_key(space: ReadSpace, /, mycmp: VariableTracker) -> VariableTracker:
-    return NativeObjectVariable(fixed_class(_Key), functools.cmp_to_key, compare=mycmp)
+    return NativeObjectVariable(fixed_class(KeyWrapper), functools.cmp_to_key, compare=mycmp)
 
 
-@models(_Key.__call__)
+@models(KeyWrapper.__call__)
 def _wrap_in_key(space: ReadSpace, key: ObjectVariable, /, obj: VariableTracker) -> VariableTracker:
     wrapped = NativeObjectVariable(key.cls, functools.cmp_to_key, compare=_comparer_of(space, key))
     wrapped.fields["obj"] = obj
@@ -134,7 +118,7 @@ def _against_zero(test: Callable[[Any, Any], Any], compare: Callable[[Any, Any],
 
 
 for _test, _rule in COMPARISONS.items():
-    add_model(getattr(_Key, _rule.method), adapt(_compare_keys, _test))
+    add_model(getattr(KeyWrapper, _rule.method), adapt(_compare_keys, _test))
 
 
 # singledispatch and cached_property are written in Python, around a weak cache and (in Python 3.11) a lock.

@@ -6,13 +6,10 @@ name, which goes on with that generator.
 
 from __future__ import annotations
 
-import ast
-import functools
-import gc
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.semantics.protocol.iteration import all_items, next_item, steps
@@ -21,6 +18,17 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.semantics.stdlib import recipes
+from tracer.support.iterators import (
+    BATCHED,
+    ENDLESS,
+    IDLE_ARGUMENTS,
+    SELECTIONS,
+    TAKE_A_FUNCTION,
+    continue_with,
+    make_repeat,
+    state_of_count,
+    state_of_repeat,
+)
 from tracer.variables import (
     EXHAUSTED,
     FALSE,
@@ -37,42 +45,7 @@ from tracer.variables import (
 )
 
 _ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
-_ENDLESS = -1
 _MOST_SELECTIONS = 100_000
-_BATCHED = [itertools.batched] if hasattr(itertools, "batched") else []
-_TAKE_A_FUNCTION = (itertools.dropwhile, itertools.takewhile, itertools.filterfalse, itertools.starmap)
-_SELECTIONS = (itertools.permutations, itertools.combinations, itertools.combinations_with_replacement)
-_IDLE_ARGUMENTS: dict[Any, tuple[Any, ...]] = {
-    **dict.fromkeys((itertools.chain, itertools.zip_longest, itertools.product), ((),)),
-    **dict.fromkeys((itertools.cycle, itertools.accumulate, itertools.pairwise, itertools.groupby), ((),)),
-    **dict.fromkeys((itertools.islice, *_SELECTIONS, *_BATCHED), ((), 1)),
-    **dict.fromkeys((itertools.compress, *_TAKE_A_FUNCTION), ((), ())),
-}
-"""For each class, arguments that make an instance which is never asked for an item."""
-
-
-@functools.cache
-def _continued(base: Any) -> Any:
-    class Continued(base):
-        __slots__ = ("items",)
-
-        def __next__(self) -> Any:
-            return next(self.items)
-
-        def __reduce__(self, *state: Any) -> NoReturn:
-            raise TypeError(f"cannot pickle an 'itertools.{base.__name__}' object that traced code has made")
-
-        __setstate__ = __reduce__
-
-    Continued.__name__ = Continued.__qualname__ = base.__name__
-    Continued.__module__ = base.__module__
-    return Continued
-
-
-def continue_with(base: Any, items: Iterator[Any]) -> Any:
-    iterator = _continued(base)(*_IDLE_ARGUMENTS[base])
-    iterator.items = items
-    return iterator
 
 
 def _new(base: Any, items: VariableTracker) -> VariableTracker:
@@ -83,7 +56,7 @@ def _from_recipe(space: CallSpace, base: Any, *args: VariableTracker) -> Variabl
     return _new(base, space.apply(getattr(recipes, base.__name__), *args))
 
 
-@steps(*_IDLE_ARGUMENTS)
+@steps(*IDLE_ARGUMENTS)
 def _step(space: ObjectSpace, iterator: ObjectVariable) -> Outcome:
     if (items := iterator.fields.get("items")) is None:
         raise NotModelled  # CPython made it.
@@ -121,7 +94,7 @@ def _over_one(space: CallSpace, base: Any, iterable: VariableTracker) -> Variabl
     return _from_recipe(space, base, space.apply(iter, iterable))
 
 
-@models_each(*_TAKE_A_FUNCTION)
+@models_each(*TAKE_A_FUNCTION)
 def _with_function(
     space: CallSpace, base: Any, function: VariableTracker, iterable: VariableTracker
 ) -> VariableTracker:
@@ -162,7 +135,7 @@ def _zip_longest(
     return _from_recipe(space, itertools.zip_longest, iterators, fillvalue)
 
 
-@models_each(*_BATCHED)
+@models_each(*BATCHED)
 def _batched(
     space: ObjectSpace, base: Any, /, iterable: VariableTracker, n: int, **options: Realised
 ) -> VariableTracker:
@@ -195,7 +168,7 @@ def _product(space: ObjectSpace, /, *iterables: VariableTracker, repeat: int = 1
     return _selected(space, itertools.product, _really(itertools.product, *pools, repeat=repeat))
 
 
-@models_each(*_SELECTIONS)
+@models_each(*SELECTIONS)
 def _select(space: ObjectSpace, base: Any, /, iterable: VariableTracker, r: Realised = NONE) -> VariableTracker:
     return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
 
@@ -223,12 +196,6 @@ def _count(space: ReadSpace, /, start: Realised = _ZERO, step: Realised = _ONE) 
     return NativeObjectVariable(fixed_class(itertools.count), itertools.count, next=start, step=step)
 
 
-def state_of_count(counter: Any) -> tuple[Any, Any]:
-    """The next number and the step, which only its `repr` tells on every Python."""
-    start, _, step = repr(counter).removeprefix("count(").removesuffix(")").partition(", ")
-    return int(start) if start.isdecimal() else ast.literal_eval(start), ast.literal_eval(step) if step else 1
-
-
 @steps(itertools.count)
 def _step_count(space: WriteSpace, counter: ObjectVariable) -> VariableTracker:
     number, step = map(space.realise, _parts(space, counter, state_of_count, "next", "step"))
@@ -237,18 +204,10 @@ def _step_count(space: WriteSpace, counter: ObjectVariable) -> VariableTracker:
     return number
 
 
-def make_repeat(item: Any, left: int) -> Any:
-    return itertools.repeat(item) if left == _ENDLESS else itertools.repeat(item, left)
-
-
 @models(itertools.repeat)
 def _repeat(space: ObjectSpace, /, object: VariableTracker, times: Realised | None = None) -> VariableTracker:
-    left = _ENDLESS if times is None else max(index_of(space, times), 0)
+    left = ENDLESS if times is None else max(index_of(space, times), 0)
     return NativeObjectVariable(fixed_class(itertools.repeat), make_repeat, item=object, left=ConstantVariable(left))
-
-
-def state_of_repeat(repeater: Any) -> tuple[Any, int]:
-    return gc.get_referents(repeater)[-1], operator.length_hint(repeater, _ENDLESS)
 
 
 @steps(itertools.repeat)

@@ -15,22 +15,11 @@ from tracer.semantics.protocol.scalars import scalar_source
 from tracer.semantics.protocol.values import made_in_prologue
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import NotModelled, Outcome, ReadSpace, WriteSpace
-from tracer.support.objects import call_by_names
+from tracer.support.stdlib import draw, is_plain_stream, really_draw, unseeded_stream
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
 _MOST_TRACES = 8
 """Code that branches on draws needs a segment for each course that they take. From then on a draw is a graph break."""
-
-
-def draw(state: Any, method: Any, names: tuple[str, ...], *values: Any) -> tuple[Any, Any]:
-    """The result and the next state."""
-    stream = Random.__new__(Random)
-    stream.setstate(state)
-    return really_draw(stream, method, names, *values), stream.getstate()
-
-
-def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: Any) -> Any:
-    return call_by_names(method, names, stream, *values)
 
 
 @models_each(
@@ -39,7 +28,7 @@ def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: An
 )
 def _foresee(space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> Outcome:
     operands = [*args, *kwargs.values()]
-    if stream.source is None or not space.guards.guarded_call(_is_plain, stream) or not _may_foresee(space):
+    if stream.source is None or not space.guards.guarded_call(is_plain_stream, stream) or not _may_foresee(space):
         raise NotModelled
     if not all(isinstance(each, (ConstantVariable, InputScalar)) and each.value is not None for each in operands):
         raise NotModelled
@@ -64,16 +53,6 @@ def _new_stream(space: ReadSpace, cls: ClassVariable, /, *args: VariableTracker,
     if not space.guards.identity(cls.source, cls.value, Random):
         raise NotModelled
     return made_in_prologue(space, unseeded_stream)
-
-
-def unseeded_stream() -> Random:
-    stream = Random.__new__(Random)
-    stream.gauss_next = None  # type: ignore[attr-defined]
-    return stream
-
-
-def _is_plain(stream: Random) -> bool:
-    return type(stream) is Random and len(vars(stream)) == 1
 
 
 @once_per_trace

@@ -14,6 +14,7 @@ from tracer.semantics.protocol.fields import class_namespace
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, adapt, models, models_each, reads
 from tracer.semantics.space import CallSpace, NotModelled, Outcome, ReadSpace
+from tracer.support.stdlib import annotations_of
 from tracer.variables import ClassVariable, ConstantVariable, DictVariable, VariableTracker
 
 
@@ -45,10 +46,6 @@ def _annotations_of_class(space: ReadSpace, cls: ClassVariable) -> VariableTrack
     if "__annotate_func__" in space.changed_class_attributes:
         raise NotModelled
     return apply_outside(space, annotations_of, cls)
-
-
-def annotations_of(cls: type) -> Any:
-    return vars(type)["__annotations__"].__get__(cls)
 
 
 @models(types.UnionType.__getattribute__)
