@@ -30,7 +30,7 @@ class Reason:
         CATALOGUE[self.slug] = self
 
 
-class _Interruption(Exception):  # noqa: N818
+class _Interruption(Exception):
     def __init__(self, reason: Reason, /, message: str = "", **details: object) -> None:
         super().__init__(message or reason.what.format(**details))
         self.reason = reason

@@ -24,7 +24,7 @@ Row = dict[str, Sample]
 _CHECKOUT = Path(__file__).parents[2]
 
 
-class Failure(Exception):  # noqa: N818
+class Failure(Exception):
     """A worker has failed or has a wrong result, so its case has no figure."""
 
 

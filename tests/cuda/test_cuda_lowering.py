@@ -18,7 +18,7 @@ from examples.gpt import GPT, Training
 if not torch.backends.cuda.is_built():
     pytest.skip("needs the CUDA build of torch: run `make test-cuda-lowering`", allow_module_level=True)
 
-from simulated_gpu import SimulatedGpu  # noqa: E402
+from simulated_gpu import SimulatedGpu
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from tracer.backends.inductor.options import inductor_options, mode_options
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.first_run import Complain, checked
 from tracer.backends.verify.strict import verified
-from tracer.ir.graph import copy_module, devices_drawn_on
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.graph import copy_module, devices_drawn_on, facts_of_module
 from tracer.settings import Settings
 from tracer.support.lazy_modules import runs_only_once
 from tracer.torch_compat.modes import modes_restored

@@ -46,5 +46,5 @@ class CompiledGraph:
     """How its check against eager's kernels has ended, for reports."""
 
 
-class TrialRunFailed(Exception):  # noqa: N818
+class TrialRunFailed(Exception):
     """A call would fail, as a trial on copies has shown. Its inputs are untouched."""

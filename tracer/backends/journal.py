@@ -22,7 +22,7 @@ from tracer.backends.calling import Run
 from tracer.backends.job import Job
 from tracer.ir.graph import copy_module, is_tensor, value_of
 from tracer.ir.operator_facts import facts_of_node, is_custom, written_by
-from tracer.support.random_state import generator_of
+from tracer.support.random_state import RandomState, random_state_of, restore_random_state
 
 
 class CallRecord(NamedTuple):
@@ -32,16 +32,12 @@ class CallRecord(NamedTuple):
     outcome: tuple[Any, list[Tensor]] | None = None
     """The result, and the arguments that were written to."""
     error: Exception | None = None
-    generators: tuple[tuple[torch.Generator, Tensor], ...] = ()
+    generators: RandomState = ()
     """The states that it has left them in."""
 
 
 def name_of(operator: Any) -> str:
     return str(getattr(operator, "overloadpacket", operator))
-
-
-def states_of(devices: Iterable[torch.device]) -> tuple[tuple[torch.Generator, Tensor], ...]:
-    return tuple((generator, generator.get_state()) for generator in map(generator_of, devices))
 
 
 def copied(value: Any) -> Any:
@@ -67,8 +63,7 @@ class Replay(TorchDispatchMode):
             raise entry.error
         if entry.outcome is None:
             return self.call(func, args, kwargs)
-        for generator, state in entry.generators:
-            generator.set_state(state)
+        restore_random_state(entry.generators)
         result, new_values = entry.outcome
         for tensor, values in zip(written_by(func, args, kwargs), new_values, strict=True):
             tensor.copy_(values)
@@ -106,7 +101,7 @@ def _note_call(name: str, form: str, results: list[Tensor], written: list[Tensor
         results = copied(results)
         result = {"none": None, "tensor": results and results[0], "list": results, "tuple": tuple(results)}.get(form)
         outcome = None if form == "unrecorded" else (result, copied(written))
-        _journal.entries.append(CallRecord(name, outcome, generators=states_of(_journal.drawn_on)))
+        _journal.entries.append(CallRecord(name, outcome, generators=random_state_of(_journal.drawn_on)))
 
 
 _library.impl("note_call", _note_call, "CompositeExplicitAutograd")

@@ -151,7 +151,7 @@ def delegate_throw(iterator: Any, exception: BaseException) -> tuple[bool, Any]:
 
 
 def build_dict(*keys_and_values: Any) -> dict[Any, Any]:
-    result: dict[Any, Any] = dict()  # noqa: C408
+    result: dict[Any, Any] = dict()
     for index in range(0, len(keys_and_values), 2):
         result[keys_and_values[index]] = keys_and_values[index + 1]
     return result

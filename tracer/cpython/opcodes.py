@@ -1,4 +1,8 @@
-"""Reads a code object's opcodes and exception table, in the same form on every Python."""
+"""Reads a code object's opcodes and exception table, in the same form on every Python.
+
+`dis.get_instructions` takes the `repr` of each constant, which may run the user's code or raise. The `bytecode` package
+needs as much code around it for the real offsets, and is slower. So this reads the words itself.
+"""
 
 from __future__ import annotations
 

@@ -32,11 +32,11 @@ _CODE_FIELDS = (
 _LITERALS = (type(None), type(...), bool, float, complex, str, bytes)
 
 
-class Unstorable(Exception):  # noqa: N818
+class Unstorable(Exception):
     """The message completes "The segment isn't stored, because ..."."""
 
 
-class Absent(Exception):  # noqa: N818
+class Absent(Exception):
     """This process has nothing under the name, or something else."""
 
 

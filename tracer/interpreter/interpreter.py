@@ -33,7 +33,7 @@ from tracer.variables import NONE, Frame, Site, VariableTracker
 _INSTRUCTIONS_OF_A_CALL = 30
 
 
-class Suspended(Exception):  # noqa: N818
+class Suspended(Exception):
     """A graph break. The call has been taken back, and the frames wait for its result."""
 
     def __init__(self, cause: GraphBreak, site: Site | None, call: Call | None, is_nested: bool) -> None:

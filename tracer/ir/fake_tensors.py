@@ -63,7 +63,7 @@ def fake_of(meta: TensorMeta, mode: FakeTensorMode) -> torch.Tensor:
         if meta.requires_grad:
             fake.requires_grad_()
             if not meta.is_leaf:
-                return torch._C._functions.DelayedError("a stand-in for a tensor's history", 1)(fake)  # type: ignore[attr-defined]
+                return torch._C._functions.DelayedError("a stand-in for a tensor's history", 1)(fake)
     return fake
 
 

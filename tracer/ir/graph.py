@@ -1,4 +1,4 @@
-"""Reads and copies the graphs that a Job describes."""
+"""Makes, reads and copies the FX graphs of traces. `backends/job.py` says what their nodes carry."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node, graph_module
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.operator_facts import Facts, facts_of_node
 from tracer.ir.tensor_meta import TensorMeta
 
 
@@ -32,6 +32,11 @@ def copy_module(module: GraphModule) -> GraphModule:
 
 def with_subgraphs(module: GraphModule) -> list[GraphModule]:
     return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
+def all_nodes(module: GraphModule) -> Iterator[Node]:
+    """In subgraphs too."""
+    return (node for each in with_subgraphs(module) for node in each.graph.nodes)
 
 
 def placeholders(graph: Graph) -> list[Node]:
@@ -74,8 +79,7 @@ def devices_drawn_on(module: GraphModule) -> tuple[torch.device, ...]:
 
 
 def dtypes_of(module: GraphModule) -> set[torch.dtype]:
-    nodes = (node for each in with_subgraphs(module) for node in each.graph.nodes)
-    return {meta.dtype for node in nodes for meta in tensors_in(value_of(node))}
+    return {meta.dtype for node in all_nodes(module) for meta in tensors_in(value_of(node))}
 
 
 def forget_source_with(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -118,3 +122,8 @@ class HigherOrder(torch.nn.Module):
     def function(self, index: int = 0, captured: Sequence[Any] = ()) -> Callable[..., Any]:
         forward = self.subgraphs[index].forward
         return lambda *parameters: forward(*parameters, *captured)
+
+
+def facts_of_module(module: GraphModule) -> Facts:
+    """Those of all its nodes, in subgraphs too."""
+    return Facts.of_all(map(facts_of_node, all_nodes(module)))

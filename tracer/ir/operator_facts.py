@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._ops import OpOverload, OpOverloadPacket
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 
 class Facts(NamedTuple):
@@ -150,12 +150,6 @@ def facts_of_node(node: Node) -> Facts:
     return node.meta.get("facts") or Facts(exchanges=is_exchange(node.target), is_custom=is_custom(node.target))
 
 
-def facts_of_module(module: GraphModule) -> Facts:
-    """Those of all its nodes, in subgraphs too."""
-    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
-    return Facts.of_all(facts_of_node(node) for graph in graphs for node in graph.nodes)
-
-
 def _draws(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     if not may_draw(op) or op._opname == "_fused_sdp_choice":
         return False
@@ -281,3 +275,10 @@ def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
             yield value
         elif isinstance(value, (list, tuple)):
             yield from _tensors(value)
+
+
+@functools.cache
+def is_composite(op: Any) -> bool:
+    """Whether torch defines it only in terms of other operators."""
+    name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")

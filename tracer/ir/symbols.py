@@ -49,5 +49,5 @@ class _Printer(PythonPrinter):
         super().__init__()
         self.symbols: dict[sympy.Symbol, int] = {}
 
-    def _print_Symbol(self, expr: sympy.Symbol) -> str:  # noqa: N802
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:
         return f"s{self.symbols.setdefault(expr, len(self.symbols))}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -14,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.utils._pytree import tree_flatten
 
+from tracer.ir.operator_facts import is_composite
 from tracer.ir.strides import in_order, true_orders
 from tracer.recording import fake_kernels  # noqa: F401 (importing it registers its kernels)
 
@@ -39,9 +39,10 @@ class WatchingMode(FakeTensorMode):
 
     watcher: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
 
-    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, watcher = kwargs or {}, self.watcher
-        if not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim" or _is_composite(func):
+        # A composite operator gets this far in inference mode. Those that it is made of come next.
+        if not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim" or is_composite(func):
             return super().dispatch(func, types, args, kwargs)
         if watcher is not None:
             watcher(func, args, kwargs)
@@ -71,13 +72,6 @@ class WatchingMode(FakeTensorMode):
     def can_run_unsafe_fallback(self, func: Any) -> bool:
         """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
         return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
-
-
-@functools.cache
-def _is_composite(op: Any) -> bool:
-    """Such an operator gets this far in inference mode. Those that it is made of come next."""
-    name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
-    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
 
 
 def _is_plainly_laid_out(pair: Sequence[torch.Tensor]) -> bool:

@@ -29,7 +29,7 @@ class Gradient(NamedTuple):
     """Whether nothing else has its memory."""
 
 
-class NeedsRealBackward(Exception):  # noqa: N818
+class NeedsRealBackward(Exception):
     """A history that only the graph knows would have to outlive it. The trace starts over, with `must_be_real`."""
 
 

@@ -60,7 +60,7 @@ class GraphBuilder:
         tracer = fx.proxy.GraphAppendingTracer(self.graph)
         operands = {symbol: fx.Proxy(self.size_node(symbol), tracer) for symbol in sorted(size.free_symbols, key=str)}
         node = next(iter(reversed(self.graph.nodes)))
-        result = sympy_interp(PythonReferenceAnalysis, operands, size).node  # type: ignore[arg-type]
+        result = sympy_interp(PythonReferenceAnalysis, operands, size).node
         while node is not result:
             node = node.next
             self._undo.later(self.erase, node)

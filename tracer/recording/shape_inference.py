@@ -243,5 +243,5 @@ def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
     return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view(), version=_version(result))
 
 
-class UnusualResult(Exception):  # noqa: N818
+class UnusualResult(Exception):
     """The operator gives a tensor of a kind that graphs don't hold."""

@@ -219,7 +219,7 @@ class VariableBuilder:
             return self._generator(source, value, cls)
         for base, unbox in _BOXES.items():
             if issubclass(kind, base):
-                self._guards.add(Equal(Computed(unbox, (source,)), content := unbox(value)))  # type: ignore[operator]
+                self._guards.add(Equal(Computed(unbox, (source,)), content := unbox(value)))
                 return BoxedVariable(cls, content)
         return _TRACKERS.get(kind, ObjectVariable)(cls)
 

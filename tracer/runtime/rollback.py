@@ -9,15 +9,15 @@ import torch
 
 from tracer.backends import TrialRunFailed
 from tracer.ir.trace import RollbackPlan
-from tracer.support.random_state import generator_of
+from tracer.support.random_state import RandomState, random_state_of, restore_random_state
 from tracer.torch_compat.versions import clone_all
 
-Backup = tuple[list[torch.Tensor], list[torch.Tensor]]
+Backup = tuple[list[torch.Tensor], RandomState]
 
 
 def back_up(rollback: RollbackPlan, inputs: Sequence[Any]) -> Backup:
     copies = clone_all([inputs[index] for index in rollback.saved]) if rollback.saved else []
-    return copies, [generator_of(device).get_state() for device in rollback.random_devices]
+    return copies, random_state_of(rollback.random_devices)
 
 
 def recover(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
@@ -34,6 +34,5 @@ def recover(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any],
     copies, states = backup or ((), ())
     for index, copy in zip(rollback.saved, copies, strict=True):
         inputs[index].data.copy_(copy)
-    for device, state in zip(rollback.random_devices, states, strict=True):
-        generator_of(device).set_state(state)
+    restore_random_state(states)
     return True

@@ -46,14 +46,14 @@ own stack, where a graph break inside it costs one split. `run_to_end` runs it o
 NO_KEYWORDS: Mapping[str, VariableTracker] = {}
 
 
-class Raised(Exception):  # noqa: N818
+class Raised(Exception):
     """The traced program raises an exception."""
 
     def __init__(self, exception: ExceptionVariable) -> None:
         self.exception = exception
 
 
-class NotModelled(Exception):  # noqa: N818
+class NotModelled(Exception):
     """A model doesn't cover these arguments. The call becomes a graph break."""
 
 

@@ -35,7 +35,7 @@ def saves_tensors(node: Any) -> bool:
 
 def saved_by(node: Any) -> tuple[Any, ...] | None:
     """For a node that has just been made. None under hooks on saved tensors, which would notice being asked."""
-    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:  # type: ignore[attr-defined]
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
         with contextlib.suppress(RuntimeError):
             return tuple(node.saved_tensors)
     return None
@@ -48,7 +48,7 @@ def backward_retains_graph() -> bool:
 
 def with_failing_history(tensor: torch.Tensor, message: str) -> torch.Tensor:
     """The same values, as a tensor that raises a RuntimeError when a gradient reaches it."""
-    return torch._C._functions.DelayedError(message, 1)(tensor.detach().requires_grad_())  # type: ignore[attr-defined]
+    return torch._C._functions.DelayedError(message, 1)(tensor.detach().requires_grad_())
 
 
 def version_of(value: Any) -> int | None:

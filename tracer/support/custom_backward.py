@@ -52,7 +52,7 @@ class CustomBackward(HigherOrder):
         given = tuple(gradient is not None for gradient in gradients)
         body = self.function(self.cases[BackwardCase(torch.is_grad_enabled(), given)], captured)
         # The subgraph was traced for dense gradients.
-        return body(*(gradient.contiguous() for gradient in gradients if gradient is not None))  # type: ignore[no-any-return]
+        return body(*(gradient.contiguous() for gradient in gradients if gradient is not None))
 
 
 class _Attach(torch.autograd.Function):

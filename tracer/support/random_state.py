@@ -1,36 +1,39 @@
-"""Saves and restores the state of random generators."""
+"""Saves and restores the state of torch's random generators."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import torch
 
+RandomState = tuple[tuple[torch.Generator, torch.Tensor], ...]
+"""Generators, each with a state that it has had."""
+
+
+def random_state_of(devices: Iterable[torch.device]) -> RandomState:
+    """That of the generators which operators on these devices draw from by default."""
+    return tuple((generator, generator.get_state()) for generator in map(_default_generator, devices))
+
+
+def restore_random_state(saved: RandomState) -> None:
+    for generator, state in saved:
+        generator.set_state(state)
+
 
 @contextlib.contextmanager
-def random_state_restored(gpus: Sequence[torch.device]) -> Iterator[None]:
-    states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+def random_state_restored(devices: Iterable[torch.device]) -> Iterator[None]:
+    saved = random_state_of(devices)
     try:
         yield
     finally:
-        torch.set_rng_state(states[0])
-        for gpu, state in zip(gpus, states[1:], strict=True):
-            torch.cuda.set_rng_state(state, gpu)
+        restore_random_state(saved)
 
 
-def generator_of(device: torch.device) -> torch.Generator:
-    """The one that operators on `device` draw from by default."""
+def _default_generator(device: torch.device) -> torch.Generator:
     if device.type == "cpu":
         return torch.default_generator
     module = torch.get_device_module(device)
-    return (
-        module.default_generators[device.index]
-        if hasattr(module, "default_generators")
-        else module._get_default_mps_generator()
-    )
-
-
-def generator_states(gpus: Sequence[torch.device]) -> list[bytes]:
-    """Those of the CPU and of `gpus`, in a form that can be compared."""
-    return [bytes(state.tolist()) for state in (torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus))]
+    if hasattr(module, "default_generators"):
+        return module.default_generators[device.index]
+    return module._get_default_mps_generator()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from tracer.ir.aliasing import storage_id
+from tracer.support.backward_nodes import with_failing_history
 
 _SPENT = (
     "Trying to backward through the graph a second time (or directly access saved tensors after they have already "
@@ -16,8 +17,8 @@ _SPENT = (
 
 def spend_history(results: list[torch.Tensor], position: int) -> None:
     """Leaves a result as `backward()` does in eager mode: it requires grad, but its history has been freed."""
-    with torch.enable_grad():
-        results[position] = torch._C._functions.DelayedError(_SPENT, 1)(results[position].requires_grad_())  # type: ignore[attr-defined]
+    with torch._C.DisableTorchFunction(), torch.enable_grad():
+        results[position] = with_failing_history(results[position], _SPENT)
 
 
 def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:

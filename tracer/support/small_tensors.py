@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tracer.support.objects import call_by_names
+
 
 def has_its_own_memory(tensor: torch.Tensor) -> bool:
     """The storage's Python object is one of its two users."""
@@ -33,5 +35,4 @@ def on_copies(function: Callable[..., Any], keywords: tuple[str, ...], *operands
         return type(operand)(map(copied, operand)) if type(operand) in (tuple, list) else operand
 
     with torch._C.DisableTorchFunction():
-        values, split = copied(operands), len(operands) - len(keywords)
-        return function(*values[:split], **dict(zip(keywords, values[split:], strict=True))), *copies.values()
+        return call_by_names(function, keywords, *copied(operands)), *copies.values()

@@ -175,3 +175,14 @@ def modes_restored() -> Iterator[None]:
         for name, enabled, dtype in autocast:
             torch.set_autocast_enabled(name, enabled)
             torch.set_autocast_dtype(name, dtype)
+
+
+@contextlib.contextmanager
+def autocast_cache_off() -> Iterator[None]:
+    """For a run that the program mustn't notice. The cache would keep the run's casts of weights."""
+    cached = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(cached)

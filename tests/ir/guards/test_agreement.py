@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tracer.ir.guards import predicates, sources
-from tracer.ir.guards.explain import evaluate, first_failure
-from tracer.ir.guards.reference import Unreachable, exactly_equal, true_keys, true_length
+from tracer.ir.guards.explain import first_failure
+from tracer.ir.guards.reference import Evaluation, Unreachable, exactly_equal, true_keys, true_length
 from tracer.ir.guards.render import describe, prologue_text
 from tracer.ir.guards.sources import MISSING, Argument, Literal
 from tracer.support.checker import make_checker
@@ -106,7 +106,7 @@ def any_guard(draw, source, found, known):
 
 def outcome(source, call):
     try:
-        return [evaluate(source, call)]
+        return [Evaluation(call)(source)]
     except Unreachable:
         return None
 

@@ -280,7 +280,7 @@ def test_mixed_operands_behave_as_in_eager(jit):
 
     programs = [extended, assigned, lambda x: x.numpy() + x, lambda x: (x > 0) + np.True_, lambda x: [1] * np.int64(2)]
     programs += [lambda x: [1, 2] * x.numpy(), lambda x: {1: "a"}[np.int64(1)], lambda x: np.int64(2) * [1]]
-    programs += [lambda x: x.requires_grad_().numpy(), lambda x: x.bfloat16().numpy(), lambda x: x.numpy() == None]  # noqa: E711
+    programs += [lambda x: x.requires_grad_().numpy(), lambda x: x.bfloat16().numpy(), lambda x: x.numpy() == None]
     programs += [lambda x: np.float64(2) in (1, 2), lambda x: math.floor(np.float64(2.5)), lambda x: [1] + x.numpy()]
     return [attempt(jit(program), torch.ones(2)) for program in programs]
 

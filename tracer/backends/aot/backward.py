@@ -19,6 +19,7 @@ from tracer.backends.aot.saved_views import SavedViews
 from tracer.backends.calling import Run
 from tracer.support import backward_nodes
 from tracer.support.autograd import history_of
+from tracer.support.random_state import RandomState
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -83,7 +84,7 @@ class _Call:
         self,
         uncompiled: EagerGraph,
         kept: SavedInputs | None,
-        generators: list[Tensor],
+        generators: RandomState,
         node: Any,
         roots: dict[int, _Root],
         edges: dict[int, Any],

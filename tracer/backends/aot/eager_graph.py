@@ -10,17 +10,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from tracer.backends.job import Job
 from tracer.backends.passes.editing import operation
 from tracer.backends.script import forward_source
-from tracer.ir.graph import devices_drawn_on, ends_with_history, is_tensor, placeholders, requiring_grad, value_of
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.graph import (
+    devices_drawn_on,
+    ends_with_history,
+    facts_of_module,
+    is_tensor,
+    placeholders,
+    requiring_grad,
+    value_of,
+)
 from tracer.ir.tensor_meta import TensorMeta
-from tracer.support.random_state import generator_of
-from tracer.torch_compat.modes import AUTOCAST_DEVICES, current_modes, modes_restored
+from tracer.support.random_state import RandomState, random_state_of, random_state_restored, restore_random_state
+from tracer.torch_compat.modes import AUTOCAST_DEVICES, autocast_cache_off, current_modes, modes_restored
 
 
 class Start(NamedTuple):
@@ -28,7 +34,7 @@ class Start(NamedTuple):
 
     inputs: list[Any]
     """With copies in the place of those that the graph reads and then overwrites."""
-    generators: list[Tensor]
+    generators: RandomState
 
 
 @dataclass
@@ -82,36 +88,24 @@ class EagerGraph:
         for position in self.copied if self.is_repeatable else ():
             with torch.enable_grad():
                 inputs[position] = inputs[position].clone()
-        return Start(inputs, [generator_of(device).get_state() for device in self.drawn_on])
+        return Start(inputs, random_state_of(self.drawn_on))
 
     def repeat(self, start: Start) -> tuple[Sequence[Any], list[Any]]:
         """The results of an earlier call once more, and the inputs as it left them. It has no effect."""
         inputs = [value.clone() if position in self.written else value for position, value in enumerate(start.inputs)]
-        generators = list(map(generator_of, self.drawn_on))
-        states = [generator.get_state() for generator in generators]
-        try:
-            for generator, state in zip(generators, start.generators, strict=True):
-                generator.set_state(state)
-            with self._modes():
-                return self.forward(*inputs), inputs
-        finally:
-            for generator, state in zip(generators, states, strict=True):
-                generator.set_state(state)
+        with random_state_restored(self.drawn_on), self._modes():
+            restore_random_state(start.generators)
+            return self.forward(*inputs), inputs
 
     @contextlib.contextmanager
     def _modes(self) -> Iterator[None]:
-        with modes_restored():
+        with modes_restored(), autocast_cache_off():
             torch.set_grad_enabled(self.grad)
             for device, dtype in zip(AUTOCAST_DEVICES, self.autocast, strict=True):
                 torch.set_autocast_enabled(device, dtype is not None)
                 if dtype is not None:
                     torch.set_autocast_dtype(device, dtype)
-            cached = torch.is_autocast_cache_enabled()
-            torch.set_autocast_cache_enabled(False)
-            try:
-                yield
-            finally:
-                torch.set_autocast_cache_enabled(cached)
+            yield
 
 
 @dataclass

@@ -19,7 +19,7 @@ from tracer.ir.fake_tensors import faked
 from tracer.ir.graph import placeholders, value_of
 from tracer.ir.operator_facts import written_by
 from tracer.support.backward_nodes import grad_fn_of, next_node_number
-from tracer.torch_compat.modes import modes_restored
+from tracer.torch_compat.modes import autocast_cache_off, modes_restored
 
 Step = Any
 """A node of the autograd graph of the fake tensors."""
@@ -45,15 +45,10 @@ class GradientFlow:
 
 
 def find_gradient_flow(job: Job) -> GradientFlow:
-    with modes_restored(), faked(job.inputs) as fakes:
-        cached = torch.is_autocast_cache_enabled()
-        torch.set_autocast_cache_enabled(False)
-        try:
-            run = _Run(job)
-            with run.writes:
-                results = run.run(*fakes)
-        finally:
-            torch.set_autocast_cache_enabled(cached)
+    with modes_restored(), autocast_cache_off(), faked(job.inputs) as fakes:
+        run = _Run(job)
+        with run.writes:
+            results = run.run(*fakes)
         reached_from = _reached_from([*results, *(fakes[position] for position in job.written)], run)
         sources: dict[Node, set[frozenset[Edge]]] = {}
         for step, by_output in reached_from.items():

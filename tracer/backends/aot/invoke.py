@@ -17,6 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 
 from tracer.backends.retention import fx_sources_not_retained
+from tracer.ir.graph import all_nodes
 from tracer.ir.operator_facts import is_custom
 from tracer.torch_compat.user_kernels import overridden_operators
 
@@ -45,8 +46,7 @@ def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingCo
 
 def _calls_only_torch(module: GraphModule) -> bool:
     """A key holds the name of a custom operator, but neither its backward nor what it is composed of."""
-    nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
-    return not overridden_operators() and not any(is_custom(node.target) for node in nodes)
+    return not overridden_operators() and not any(is_custom(node.target) for node in all_nodes(module))
 
 
 def _subgraphs_can_be_cached(module: GraphModule) -> bool:

@@ -27,7 +27,7 @@ from tracer.backends.patching import patched
 from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import EagerKernel, Replacement
 from tracer.ir import operator_facts
-from tracer.ir.graph import with_subgraphs
+from tracer.ir.graph import all_nodes
 from tracer.ir.strides import has_order, in_order, may_be_misjudged, order_of, true_orders
 from tracer.torch_compat.user_kernels import overridden_operators
 
@@ -41,7 +41,7 @@ class Decomposer:
     """For one graph. `table()` is what AOTAutograd decomposes by."""
 
     def __init__(self, module: GraphModule, workarounds: Workarounds) -> None:
-        called = {operation(node)[0] for each in with_subgraphs(module) for node in each.graph.nodes}
+        called = {operation(node)[0] for node in all_nodes(module)}
         self._eager_rules: dict[str | None, list[Callable[..., bool]]] = {}
         self._replacements: dict[str, list[Callable[..., Any]]] = {}
         for each in workarounds.all:
@@ -66,7 +66,9 @@ class Decomposer:
         known = (
             op for op in (*inductors, *lowering.lowerings) if isinstance(op, OpOverload) and op.namespace == "aten"
         )
-        ours = (op for op in known if not op.is_view and not op._schema.is_mutable and not _is_composite(op))
+        # Autograd has taken a composite operator apart already, unless a decomposition calls it.
+        basic = (op for op in known if torch._C._dispatch_has_kernel(op.name()) and not operator_facts.is_composite(op))
+        ours = (op for op in basic if not op.is_view and not op._schema.is_mutable)
         return {**inductors, **{op: functools.partial(self._trace, op, inductors.get(op)) for op in ours}}
 
     def _trace(self, op: OpOverload, decomposition: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,15 +149,6 @@ class Decomposer:
             if at in orders and isinstance(leaf, Tensor) and not has_order(leaf, orders[at]):
                 leaves[at] = in_order(leaf, orders[at])
         return structure.unflatten(leaves)
-
-
-@functools.cache
-def _is_composite(op: OpOverload) -> bool:
-    """Autograd has taken it apart already, unless a decomposition calls it."""
-    name = op.name()
-    return not torch._C._dispatch_has_kernel(name) or torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, "CompositeImplicitAutograd"
-    )
 
 
 def _are_contiguous(args: Sequence[Any]) -> bool:

@@ -15,8 +15,7 @@ from tracer.backends.job import Job, TrialRunFailed
 from tracer.backends.journal import CallRecord, Replay, note_failure
 from tracer.backends.verify.runs import Disturbed, Outcome, Recorder, Subject, observe
 from tracer.ir.aliasing import has_memory, sharing_of
-from tracer.ir.graph import devices_of, dtypes_of, placeholders
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.graph import devices_of, dtypes_of, facts_of_module, placeholders
 from tracer.support.random_state import random_state_restored
 
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -42,11 +41,12 @@ class Comparison:
 
     def __init__(self, job: Job, copies_all: bool = False, custom_calls: Sequence[CallRecord] = ()) -> None:
         self._run, facts = job.module, facts_of_module(job.module)
+        gpus = [device for device in devices_of(job.module.graph) if device.type == "cuda"]
         self._subject = Subject(
             job.inputs,
             [node.name for node in placeholders(job.module.graph)],
             range(len(job.inputs)) if copies_all else sorted(job.written),
-            [device for device in devices_of(job.module.graph) if device.type == "cuda"],
+            [torch.device("cpu"), *gpus] if facts.draws else [],
             facts,
         )
         dtypes = {dtype.to_real() for dtype in dtypes_of(job.module)}
@@ -111,8 +111,8 @@ class Comparison:
         """Runs that are as right as the precise one."""
         yield wanted
         if redraws:
-            with random_state_restored(self._subject.gpus), self.replay():
-                for device in (torch.device("cpu"), *self._subject.gpus):
+            with random_state_restored(self._subject.drawn_on), self.replay():
+                for device in self._subject.drawn_on:
                     torch.rand(7, device=device)
                 other = self._values(observe(self._run, self._subject))
             yield other

@@ -21,7 +21,7 @@ from tracer.backends.verify.bisection import first_wrong_operator
 from tracer.backends.verify.comparison import Comparison, Difference
 from tracer.backends.verify.memory import room_for_check
 from tracer.events import Stack
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.graph import facts_of_module
 
 Complain = Callable[[str, Stack], None]
 """Takes what differs, and where the operator that is to blame comes from."""

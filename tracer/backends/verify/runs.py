@@ -14,11 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tracer.backends.calling import Run
 from tracer.backends.copies import copy_tensors
-from tracer.backends.journal import NOTE_CALL, CallRecord, Replay, copied, name_of, states_of
+from tracer.backends.journal import NOTE_CALL, CallRecord, Replay, copied, name_of
 from tracer.ir.operator_facts import Facts, facts_of_call, family_of, written_by
 from tracer.support.backward_nodes import grad_fn_of
-from tracer.support.random_state import generator_states, random_state_restored
-from tracer.torch_compat.modes import modes_restored, saved_tensor_hooks_hidden
+from tracer.support.random_state import random_state_of, random_state_restored
+from tracer.torch_compat.modes import autocast_cache_off, modes_restored, saved_tensor_hooks_hidden
 
 _EXACT = frozenset(
     """clone copy _to_copy _unsafe_view lift_fresh_copy cat stack flip roll repeat constant_pad_nd index index_put
@@ -37,7 +37,8 @@ class Subject:
     names: Sequence[str]
     written: Collection[int]
     """The inputs that a run gets copies of."""
-    gpus: Sequence[torch.device]
+    drawn_on: Sequence[torch.device]
+    """The CPU and the graph's GPUs, if it draws random numbers."""
     facts: Facts
 
 
@@ -56,10 +57,9 @@ def observe(run: Run, subject: Subject, prepare: Callable[[Tensor], Tensor] | No
     wanted = {at: x for at, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad}
     with torch.inference_mode(False):
         edges = {at: get_gradient_edge(x) for at, x in wanted.items()}
-    forked = random_state_restored(subject.gpus) if subject.facts.draws else contextlib.nullcontext()
-    with forked, modes_restored(), _unwatched():
+    with random_state_restored(subject.drawn_on), modes_restored(), _unwatched():
         results = list(run(*inputs))
-        generators = generator_states(subject.gpus) if subject.facts.draws else []
+        generators = [bytes(state.tolist()) for _, state in random_state_of(subject.drawn_on)]
         gradients = {}
         roots = [x for x in (*results, *(inputs[at] for at in subject.written)) if grad_fn_of(x)]
         if roots and edges and not subject.facts.is_custom:  # A custom backward would run once more than it should.
@@ -88,13 +88,8 @@ def _stand_ins(subject: Subject, prepare: Callable[[Tensor], Tensor] | None) -> 
 @contextlib.contextmanager
 def _unwatched() -> Iterator[None]:
     """Hooks on saved tensors are the program's code, anomaly detection warns, and autocast's cache keeps tensors."""
-    cached = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        with saved_tensor_hooks_hidden(), torch.autograd.set_detect_anomaly(False):
-            yield
-    finally:
-        torch.set_autocast_cache_enabled(cached)
+    with autocast_cache_off(), saved_tensor_hooks_hidden(), torch.autograd.set_detect_anomaly(False):
+        yield
 
 
 def _pattern(like: Tensor) -> Tensor:
@@ -111,7 +106,7 @@ class Recorder(Replay):
     def __init__(self, chooses: Callable[[Facts], bool], subject: Subject, replayed: Sequence[CallRecord]) -> None:
         super().__init__(replayed)
         self._chooses = chooses
-        self._drawn_on = [torch.device("cpu"), *subject.gpus] if subject.facts.draws else []
+        self._drawn_on = subject.drawn_on
         self.entries: list[CallRecord] = []
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -123,7 +118,7 @@ class Recorder(Replay):
             self.entries.append(CallRecord(name_of(func), error=error))
             raise
         outcome = copied((result, written_by(func, args, kwargs)))
-        self.entries.append(CallRecord(name_of(func), outcome, generators=states_of(self._drawn_on)))
+        self.entries.append(CallRecord(name_of(func), outcome, generators=random_state_of(self._drawn_on)))
         return result
 
 

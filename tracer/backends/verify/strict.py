@@ -11,7 +11,7 @@ from tracer.backends.script import node_code, save_script, users_line
 from tracer.backends.verify.bisection import first_wrong_operator
 from tracer.backends.verify.comparison import Comparison
 from tracer.errors import VerificationError
-from tracer.ir.operator_facts import facts_of_module
+from tracer.ir.graph import facts_of_module
 
 CHECKED_RUNS = 3
 

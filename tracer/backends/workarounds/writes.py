@@ -76,5 +76,5 @@ def fill_diagonals_through_views(graph: Graph) -> None:
             for _ in value_of(whole).shape[1:]:
                 diagonal = graph.call_method("diagonal", (diagonal,))
             graph.call_method("fill_", (diagonal, value))
-        node.replace_all_uses_with(whole)  # type: ignore[arg-type]
+        node.replace_all_uses_with(whole)
         graph.erase_node(node)

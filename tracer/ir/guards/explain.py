@@ -17,11 +17,6 @@ from tracer.torch_compat.modes import Modes, current_modes, named_settings
 from tracer.torch_compat.probes import describe_tensor, is_tensor, memory_range, unusual_keys
 
 
-def evaluate(source: Source, values: Sequence[Any]) -> Any:
-    """The value of a source in a call. Raises `Unreachable`, a LookupError, if it has none."""
-    return Evaluation(values)(source)
-
-
 def first_failure(guards: Sequence[Guard], values: Sequence[Any]) -> tuple[int, str] | None:
     """The index of the first guard that fails and the cause, or None if all hold."""
     value_of = Evaluation(values)

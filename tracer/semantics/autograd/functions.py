@@ -73,7 +73,7 @@ class Context(FunctionCtx):
 
 @models(Context.__getattr__)
 def _missing_from_context(space: ReadSpace, context: Realised, name: str) -> NoReturn:
-    if hasattr(Function._backward_cls, name):  # type: ignore[attr-defined]
+    if hasattr(Function._backward_cls, name):
         raise NotModelled
     raise missing(space, context, name)
 
@@ -204,7 +204,7 @@ def _finish(
     elif tensor in call.args:
         view = _same_class(new_tensor(space, meta, None), tensor)
         space.aliasing.note_alias(view, tensor, "view_as", is_view=True)
-        return view  # type: ignore[no-any-return]
+        return view
     else:
         space.undo.assign(tensor, "meta", meta)
     return tensor

@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     """Whether the graph is what the same call does on the local tensors."""
 
 
-class Unplannable(Exception):  # noqa: N818
+class Unplannable(Exception):
     """The text describes the kind of DTensor that the call has."""
 
 

@@ -108,4 +108,4 @@ def plain_tensors(space: ReadSpace, leaves: Sequence[VariableTracker]) -> list[T
     tensors: Any = [space.realise(leaf) for leaf in leaves]
     if not all(isinstance(tensor, TensorVariable) and tensor.cls.value in PLAIN_TENSORS for tensor in tensors):
         raise NotModelled
-    return tensors  # type: ignore[no-any-return]
+    return tensors

@@ -231,7 +231,7 @@ def _split_evenly(dtype: DType, /, ary: Tensor, indices_or_sections: Any, axis: 
 
 
 @moves("tile")
-def _tile(dtype: DType, /, A: Any, reps: Any) -> Tensor:  # noqa: N803
+def _tile(dtype: DType, /, A: Any, reps: Any) -> Tensor:
     return cast(A, dtype).tile((reps,) if isinstance(reps, int) else reps)
 
 

@@ -19,7 +19,7 @@ from tracer.variables import NUMPY_TYPES, TRUE, NumpyNdarrayVariable, TensorVari
 NUMPY_TYPES.update({np.ndarray, *SCALAR_TYPES})
 
 
-class Differs(Exception):  # noqa: N818
+class Differs(Exception):
     """This way of making a call wouldn't give just what NumPy gives. The text ends the sentence "..., because"."""
 
 
@@ -65,4 +65,4 @@ def is_untouched(space: GraphSpace, array: NumpyNdarrayVariable) -> bool:
 
 @once_per_trace
 def _memory_of(space: ReadSpace, array: NumpyNdarrayVariable) -> TensorVariable:
-    return _as_input(space, array)  # type: ignore[no-any-return]
+    return _as_input(space, array)

@@ -47,11 +47,6 @@ def then(attempt: Callable[[], Any], function: Callable[[Any], Any]) -> Any:
     return function(attempt())
 
 
-def giving(attempt: Callable[[], Any], result: Any) -> Any:
-    attempt()
-    return result
-
-
 def inverted(attempt: Callable[[], Any]) -> Any:
     result = attempt()
     return result if result is NotImplemented else not result
@@ -68,7 +63,7 @@ def drained(function: Any, before: tuple[Any, ...], iterable: Iterable[Any], /, 
     """Calls a function that wants all of an iterable, with its items in a list."""
     items = []
     for item in iterable:
-        items.append(item)  # noqa: PERF402
+        items.append(item)
     return function(*before, items, *after, **kwargs)
 
 
@@ -79,7 +74,7 @@ def extend(add: Callable[[Any, Any], Any], container: Any, iterable: Iterable[An
 
 def update_dict(store: Callable[[Any, Any, Any], Any], mapping: Any, other: Any, extra: dict[str, Any]) -> None:
     if hasattr(other, "keys"):
-        for key in other.keys():  # noqa: SIM118
+        for key in other.keys():
             store(mapping, key, other[key])
     else:
         for index, element in enumerate(other):
@@ -131,7 +126,7 @@ def until_sentinel(function: Callable[[], Any], sentinel: Any) -> Iterator[Any]:
 
 
 def search(iterable: Iterable[Any], wanted: Any) -> bool:
-    for item in iterable:  # noqa: SIM110
+    for item in iterable:
         if item is wanted or item == wanted:
             return True
     return False
@@ -169,7 +164,7 @@ def numbered(attempt: Callable[[], Any], count_on: Callable[[Any], int], counter
 def next_of_map(function: Callable[..., Any], iterators: tuple[Iterator[Any], ...]) -> Any:
     items = []
     for iterator in iterators:
-        items.append(next(iterator))  # noqa: PERF401
+        items.append(next(iterator))
     return function(*items)
 
 
@@ -191,14 +186,14 @@ def close_generator(generator: Any, gives_result: bool) -> Any:
 
 
 def any_of(iterable: Iterable[Any]) -> bool:
-    for item in iterable:  # noqa: SIM110
+    for item in iterable:
         if item:
             return True
     return False
 
 
 def all_of(iterable: Iterable[Any]) -> bool:
-    for item in iterable:  # noqa: SIM110
+    for item in iterable:
         if not item:
             return False
     return True
@@ -236,7 +231,7 @@ def extreme(function: Any, beats: Callable[[Any, Any], Any], iterable: Iterable[
 def sort_by_key(items: list[Any], key: Callable[[Any], Any], arrange: Callable[..., None], reverse: bool) -> None:
     ranks = []
     for item in list.__iter__(items):
-        ranks.append(key(item))  # noqa: PERF401
+        ranks.append(key(item))
     arrange(items, ranks, reverse)
 
 

@@ -36,7 +36,7 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
         front, back = sequence.popped
         left = slice(front, len(values) - back)
         if base is deque:
-            space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))  # type: ignore[attr-defined]
+            space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))
             source, appended = Computed(members_of, (source, Literal(deque))), list(sequence.items)
             deque.__init__(sequence.items, [*_lazy_items(source, values)[left], *appended], limit)
         elif _is_steady_tuple_of_ints(space, sequence):

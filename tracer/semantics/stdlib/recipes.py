@@ -23,7 +23,7 @@ def cycle(iterator: Iterator[Any]) -> Iterator[Any]:
         saved.append(item)
         yield item
     while saved:
-        for item in saved:  # noqa: UP028
+        for item in saved:
             yield item
 
 

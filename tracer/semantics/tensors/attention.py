@@ -28,7 +28,7 @@ def _needs_history(encoder: torch.nn.TransformerEncoder) -> bool:
     return bool(encoder.layers[0].linear1.weight.requires_grad)
 
 
-@models(torch._nested_tensor_from_mask_left_aligned)  # type: ignore[attr-defined]
+@models(torch._nested_tensor_from_mask_left_aligned)
 def _is_left_aligned(space: GraphSpace, source: TensorVariable, mask: VariableTracker) -> VariableTracker:
     """An encoder asks whether it can use nested tensors, before it finds that they would need a history."""
     frame = space.frames[-1]

@@ -112,7 +112,7 @@ def _new(space: GraphSpace, tensor: TensorVariable, *args: Realised) -> Variable
     return _legacy(space, args, _like(tensor))
 
 
-@models_each(*(cls for cls in torch._tensor_classes if not cls.is_sparse))  # type: ignore[attr-defined]
+@models_each(*(cls for cls in torch._tensor_classes if not cls.is_sparse))
 def _new_of_legacy_type(space: GraphSpace, cls: Any, *args: Realised) -> VariableTracker:
     device = ConstantVariable("cuda" if cls.is_cuda else "cpu")
     return _legacy(space, args, {"dtype": ConstantVariable(cls.dtype), "device": device})

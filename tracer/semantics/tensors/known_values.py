@@ -50,7 +50,7 @@ class Known(NamedTuple):
         return Known(find, self.is_constant)
 
 
-class _Unknown(Exception):  # noqa: N818
+class _Unknown(Exception):
     """The value can't be had before the graph runs."""
 
 

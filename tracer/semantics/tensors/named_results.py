@@ -12,7 +12,7 @@ from tracer.semantics.space import NotModelled, ObjectSpace
 from tracer.variables import ClassVariable, TupleVariable, VariableTracker
 
 
-@models(*(cls.__new__ for cls in torch.return_types.all_return_types))  # type: ignore[attr-defined]
+@models(*(cls.__new__ for cls in torch.return_types.all_return_types))
 def _new_named_result(space: ObjectSpace, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
     """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
     items = all_items(space, parts)
@@ -25,7 +25,7 @@ def _named_result(space: ObjectSpace, name: str, result: TupleVariable) -> Varia
     return all_items(space, result)[result.cls.value.__match_args__.index(name)]  # type: ignore[attr-defined]
 
 
-for _cls in torch.return_types.all_return_types:  # type: ignore[attr-defined]
+for _cls in torch.return_types.all_return_types:
     for _name, _member in vars(_cls).items():
         if isinstance(_member, types.MemberDescriptorType):
             GETTERS[_member] = adapt(_named_result, _name)

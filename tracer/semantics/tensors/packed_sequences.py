@@ -20,7 +20,7 @@ def _unless_it_raises(space: CallSpace, polyfill: Callable[..., Any], *args: Var
         raise NotModelled from None
 
 
-@models(torch._pack_padded_sequence)  # type: ignore[attr-defined]
+@models(torch._pack_padded_sequence)
 def _pack(
     space: CallSpace, padded: TensorVariable, lengths: TensorVariable, batch_first: VariableTracker
 ) -> VariableTracker:
@@ -40,7 +40,7 @@ def _packed(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> t
     return padded[is_present.to(padded.device)], batch_sizes[batch_sizes > 0]
 
 
-@models(torch._pad_packed_sequence)  # type: ignore[attr-defined]
+@models(torch._pad_packed_sequence)
 def _pad(
     space: CallSpace, data: TensorVariable, batch_sizes: TensorVariable, *options: VariableTracker
 ) -> VariableTracker:

@@ -64,7 +64,7 @@ def _touch_generator(space: ReadSpace, function: Any, /, *args: VariableTracker,
 def _set_flag(space: WriteSpace, function: Any, *args: VariableTracker) -> VariableTracker:
     """Programs set a flag on every call, to what it has been since the first."""
     read = getattr(torch._C, function.__name__.replace("_set_", "_get_", 1), None)
-    read = torch.get_default_dtype if function is torch._C._set_default_dtype else read  # type: ignore[attr-defined]
+    read = torch.get_default_dtype if function is torch._C._set_default_dtype else read
     with contextlib.suppress(NotModelled):
         if read not in (None, function) and len(args) == 1:
             if read_setting(space, read).value == constant_of(space, args[0]):

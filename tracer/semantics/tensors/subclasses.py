@@ -29,7 +29,7 @@ def with_class(space: GraphSpace, tensor: Any, cls: ClassVariable) -> TensorVari
     if not inherits(space, cls, "__torch_dispatch__", torch._C._disabled_torch_dispatch_impl):
         raise NotModelled
     set_class(space, tensor, cls)
-    return tensor  # type: ignore[no-any-return]
+    return tensor
 
 
 @models(TensorBase.as_subclass)

@@ -32,7 +32,7 @@ def _bind_native_method(
         # Another process could find this function, and so a stored segment may refer to it.
         return bound_method(space.literal(script_runtime.call), instance)
     function = realised_field(space, method, "__func__")
-    return function if instance is NONE else bound_method(function, instance)  # type: ignore[no-any-return]
+    return function if instance is NONE else bound_method(function, instance)
 
 
 @models(script_runtime.call)

@@ -103,7 +103,7 @@ class _Translator:
         self._emit(f"return {_names(self._graph.outputs())}")
         source = "\n".join([f"def translated(_script, /, {', '.join(parameters)}):", *self._lines])
         exec(compile(source, f"<TorchScript {self._name}>", "exec"), self._globals)
-        return self._globals.pop("translated")  # type: ignore[no-any-return]
+        return self._globals.pop("translated")
 
     def _emit(self, line: str) -> None:
         self._lines.append("    " * self._depth + line)
