@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -63,3 +64,43 @@ def test_no_import_cycle():
     }
     assert "tracer.ir.guards.sources" in graph["tracer.ir.guards.predicates"]
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def modules_where(is_found):
+    return {name for name, tree in modules() if any(map(is_found, ast.walk(tree)))}
+
+
+def test_only_torch_compat_asks_for_torchs_version():
+    """Reports and `tracer doctor` show it, by way of `sys.modules`, and decide nothing by it."""
+    askers = modules_where(lambda node: isinstance(node, ast.Attribute) and ast.unparse(node) == "torch.__version__")
+    assert askers and all(name.startswith("tracer.torch_compat.") for name in askers)
+
+
+def test_only_cpython_asks_for_pythons_version():
+    askers = modules_where(lambda node: isinstance(node, ast.Attribute) and node.attr == "version_info")
+    assert {name for name in askers if not name.startswith("tracer.cpython.")} <= {"tracer.commands.doctor"}
+
+
+def test_no_third_party_library_is_named():
+    """The exceptions are what the package depends on, and NumPy, which it models."""
+    names = {target for _, tree in modules() for node in ast.walk(tree) for target in imported(node)}
+    packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+    assert packages <= {"tracer", "torch", "sympy", "triton", "bytecode", "rich", "numpy"}
+
+
+def test_aliasing_has_one_owner():
+    state = {"storage", "base", "views", "is_hidden_view", "may_overlap"}
+
+    def assigns_it(node):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("undo.assign"):
+            return getattr(node.args[1], "value", None) in state
+        is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        return is_store and node.attr in state and ast.unparse(node.value) != "self"
+
+    assert modules_where(assigns_it) == {"tracer.recording.aliasing"}
+
+
+def test_each_folder_says_what_it_is_for():
+    folders = {path.parent for path in (ROOT / "tracer").rglob("*.py")} | {ROOT / "variables"}
+    texts = {folder: (folder / "__init__.py").read_text(encoding="utf-8") for folder in folders}
+    assert [folder for folder, text in texts.items() if not ast.get_docstring(ast.parse(text))] == []

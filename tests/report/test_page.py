@@ -167,7 +167,7 @@ def test_of_ten_thousand_nodes_only_the_visible_are_drawn(visit, tmp_path):
     assert page.locator("*").count() < 3000
 
 
-@pytest.mark.parametrize("saved", [None, "version1.json"])
+@pytest.mark.parametrize("saved", [None, "version1.json", "saved_by_cc0c24e.json"])
 def test_every_view_opens_on_a_phone(visit, saved):
     page = visit(Report.load(Path(__file__).with_name(saved)) if saved else Report())
     page.set_viewport_size({"width": 400, "height": 800})

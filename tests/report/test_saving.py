@@ -52,6 +52,24 @@ def test_a_report_of_version_1_still_loads():
     assert "^^^" in str(report)
 
 
+def is_kept(old, new):
+    """Whether all of `old` is in `new`, whose objects may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and is_kept(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_kept, old, new))
+    return old == new
+
+
+def test_a_report_that_the_first_release_saved_opens_whole():
+    """`tracer explain --backend aot_eager --json` of commit cc0c24e wrote it. Only its folder was renamed."""
+    path = Path(__file__).with_name("saved_by_cc0c24e.json")
+    report = Report.load(path)
+    assert is_kept(json.loads(path.read_bytes()), json.loads(as_json(report)))
+    assert (len(report.breaks), len(report.recompiles), len(report.fallbacks), len(report.graphs)) == (2, 2, 1, 5)
+    assert "if y.sum() > 0:  # Größe: 大きい" in str(report)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("indent", [None, 4, "\t"])
 def test_a_report_saved_again_by_another_tool_reads_the_same(story, tmp_path, encoding, indent):

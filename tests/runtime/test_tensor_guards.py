@@ -11,8 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tracer.ir.guards.explain import evaluate, first_failure
+from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import SameModes, TensorLike, Unshared
+from tracer.ir.guards.reference import Evaluation
 from tracer.ir.guards.sources import Argument, Attribute, Computed, Literal
 from tracer.support.checker import bind_torch, make_checker, uses_shortcuts
 from tracer.torch_compat import shortcuts
@@ -136,7 +137,7 @@ def test_no_torch_function_runs_and_none_stays_disabled():
         Attribute(X, "grad"),
     ]
     checker = make_checker(guards, gathered)
-    assert checker([watched]) == tuple(evaluate(source, [watched]) for source in gathered) == (3, 3, 3, 9, True, None)
+    assert checker([watched]) == tuple(map(Evaluation([watched]), gathered)) == (3, 3, 3, 9, True, None)
     with Refusing():
         before = current_modes()
         assert checker([plain])[-1] is grad and first_failure(guards, [plain]) is None

@@ -4,8 +4,9 @@ import operator
 import pytest
 import torch
 
-from tracer.ir.guards.explain import evaluate, first_failure
+from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import Different, Distinct, Equal, Keys, Length, Same, SameModes, TensorLike, Unshared
+from tracer.ir.guards.reference import Evaluation
 from tracer.ir.guards.render import LONGEST, describe, prologue_text, spell
 from tracer.ir.guards.sources import (
     MISSING,
@@ -92,7 +93,7 @@ def test_a_deep_chain_that_doubles_stays_short():
     for _ in range(10_000):
         source = call(operator.or_, source, source)
     assert len(spell(source)) == LONGEST
-    assert evaluate(source, [3]) == 3
+    assert Evaluation([3])(source) == 3
     assert prologue_text({"result": source}).count("\n") == 10_000
 
 
@@ -104,7 +105,7 @@ def test_a_prologue_is_python_that_computes_the_numbers():
     assert text == "t0 = y + 1\nc = 1 - 0.9 ** t0\nroot = math.sqrt(c)\nsize = x.shape[0] // t0\n"
     scope = {"math": math, "x": torch.ones(9), "y": 2}
     exec(text, scope)
-    assert all(scope[name] == evaluate(names[name], [scope["x"], 2]) for name in ("root", "size", "c"))
+    assert all(scope[name] == Evaluation([scope["x"], 2])(names[name]) for name in ("root", "size", "c"))
 
 
 @pytest.mark.parametrize(
