@@ -7,7 +7,7 @@ NATIVE := setup.py $(wildcard tracer/runtime/native/*.[ch])
 # The other Pythons, each with another torch: 3.14 has the oldest that we support and 3.13 the newest. Torch comes from
 # conda-forge where that has it, since PyPI's is a CUDA build of gigabytes.
 PYTHONS ?= 3.12 3.13 3.14
-CONDA_TORCH_3.12 := 'pytorch=2.12.1=cpu_mkl*'
+CONDA_TORCH_3.12 := 'pytorch=2.13.0=cpu_mkl*'
 CONDA_TORCH_3.13 := 'pytorch=2.14.1=cpu_mkl*'
 PIP_TORCH_3.14 := torch==2.11.0
 PYTHONS_TESTS ?= tests
