@@ -1,4 +1,7 @@
-"""Backward passes inside the graph, with `.grad` left as torch's engine leaves it."""
+"""Models of `backward()` and `torch.autograd.grad`, which put a backward pass into the graph.
+
+They leave `.grad` as torch's engine would leave it.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def _tensors(space: GraphSpace, given: VariableTracker, may_be_none: bool = Fals
 
 
 def _leaves_behind(space: GraphSpace, roots: list[TensorVariable]) -> dict[fx.Node, TensorVariable]:
-    """The leaves that gradients may reach. Nothing may lie behind them: no history, and no hook."""
+    """Gives the leaves that gradients may reach from `roots`, or breaks if one has a hook or an earlier history."""
     if space.gradients.must_be_real:
         raise GraphBreak(reasons.REAL_BACKWARD, cause="a tensor that leaves the graph still needs its history")
     if space.guards.guarded_call(torch.is_anomaly_enabled):
@@ -74,7 +77,7 @@ def _on_fakes() -> Iterator[None]:
 def _differentiate(
     space: GraphSpace, roots: list[TensorVariable], seeds: VariableTracker, inputs: list[fx.Node], **options: bool
 ) -> list[tuple[TensorVariable, Gradient] | None]:
-    """Records `torch.autograd.grad`. None stands for an input that the roots don't depend on."""
+    """Records `torch.autograd.grad`, and gives each input's gradient, or None if the roots don't depend on it."""
     given: list[Any] = [NONE] * len(roots) if seeds is NONE else _tensors(space, seeds, may_be_none=True)
     seed_nodes = [None if each is NONE else space.graph.node_of(each) for each in given]
     with _on_fakes():
@@ -127,7 +130,7 @@ def _grad(
 
 @models(torch.Tensor.backward)
 def _backward_method(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Its frame stays on the stack, so that a break is at the engine's call, and none of its callbacks is traced."""
+    """Traces the method's own code, so that a break is at the engine's call and none of its callbacks is traced."""
     return unmodelled(space, args, kwargs)
 
 
@@ -166,7 +169,11 @@ def _backward(
 
 
 def _accumulate(space: GraphSpace, tensor: TensorVariable, new: TensorVariable, gradient: Gradient) -> None:
-    """As the engine does: add in place, or else keep the gradient if it is nobody else's and laid out as the leaf."""
+    """Accumulates a gradient into `.grad`, as the engine does.
+
+    A leaf that has a `.grad` is added to in place. Otherwise it takes `new` without a copy, if no other tensor has that
+    memory and it is laid out as the leaf is.
+    """
     old = get_grad(space, tensor)
     is_first = is_identical(space, old, NONE)
     if not tensor.meta.is_leaf:

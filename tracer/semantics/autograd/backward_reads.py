@@ -23,7 +23,7 @@ _CLASS_NAMES = ("__module__", "__doc__", "_backward_cls")
 
 
 def changing_state(function: Any) -> str | None:
-    """The name of such state, if the function or one that it may call mentions any."""
+    """Gives the name of any state that may change and that `function`, or one that it may call, mentions."""
     return _search(function, "backward", frozenset(), set())
 
 
@@ -53,7 +53,7 @@ def _is_code(value: Any) -> bool:
 
 
 def _reads_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    """Of a library's wrapper, only the function in it counts."""
+    """Yields the names and values that a function may read. For a library's wrapper, only the wrapped one counts."""
     code = function.__code__
     is_library = _is_library(function.__globals__.get("__name__", ""))
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -89,7 +89,7 @@ def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
-    """Strings count, since `getattr` may be given one."""
+    """Yields the names that the code mentions. String constants count, since `getattr` may be given one."""
     for each in _codes_in(code):
         yield from each.co_names
         yield from (constant for constant in each.co_consts if isinstance(constant, str))

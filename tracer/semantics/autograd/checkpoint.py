@@ -1,15 +1,15 @@
-"""Activation checkpointing. The function is traced in line, and its nodes are tagged to be computed again."""
+"""Models activation checkpointing. The function is traced in line, and its nodes are tagged for recomputation."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torch.utils import checkpoint as torchs
+from torch.utils import checkpoint as torch_checkpoint
 
 from tracer.ir.modes import GRAD
 from tracer.semantics.autograd.custom_backward import is_default
 from tracer.semantics.builtins.callables import keywords_of
-from tracer.semantics.higher_order.bodies import switched
+from tracer.semantics.higher_order.bodies import temporary_modes
 from tracer.semantics.higher_order.regions import Region, all_or_nothing
 from tracer.semantics.protocol.frames import Keywords
 from tracer.semantics.protocol.iteration import all_items
@@ -55,7 +55,7 @@ def _recomputed(
     use_reentrant, context = options.get("use_reentrant", NONE), options.get("context_fn")
     with all_or_nothing("checkpoint") as refusal:
         is_reentrant = use_reentrant is NONE or is_true(space, use_reentrant)
-        has_context = context is not None and not is_default(space, context, torchs.noop_context_fn)
+        has_context = context is not None and not is_default(space, context, torch_checkpoint.noop_context_fn)
         if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
             raise NotModelled
         if space.modes.transforms:
@@ -63,8 +63,8 @@ def _recomputed(
         if use_reentrant is NONE:
             space.side_effects.effect(warn_of_default_reentrancy)
         if is_reentrant and not any(_requires_grad(space.realise(arg)) for arg in args):
-            space.apply(torchs.check_backward_validity, TupleVariable(args))
-            with switched(space, {GRAD: False}):
+            space.apply(torch_checkpoint.check_backward_validity, TupleVariable(args))
+            with temporary_modes(space, {GRAD: False}):
                 return space.call(function, *args)
         if not space.modes.read(GRAD):
             return space.start_call(function, args, kwargs)
@@ -84,7 +84,10 @@ def _requires_grad(variable: VariableTracker) -> bool:
 
 
 def _as_results_of_a_function(space: ReadSpace, region: Region, result: VariableTracker) -> VariableTracker:
-    """The reentrant form is an `autograd.Function`: each float result has a history, and nothing nested in one has."""
+    """Gives the result of a reentrant checkpoint, or breaks where an `autograd.Function` would change it.
+
+    The reentrant form is such a function: each float result gets a history, and no tensor nested in a result does.
+    """
     items = [space.realise(item) for item in items_of(space, result)] if isinstance(result, TupleVariable) else [result]
     for item in items:
         if isinstance(item, TensorVariable):

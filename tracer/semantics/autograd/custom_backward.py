@@ -15,7 +15,7 @@ from tracer.ir.modes import GRAD, OUTSIDE_AUTOCAST
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.autograd.backward_reads import changing_state
-from tracer.semantics.higher_order.bodies import Body, close, switched
+from tracer.semantics.higher_order.bodies import Body, close, temporary_modes
 from tracer.semantics.higher_order.regions import reachable
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.frames import code_of
@@ -43,8 +43,8 @@ from tracer.variables import (
 
 _ONCE_DIFFERENTIABLE = once_differentiable(print).__code__
 _MOST_OPTIONAL_GRADIENTS = 3
-_DEEPEST = 3
-"""A backward pass may apply another function, whose backward pass applies the first again."""
+_MOST_NESTED_PASSES = 3
+"""Limits nesting: a backward pass may apply another function, whose backward pass applies the first again."""
 
 
 def attribute(space: CallSpace, owner: VariableTracker, name: str, *default: VariableTracker) -> Any:
@@ -61,7 +61,7 @@ def can_have_grad(tensor: TensorVariable) -> bool:
 
 @dataclass
 class Application:
-    """One call of `apply`."""
+    """One call of `Function.apply` that is being traced, with its class, its arguments and its `ctx`."""
 
     space: GraphSpace
     cls: ClassVariable
@@ -72,13 +72,13 @@ class Application:
         return GraphBreak(reasons.CUSTOM_FUNCTION, function=self.cls.value.__name__, cause=cause)
 
     def needs_grad(self, arg: VariableTracker) -> bool:
-        """Inside a transform, a tensor doesn't show what the levels around it need."""
+        """Inside a transform, a tensor doesn't show what the outer levels need, so its dtype alone decides."""
         if not isinstance(arg, TensorVariable):
             return False
         return can_have_grad(arg) if self.space.modes.transforms else arg.meta.requires_grad
 
     def marked(self, name: str) -> list[Any]:
-        """The tensors that `forward` has given to a method of `ctx`."""
+        """Gives the tensors that `forward` has saved or marked, from the attribute `name` of `ctx`."""
         tensors = [self.space.realise(each) for each in items_of(self.space, attribute(self.space, self.context, name))]
         if not all(isinstance(tensor, TensorVariable) or tensor is NONE for tensor in tensors):
             raise self.refusal("it saves or marks something that is no tensor")
@@ -88,16 +88,19 @@ class Application:
 def trace_backward(
     call: Application, results: list[VariableTracker], differentiable: list[bool]
 ) -> tuple[CustomBackward, list[VariableTracker]]:
-    """The node, and the values that it captures. `differentiable` speaks of the results that are tensors."""
+    """Gives the module that attaches the backward pass in the graph, and the values that the pass captures.
+
+    `differentiable` has one entry for each result that is a tensor.
+    """
     space = call.space
     backward, only_once = _backward_of(call)
     if only_once and space.modes.transforms:
         raise call.refusal("it is `once_differentiable`, and is called inside a `torch.func` transform")
-    _require_steady_context(call)
+    _require_no_mutable_context(call)
     materializes = is_true(space, attribute(space, call.context, "materialize_grads"))
     cases = list(_cases(call, differentiable, materializes, only_once))
     passes = BACKWARD_PASSES.of(space)
-    if len(passes) == _DEEPEST:
+    if len(passes) == _MOST_NESTED_PASSES:
         raise call.refusal("its backward passes apply one another without end")
     passes.append(backward)
     try:
@@ -124,7 +127,7 @@ def _positions(among: list[Any], marked: list[Any]) -> tuple[int, ...]:
 
 
 def _backward_of(call: Application) -> tuple[VariableTracker, bool]:
-    """The function, without any `once_differentiable`, and whether it had that."""
+    """Gives the backward function, unwrapped from any `once_differentiable`, and whether it was so wrapped."""
     space, cls = call.space, call.cls
     methods = [attribute(space, cls, name) for name in ("backward", "vjp")]
     methods = [method for method in methods if not is_default(space, method, Function.backward)]
@@ -134,13 +137,13 @@ def _backward_of(call: Application) -> tuple[VariableTracker, bool]:
         if is_true(space, attribute(space, cls, option, FALSE)):
             raise call.refusal(f"it sets `{option}`")
     backward = methods[0]
-    _require_steady_code(call, backward)
+    _require_no_mutable_reads(call, backward)
     if isinstance(backward, FunctionVariable) and code_of(space, backward) == _ONCE_DIFFERENTIABLE:
         return attribute(space, backward, "__wrapped__"), True
     return backward, False
 
 
-def _require_steady_code(call: Application, function: VariableTracker) -> None:
+def _require_no_mutable_reads(call: Application, function: VariableTracker) -> None:
     real = function.value
     if function.source is None and type(function) is not ConstantVariable:
         if function.cls.value is not types.MethodType:
@@ -150,8 +153,8 @@ def _require_steady_code(call: Application, function: VariableTracker) -> None:
         raise call.refusal(f"its backward pass reads `{name}`, which may change before it runs")
 
 
-def _require_steady_context(call: Application) -> None:
-    """`ctx` may hold tensors, values that can't change, and containers that nothing else can reach."""
+def _require_no_mutable_context(call: Application) -> None:
+    """Breaks unless `ctx` holds only tensors, values that can't change, and containers that nothing else reaches."""
     space = call.space
     shared = reachable([*call.args, *space.side_effects.materialised])
     pending = [(name, value) for name, (_, value) in entries_of(space, namespace_of(space, call.context)).items()]  # type: ignore[arg-type]
@@ -164,7 +167,7 @@ def _require_steady_context(call: Application) -> None:
             continue
         seen.add(variable)
         if isinstance(variable, (FunctionVariable, ClassVariable)):
-            _require_steady_code(call, variable)
+            _require_no_mutable_reads(call, variable)
         elif isinstance(variable, TupleVariable) or (isinstance(variable, ListVariable) and is_private):
             pending += [(name, item) for item in items_of(space, variable)]
         elif isinstance(variable, DictVariable) and is_private:
@@ -188,8 +191,8 @@ def _trace_case(
     call: Application, backward: VariableTracker, results: list[Any], differentiable: list[bool], case: BackwardCase
 ) -> Body:
     space = call.space
-    # A mode that is active at `backward()` is off the stack while it handles that call.
-    with switched(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}), without_function_modes(space):
+    # A torch function mode that is active at `backward()` is off the stack while it handles that call.
+    with temporary_modes(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}), without_function_modes(space):
         body = Body(space, [call.context], lambda cause: call.refusal(f"its backward pass {cause}"))
         kinds = iter(zip(case.given, differentiable, strict=True))
         gradients = []
@@ -217,7 +220,7 @@ def _dense(meta: TensorMeta, requires_grad: bool) -> TensorMeta:
 
 
 def _gradients_of_inputs(call: Application, returned: VariableTracker) -> list[TensorVariable | None]:
-    """One for each argument that is a tensor."""
+    """Gives one gradient, or None, for each argument of `apply` that is a tensor."""
     space = call.space
     items = (
         [space.realise(item) for item in items_of(space, returned)]

@@ -1,4 +1,4 @@
-"""`torch.autograd.Function`: the forward pass is traced in line, and a node attaches the backward pass to it."""
+"""Models `torch.autograd.Function`. The forward pass is traced in line, and one node attaches the backward pass."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.autograd.custom_backward import Application, attribute, can_have_grad, is_default, trace_backward
-from tracer.semantics.higher_order.bodies import switched
+from tracer.semantics.higher_order.bodies import temporary_modes
 from tracer.semantics.higher_order.regions import Region
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.attributes import missing
@@ -58,7 +58,7 @@ stored_fields(torch._C._FunctionBase, "needs_input_grad", "to_save", "non_differ
 
 
 class Context(FunctionCtx):
-    """Stands for `ctx`. It never comes to exist."""
+    """The class of `ctx` while tracing. No instance is ever reconstructed: a `ctx` that escapes is a graph break."""
 
     to_save = dirty_tensors = non_differentiable = ()
     materialize_grads = True
@@ -79,7 +79,7 @@ def _missing_from_context(space: ReadSpace, context: Realised, name: str) -> NoR
 
 
 def bound_apply_model(function: Any) -> Model | None:
-    """Such as `square = Square.apply`."""
+    """Gives the model of an `apply` that is already bound to its class, as after `square = Square.apply`."""
     cls = class_of_native_apply(function)
     return cls and (lambda space, args, kwargs: _apply(space, space.literal(cls), *args, **kwargs))
 
@@ -101,7 +101,7 @@ def _apply(
     needs = [call.needs_grad(arg) for arg in args]
     space.apply(setattr, call.context, ConstantVariable("needs_input_grad"), TupleVariable(map(boolean, needs)))
     before = Region(space, args, call.refusal)
-    with switched(space, {GRAD: False}):
+    with temporary_modes(space, {GRAD: False}):
         result = space.realise(space.call(forward, *args) if has_setup else space.call(forward, call.context, *args))
         if has_setup:
             space.call(attribute(space, cls, "setup_context"), call.context, TupleVariable(args), result)
@@ -128,7 +128,7 @@ def _check_transforms(space: GraphSpace, call: Application, has_setup: bool) -> 
 def _with_defaults(
     space: WriteSpace, forward: VariableTracker, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> Sequence[VariableTracker]:
-    """`setup_context` is given every argument by position."""
+    """Binds the arguments of `forward` and fills in defaults, since `setup_context` is given them all by position."""
     if not isinstance(forward, FunctionVariable) or mappings.find(space, namespace_of(space, forward), "__wrapped__"):  # type: ignore[arg-type]
         raise NotModelled
     code, frame = code_of(space, forward), inline(space, forward, args, kwargs)
@@ -140,7 +140,7 @@ def _with_defaults(
 def _without_history(space: GraphSpace, call: Application, result: VariableTracker) -> VariableTracker:
     if not isinstance(result, TensorVariable) or result in call.marked("dirty_tensors"):
         return result
-    with switched(space, {GRAD: False}):
+    with temporary_modes(space, {GRAD: False}):
         if result in call.args:
             return _same_class(record(space, _DETACH if result.meta.requires_grad else _ALIAS, [result]), result)
     if result.meta.requires_grad and result.base is None:
@@ -149,14 +149,17 @@ def _without_history(space: GraphSpace, call: Application, result: VariableTrack
 
 
 def _same_class(new: Any, old: TensorVariable) -> Any:
-    """Torch gives a plain tensor for an argument that is returned as it is, but only after asking its class."""
+    """Gives `new`, which replaces an argument that `forward` returns as it is, if that argument is a plain tensor.
+
+    Torch gives a plain tensor for any such argument, but only after asking its class.
+    """
     if old.cls.value not in (torch.Tensor, torch.nn.Parameter):
         raise NotModelled
     return new
 
 
 def _with_history(space: GraphSpace, call: Application, results: list[Any], before: Region) -> list[VariableTracker]:
-    """Gives the results a history in place, as torch does. For an argument, a view takes its place."""
+    """Gives the results a history in place, as torch does. A result that is an argument is replaced by a view."""
     outputs = [result for result in results if isinstance(result, TensorVariable)]
     dirty, constant = call.marked("dirty_tensors"), call.marked("non_differentiable")
     _check_outputs(space, call, outputs, dirty, before)
@@ -194,7 +197,7 @@ def _check_outputs(
 def _finish(
     space: GraphSpace, call: Application, tensor: TensorVariable, is_differentiable: bool, dirty: list[Any]
 ) -> TensorVariable:
-    """The variable of an output. Its node is set once the backward pass has been traced."""
+    """Gives the variable that `apply` returns for an output. Its node is set once the backward pass is traced."""
     is_view = tensor.base is not None and tensor not in call.args
     requires_grad = is_differentiable or (is_view and tensor.meta.requires_grad)
     meta = tensor.meta._replace(requires_grad=requires_grad, is_leaf=not is_differentiable)
@@ -214,7 +217,7 @@ def _finish(
 def _apply_backward_hooks(
     space: ObjectSpace, hook: VariableTracker, register: VariableTracker, args: Realised
 ) -> Outcome:
-    """A module's backward hooks sit on real nodes of the autograd graph, which lie between two graphs of ours."""
+    """Breaks for a module's backward hooks: they sit on real autograd nodes, which must lie between our graphs."""
     try:
         return space.run_to_end(unmodelled(space, (hook, register, args)))
     except GraphBreak:

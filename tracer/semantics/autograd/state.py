@@ -1,4 +1,7 @@
-"""A tensor's autograd state. Changing it gives the tensor a new node, and is an effect if the tensor exists."""
+"""Models of a tensor's autograd state: `grad`, `grad_fn`, `requires_grad`, `data`, `_version`, `_base` and hooks.
+
+A change to a tensor's history gives it a new node. A change is also a side effect if the tensor is materialised.
+"""
 
 from __future__ import annotations
 
@@ -105,8 +108,8 @@ def _is_view(space: ReadSpace, tensor: TensorVariable) -> VariableTracker:
     return boolean(is_traced_view(tensor) or _base(space, tensor) is not NONE)
 
 
-def _start_anew(space: GraphSpace, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
-    """From here on the tensor is a leaf, with the memory of `values`."""
+def _make_leaf(space: GraphSpace, tensor: TensorVariable, values: TensorVariable, requires_grad: bool) -> None:
+    """Makes the tensor a leaf from here on, with the memory of `values`."""
     meta = values.meta._replace(requires_grad=False, is_leaf=True)
     space.undo.assign(tensor, "node", space.graph.operator("detach", (space.graph.node_of(values),), {}, meta))
     space.undo.assign(tensor, "meta", meta._replace(requires_grad=requires_grad))
@@ -135,7 +138,7 @@ def _require_grad(space: GraphSpace, tensor: TensorVariable, /, requires_grad: b
         space.undo.assign(tensor, "meta", meta._replace(requires_grad=True))
         space.undo.assign(tensor, "on_escape", TensorBase.requires_grad_)
     else:
-        _start_anew(space, tensor, tensor, requires_grad)
+        _make_leaf(space, tensor, tensor, requires_grad)
     space.record_mutation(tensor, TensorBase.requires_grad_, boolean(requires_grad))
     return tensor
 
@@ -145,7 +148,7 @@ def _detach_in_place(space: GraphSpace, tensor: TensorVariable) -> VariableTrack
     if _is_view(space, tensor) is TRUE or tensor.views:
         raise NotModelled
     if tensor.meta.requires_grad:
-        _start_anew(space, tensor, tensor, requires_grad=False)
+        _make_leaf(space, tensor, tensor, requires_grad=False)
         space.record_mutation(tensor, TensorBase.detach_)
     return tensor
 
@@ -157,7 +160,7 @@ def _adopt_memory(space: GraphSpace, tensor: TensorVariable, values: TensorVaria
         raise NotModelled
     if is_leaf(space, tensor) is not TRUE or tensor.base is not None or space.side_effects.snapshots:
         raise GraphBreak(reasons.TENSOR_STATE, action="a view, or a tensor with a history, is given other memory")
-    _start_anew(space, tensor, values, old.requires_grad)
+    _make_leaf(space, tensor, values, old.requires_grad)
     space.aliasing.adopt_storage(tensor, values)
     space.undo.assign(tensor, "frozen_node", None)
     space.undo.assign(tensor, "has_new_data", True)
@@ -165,7 +168,7 @@ def _adopt_memory(space: GraphSpace, tensor: TensorVariable, values: TensorVaria
 
 @writes(ATTRIBUTES["data"])
 def _set_data(space: GraphSpace, tensor: TensorVariable, values: TensorVariable) -> VariableTracker:
-    if values is not tensor:  # As it is under `module.to(...)`, if that has nothing to convert.
+    if values is not tensor:  # `module.to(...)` assigns the tensor to itself if it has nothing to convert.
         _adopt_memory(space, tensor, values)
         space.record_mutation(tensor, set_data, values)
     return NONE
@@ -208,5 +211,5 @@ def _retain_grad(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
 
 @models_each(torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
 def _register_hook(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
-    """The tensor leaves one graph and enters the next, so that torch's own engine calls the hook."""
+    """Breaks, so that the hook is put on a real tensor between two graphs, and torch's own engine calls it."""
     raise GraphBreak(reasons.TENSOR_STATE, action=f"`{method.__name__}` puts a hook on the real autograd graph")

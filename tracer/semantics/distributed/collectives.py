@@ -1,6 +1,7 @@
-"""Blocking collectives become torch's functional ones, which send the same messages. The rest are graph breaks.
+"""Models of collectives. Blocking ones become torch's functional collectives, and the rest are graph breaks.
 
-So a rank that runs a graph, and one that runs the same code natively or cut at other places, keep in step.
+The functional ones send the same messages. So a rank that runs a graph keeps in step with one that runs the same code
+natively, or that breaks at other places.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ _SUM = dist.ReduceOp.SUM
 _functional = torch.ops._c10d_functional
 
 
-# These functions are traced. They take the arguments of those that they stand for.
+# These polyfills are traced. Each takes the arguments of the `torch.distributed` function that it replaces.
 
 
 def _all_reduce(tensor: Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False) -> None:
@@ -94,7 +95,7 @@ def _all_to_all_single(
 
 
 def _group(group: Any, async_op: bool, *tensors: Tensor) -> Any:
-    """The group's name and size, if the call is a plain one."""
+    """Gives the group's name and size. Raises NotImplementedError if a functional collective can't make the call."""
     _require(not async_op, "it is asynchronous")
     for tensor in tensors:
         _require(type(tensor) in PLAIN_TENSORS and tensor.is_contiguous(), "a tensor is not plain and contiguous")
@@ -153,7 +154,7 @@ def _refuse(name: str, cause: object) -> NoReturn:
 
 
 def _logged_call(space: CallSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
-    """The wrapper around all that communicates. It only logs errors, and those come from the real call."""
+    """Skips c10d's wrapper around all that communicates. It only logs errors, and those come from the real call."""
     function = space.realise(closed_over(space, "func"))
     if (name := function.value.__name__) not in _EQUIVALENTS:
         _refuse(name, "has no functional form")
@@ -171,7 +172,7 @@ def _collective(space: CallSpace, args: Arguments, kwargs: Keywords) -> Variable
 
 
 def _are_we_tracing(space: ReadSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
-    """If not, a functional collective gives a tensor subclass that waits when it is first used."""
+    """Answers yes, or a functional collective would give a tensor subclass that waits when it is first used."""
     return TRUE
 
 
@@ -184,7 +185,10 @@ def collective_model(code: CodeType) -> Model | None:
 
 
 def run_just_once(function: Any, model: Model) -> Model:
-    """A graph that fails is usually run again as plain Python, but the other ranks would not repeat a collective."""
+    """Wraps the model of an operator that talks to other ranks, so that the operator is never run a second time.
+
+    A graph that fails is usually run again as plain Python, but the other ranks would not repeat a collective.
+    """
     if not is_exchange(function):
         return model
 

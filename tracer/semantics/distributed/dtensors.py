@@ -1,6 +1,6 @@
-"""DTensors. A graph holds their local tensors, and their placements are constants.
+"""Models of calls on DTensors. A graph holds their local tensors, and their placements are constants.
 
-A call that records no gradients is replaced by its plan: what DTensor would do on this rank.
+A call that records no gradients is replaced by its plan, which is what DTensor would do on this rank (`plans.py`).
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.recording.shape_inference import GroupKey
 from tracer.semantics.autograd.state import set_grad
-from tracer.semantics.distributed.plans import Call, Made, Operand, Plan, Position, Unplannable, make_plan
+from tracer.semantics.distributed.plans import Call, NewTensor, Operand, Plan, Position, Unplannable, make_plan
 from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
@@ -56,9 +56,9 @@ _METHODS = ("DTensor.to_local", "DTensor.from_local", "DTensor.redistribute", "D
 _ATTRIBUTES = "shape ndim dtype device layout requires_grad itemsize is_cpu is_cuda is_meta is_sparse data T mT"
 _GETTERS = [ATTRIBUTES[name].__get__ for name in _ATTRIBUTES.split()]
 _ANY_FLOAT = 0.375
-"""Stands in for a float that changes. No placement depends on it."""
-_VERSION_RAISED = PerTrace[dict[VariableTracker, None]](dict)
-"""The DTensors from outside whose `_version` the epilogue raises already."""
+"""Stands in for a symbolic float while a plan is made. No placement depends on its value."""
+_VERSION_INCREMENTED = PerTrace[dict[VariableTracker, None]](dict)
+"""The DTensors from outside whose `_version` the epilogue already increments."""
 
 
 def _is_dtensor(variable: VariableTracker) -> bool:
@@ -123,7 +123,7 @@ class _Operands:
 
 
 def _parts_of(space: ReadSpace, dtensor: Any) -> tuple[VariableTracker, Any, bool]:
-    """Its local tensor, its spec, and whether it requires grad."""
+    """Gives a DTensor's local tensor, its spec, and whether it requires grad."""
     if dtensor.source is None:
         return dtensor.fields[LOCAL], dtensor.fields[SPEC].value, False
     spec, requires_grad = _guarded_spec(space, dtensor)
@@ -132,7 +132,7 @@ def _parts_of(space: ReadSpace, dtensor: Any) -> tuple[VariableTracker, Any, boo
 
 @once_per_trace
 def _guarded_spec(space: ReadSpace, dtensor: Any) -> tuple[Any, bool]:
-    """The spec of one from outside, and whether it requires grad."""
+    """Guards and gives the spec of a DTensor from outside, and whether it requires grad."""
     spec, at = getattr(dtensor.value, SPEC), Attribute(dtensor.source, SPEC)
     # Equal meshes may use different process groups.
     space.guards.identity(Attribute(at, "mesh"), spec.mesh, spec.mesh)
@@ -158,8 +158,8 @@ def _distributed_call(
         outputs = _replay(space, plan.graph, operands.locals)
     tensors = list(operands.tensors)
     for tensor in (tensors[number] for number in plan.written):
-        if _is_dtensor(tensor) and tensor.source is not None and tensor not in _VERSION_RAISED.of(space):
-            space.undo.store(_VERSION_RAISED.of(space), tensor, None)
+        if _is_dtensor(tensor) and tensor.source is not None and tensor not in _VERSION_INCREMENTED.of(space):
+            space.undo.store(_VERSION_INCREMENTED.of(space), tensor, None)
             space.side_effects.effect(torch.autograd.graph.increment_version, tensor)
     parts = (leaf for leaf in _leaves(space, outputs) if isinstance(leaf, TensorVariable))
     return _result(space, plan.result, parts, tensors)
@@ -167,7 +167,7 @@ def _distributed_call(
 
 @once_per_trace
 def _plan_of(space: GraphSpace, call: Call, modes: Hashable) -> Plan:
-    """`modes` tells apart equal calls under other modes."""
+    """Makes the plan of a call, once per trace. `modes` is only a key, to tell apart calls under different modes."""
     try:
         return make_plan(space.inference, call)
     except Unplannable as kind:
@@ -193,7 +193,7 @@ def _result(space: ReadSpace, result: Any, parts: Iterator[Any], operands: list[
     if type(result) is Position:
         next(parts)
         return operands[result.number]
-    if type(result) is Made:
+    if type(result) is NewTensor:
         return next(parts) if result.spec is None else _new_dtensor(space, next(parts), result.spec)
     if type(result) in (list, tuple):
         items = [_result(space, item, parts, operands) for item in result]
@@ -207,7 +207,10 @@ def _new_dtensor(space: ReadSpace, local: TensorVariable, spec: Any) -> Variable
 
 
 def take_dtensors(function: Any, model: Model) -> Model:
-    """An operator's own model refuses a DTensor, so that programs without any pay nothing here."""
+    """Wraps an operator's model, so that a call that it refuses because of a DTensor is traced by its plan.
+
+    DTensors are looked for only after the refusal, so programs without any pay nothing here.
+    """
     if function == ATTRIBUTES["grad"].__set__:
         return functools.partial(_set_grad, model)
     op = operator_of(function)
@@ -218,7 +221,7 @@ def take_dtensors(function: Any, model: Model) -> Model:
         try:
             return model(space, args, kwargs)
         except (GraphBreak, NotModelled) as cause:
-            # Models of their own are for what reaches past a tensor's values, such as its storage or history.
+            # Other refusals stand: they come from models that reach past a tensor's values, to its storage or history.
             is_plain = cause.reason is reasons.UNSUPPORTED_TENSOR if isinstance(cause, GraphBreak) else _is_query(op)
             if not is_plain or not any(map(_is_dtensor, _leaves(space, (*args, *kwargs.values())))):
                 raise

@@ -1,6 +1,6 @@
-"""Process groups, meshes, placements and reductions.
+"""Models of process groups, device meshes, placements and `ReduceOp`.
 
-The guards repeat each question about a group, so ranks that share a cache each have their own answers.
+The guards repeat each query about a group, so ranks that share a cache each get their own answers.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _PYBIND: Any = type(dist.ProcessGroup.BackendType)
 """The metaclass of the classes that pybind11 makes."""
 _METHOD: Any = type(vars(dist.ProcessGroup)["size"])
 """The class of their methods."""
-_QUESTIONS = {
+_QUERIES = {
     C10D: (
         "is_initialized",
         "get_rank",
@@ -47,7 +47,7 @@ _QUESTIONS = {
 }
 
 
-def _ask(space: CallSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
+def _query(space: CallSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> VariableTracker:
     function = space.callee
     if tuple(kwargs) != function.value.__code__.co_varnames[len(args) : len(args) + len(kwargs)]:
         raise NotModelled
@@ -55,11 +55,11 @@ def _ask(space: CallSpace, args: Sequence[VariableTracker], kwargs: Mapping[str,
 
 
 def query_model(code: CodeType) -> Model | None:
-    return _ask if code.co_name in _QUESTIONS.get(code.co_filename, ()) else None
+    return _query if code.co_name in _QUERIES.get(code.co_filename, ()) else None
 
 
 def _find_on_class(space: CallSpace, cls: Realised, name: VariableTracker) -> Outcome:
-    """As in `ReduceOp.SUM`."""
+    """Reads an attribute of a pybind11 class, as in `ReduceOp.SUM`."""
     return space.tail_call(type.__getattribute__, cls, name)
 
 
@@ -86,18 +86,18 @@ _PYBIND_MODELS: dict[Any, Any] = {
 }
 
 
-def _ask_natively(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
+def _native_query(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
     return apply_outside(space, function, *args)
 
 
 def native_query_model(function: Any) -> Model | None:
     if function in _PYBIND_MODELS:
         return adapt(_PYBIND_MODELS[function])
-    return adapt(_ask_natively, function) if is_native_question(function) else None
+    return adapt(_native_query, function) if is_native_question(function) else None
 
 
 def make_placements(function: Any, model: Model) -> Model:
-    """A placement, such as `Shard(0)`, is immutable, and so one that is made now serves every call."""
+    """Makes a placement such as `Shard(0)` a constant. It is immutable, so one made while tracing serves every call."""
     if function is not type.__call__ and function is not _PYBIND.__call__:
         return model
 

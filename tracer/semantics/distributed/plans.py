@@ -1,4 +1,7 @@
-"""Finds out what a call on DTensors does on this rank, by watching DTensor's own dispatch on fake tensors."""
+"""Makes the plan of a call on DTensors: the local operators and collectives that the call runs on this rank.
+
+The plan comes from tracing DTensor's own dispatch on fake tensors.
+"""
 
 from __future__ import annotations
 
@@ -26,42 +29,48 @@ class Operand(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Stands for an operand, in the arguments or in the result."""
+    """Refers to an operand by its index in `Call.operands`, in the arguments or in the result."""
 
     number: int
 
 
-class Made:
-    """Stands for a new tensor in the result."""
+class NewTensor:
+    """Stands for a new tensor in a plan's result. A plain tensor has no `spec`."""
 
     def __init__(self, spec: Any) -> None:
         self.spec = spec
 
 
 class Call(NamedTuple):
+    """A call on DTensors, described without variables so that it can be the key of its plan."""
+
     function: Callable[..., Any]
     arguments: GroupKey
-    """The last are passed by keyword. A constant is `(type, value)`."""
+    """All arguments, ending with those that `keywords` names. A tensor is a `Position`, a constant `(type, value)`."""
     keywords: tuple[str, ...]
     operands: tuple[Operand, ...]
 
 
 class Plan(NamedTuple):
+    """What a call on DTensors does on this rank."""
+
     graph: fx.Graph
     """ATen operators and collectives, from the operands' local tensors to those of the result."""
     result: Any
+    """What the call gives, with a `Position` or a `NewTensor` for each tensor."""
     written: tuple[int, ...]
+    """The indices of the operands that the call changes in place."""
     is_local: bool
     """Whether the graph is what the same call does on the local tensors."""
 
 
 class Unplannable(Exception):
-    """The text describes the kind of DTensor that the call has."""
+    """Raised for a call that can't have a plan. The message is the kind of tensor that the graph break names."""
 
 
 def make_plan(inference: ShapeInference, call: Call) -> Plan:
     try:
-        graph, result, written = _watch(inference, call, as_dtensors=True)
+        graph, result, written = _trace_call(inference, call, as_dtensors=True)
     except Unplannable:
         raise
     except Exception:
@@ -69,13 +78,13 @@ def make_plan(inference: ShapeInference, call: Call) -> Plan:
     if any(node.op == "get_attr" or may_draw(node.target) for node in graph.nodes):
         raise Unplannable("distributed")  # DTensor keeps the ranks' random streams in step, in Python.
     try:
-        is_local = _steps(_watch(inference, call, as_dtensors=False)[0]) == _steps(graph)
+        is_local = _steps(_trace_call(inference, call, as_dtensors=False)[0]) == _steps(graph)
     except Exception:
         is_local = False
     return Plan(graph, result, written, is_local)
 
 
-def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx.Graph, Any, tuple[int, ...]]:
+def _trace_call(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx.Graph, Any, tuple[int, ...]]:
     described: Any = None
     written: tuple[int, ...] = ()
 
@@ -102,7 +111,10 @@ def _watch(inference: ShapeInference, call: Call, as_dtensors: bool) -> tuple[fx
 
 
 def _drop_unconnected(graph: fx.Graph) -> None:
-    """Such as the operators on whole tensors by which DTensor finds shapes, which torch 2.11 lets us see."""
+    """Erases the nodes that are connected to no input or output.
+
+    Among them are the operators on whole tensors by which DTensor finds shapes, which torch 2.11 lets us see.
+    """
     connected: set[fx.Node] = set()
     pending = [node for node in graph.nodes if node.op in ("placeholder", "output")]
     while pending:
@@ -115,7 +127,7 @@ def _drop_unconnected(graph: fx.Graph) -> None:
 
 
 def _steps(graph: fx.Graph) -> str:
-    """What the graph does, whatever its nodes are called."""
+    """Gives a text by which to compare graphs, whatever their nodes are called."""
     numbers = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
     return repr([(node.target, fx.map_arg((node.args, node.kwargs), numbers.__getitem__)) for node in graph.nodes])
 
@@ -139,11 +151,11 @@ def _check_operands(tensors: list[torch.Tensor], operands: tuple[Operand, ...]) 
             raise Unplannable("distributed")
 
 
-def _describe(tensor: torch.Tensor, operands: list[torch.Tensor]) -> Position | Made:
+def _describe(tensor: torch.Tensor, operands: list[torch.Tensor]) -> Position | NewTensor:
     for number, operand in enumerate(operands):
         if tensor is operand:
             return Position(number)
     if tensor.requires_grad:
         # DTensor chooses the placements of gradients in the backward pass, which the local operators know nothing of.
         raise Unplannable("differentiable distributed")
-    return Made(getattr(tensor, SPEC) if type(tensor) is dtensor_class() else None)
+    return NewTensor(getattr(tensor, SPEC) if type(tensor) is dtensor_class() else None)

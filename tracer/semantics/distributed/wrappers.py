@@ -1,4 +1,4 @@
-"""DDP and FSDP. Their work around a module's forward runs natively, in one piece before it and one after.
+"""Models of DDP and FSDP. Their work around a module's forward runs natively, in one piece before it and one after.
 
 A backward pass through them runs in torch's own engine, since their parameters have hooks.
 """
@@ -16,11 +16,11 @@ from tracer.support.distributed import DDP, FSDP2
 _DDP_STEPS = ("DistributedDataParallel._pre_forward", "DistributedDataParallel._post_forward")
 
 
-def _coordinate(space: CallSpace, *call: Any) -> NoReturn:
+def _break_at_step(space: CallSpace, *call: Any) -> NoReturn:
     function = space.callee.value
     raise GraphBreak(reasons.DATA_PARALLEL, function=getattr(function, "__qualname__", "FSDP"))
 
 
 def wrapper_step_model(code: CodeType) -> Model | None:
     is_step = code.co_filename.startswith(FSDP2) or (code.co_filename == DDP and code.co_qualname in _DDP_STEPS)
-    return _coordinate if is_step else None
+    return _break_at_step if is_step else None

@@ -1,4 +1,4 @@
-"""Traces the functions that higher-order operators take, and records the operators."""
+"""Traces the functions that higher-order operators take into subgraphs, and records those operators in the graph."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tracer.variables import ListVariable, TensorVariable, TupleVariable, Variab
 
 
 class Body(Region):
-    """A region whose nodes become a subgraph."""
+    """Traces one function of a higher-order operator: a region whose nodes `end` moves into a subgraph."""
 
     def __init__(self, space: GraphSpace, roots: Sequence[VariableTracker], refusal: Refusal) -> None:
         super().__init__(space, roots, refusal)
@@ -46,7 +46,10 @@ class Body(Region):
 def close(
     space: GraphSpace, bodies: Sequence[Body], operands: Sequence[TensorVariable] = ()
 ) -> tuple[list[fx.GraphModule], list[VariableTracker]]:
-    """The subgraphs, and what they all take after their parameters: `operands`, and what any of them has captured."""
+    """Gives the bodies' subgraphs, and the arguments that they all take after their own parameters.
+
+    Those arguments are `operands`, and then every value that any of the bodies has captured.
+    """
     known: dict[Any, Any] = {tensor.node: tensor for body in bodies for tensor in body.tensors}
     known |= {tensor.node: tensor for tensor in space.graph.inputs.values() if isinstance(tensor, TensorVariable)}
     nodes = [*map(space.graph.node_of, operands), *(node for body in bodies for node in body.subgraph.captured)]
@@ -68,7 +71,10 @@ def _variable_of(space: GraphSpace, node: fx.Node) -> VariableTracker:
 
 
 def record_higher_order(space: GraphSpace, name: str, node: HigherOrder, *operands: Any) -> Any:
-    """Operands and results are tensors and lists of them. Shape inference runs torch's real construct."""
+    """Records a higher-order operator, whose operands and results are tensors and lists of them.
+
+    Shape inference runs torch's real construct, such as `vmap`, on fake tensors.
+    """
     accept_fake_mode(type(space.inference.mode))
     variables = [ListVariable(list(each)) if isinstance(each, Sequence) else each for each in operands]
     return _as_lists(space, record(space, Operator(name, node, node), variables))
@@ -81,20 +87,20 @@ def _as_lists(space: ReadSpace, result: VariableTracker) -> Any:
 
 
 @contextlib.contextmanager
-def switched(space: GraphSpace, setting: ModeValues) -> Iterator[None]:
-    """Sets modes for a while, in the trace."""
-    outer = {switch: space.modes.read(switch) for switch in setting}
-    for switch, value in setting.items():
-        space.modes.write(switch, value)
+def temporary_modes(space: GraphSpace, values: ModeValues) -> Iterator[None]:
+    """Sets mode flags in the trace for the length of a `with` block."""
+    outer = {flag: space.modes.read(flag) for flag in values}
+    for flag, value in values.items():
+        space.modes.write(flag, value)
     try:
         yield
     finally:
-        for switch, value in outer.items():
-            space.modes.write(switch, value)
+        for flag, value in outer.items():
+            space.modes.write(flag, value)
 
 
 def flatten(space: CallSpace, tree: VariableTracker) -> tuple[list[VariableTracker], VariableTracker]:
-    """The leaves of a pytree, looked at, and its structure."""
+    """Gives the realised leaves of a pytree, and its structure."""
     leaves, structure = items_of(space, space.apply(pytree.tree_flatten, tree))  # type: ignore[arg-type]
     return [space.realise(leaf) for leaf in items_of(space, leaves)], structure
 
@@ -104,7 +110,7 @@ def unflatten(space: CallSpace, leaves: Sequence[VariableTracker], structure: Va
 
 
 def plain_tensors(space: ReadSpace, leaves: Sequence[VariableTracker]) -> list[TensorVariable]:
-    """Raises Mismatch for anything else, subclasses included."""
+    """Realises the leaves. Raises NotModelled unless each is a `Tensor` or a `Parameter`, and of no other subclass."""
     tensors: Any = [space.realise(leaf) for leaf in leaves]
     if not all(isinstance(tensor, TensorVariable) and tensor.cls.value in PLAIN_TENSORS for tensor in tensors):
         raise NotModelled

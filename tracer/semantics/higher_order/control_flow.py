@@ -1,4 +1,4 @@
-"""`torch.cond`, `torch.while_loop` and `associative_scan`."""
+"""Models of structured control flow: `torch.cond`, `torch.while_loop` and `associative_scan`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _choose(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
 
 
 def _end(space: CallSpace, body: Body, result: VariableTracker, parameters: Sequence[TensorVariable] = ()) -> Any:
-    """Gives the structure of the result."""
+    """Ends the body of a branch or loop, and gives its result's structure. Effects and aliased results are breaks."""
     leaves, structure = flatten(space, result)
     tensors = plain_tensors(space, leaves)
     body.require_no_effects()
@@ -88,7 +88,7 @@ def _while_loop(
 
 @models(associative_scan)
 def _associative_scan(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
-    """Its generic form is Python code over `vmap`, and gives what the form for GPUs gives."""
+    """Traces the scan's generic form, which is Python code over `vmap` and gives what the form for GPUs gives."""
     frame: Any = unmodelled(space, args, kwargs)
     parameters = frame.routine.slot_names
     with all_or_nothing("associative_scan"):

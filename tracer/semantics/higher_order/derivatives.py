@@ -1,4 +1,4 @@
-"""`torch.func.grad`, `jvp` and `vjp`."""
+"""Models of the differentiating transforms of `torch.func`: `grad`, `jvp` and `vjp`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tracer.semantics.higher_order.bodies import (
     flatten,
     plain_tensors,
     record_higher_order,
-    switched,
+    temporary_modes,
     unflatten,
 )
 from tracer.semantics.higher_order.func import replacing_tensors, tensors_among, transforming
@@ -47,7 +47,7 @@ _CLONE = function_operator(torch.clone)
 
 @dataclass
 class _Traced:
-    """A function that is to be differentiated, as a subgraph."""
+    """A function to be differentiated, traced into a subgraph, with its operands and their pytree structures."""
 
     body: Body
     subgraph: GraphModule
@@ -56,7 +56,7 @@ class _Traced:
     """The tensors among its other arguments."""
     captured: list[VariableTracker]
     count: int
-    """Of its results, without the auxiliary ones."""
+    """The number of its results, without the auxiliary ones."""
     primal_structure: VariableTracker
     result_structure: VariableTracker
     aux_structure: VariableTracker | None
@@ -83,7 +83,7 @@ def _trace(space: GraphSpace, call: _Call, refusal: Refusal, is_reverse: bool) -
     if call.argnums is not NONE:
         chosen = space.apply(functorch.choose_arguments, call.args, call.argnums, as_tuple=FALSE)
     primals, primal_structure = flatten(space, chosen)
-    with switched(space, {GRAD: True} if is_reverse else {}):
+    with temporary_modes(space, {GRAD: True} if is_reverse else {}):
         body = Body(space, [call.function, call.args, call.kwargs], refusal)
         (*args, kwargs), others = _stand_ins(space, body, call, is_reverse)
         result = space.realise(space.call(call.function, *args, **keywords_of(space, kwargs)))
@@ -103,7 +103,10 @@ def _trace(space: GraphSpace, call: _Call, refusal: Refusal, is_reverse: bool) -
 
 
 def _stand_ins(space: ObjectSpace, body: Body, call: _Call, is_reverse: bool) -> tuple[list[Any], list[TensorVariable]]:
-    """The positional arguments and then the keywords, with parameters for tensors; and the other tensors."""
+    """Replaces each tensor among the arguments by a parameter of `body`.
+
+    Gives the positional arguments followed by the dict of keywords, and the original tensors that aren't primals.
+    """
     trees = [*all_items(space, call.args), call.kwargs]
     count = len(trees) - 1
     argnums = range(count) if call.argnums is NONE else constant_of(space, call.argnums)
@@ -173,7 +176,7 @@ def _vjp(
         if traced.draws or any(map(traced.body.has_older_memory, traced.body.written)):
             raise refusal("draws random numbers, or changes a tensor in place that it didn't make")
         node = Vjp(traced.subgraph, traced.count)
-        # The products must not see later changes to these.
+        # Each vector-Jacobian product runs the forward pass again, and must not see later changes to the operands.
         operands = [[_copy(space, each) for each in group] for group in traced.operands]
         results, extras = record_higher_order(space, "vjp", node, *traced.operands)
         lists = TupleVariable(map(ListVariable, operands))

@@ -1,7 +1,8 @@
-"""What the transforms of `torch.func` share.
+"""What the models of the `torch.func` transforms share, and models of the helpers that torch's transforms call.
 
-A function is traced once, on single examples, and torch's real transform is applied to its graph. Torch's own Python
-is traced down to four functions, so `jacrev`, `hessian`, chunking and most checks come with it.
+A function is traced once, on single examples, and torch's real transform is applied to its graph. Torch's own Python is
+traced down to the four functions behind `vmap`, `grad`, `jvp` and `vjp`, so `jacrev`, `hessian`, chunking and most
+checks need no model.
 """
 
 from __future__ import annotations
@@ -52,13 +53,13 @@ def _unwrap_if_dead(space: ReadSpace, tensor: TensorVariable) -> VariableTracker
 
 @models(functorch.LOAD_DECOMPOSITIONS)
 def _load_decompositions(space: ReadSpace) -> VariableTracker:
-    """The real `vmap` in the graph sees to it."""
+    """Does nothing, since the real `vmap` in the graph loads them."""
     return NONE
 
 
 @models(functorch.WITHOUT_HOOKS)
 def _without_hooks(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """The real transform in the graph makes this check."""
+    """Skips torch's check for hooks on saved tensors, since the real transform in the graph makes it."""
     return space.start_call(closed_over(space, "f"), args, kwargs)
 
 
@@ -66,7 +67,10 @@ def _without_hooks(space: CallSpace, /, *args: VariableTracker, **kwargs: Variab
 def _swap_tensor(
     space: GraphSpace, module: Realised, name: str, tensor: VariableTracker, /, allow_missing: bool = False
 ) -> Outcome:
-    """`functional_call` puts every tensor back, so where no break can come between the two, neither is an effect."""
+    """Swaps a module's tensor for `functional_call`, with no side effect if that happens inside a transform.
+
+    `functional_call` puts every tensor back, and inside a transform no break can come between the two swaps.
+    """
     function: Any = space.callee
     if space.modes.transforms and isinstance(space.realise(tensor), TensorVariable):
         for holder in ("_parameters", "_buffers"):

@@ -1,4 +1,4 @@
-"""Watches what a function does to all that existed before it, where torch doesn't simply call it once."""
+"""Detects the side effects of a function that torch doesn't simply call once, as under `checkpoint` or `cond`."""
 
 from __future__ import annotations
 
@@ -18,21 +18,24 @@ from tracer.support.function_tools import call_cached
 from tracer.variables import GraphScalar, LazyVariable, ObjectVariable, TensorVariable, VariableTracker
 
 Refusal = Callable[[str], GraphBreak]
-"""Makes the graph break for what a function does, as in "has effects"."""
+"""Makes a GraphBreak from a phrase that says what the function does, such as "has effects"."""
 
 _IN_GRAPH = (TensorVariable, GraphScalar)
 _DICT_CHANGES = (dict.__setitem__, dict.__delitem__)
 
 
 class Region:
-    """Starts now. The code in it can reach only `roots`, and objects that really exist."""
+    """A stretch of the trace that is checked for changes to what existed before it.
+
+    It starts when it is constructed. The code in it can reach only `roots` and materialised objects.
+    """
 
     def __init__(self, space: GraphSpace, roots: Iterable[VariableTracker], refusal: Refusal) -> None:
         self._space, self.refusal = space, refusal
         self._roots = list(roots)
         self._content = reachable([*self._roots, *space.side_effects.materialised])
         self.tensors = {each: each.node for each in self._content if isinstance(each, TensorVariable)}
-        """Those from before, apart from inputs, and the node that each had."""
+        """The tensors from before the region, apart from inputs, and the node that each had."""
         self._statements, self._writes = len(space.side_effects.statements), len(space.graph.writes)
         self._effects, self._steps = len(space.side_effects.calls), len(space.undo.steps)
         self._modes, self._start = space.modes.state, space.graph.last_node()
@@ -71,7 +74,7 @@ class Region:
             raise self.refusal("talks to other processes, which count on it running as often as in eager mode")
 
     def _has_lasting_effects(self) -> bool:
-        """To fill a function's cache is none, and nor is to set an entry or attribute and then put it back."""
+        """Filling a function's cache doesn't count, and nor does setting an entry or attribute and putting it back."""
         space = self._space
         statements = set(range(self._statements, len(space.side_effects.statements)))
         for function, arguments, its_statements in space.side_effects.calls[self._effects :]:
@@ -94,7 +97,7 @@ class Region:
         return original.value is not MISSING and is_identical(space, original, now[1])
 
     def require_no_escapes(self, lost: set[Node]) -> None:
-        """`lost` holds the nodes that have moved to a subgraph."""
+        """Breaks if anything outside the region still refers to `lost`, the nodes that have moved to a subgraph."""
         space = self._space
         for tensor, node in self.tensors.items():
             if tensor.node in lost:  # An operator has given the tensor back, as `contiguous` does.
@@ -106,13 +109,13 @@ class Region:
 
 
 def _is_store(step: tuple[Any, ...], table: dict[Any, Any], key: Any) -> bool:
-    """Whether this step of the undo log takes back a store to the entry. Its last part is what was there."""
+    """Whether this step of the undo log takes back a store to `table[key]`. The step ends with the old entry."""
     return getattr(step[0], "__self__", None) is table and step[1] == key
 
 
 @contextlib.contextmanager
 def all_or_nothing(operator: str) -> Iterator[Refusal]:
-    """Whatever goes wrong in here, torch's own construct runs in its place, with nothing traced below it."""
+    """Turns any failure in the block into a break at which torch's own construct runs, with nothing traced below it."""
 
     def refusal(cause: str) -> GraphBreak:
         return GraphBreak(reasons.INNER_FUNCTION, operator=operator, cause=cause)
@@ -131,7 +134,7 @@ def all_or_nothing(operator: str) -> Iterator[Refusal]:
 
 
 def reachable(roots: Iterable[VariableTracker]) -> dict[VariableTracker, list[Any]]:
-    """What traced code has made and these lead to, each with its content."""
+    """Gives the variables that traced code has made and that `roots` lead to, each with its content."""
     found: dict[VariableTracker, list[Any]] = {}
     pending = list(roots)
     while pending:
@@ -143,7 +146,7 @@ def reachable(roots: Iterable[VariableTracker]) -> dict[VariableTracker, list[An
 
 
 def _content_of(variable: VariableTracker) -> list[Any]:
-    """A `__dict__` gets its variable only when something asks for it, so its entries count in its place."""
+    """Gives a variable's children. A `__dict__` gets its variable lazily, so its entries count in its place."""
     if not isinstance(variable, ObjectVariable):
         return []
     entries = () if variable.namespace is None else variable.namespace.children()

@@ -1,4 +1,4 @@
-"""`torch.vmap`."""
+"""Models `torch.vmap`, and indexing by a batched 0-d tensor inside it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _INDEX = function_operator(torch.ops.aten.index.Tensor)
 
 
 def _require_constants(leaves: Sequence[VariableTracker]) -> None:
-    """Of the results that are no tensors. Other objects might hold one from inside the transform."""
+    """Requires each result that is no tensor to be a constant or a scalar. An object might hide a batched tensor."""
     if not all(isinstance(leaf, (TensorVariable, ConstantVariable, InputScalar)) for leaf in leaves):
         raise NotModelled
 
@@ -81,7 +81,7 @@ def _vmap(
 
 
 def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], structure: VariableTracker) -> list[Any]:
-    """One for each result that is a tensor."""
+    """Gives one entry of `out_dims` for each result that is a tensor."""
     dims = flatten(space, given)[0]
     if len(leaves) != 1 or len(dims) != 1:
         spread = space.apply(functorch.spread_over, given, structure)
@@ -97,7 +97,10 @@ def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], str
 
 
 def index_by_examples(function: Any, model: Model) -> Model:
-    """Torch reads the number out of a 0-d index, but under `vmap` such a tensor may stand for many numbers."""
+    """Wraps the model of `Tensor.__getitem__`, so that under `vmap` a 0-d integer index stays a tensor.
+
+    Torch reads the number out of a 0-d index, but under `vmap` such a tensor may stand for many numbers.
+    """
     if function is not TensorBase.__getitem__:
         return model
 

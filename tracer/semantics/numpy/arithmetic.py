@@ -1,4 +1,4 @@
-"""The equivalents of ufuncs, reductions and products. See `equivalents`."""
+"""Torch equivalents of NumPy's ufuncs, reductions and products. `equivalents.py` says how they are called."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tracer.semantics.numpy.equivalents import Works, cast, fixed, number, stands_for
+from tracer.semantics.numpy.equivalents import WorkingDtype, cast, implements, number, specialise
 from tracer.semantics.numpy.layout import nonzero
 
 DType = torch.dtype
@@ -55,32 +55,32 @@ _ELEMENTWISE: dict[str, Any] = {
 _TESTS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _TESTS |= {name: name for name in ("isnan", "isinf", "isfinite", "signbit")}
 for _name, _operator in _ELEMENTWISE.items():
-    stands_for(_name, leading=(_operator,))(elementwise)
-for _name, _twin in _TESTS.items():
-    stands_for(_name, leading=(getattr(torch, _twin),), works=Works.AS_OPERANDS)(elementwise)
-for _name, _twin in {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}.items():
-    stands_for(_name, leading=(getattr(torch, _twin),))(_rounded)
+    implements(_name, leading=(_operator,))(elementwise)
+for _name, _torch_name in _TESTS.items():
+    implements(_name, leading=(getattr(torch, _torch_name),), working_dtype=WorkingDtype.OF_OPERANDS)(elementwise)
+for _name, _torch_name in {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}.items():
+    implements(_name, leading=(getattr(torch, _torch_name),))(_rounded)
 for _name in ("floor_divide", "remainder", "fmod"):
-    stands_for(_name, leading=(getattr(torch, _name),))(_dividing)
+    implements(_name, leading=(getattr(torch, _name),))(_dividing)
 
 
-@stands_for("reciprocal")
+@implements("reciprocal")
 def _reciprocal(dtype: DType, x: Any, /) -> Tensor:
     if not dtype.is_floating_point:
         raise NotImplementedError("the reciprocal of an integer zero differs")
     return cast(x, dtype).reciprocal()
 
 
-@stands_for("power")
+@implements("power")
 def _power(dtype: DType, base: Any, exponent: Any, /) -> Tensor:
     if isinstance(exponent, (int, float)):
-        return cast(base, dtype) ** (exponent if dtype.is_floating_point else number(fixed(exponent), dtype))
+        return cast(base, dtype) ** (exponent if dtype.is_floating_point else number(specialise(exponent), dtype))
     if not dtype.is_floating_point:
         raise NotImplementedError("a negative power of an integer is an error in NumPy alone")
     return cast(base, dtype) ** cast(exponent, dtype)
 
 
-@stands_for("around", "__round__", both="round")
+@implements("around", "__round__", both="round")
 def _round(dtype: DType, /, a: Any, decimals: int = 0) -> Tensor:
     if dtype.is_floating_point and decimals == 0:
         return cast(a, dtype).round()
@@ -89,7 +89,7 @@ def _round(dtype: DType, /, a: Any, decimals: int = 0) -> Tensor:
     return cast(a, dtype).round(decimals=decimals) if dtype.is_floating_point else cast(a, dtype)
 
 
-@stands_for(both="clip")
+@implements(both="clip")
 def _clip(dtype: DType, /, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
     result = cast(a, dtype)
     for limit, operator in ((a_min, torch.maximum), (min, torch.maximum), (a_max, torch.minimum), (max, torch.minimum)):
@@ -98,19 +98,19 @@ def _clip(dtype: DType, /, a: Any, a_min: Any = None, a_max: Any = None, *, min:
     return result
 
 
-@stands_for("where", moves_only=True)
+@implements("where", moves_only=True)
 def _where(dtype: DType, condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return nonzero(dtype, condition)
     return torch.where(cast(condition, torch.bool), cast(choices[0], dtype), cast(choices[1], dtype))
 
 
-@stands_for("nan_to_num")
+@implements("nan_to_num")
 def _nan_to_num(dtype: DType, /, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     return cast(x, dtype).nan_to_num(nan, posinf, neginf)
 
 
-@stands_for("isclose", works=Works.AS_OPERANDS)
+@implements("isclose", working_dtype=WorkingDtype.OF_OPERANDS)
 def _is_close(
     dtype: DType, a: Any, b: Any, /, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -119,12 +119,12 @@ def _is_close(
     return torch.isclose(cast(a, dtype), cast(b, dtype), rtol, atol, bool(equal_nan))
 
 
-@stands_for("allclose", works=Works.AS_OPERANDS)
+@implements("allclose", working_dtype=WorkingDtype.OF_OPERANDS)
 def _all_close(dtype: DType, a: Any, b: Any, /, **tolerances: Any) -> Any:
     return _is_close(dtype, a, b, **tolerances).all().item()
 
 
-@stands_for("array_equal", works=Works.AS_OPERANDS)
+@implements("array_equal", working_dtype=WorkingDtype.OF_OPERANDS)
 def _all_equal(dtype: DType, a: Any, b: Any, /) -> bool:
     return torch.equal(cast(a, dtype), cast(b, dtype))
 
@@ -180,23 +180,23 @@ for _form, _operators in {
     _running: {"cumsum": torch.cumsum, "cumprod": torch.cumprod},
 }.items():
     for _name, _operator in _operators.items():  # type: ignore[attr-defined]
-        stands_for(both=_name, leading=(_operator,))(_form)
+        implements(both=_name, leading=(_operator,))(_form)
 
 
-stands_for("nansum", leading=(torch.nansum,))(_total)
+implements("nansum", leading=(torch.nansum,))(_total)
 
 
-@stands_for("nanmean")
+@implements("nanmean")
 def _mean_of_numbers(dtype: DType, /, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return _total(torch.nanmean, dtype, a, axis, keepdims=keepdims)
 
 
-@stands_for("count_nonzero")
+@implements("count_nonzero")
 def _count_nonzero(dtype: DType, /, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return _total(torch.sum, dtype, cast(a, torch.bool), axis, keepdims=keepdims)
 
 
-@stands_for("linalg.norm")
+@implements("linalg.norm")
 def _norm(dtype: DType, /, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     x = cast(x, dtype)
     dims = _dims(x, axis)
@@ -207,17 +207,17 @@ def _norm(dtype: DType, /, x: Any, ord: Any = None, axis: Any = None, keepdims: 
     return x.abs().sum(dims, bool(keepdims)) if ord == 1 else x.abs().amax(dims, bool(keepdims))
 
 
-@stands_for("diff")
+@implements("diff")
 def _difference(dtype: DType, /, a: Any, n: int = 1, axis: int = -1) -> Tensor:
     return cast(a, dtype).diff(n, axis)
 
 
-@stands_for("sort")
+@implements("sort")
 def _sort(dtype: DType, /, a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     return cast(a, dtype).sort(dim=axis, stable=True)[0]
 
 
-@stands_for(both="argsort")
+@implements(both="argsort")
 def _argsort(dtype: DType, /, a: Tensor, axis: int = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     if not stable and kind not in ("stable", "mergesort"):
         raise NotImplementedError('the order of equal elements is NumPy\'s own, unless `kind="stable"`')
@@ -243,25 +243,25 @@ def _outer(a: Tensor, b: Tensor) -> Tensor:
     return a.reshape(-1, 1) * b.reshape(1, -1)
 
 
-stands_for("matmul", leading=(torch.matmul,))(_multiplied)
+implements("matmul", leading=(torch.matmul,))(_multiplied)
 
 
-@stands_for(both="dot")
+@implements(both="dot")
 def _dot_product(dtype: DType, a: Any, b: Any, /) -> Tensor:
     return _multiplied(_dot, dtype, a, b)
 
 
-@stands_for("outer")
+@implements("outer")
 def _outer_product(dtype: DType, a: Any, b: Any, /) -> Tensor:
     return _multiplied(_outer, dtype, a, b)
 
 
-@stands_for("tensordot")
+@implements("tensordot")
 def _tensor_product(dtype: DType, a: Any, b: Any, /, axes: Any = 2) -> Tensor:
     dims = axes if isinstance(axes, int) else [[side] if isinstance(side, int) else list(side) for side in axes]
     return _multiplied(lambda left, right: torch.tensordot(left, right, dims), dtype, a, b)
 
 
-@stands_for("einsum")
+@implements("einsum")
 def _einsum(dtype: DType, subscripts: str, /, *operands: Any) -> Tensor:
     return _multiplied(lambda *tensors: torch.einsum(subscripts, *tensors), dtype, *operands)

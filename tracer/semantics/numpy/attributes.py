@@ -1,4 +1,4 @@
-"""The attributes of arrays and dtypes, and the special methods that aren't arithmetic."""
+"""Models of the attributes of arrays and dtypes, and of `len`, iteration and formatting for arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tracer.ir.guards.sources import Attribute
 from tracer.semantics.builtins.text import render
 from tracer.semantics.numpy.calls import call
 from tracer.semantics.numpy.in_prologue import setting_of
-from tracer.semantics.numpy.memory import Differs, tensor_of
+from tracer.semantics.numpy.memory import NotEquivalent, tensor_of
 from tracer.semantics.protocol.scalars import wrap
 from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
 from tracer.semantics.space import (
@@ -27,7 +27,7 @@ from tracer.semantics.space import (
 from tracer.support.arrays import NUMPY_DTYPES, SCALAR_TYPES
 from tracer.variables import ConstantVariable, LazyVariable, NumpyNdarrayVariable, VariableTracker
 
-# What each attribute is, in terms of the array's tensor. These are traced.
+# What each attribute is, in terms of the array's tensor. The lambdas are traced.
 _METADATA = {
     "shape": lambda tensor: tuple(tensor.shape),
     "ndim": lambda tensor: tensor.dim(),
@@ -57,7 +57,7 @@ def _read_view(space: GraphSpace, descriptor: Any, array: NumpyNdarrayVariable) 
 def _read_of_dtype(space: ReadSpace, name: str, dtype: Realised) -> VariableTracker:
     try:
         return wrap(space, getattr(setting_of(space, dtype), name))
-    except Differs:
+    except NotEquivalent:
         raise NotModelled from None
 
 

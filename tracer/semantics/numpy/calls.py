@@ -1,4 +1,4 @@
-"""Tells which of NumPy's callables have models, and chooses the way that a call goes."""
+"""Tells which of NumPy's callables have models, and sends each call to the prologue or the graph, or breaks."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.numpy import arithmetic, layout  # noqa: F401 (importing them fills the tables)
 from tracer.semantics.numpy.equivalents import FUNCTIONS, METHODS, Equivalent
 from tracer.semantics.numpy.in_graph import GraphCall
-from tracer.semantics.numpy.in_prologue import Recipe
-from tracer.semantics.numpy.memory import Differs
+from tracer.semantics.numpy.in_prologue import PrologueCall
+from tracer.semantics.numpy.memory import NotEquivalent
 from tracer.semantics.protocol.values import apply_outside
 from tracer.semantics.registry import Realised, add_model, models
 from tracer.semantics.space import (
@@ -52,12 +52,12 @@ _REFLECTED = {f"__r{name}__": ufunc for name, ufunc in _BINARY.items()}
 _IN_PLACE = {f"__i{name}__": ufunc for name, ufunc in _BINARY.items()}
 _OTHER_SPECIAL = ("__floor__", "__ceil__", "__trunc__", "__complex__", "__contains__", "__divmod__")
 
-# These change an operand or the world, or depend on settings. Only those with an equivalent can be modelled.
+# Calls that change an operand or the world, or depend on settings. Only those with an equivalent can be modelled.
 _HAS_EFFECTS = re.compile(
     r"save\w*|array2string|array_repr|array_str|copyto|put\w*|place|fill\w*|\.(sort|partition|resize|set\w+|byteswap)"
     r"|\.(tofile|dump|put|fill|__setitem__)"
 )
-# These only pick from an array, which the prologue does at less cost, and so that the program may branch on it.
+# Calls that only pick from an array. The prologue makes them at less cost, and the program may branch on the result.
 _LOOKUPS = frozenset({".__getitem__", ".item", ".tolist", ".__bool__", ".__int__", ".__float__", ".__index__"})
 # The pure functions that are neither ufuncs nor take part in `__array_function__`.
 _CONSTRUCTORS = """
@@ -72,10 +72,10 @@ _FROM_TENSORS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 def call(
     space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
-    """`name` is that of a function in the module `numpy`, or a dot and that of a method."""
+    """Traces one call of NumPy. `name` is a function's name in the module `numpy`, or a dot and a method's name."""
     try:
         return _call(space, function, name, args, kwargs)
-    except Differs as cause:
+    except NotEquivalent as cause:
         title = f"ndarray{name}" if name.startswith(".") else f"np.{name}"
         raise GraphBreak(reasons.NUMPY, function=title, cause=cause) from None
 
@@ -89,24 +89,24 @@ def _call(
     if _HAS_EFFECTS.fullmatch(name):
         return in_graph()
     try:
-        recipe = Recipe(space, args, kwargs)
-    except Differs:
+        prologue_call = PrologueCall(space, args, kwargs)
+    except NotEquivalent:
         return in_graph()
-    if recipe.has_data and name not in _LOOKUPS:
+    if prologue_call.has_data and name not in _LOOKUPS:
         try:
             return in_graph()
-        except Differs:
+        except NotEquivalent:
             pass
-    result = recipe.apply(function)
-    if _is_new_view(result, recipe) and not any(isinstance(space.realise(arg), ListVariable) for arg in args):
+    result = prologue_call.apply(function)
+    if _is_new_view(result, prologue_call) and not any(isinstance(space.realise(arg), ListVariable) for arg in args):
         result.take_view = in_graph  # type: ignore[attr-defined]
     return result
 
 
-def _is_new_view(result: VariableTracker, recipe: Recipe) -> bool:
-    if not isinstance(result, NumpyNdarrayVariable) or result in recipe.arrays or len(recipe.arrays) != 1:
+def _is_new_view(result: VariableTracker, prologue_call: PrologueCall) -> bool:
+    if not isinstance(result, NumpyNdarrayVariable) or result in prologue_call.arrays or len(prologue_call.arrays) != 1:
         return False
-    return bool(np.may_share_memory(result.value, recipe.arrays[0].value))
+    return bool(np.may_share_memory(result.value, prologue_call.arrays[0].value))
 
 
 def _equivalent_of(name: str) -> Equivalent | None:
@@ -122,9 +122,9 @@ def _in_graph(
     if name in _ABOUT_TYPES:
         return space.literal(GraphCall(space, args, kwargs).ask_numpy(function))
     if (equivalent := _equivalent_of(name)) is None:
-        raise Differs("torch has no exact equivalent")
+        raise NotEquivalent("torch has no exact equivalent")
     if isinstance(function, np.ufunc) and len(args) > function.nin:
-        raise Differs("its `out` is passed by position")
+        raise NotEquivalent("its `out` is passed by position")
     if name[1:] in _REFLECTED:
         return GraphCall(space, args[::-1], kwargs).record(lambda left, right: function(right, left), equivalent)
     return GraphCall(space, args, kwargs).record(function, equivalent)
@@ -133,7 +133,7 @@ def _in_graph(
 def _into_target(
     space: GraphSpace, function: Callable[..., Any], name: str, args: Arguments, kwargs: Keywords
 ) -> VariableTracker:
-    """`a += b`, or a ufunc with `out`: the result is computed as usual, and then stored."""
+    """Traces `a += b`, or a ufunc with `out`: the result is computed as usual, and then stored."""
     target = space.realise(kwargs["out"] if "out" in kwargs else args[0])
     others = {key: value for key, value in kwargs.items() if key != "out"}
     if target is NONE:
@@ -143,9 +143,9 @@ def _into_target(
     elif isinstance(function, np.ufunc) or name in ("clip", ".clip"):
         plain = function
     else:
-        raise Differs("its `out` may change the dtype that it works in")
+        raise NotEquivalent("its `out` may change the dtype that it works in")
     if not isinstance(target, NumpyNdarrayVariable):
-        raise Differs("its `out` is no array")
+        raise NotEquivalent("its `out` is no array")
     GraphCall(space, args, kwargs).ask_numpy(function)
     result = _in_graph(space, plain, plain.__name__, args, others)
     _in_graph(space, np.ndarray.__setitem__, ".__setitem__", (target, ConstantVariable(...), result), NO_KEYWORDS)
@@ -181,7 +181,7 @@ def _limits_of_floats(space: ReadSpace, cls: Realised, dtype: Realised) -> Varia
 def _call_object(
     space: GraphSpace, callee: Realised, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> VariableTracker:
-    """Ufuncs, and the functions that take part in `__array_function__`, are instances of two classes."""
+    """Models the call of a ufunc, or of a function that takes part in `__array_function__`. Each kind is one class."""
     function: Any = callee.value
     if callee.source is None or (name := _public_name(function)) is None:
         raise NotModelled
@@ -209,14 +209,21 @@ def array_method_model(method: Any) -> Model | None:
         return None
 
     def model(space: GraphSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
-        if is_binary and len(args) == 2 and _gives_way(name, *(space.realise(arg).cls.value for arg in args)):
+        if (
+            is_binary
+            and len(args) == 2
+            and _returns_not_implemented(name, *(space.realise(arg).cls.value for arg in args))
+        ):
             return NOT_IMPLEMENTED
         return call(space, method, f".{name}", args, kwargs)
 
     return model
 
 
-def _gives_way(name: str, own: type, other: type) -> bool:
-    """A scalar leaves it to a tensor, which has the higher `__array_priority__`, and to a sequence to repeat itself."""
+def _returns_not_implemented(name: str, own: type, other: type) -> bool:
+    """Whether a NumPy scalar leaves a binary operator to the other operand.
+
+    It does so for a tensor, which has the higher `__array_priority__`, and for a sequence that is to be repeated.
+    """
     is_repetition = name in ("__mul__", "__rmul__") and other in (list, tuple, str)
     return issubclass(own, np.generic) and (other in PLAIN_TENSORS or is_repetition)

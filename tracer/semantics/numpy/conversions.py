@@ -1,4 +1,4 @@
-"""Where NumPy meets torch and Python: conversions, and NumPy's values as the arguments of their functions."""
+"""Models conversions between arrays and tensors, and NumPy's values as arguments of torch's and Python's functions."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.semantics.numpy.in_graph import number_of
 from tracer.semantics.numpy.in_prologue import parts_of
-from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tensor_of
+from tracer.semantics.numpy.memory import NotEquivalent, is_writeable, new_array, tensor_of
 from tracer.semantics.registry import models
 from tracer.semantics.space import (
     CallSpace,
@@ -44,7 +44,7 @@ _LEGACY = (TensorBase.__new__, *torch._tensor_classes)
 
 
 def _alias(space: CallSpace, tensor: VariableTracker) -> Any:
-    """Another tensor on the same memory. As through an array, a write through it is hidden from autograd."""
+    """Gives another tensor on the same memory. As with an array, a write through it is hidden from autograd."""
     return space.apply(getattr, tensor, _DATA)
 
 
@@ -67,14 +67,14 @@ def _from_array(space: ObjectSpace, array: NumpyNdarrayVariable) -> VariableTrac
         raise NotModelled
     try:
         if not is_writeable(space, array):
-            raise Differs("torch warns of an array that is read-only")
-    except Differs as cause:
+            raise NotEquivalent("torch warns of an array that is read-only")
+    except NotEquivalent as cause:
         raise GraphBreak(reasons.NUMPY, function="torch.from_numpy", cause=cause) from None
     return _alias(space, tensor_of(space, array))
 
 
 class _Translation:
-    """Replaces NumPy's values among a call's arguments by those that the function takes them for."""
+    """Replaces the NumPy scalars and arrays among a call's arguments by Python numbers and tensors."""
 
     def __init__(self, space: GraphSpace, scalars: Any) -> None:
         self._space, self._scalars = space, scalars
@@ -98,7 +98,7 @@ class _Translation:
 
 
 def take_numpy_values(function: Any, model: Model) -> Model:
-    """Torch's operators take NumPy's numbers, and so do the methods that `np.float64` inherits."""
+    """Wraps the model of a torch operator, or of a method that `np.float64` inherits, to accept NumPy's values."""
     if function in _INFERS_DTYPE or function in _LEGACY or function is TensorBase.new_tensor:
         retry = _make_tensor
     elif operator_of(function) is not None or getattr(function, "__objclass__", None) is float:
@@ -159,7 +159,7 @@ def _tensor_of_array(
 ) -> Outcome:
     tensor = _from_array(space, space.realise(args[-1]))  # type: ignore[arg-type]
     if function in _LEGACY:
-        # It shares the array's memory if the dtype is right.
+        # A legacy constructor shares the array's memory if the dtype is right.
         like: Any = space.run_to_end(model(space, [*args[:-1], ConstantVariable(0)], kwargs))
         return space.apply(TensorBase.to, tensor, like)
     if function is torch.as_tensor or function is torch.asarray:
@@ -175,7 +175,7 @@ def _tensor_of_array(
 
 
 def _inferred_dtype(space: GraphSpace, data: VariableTracker) -> torch.dtype:
-    """To `torch.tensor`, a NumPy scalar has a dtype of its own, and a Python float has the default one."""
+    """Gives the dtype that `torch.tensor` infers. A NumPy scalar has its own, and a Python float has the default."""
     data = space.realise(data)
     if (group := parts_of(space, data)) is not None and group[1]:
         return functools.reduce(torch.promote_types, (_inferred_dtype(space, item) for item in group[1]))

@@ -1,8 +1,8 @@
-"""NumPy's functions, written with torch. This code is traced.
+"""The registry of equivalents, and their helpers. An equivalent is a NumPy function written with torch, and is traced.
 
-Each function gets the dtype to work in, and then NumPy's arguments with tensors for arrays. NumPy has already accepted
-those arguments. The dtype, the layout and any copying of the result are seen to afterwards, by `in_graph`.
-An argument that a function doesn't take, or a NotImplementedError, makes the call a graph break.
+Each gets the dtype to work in, and then NumPy's arguments with tensors for arrays. NumPy has already accepted those
+arguments. Afterwards `in_graph.py` gives the result NumPy's dtype and layout, and copies it if need be. An argument
+that an equivalent doesn't take, or a NotImplementedError, makes the call a graph break.
 """
 
 from __future__ import annotations
@@ -15,32 +15,34 @@ import torch
 from torch import Tensor
 
 
-class Works(enum.Enum):
-    """Which dtype a function is given."""
+class WorkingDtype(enum.Enum):
+    """Which dtype an equivalent is given to work in: that of NumPy's result, or the operands' common dtype."""
 
-    AS_RESULT = enum.auto()
-    AS_OPERANDS = enum.auto()
+    OF_RESULT = enum.auto()
+    OF_OPERANDS = enum.auto()
 
 
 class Equivalent(NamedTuple):
+    """A torch implementation of a NumPy function, and how to call it."""
+
     function: Callable[..., Any]
     leading: tuple[Any, ...] = ()
     """Arguments that go ahead of the dtype."""
-    works: Works = Works.AS_RESULT
+    working_dtype: WorkingDtype = WorkingDtype.OF_RESULT
     moves_only: bool = False
     """Whether it only rearranges elements, which is the same for any dtype."""
 
 
 FUNCTIONS: dict[str, Equivalent] = {}
-"""By the name of a function or ufunc."""
+"""The equivalents of functions and ufuncs, by name."""
 METHODS: dict[str, Equivalent] = {}
-"""By the name of a method or attribute."""
+"""The equivalents of methods and attributes, by name."""
 
 
-def stands_for(
+def implements(
     functions: str = "", methods: str = "", both: str = "", leading: tuple[Any, ...] = (), **traits: Any
 ) -> Callable[[Any], Any]:
-    """Registers an equivalent. Each string is a list of names."""
+    """Registers an equivalent. `functions`, `methods` and `both` each hold NumPy's names, separated by spaces."""
 
     def register(function: Any) -> Any:
         equivalent = Equivalent(function, leading, **traits)
@@ -51,25 +53,25 @@ def stands_for(
     return register
 
 
-def fixed(number: Any) -> Any:
-    """A number that may change, as a constant. Its model adds the guard."""
+def specialise(number: Any) -> Any:
+    """Turns a symbolic number into a constant. The model of this function adds the guard."""
     return number
 
 
 def number(value: Any, dtype: torch.dtype) -> Any:
-    """A Python number that torch stores in this dtype just as NumPy does."""
+    """Converts a Python number so that torch stores it in this dtype just as NumPy does."""
     if dtype.is_floating_point or dtype.is_complex or (dtype is torch.int64 and type(value) is int):
         return value
     if dtype is torch.bool:
-        return bool(fixed(value))
-    value = int(fixed(value))
+        return bool(specialise(value))
+    value = int(specialise(value))
     if not torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max:
         raise NotImplementedError("a number is out of the dtype's range")
     return value
 
 
 def cast(data: Any, dtype: torch.dtype) -> Tensor:
-    """A tensor of an array, a number or a nested list of these."""
+    """Makes a tensor of this dtype from an array's tensor, a number or a nested list of these."""
     if isinstance(data, Tensor):
         return data if data.dtype is dtype else data.to(dtype)
     if not isinstance(data, (list, tuple, range)):
@@ -80,7 +82,7 @@ def cast(data: Any, dtype: torch.dtype) -> Tensor:
 
 
 def laid_out(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
-    """A dense copy whose dimensions lie in memory in this order, the outermost first."""
+    """Gives a dense copy whose dimensions lie in memory in this order, the outermost first."""
     if list(order) == sorted(order):
         return tensor.clone(memory_format=torch.contiguous_format)
     copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)

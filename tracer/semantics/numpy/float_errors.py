@@ -1,6 +1,7 @@
-"""NumPy warns of an overflow, a division by zero or an invalid operand, and torch doesn't.
+"""Keeps NumPy's warnings of an overflow, a division by zero or an invalid operand, which torch doesn't give.
 
-So the graph checks for the traces that these leave. If it finds one, the call runs as plain Python, which warns.
+The graph checks for results that aren't finite and divisors that are zero. If it finds one, the call runs as plain
+Python, which warns.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tracer.semantics.numpy.equivalents import FUNCTIONS, Equivalent
-from tracer.semantics.numpy.memory import Differs
+from tracer.semantics.numpy.memory import NotEquivalent
 from tracer.semantics.space import GraphSpace
 from tracer.support.arrays import errors_are_ignored
 from tracer.variables import TensorVariable, VariableTracker
@@ -41,13 +42,13 @@ def check_for_warnings(
     if space.guards.guarded_call_once(errors_are_ignored):
         return
     if space.may_break and not space.profile.conditions_hold:
-        raise Differs("it may have to warn, as it has before")
+        raise NotEquivalent("it may have to warn, as it has before")
     space.apply(check, *checked)
     space.undo.assign(space.rollback, "must_rerun", True)
 
 
 def _assert_finite(result: Tensor, *operands: Any) -> None:
-    """A NaN that was there before passes in silence."""
+    """Fails if an element of the result isn't finite, unless an operand was NaN there, of which NumPy doesn't warn."""
     is_quiet = result.isfinite()
     for operand in operands:
         if isinstance(operand, Tensor) and operand.is_floating_point():

@@ -1,4 +1,4 @@
-"""Puts a call into the graph. NumPy is asked on stand-ins what it gives, and torch's result is made to match.
+"""Puts a NumPy call into the graph. NumPy makes the call on stand-in arrays, and torch's result is made to match.
 
 So no rule of NumPy's about dtypes, scalars, layouts, views or errors is written down here.
 """
@@ -15,10 +15,10 @@ from tracer.ir.guards.sources import pack
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.numpy import equivalents
-from tracer.semantics.numpy.equivalents import Equivalent, Works
+from tracer.semantics.numpy.equivalents import Equivalent, WorkingDtype
 from tracer.semantics.numpy.float_errors import check_for_warnings
-from tracer.semantics.numpy.in_prologue import Recipe, parts_of, setting_of, strictly
-from tracer.semantics.numpy.memory import Differs, is_writeable, new_array, tensor_of
+from tracer.semantics.numpy.in_prologue import PrologueCall, call_strictly, parts_of, setting_of
+from tracer.semantics.numpy.memory import NotEquivalent, is_writeable, new_array, tensor_of
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, models
@@ -42,26 +42,29 @@ _UNKNOWN_SIZE = 2
 """Stands in for a size that depends on values."""
 
 
-@models(equivalents.fixed)
-def _fix(space: ReadSpace, number: Constant) -> VariableTracker:
+@models(equivalents.specialise)
+def _specialise(space: ReadSpace, number: Constant) -> VariableTracker:
     return ConstantVariable(number)
 
 
 def number_of(space: GraphSpace, scalar: NumpyNdarrayVariable) -> VariableTracker:
-    """A NumPy scalar as a Python number."""
+    """Converts a NumPy scalar to a Python number."""
     if scalar.source is None:
         return space.apply(torch.Tensor.item, tensor_of(space, scalar))
-    return space.realise(Recipe(space, [scalar], {}).apply(type(scalar.value).item))
+    return space.realise(PrologueCall(space, [scalar], {}).apply(type(scalar.value).item))
 
 
 class GraphCall:
-    """Each operand has two forms: a real stand-in for NumPy, and a variable with tensors for arrays."""
+    """One NumPy call that is to be recorded in the graph as torch operators.
+
+    Each operand has two forms: a real stand-in for NumPy, and a variable with tensors for arrays for the equivalent.
+    """
 
     def __init__(
         self, space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
     ) -> None:
         if not space.guards.guarded_call_once(errors_are_mild):
-            raise Differs("`np.errstate` asks for errors that torch doesn't detect")
+            raise NotEquivalent("`np.errstate` asks for errors that torch doesn't detect")
         self._space = space
         self._stand_ins: dict[NumpyNdarrayVariable, Any] = {}
         self._args = [self._operand(arg) for arg in args]
@@ -94,7 +97,10 @@ class GraphCall:
         return int(size.xreplace({s: inputs[s].value if s in inputs else _UNKNOWN_SIZE for s in size.free_symbols}))
 
     def _stand_in(self, array: NumpyNdarrayVariable) -> Any:
-        """Zeros, which are valid as indices, and cost no memory. A mask picks `_UNKNOWN_SIZE` elements."""
+        """Makes a real array with the layout of `array`, for NumPy to be called on.
+
+        It holds zeros, which are valid as indices and cost no memory. A mask picks `_UNKNOWN_SIZE` elements.
+        """
         meta = tensor_of(self._space, array).meta
         dtype = NUMPY_DTYPES[meta.dtype]
         if array.is_scalar:
@@ -111,14 +117,14 @@ class GraphCall:
     def ask_numpy(self, function: Callable[..., Any]) -> Any:
         with np.errstate(all="ignore"):
             named = {name: value for name, (value, _) in self._kwargs.items()}
-            return strictly(function, *(value for value, _ in self._args), **named)
+            return call_strictly(function, *(value for value, _ in self._args), **named)
 
     def record(self, function: Callable[..., Any], equivalent: Equivalent) -> VariableTracker:
         space = self._space
         expected = self.ask_numpy(function)
-        dtype = self._working_dtype(equivalent.works, expected)
+        dtype = self._working_dtype(equivalent.working_dtype, expected)
         if not equivalent.moves_only and any(dtype.kind == "c" for dtype in self._dtypes(expected)):
-            raise Differs("torch treats complex infinities and orderings differently")
+            raise NotEquivalent("torch treats complex infinities and orderings differently")
         args = [space.literal(each) for each in (*equivalent.leading, _torch_dtype(dtype))]
         args += [variable for _, variable in self._args]
         named = {name: variable for name, (_, variable) in self._kwargs.items()}
@@ -128,20 +134,20 @@ class GraphCall:
             if isinstance(result, TensorVariable):
                 check_for_warnings(space, equivalent, result, [variable for _, variable in self._args])
             return self._conform(result, expected)
-        except (Differs, GraphBreak, NotModelled, Raised) as cause:
+        except (NotEquivalent, GraphBreak, NotModelled, Raised) as cause:
             space.undo.roll_back(mark)
-            raise Differs(_describe(cause)) from None
+            raise NotEquivalent(_describe(cause)) from None
 
     def _dtypes(self, expected: Any) -> list[Any]:
         return [each.dtype for each in (expected, *self._stand_ins.values()) if hasattr(each, "dtype")]
 
-    def _working_dtype(self, works: Works, expected: Any) -> Any:
+    def _working_dtype(self, working_dtype: WorkingDtype, expected: Any) -> Any:
         operands = [value for value, _ in self._args]
-        if works is Works.AS_RESULT:
+        if working_dtype is WorkingDtype.OF_RESULT:
             return expected.dtype if hasattr(expected, "dtype") else np.asarray(operands[0]).dtype
         operands = [np.asarray(each) if type(each) in (list, tuple, range) else each for each in operands]
         if not all(isinstance(each, (np.ndarray, np.generic, int, float)) for each in operands):
-            raise Differs("an operand is no number")
+            raise NotEquivalent("an operand is no number")
         common = np.result_type(*operands)
         return np.dtype(np.int64) if common.kind in "iu" and np.can_cast(common, np.int64) else common
 
@@ -151,7 +157,7 @@ class GraphCall:
         if expected is None:
             return NONE
         if result.cls is not fixed_class(type(expected)):
-            raise Differs("torch gives another kind of result")
+            raise NotEquivalent("torch gives another kind of result")
         if isinstance(result, SequenceVariable) and any(type(each) is np.ndarray for each in expected):
             pairs = zip(items_of(self._space, result), expected, strict=True)
             items = [self._conform(self._space.realise(item), each) for item, each in pairs]
@@ -165,14 +171,14 @@ class GraphCall:
             if expected is stand_in:
                 return array
         if not self._has_shape(tensor.meta, expected.shape):
-            raise Differs("torch gives another shape")
+            raise NotEquivalent("torch gives another shape")
         if tensor.meta.dtype != (dtype := _torch_dtype(expected.dtype)):
             tensor = space.apply(torch.Tensor.to, tensor, ConstantVariable(dtype))
         viewed = [array for array, stand_in in stand_ins.items() if _owner(expected) is _owner(stand_in)]
         if viewed:
             is_alike = tensor.storage is tensor_of(space, viewed[0]).storage and self._has_layout(tensor.meta, expected)
             if not is_alike:
-                raise Differs("NumPy gives a view that torch can't give")
+                raise NotEquivalent("NumPy gives a view that torch can't give")
         elif self._needs_copy(tensor, expected):
             order = sorted(range(expected.ndim), key=lambda dim: -expected.strides[dim])
             tensor = space.apply(equivalents.laid_out, tensor, space.literal(tuple(order)))
@@ -205,7 +211,7 @@ def _owner(array: Any) -> Any:
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
     if dtype not in TORCH_DTYPES:
-        raise Differs(f"torch can't compute with {dtype}")
+        raise NotEquivalent(f"torch can't compute with {dtype}")
     return TORCH_DTYPES[dtype]
 
 
@@ -213,4 +219,6 @@ def _describe(cause: Exception) -> str:
     if isinstance(cause, Raised) and cause.exception.cls.value is NotImplementedError:
         arguments: Any = cause.exception.fields["args"]
         return arguments.items[0].value
-    return str(cause) if isinstance(cause, (Differs, GraphBreak)) else "torch has no equivalent for these arguments"
+    return (
+        str(cause) if isinstance(cause, (NotEquivalent, GraphBreak)) else "torch has no equivalent for these arguments"
+    )

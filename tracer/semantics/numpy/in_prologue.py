@@ -1,4 +1,4 @@
-"""Calls whose operands are known before the graph runs. NumPy itself makes them, now or in the prologue."""
+"""NumPy calls whose operands are known ahead. NumPy itself makes them, while tracing or in the prologue."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from tracer.ir.guards.predicates import Equal, Same
 from tracer.ir.guards.sources import Attribute, Computed, Literal, Source, TypeOf, packed
 from tracer.recording.guard_log import source_of
-from tracer.semantics.numpy.memory import Differs, is_untouched
+from tracer.semantics.numpy.memory import NotEquivalent, is_untouched
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.scalars import parts_of_slice, scalar_source, wrap
 from tracer.semantics.protocol.sequences import items_of
@@ -39,7 +39,7 @@ _SERIALS = PerTrace(itertools.count)
 
 
 def setting_of(space: ReadSpace, variable: VariableTracker) -> Any:
-    """The real value of an operand that is no container and holds no data: a constant, a dtype, a class of numbers."""
+    """Gives the real value of a constant, a dtype or a class of numbers: an operand with no items and no data."""
     value = variable.value
     if type(variable) is ConstantVariable and type(value) in _PLAIN:
         return value
@@ -49,11 +49,11 @@ def setting_of(space: ReadSpace, variable: VariableTracker) -> Any:
         if type(variable.source) is not Literal:
             space.guards.add(Equal(source_of(variable), value))
         return value
-    raise Differs(f"it is given a `{variable.cls.value.__name__}`")
+    raise NotEquivalent(f"it is given a `{variable.cls.value.__name__}`")
 
 
 def parts_of(space: ReadSpace, variable: VariableTracker) -> tuple[type, list[VariableTracker]] | None:
-    """The builtin kind and the items of a list, tuple or slice."""
+    """Gives the builtin type and the items of a list, tuple or slice, and None for anything else."""
     kind = variable.cls.value
     if kind is slice:
         return slice, parts_of_slice(space, variable)
@@ -62,18 +62,21 @@ def parts_of(space: ReadSpace, variable: VariableTracker) -> tuple[type, list[Va
     return None
 
 
-def strictly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Really makes a call. One that has anything to say is left for the program to make."""
+def call_strictly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Makes a real call. Raises NotEquivalent if it warns or fails, so that the program makes that call itself."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             return function(*args, **kwargs)
     except Exception as error:
-        raise Differs(f"NumPy reports {type(error).__name__}: {str(error)[:120]}") from None
+        raise NotEquivalent(f"NumPy reports {type(error).__name__}: {str(error)[:120]}") from None
 
 
-class Recipe:
-    """The operands of a call, as sources and as this call's values. Raises Differs if any depends on the graph."""
+class PrologueCall:
+    """One NumPy call that is to be made ahead of the graph. It holds each operand's source and current value.
+
+    The constructor raises NotEquivalent if any operand depends on the graph.
+    """
 
     def __init__(
         self, space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
@@ -87,7 +90,7 @@ class Recipe:
 
     @property
     def has_data(self) -> bool:
-        """Large arrays count too: the prologue keeps all that it computes until the call ends."""
+        """Whether an operand holds data from outside, or is large: the prologue keeps results until the call ends."""
         return any(array.is_data or array.value.size > _MOST_ELEMENTS for array in self.arrays)
 
     def _operand(self, variable: VariableTracker) -> tuple[Source, Any]:
@@ -101,9 +104,9 @@ class Recipe:
         if isinstance(variable, ListVariable) and variable.cls.value is list and not variable.loaded:
             # A list of losses grows from call to call, so its length isn't guarded.
             if variable.changed:
-                raise Differs("it is given a list that has just grown")
+                raise NotEquivalent("it is given a list that has just grown")
             if space.guards.guarded_call(holds_numbers, variable):
-                space.guards.note_change(variable)  # So that it is none of the lists that the code does change.
+                space.guards.note_change(variable)  # Guards that it is none of the lists that the code changes.
                 self._note_change(is_volatile=False)
                 return source_of(variable), variable.value
         if (group := parts_of(space, variable)) is None:
@@ -112,13 +115,13 @@ class Recipe:
 
     def _array(self, array: NumpyNdarrayVariable) -> tuple[Source, Any]:
         if array.source is None or not is_untouched(self._space, array):
-            raise Differs("its operands come from the graph")
+            raise NotEquivalent("its operands come from the graph")
         if not array.is_constant:
             self._note_change(array.is_volatile or (array.is_data and not array.is_scalar))
         if not array.is_scalar:
             self.arrays.append(array)
             if array.value.dtype.hasobject:
-                raise Differs("the array holds Python objects")
+                raise NotEquivalent("the array holds Python objects")
             if array.is_data:
                 self._space.guards.add(Equal(Attribute(Attribute(array.source, "dtype"), "hasobject"), False))
         return array.source, array.value
@@ -131,8 +134,8 @@ class Recipe:
         values = [value for _, value in self._operands]
         if self.arrays:
             # Any operand may turn out to be an `out`, and tracing must change nothing.
-            strictly(evaluate, 0, function, self._keywords, *map(_read_only, values))
-        value = strictly(evaluate, 0, function, self._keywords, *values)
+            call_strictly(evaluate, 0, function, self._keywords, *map(_read_only, values))
+        value = call_strictly(evaluate, 0, function, self._keywords, *values)
         serial = next(_SERIALS.of(self._space))
         leading = map(Literal, (serial, function, self._keywords))
         return self._result(Computed(evaluate, (*leading, *(source for source, _ in self._operands))), value)

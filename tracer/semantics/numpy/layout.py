@@ -1,4 +1,4 @@
-"""The equivalents of indexing, reshaping, joining, copying and converting. See `equivalents`."""
+"""Torch equivalents of NumPy's indexing, reshaping, joining, copying and converting. See `equivalents.py`."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tracer.semantics.numpy.equivalents import cast, fixed, stands_for
+from tracer.semantics.numpy.equivalents import cast, implements, specialise
 
 DType = torch.dtype
 
 
 def moves(functions: str = "", methods: str = "", both: str = "", leading: tuple[Any, ...] = ()) -> Any:
-    return stands_for(functions, methods, both, leading, moves_only=True)
+    """Registers an equivalent that only rearranges elements."""
+    return implements(functions, methods, both, leading, moves_only=True)
 
 
 def _leaf(data: Any) -> Any:
@@ -35,7 +36,10 @@ def _as_index(part: Any) -> Any:
 
 
 def _index(key: Any) -> tuple[Any, ...]:
-    """Next to an array, NumPy treats an integer as an array too, which decides the order of the result's axes."""
+    """Converts a NumPy index to one for torch.
+
+    Next to an array, NumPy treats an integer as an array too, which decides the order of the result's axes.
+    """
     parts = [_as_index(part) for part in (key if isinstance(key, tuple) else (key,))]
     if not any(isinstance(part, Tensor) for part in parts):
         return tuple(parts)
@@ -92,10 +96,10 @@ def nonzero(dtype: DType, a: Tensor, /) -> Any:
 
 @moves("array asarray asanyarray", "astype __copy__ __pos__", "copy")
 def _same_values(dtype: DType, data: Any, /, *settings: Any, **more_settings: Any) -> Tensor:
-    """Only NumPy reads the settings, and its answer must hold for every call."""
+    """Specialises the integer settings, since only NumPy reads settings, and its answer must hold for every call."""
     for setting in (*settings, *more_settings.values()):
         if isinstance(setting, int):
-            fixed(setting)
+            specialise(setting)
     return cast(data, dtype)
 
 
@@ -275,4 +279,4 @@ def _to_python(convert: Any, dtype: DType, a: Tensor, /) -> Any:
 
 _CONVERSIONS = {"item": Tensor.item, "tolist": Tensor.tolist, "__index__": operator.index}
 for _name, _convert in {**_CONVERSIONS, "__bool__": bool, "__int__": int, "__float__": float}.items():
-    stands_for(methods=_name, leading=(_convert,))(_to_python)
+    implements(methods=_name, leading=(_convert,))(_to_python)

@@ -19,8 +19,11 @@ from tracer.variables import NUMPY_TYPES, TRUE, NumpyNdarrayVariable, TensorVari
 NUMPY_TYPES.update({np.ndarray, *SCALAR_TYPES})
 
 
-class Differs(Exception):
-    """This way of making a call wouldn't give just what NumPy gives. The text ends the sentence "..., because"."""
+class NotEquivalent(Exception):
+    """Raised where the graph or the prologue wouldn't give just what NumPy gives.
+
+    The message is the cause in `reasons.NUMPY`, so it ends the sentence "... runs in NumPy itself, because".
+    """
 
 
 def new_array(tensor: TensorVariable, kind: type = np.ndarray, writeable: bool = True) -> NumpyNdarrayVariable:
@@ -30,10 +33,10 @@ def new_array(tensor: TensorVariable, kind: type = np.ndarray, writeable: bool =
 
 
 def tensor_of(space: WriteSpace, array: NumpyNdarrayVariable) -> TensorVariable:
-    """For an array that is known ahead, this guards the dtype, shape, strides and writeability."""
+    """Gives an array's tensor. For an array that is known ahead, guards the dtype, shape, strides and writeability."""
     if "tensor" not in array.fields and array.take_view is not None:
-        # As a second input it would overlap the first, and a graph that writes to such inputs isn't compiled.
-        with contextlib.suppress(Differs):
+        # The graph takes the view. As an input it would overlap its base, and a graph that writes there isn't compiled.
+        with contextlib.suppress(NotEquivalent):
             for name, value in array.take_view().fields.items():
                 space.undo.store(array.fields, name, value)
     if "tensor" not in array.fields:
@@ -51,7 +54,7 @@ def _as_input(space: ReadSpace, array: NumpyNdarrayVariable) -> Any:
     source, value = source_of(array), array.value
     if not fits_a_tensor(value):
         space.guards.guarded_call(fits_a_tensor, array)
-        raise Differs(f"no tensor can have the dtype {value.dtype} with the strides {value.strides}")
+        raise NotEquivalent(f"no tensor can have the dtype {value.dtype} with the strides {value.strides}")
     space.guards.add(Equal(Attribute(Attribute(source, "flags"), "writeable"), value.flags.writeable))
     convert = torch.from_numpy if value.flags.writeable else tensor_of_read_only
     return space.variable_builder.build(Computed(convert, (source,)), convert(value))

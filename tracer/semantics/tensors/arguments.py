@@ -28,7 +28,7 @@ from tracer.variables import (
     VariableTracker,
 )
 
-# The operators that only do arithmetic with a float. The others get it as a constant, with a guard.
+# The operators that only do arithmetic with a float, which can stay symbolic. For the others it is specialised.
 _TAKES_FLOATS = re.compile(
     r"_*(foreach_)?[ri]?(add|sub|mul|div|truediv|true_divide|pow|lerp|addcmul|addcdiv|clamp|clamp_min|clamp_max|clip"
     r"|eq|ne|lt|le|gt|ge|where|full|full_like|new_full|fill|masked_fill|maximum|minimum"
@@ -44,6 +44,8 @@ def takes_floats(name: str) -> bool:
 
 
 class Arguments:
+    """Converts the arguments of one operator call, each to an FX argument and a key for shape inference."""
+
     def __init__(self, space: GraphSpace, name: str, symbolic_numbers: bool) -> None:
         self._space, self._name, self._symbolic_numbers = space, name, symbolic_numbers
         self.tensors: dict[TensorVariable, int] = {}
@@ -101,7 +103,7 @@ def _literal(value: Any) -> tuple[Any, Hashable]:
 
 
 def _dtype_or_name(space: ReadSpace, cls: ClassVariable) -> Any:
-    """A class as an argument: `dtype=float`, or `x.type(torch.FloatTensor)`."""
+    """Converts a class that is an argument, as in `dtype=float` or `x.type(torch.FloatTensor)`."""
     if cls.value in _DTYPES:
         return _DTYPES[cls.value]
     if cls.value in torch._tensor_classes:

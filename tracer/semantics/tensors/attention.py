@@ -1,4 +1,4 @@
-"""The places where torch's attention modules look at a mask's values, or call `torch.compile` for themselves."""
+"""Models for the places where torch's attention modules read a mask's values, or call `torch.compile` themselves."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tracer.variables import FALSE, NONE, TRUE, TensorVariable, VariableTracker,
 def _detect_causal_mask(
     space: ReadSpace, /, mask: VariableTracker, is_causal: Realised = NONE, size: VariableTracker = NONE
 ) -> VariableTracker:
-    """The answer only lets a kernel do without the mask, which gives the same result."""
+    """Answers without reading the mask. A yes only lets a kernel do without the mask, which gives the same result."""
     return boolean(is_causal is TRUE)
 
 
@@ -30,7 +30,10 @@ def _needs_history(encoder: torch.nn.TransformerEncoder) -> bool:
 
 @models(torch._nested_tensor_from_mask_left_aligned)
 def _is_left_aligned(space: GraphSpace, source: TensorVariable, mask: VariableTracker) -> VariableTracker:
-    """An encoder asks whether it can use nested tensors, before it finds that they would need a history."""
+    """Answers no for a `TransformerEncoder` that needs gradients, and breaks otherwise.
+
+    The encoder asks whether it can use nested tensors before it finds that they would need a history.
+    """
     frame = space.frames[-1]
     if frame.routine.code is torch.nn.TransformerEncoder.forward.__code__ and space.modes.read(GRAD):
         if source.meta.requires_grad or space.apply(_needs_history, frame.slots[0]) is TRUE:

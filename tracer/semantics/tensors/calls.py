@@ -36,9 +36,11 @@ _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 class Operator(NamedTuple):
+    """A torch operator, as shape inference runs it and as an FX node calls it."""
+
     name: str
     function: Callable[..., Any]
-    """What is tried on fake tensors."""
+    """What shape inference calls on fake tensors."""
     target: Any
     """What the node calls: a function, or the name of a method."""
     is_query: bool = False
@@ -55,6 +57,7 @@ def record(
     args: Sequence[VariableTracker],
     kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
 ) -> VariableTracker:
+    """Infers an operator's result and effects, adds its node if it needs one, and gives the result's variable."""
     operands, keywords = (*args, *kwargs.values()), tuple(kwargs)
     values, tensors, inference = _infer(space, op, operands, keywords, symbolic_numbers=True)
     if not _needs_node(space, op, inference):
@@ -100,7 +103,10 @@ def _does_the_same_on_copies(name: str, inference: Inference, tensors: list[Tens
 
 
 def _check_equated_sizes(space: GraphSpace, tensors: list[TensorVariable]) -> None:
-    """A size that depends on data may be 1 and broadcast, where shape inference has taken it to equal another."""
+    """Adds checks to the graph that the data-dependent sizes that shape inference has equated really are equal.
+
+    Such a size may turn out to be 1, and broadcast.
+    """
     sizes, graph = space.sizes, space.graph
     first: dict[Any, Any] = {}
     for tensor in tensors:
@@ -116,7 +122,7 @@ def _check_equated_sizes(space: GraphSpace, tensors: list[TensorVariable]) -> No
 
 
 def _fills_its_memory(space: GraphSpace, meta: TensorMeta) -> bool:
-    """From the start of its storage on, with no gaps."""
+    """Whether a tensor starts at the start of its storage, and has no gaps."""
     return meta.offset == 0 and dense_span(space, meta) is not None
 
 
@@ -203,7 +209,7 @@ def _leaves(result: Any) -> list[Any]:
 
 
 def _value(result: Any) -> Any:
-    """What `node.meta["value"]` says."""
+    """Converts an inferred result to the form that `node.meta["value"]` holds."""
     if type(result) is GroupResult:
         return (list if result.kind is list else tuple)(map(_value, result.items))
     return result.meta if type(result) is TensorResult else result
@@ -257,6 +263,6 @@ def new_tensor(space: GraphSpace, meta: Any, node: Any) -> TensorVariable:
 
 
 def guard_offset(space: ReadSpace, tensor: VariableTracker) -> None:
-    """Where an input starts in its storage is guarded only if that can be seen."""
+    """Guards the storage offset of the input that a tensor aliases. It is guarded only where a program can see it."""
     if isinstance(tensor, TensorVariable) and tensor.storage.owner is not None:
         space.guards.guarded_call(torch.Tensor.storage_offset, tensor.storage.owner)

@@ -1,4 +1,7 @@
-"""Checks of values that only the graph knows. If one fails there, plain Python runs and raises its own error."""
+"""Turns `torch._check`, and a branch whose one side only raises, into run-time checks in the graph.
+
+If such a check fails, the code runs as plain Python and raises its own error.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +25,14 @@ from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import NONE, Frame, GraphScalar, TensorVariable, VariableTracker, boolean
 
 BACKWARD_PASSES = PerTrace[list[VariableTracker]](list)
-"""The backward functions that are being traced ahead of time, innermost last. Nothing can run such a pass again."""
+"""The backward functions that are being traced ahead of time, innermost last. Such a pass can't be rerun."""
 
-_ENDS_A_RUN = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RERAISE, Op.RETURN, Op.YIELD}
+_ENDS_A_BLOCK = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.RERAISE, Op.RETURN, Op.YIELD}
 
 
 @models(torch._check_with)
 def _check(space: GraphSpace, /, error_type: VariableTracker, cond: Realised, message: VariableTracker) -> Outcome:
-    """Under `torch._check` and its kin. Shape inference may rely on the claim."""
+    """Models what `torch._check` and its variants call. Shape inference may rely on the condition from here on."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
         return unmodelled(space, (error_type, cond, message))
     _record_check(space, cond)
@@ -43,7 +46,10 @@ def _record_check(space: GraphSpace, condition: GraphScalar) -> None:
 
 
 def assume_no_error(function: Any, model: Model) -> Model:
-    """A branch on a tensor needs no break if one side only raises, as in `assert` or the validation of an argument."""
+    """Wraps the model of `operator.truth`, so that a branch on a tensor needs no break if one side only raises.
+
+    That is so in `assert`, and in the validation of an argument.
+    """
     if function is not operator.truth:
         return model
 
@@ -67,14 +73,14 @@ def assume_no_error(function: Any, model: Model) -> Model:
 
 
 def _can_fail_quietly(space: GraphSpace) -> bool:
-    """An error that is caught may be routine, and then a break is cheaper than to run twice."""
+    """Whether a check in the graph will do. A caught error may be routine, and then a break is cheaper than a rerun."""
     if not space.profile.conditions_hold or space.is_catching() or BACKWARD_PASSES.of(space):
         return False
     return space.rollback.can_save
 
 
 def _truth_without_error(frame: Frame) -> bool | None:
-    """None unless the next instruction is a branch of which just one side always raises."""
+    """Gives the truth value that avoids raising, if the frame is at a branch of which just one side always raises."""
     instructions = frame.routine.instructions
     test, jump = instructions[frame.pc : frame.pc + 2]
     if test.op is not Op.APPLY or jump.op not in (Op.JUMP_IF_TRUE, Op.JUMP_IF_FALSE):
@@ -85,13 +91,13 @@ def _truth_without_error(frame: Frame) -> bool | None:
 
 def _always_raises(instructions: Sequence[Instruction], start: int) -> bool:
     for instruction in instructions[start:]:
-        if instruction.op in _ENDS_A_RUN:
+        if instruction.op in _ENDS_A_BLOCK:
             return instruction.op is Op.RAISE
     return False
 
 
 def _as_condition(space: CallSpace, value: VariableTracker, expected: bool) -> VariableTracker | None:
-    """What is true if the value has the expected truth."""
+    """Gives a boolean in the graph that is true if `value` has the expected truth, or None if there can't be one."""
     if isinstance(value, TensorVariable) and value.cls.value in PLAIN_TENSORS:
         value = space.apply(TensorBase.__bool__, value)
     if not isinstance(value, GraphScalar) or value.kind is not bool:

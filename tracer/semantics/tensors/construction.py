@@ -1,4 +1,4 @@
-"""Tensors made from Python data, the legacy constructors, and torch's small value types."""
+"""Models of constructors: `torch.tensor` and its variants, the legacy ones, and `device`, `finfo` and `iinfo`."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _is_symbolic(leaf: VariableTracker) -> bool:
 
 @models_each(torch.tensor, torch.as_tensor)
 def from_data(space: GraphSpace, function: Any, /, data: Realised, **options: Realised) -> VariableTracker:
-    """Data that isn't constant is put together by operators, since the real function would read each number."""
+    """Makes a tensor from Python data. Symbolic data is assembled by operators, as torch would read each number."""
     leaves = _leaves(space, data)
     if isinstance(data, TensorVariable) or not any(map(_is_symbolic, leaves)):
         return record(space, function_operator(function), [data], options)
@@ -99,7 +99,7 @@ def _new_tensor(space: GraphSpace, tensor: TensorVariable, /, data: Realised, **
 def _legacy(
     space: GraphSpace, args: tuple[VariableTracker, ...], options: dict[str, VariableTracker]
 ) -> VariableTracker:
-    """Numbers or a `torch.Size` are a shape, and any other sequence is data."""
+    """Models a legacy constructor, to which numbers or a `torch.Size` are a shape, and any other sequence is data."""
     if len(args) == 1 and isinstance(args[0], SequenceVariable) and args[0].cls.value is not torch.Size:
         return from_data(space, torch.tensor, args[0], **options)
     if not all(arg.cls.value in (int, torch.Size) for arg in args):

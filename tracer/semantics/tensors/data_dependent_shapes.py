@@ -1,4 +1,4 @@
-"""Operators about which torch's shape inference would assume more than is sure."""
+"""Models of operators whose fake kernel assumes too much: a size that only the data can tell, or a copy."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from tracer.variables import FALSE, ConstantVariable, SequenceVariable, TensorVa
 def _squeeze(
     space: GraphSpace, function: Any, /, input: Realised, *dims: Realised, **named: Realised
 ) -> VariableTracker:
-    """Torch takes a size that depends on data not to be 1. If it is, the result has another rank."""
+    """Breaks if a data-dependent size may be squeezed. Torch takes it not to be 1, but if it is, the rank differs."""
     shape = input.meta.shape if isinstance(input, TensorVariable) else ()
-    unsure = [dim for dim, size in enumerate(shape) if _may_be_one(space, size)]
-    if unsure:
+    maybe_one = [dim for dim, size in enumerate(shape) if _may_be_one(space, size)]
+    if maybe_one:
         groups = [
             items_of(space, each) if isinstance(each, SequenceVariable) else [each] for each in (*dims, *named.values())
         ]
         chosen = {constant_of(space, dim) for group in groups for dim in group}
-        if not groups or any({dim, dim - len(shape)} & chosen for dim in unsure):
+        if not groups or any({dim, dim - len(shape)} & chosen for dim in maybe_one):
             raise GraphBreak(reasons.DATA_DEPENDENT_SHAPE, operator="squeeze")
     return record_operator(space, function, [input, *dims], named)
 
@@ -42,7 +42,7 @@ def _may_be_one(space: GraphSpace, size: Any) -> bool:
 
 @models_each(torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout)
 def _dropout(space: GraphSpace, function: Any, /, input: Realised, p: Realised, train: Realised) -> VariableTracker:
-    """When it is off, eager mode gives the very tensor, but torch's symbolic kernels a copy."""
+    """Gives the input itself when dropout is off, as eager mode does. Torch's symbolic kernels would give a copy."""
     is_valid = type(p) is ConstantVariable and type(p.value) in (int, float) and 0 <= p.value <= 1
     if isinstance(input, TensorVariable) and is_valid and (train is FALSE or p.value == 0):
         return input

@@ -1,4 +1,4 @@
-"""The default device, and what a program asks or tells a GPU."""
+"""Models of the default device (`with torch.device(...)`), of `torch.cuda.device` and of queries about GPUs."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _with_default_device(
     args: SequenceVariable,
     kwargs: Realised = NONE,
 ) -> Outcome:
-    """It is asked about every operator of a program that has set a default device, so it is worth a model."""
+    """Fills in the default device. This handler runs for every operator while one is set, so it is worth a model."""
     named = {} if kwargs is NONE else keywords_of(space, kwargs)  # type: ignore[arg-type]
     if isinstance(function, (ConstantVariable, FunctionVariable)) and function.value in _device_constructors():
         if space.realise(named.get("device", NONE)) is NONE:
@@ -63,7 +63,7 @@ def _ask_cuda(space: ReadSpace, function: Any, *args: Constant) -> VariableTrack
 
 @models_each(torch.cuda._exchange_device, torch.cuda._maybe_exchange_device)
 def _exchange_device(space: ReadSpace, function: Any, index: int) -> VariableTracker:
-    """What `torch.cuda.device` does. It mostly asks for the device that is current anyway."""
+    """Models what `torch.cuda.device` calls. Programs mostly ask for the current device, and any other is a break."""
     if index >= 0 and index != read_setting(space, torch.cuda.current_device).value:
         raise GraphBreak(reasons.MODE_CHANGE, function="torch.cuda.device", state="the current device")
     return ConstantVariable(max(index, -1))

@@ -1,4 +1,4 @@
-"""What code says to a compiler: our own marks, and torch's twins of them."""
+"""Models of directives to a compiler, such as `graph_break` and `disable`: ours, and their counterparts in torch."""
 
 from __future__ import annotations
 
@@ -40,18 +40,18 @@ def _already_traced(space: CallSpace, /, *args: VariableTracker, **kwargs: Varia
 
 @models(torch._compile._disable_dynamo(print))
 def hidden_from_dynamo(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Torch puts this on its own functions that Dynamo can't trace."""
+    """Traces through the wrapper that torch puts on those of its own functions that Dynamo can't trace."""
     return space.start_call(closed_over(space, "fn"), args, kwargs)
 
 
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
 def _is_compiling(space: CallSpace) -> VariableTracker:
-    """Torch's own code is told no. It would work around Dynamo's limits, and not do what it does in eager mode."""
+    """Answers yes, but no to torch's own code, which would work around Dynamo's limits and so differ from eager."""
     return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
 
 
 def past_dynamos_patch(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Dynamo wraps `Module.__init__` and `__setstate__` once it has run, for its own bookkeeping."""
+    """Skips the wrapper that Dynamo, once it has run, puts on `Module.__init__` and `__setstate__` for bookkeeping."""
     return space.start_call(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
 
 
@@ -75,7 +75,7 @@ def allowed_in_graph(space: GraphSpace, /, *args: VariableTracker, **kwargs: Var
 
 
 def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """For those of Dynamo's functions that bear none of the other marks."""
+    """Models a call of one of Dynamo's own functions that bears none of the other marks."""
     function, name = space.callee, code_of(space, space.callee).co_name
     if only_forwards(function.value):
         return unmodelled(space, args, kwargs)
@@ -92,7 +92,7 @@ def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: Va
 
 
 def _traced_as_a_whole(space: ObjectSpace, args: Any, kwargs: Any) -> VariableTracker:
-    """A function with one of these marks is taken on trust only if it can't be traced."""
+    """Traces the callee to its end, or undoes it and raises the break. Its mark is trusted only if tracing fails."""
     mark = len(space.undo.steps)
     try:
         return space.run_to_end(unmodelled(space, args, kwargs))

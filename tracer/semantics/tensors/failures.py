@@ -1,4 +1,7 @@
-"""Operators that may fail: the graph goes on past one only if plain Python could take over from its start."""
+"""Handles operators that may fail at run time, such as on an index that is out of bounds.
+
+The graph goes on past one only if plain Python could take over from the graph's start (`recording/rollback.py`).
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.recording.operator_effects import Bounds, OperatorEffects, Update
 from tracer.semantics.space import GraphSpace
-from tracer.semantics.tensors.known_values import found_ahead
+from tracer.semantics.tensors.known_values import tensor_known_ahead
 from tracer.support.small_tensors import indices_are_within
 from tracer.variables import TensorVariable
 
@@ -36,9 +39,9 @@ def before_operator(space: GraphSpace, name: str, effects: OperatorEffects, tens
 
 
 def _guard_indices(space: GraphSpace, all_bounds: tuple[Bounds, ...], tensors: list[TensorVariable]) -> bool:
-    """Indices that are known ahead of the graph are checked there, which is cheaper than to save a large tensor."""
+    """Tells whether the indices are known ahead and in bounds, and guards that: it costs less than saving a tensor."""
     for position, *bounds, ignored in all_bounds:
-        found = found_ahead(space, tensors[position])
+        found = tensor_known_ahead(space, tensors[position])
         if found is None or not all(map(space.sizes.is_known_ahead, bounds)):
             return False
         numbers: list[Any] = [Literal(each) if type(each) is int else space.sizes.scalar_of(each) for each in bounds]
@@ -51,7 +54,7 @@ def _guard_indices(space: GraphSpace, all_bounds: tuple[Bounds, ...], tensors: l
 
 
 def _overlap(space: GraphSpace, update: Update) -> bool:
-    """Whether eager mode refuses the update. It looks only at tensors that fill a stretch of memory without gaps."""
+    """Whether eager mode refuses the update as overlapping. It checks only tensors that fill memory without gaps."""
     target, source = update.target.meta, update.source.meta
     if (target.shape, target.stride, target.offset) == (source.shape, source.stride, source.offset):
         return not update.is_elementwise
@@ -65,7 +68,10 @@ def _overlap(space: GraphSpace, update: Update) -> bool:
 
 
 def dense_span(space: GraphSpace, meta: TensorMeta) -> tuple[Any, Any] | None:
-    """In bytes. Sizes that are symbolic are guarded as far as the answer depends on them."""
+    """Gives the start and end, in bytes, of the memory that a tensor fills, or None if the tensor isn't dense.
+
+    Symbolic sizes are guarded as far as the answer depends on them.
+    """
     extents = sorted(zip(meta.stride, meta.shape, strict=True), key=lambda pair: space.sizes.hint(pair[0]))
     length: Any = 1
     for stride, size in extents:
@@ -79,7 +85,7 @@ def dense_span(space: GraphSpace, meta: TensorMeta) -> tuple[Any, Any] | None:
 
 
 def is_contiguous(meta: TensorMeta) -> bool:
-    """Whatever values its symbolic sizes have."""
+    """Whether a tensor is contiguous whatever values its symbolic sizes have."""
     length: Any = 1
     for stride, size in zip(reversed(meta.stride), reversed(meta.shape), strict=True):
         if size != 1 and stride != length:

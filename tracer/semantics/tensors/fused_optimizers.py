@@ -1,6 +1,6 @@
-"""The kernels of `fused=True` optimizers, as the arithmetic that they do.
+"""Polyfills for the kernels of `fused=True` optimizers, which spell out their arithmetic in `_foreach` operators.
 
-AOTAutograd can't take the kernels themselves, and they would fix the learning rate in the graph. Inductor fuses the
+AOTAutograd can't take the kernels themselves, and they would specialise the learning rate. Inductor fuses the
 arithmetic again. Like the kernels, it works in float32 at least, and changes nothing if `found_inf` is set.
 """
 

@@ -1,4 +1,4 @@
-"""The native helper by which optimizers and gradient clipping sort tensors for `_foreach` operators."""
+"""A polyfill for the native helper by which optimizers and gradient clipping group tensors for `_foreach` operators."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Indexing. Torch's own would fix the value of a symbolic integer, so such an index becomes a `select`."""
+"""Models of tensor indexing. Torch's own would specialise a symbolic integer, so such an index becomes a `select`."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _index(space: GraphSpace, method: Any, tensor: Realised, index: Realised, *v
 
 
 def _with_numbers(space: CallSpace, item: VariableTracker) -> VariableTracker:
-    """Torch reads the number out of a 0-d integer tensor, so that the result is a view."""
+    """Replaces a 0-d integer tensor in an index by its number, as torch does, so that the result is a view."""
     if item.cls.value is slice:
         start, stop, step = (_with_numbers(space, part) for part in parts_of_slice(space, item))
         return SliceVariable.of(start, stop, step)
@@ -61,7 +61,7 @@ def _is_symbolic(item: VariableTracker) -> bool:
 def _select(
     space: ObjectSpace, tensor: TensorVariable, items: list[VariableTracker]
 ) -> tuple[Any, list[VariableTracker]]:
-    """Applies the symbolic integers, as torch applies all integers ahead of the other indices. Gives those."""
+    """Applies the symbolic integers first, as torch does all integers. Gives the tensor and the remaining indices."""
     widths = [_dimensions_taken(space, item) for item in items]
     spare = len(tensor.meta.shape) - sum(widths)
     if spare < 0:
@@ -81,7 +81,7 @@ def _select(
 
 
 def _check_range(space: CallSpace, tensor: TensorVariable, dim: int, index: GraphScalar) -> None:
-    """Compiled code would read past the end."""
+    """Checks in the graph that the index is in range, since compiled code would read past the end."""
     for bound in _bounds(space, tensor, dim, index):
         space.apply(torch._check_index, bound)
 

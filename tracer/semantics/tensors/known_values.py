@@ -1,7 +1,8 @@
-"""Small CPU tensors whose values don't depend on data: counters, such as an optimizer's `step`, and constants.
+"""Works out, ahead of the graph, the values of small CPU tensors that don't depend on data.
 
-The graph computes them like any tensor. But where Python must look at one, the same operators are applied to real
-tensors ahead of the graph: now if it is a constant, and otherwise in the prologue. So it costs no graph break.
+Those are constants, and counters such as an optimizer's `step`. The graph computes them like any tensor. But where
+Python needs the value of one, the same operators are replayed on real tensors: while tracing if it is a constant, and
+otherwise in the prologue. So it costs no graph break.
 """
 
 from __future__ import annotations
@@ -34,23 +35,25 @@ from tracer.variables import (
 _MOST_ELEMENTS = 64
 _CPU = torch.device("cpu")
 
-Found = tuple[Source, Any]
+SourcedValue = tuple[Source, Any]
 
 
-class Known(NamedTuple):
-    find: Callable[[], Found]
-    """Gives the value and its source, and adds the guards that they need. Nothing is guarded unless somebody asks."""
+class KnownValue(NamedTuple):
+    """A lazy way to compute a value ahead of the graph."""
+
+    find: Callable[[], SourcedValue]
+    """Gives the source and the value, and adds the guards that they need. Nothing is guarded until it is called."""
     is_constant: bool
 
-    def part(self, index: int) -> Known:
-        def find() -> Found:
+    def part(self, index: int) -> KnownValue:
+        def find() -> SourcedValue:
             source, values = self.find()
             return Element(source, Literal(index)), values[index]
 
-        return Known(find, self.is_constant)
+        return KnownValue(find, self.is_constant)
 
 
-class _Unknown(Exception):
+class _NotKnownAhead(Exception):
     """The value can't be had before the graph runs."""
 
 
@@ -59,47 +62,47 @@ def _is_small(tensor: TensorVariable) -> bool:
     return not meta.requires_grad and meta.is_static and math.prod(meta.shape) <= _MOST_ELEMENTS and meta.device == _CPU
 
 
-def _known(space: GraphSpace, variable: VariableTracker) -> Known:
+def _known(space: GraphSpace, variable: VariableTracker) -> KnownValue:
     variable = space.realise(variable)
     if isinstance(variable, TensorVariable):
         if variable in variable.storage.known:
             return variable.storage.known[variable]
         if _is_counter(space, variable):
-            return Known(functools.cache(functools.partial(_find_counter, space, variable)), False)
+            return KnownValue(functools.cache(functools.partial(_find_counter, space, variable)), False)
     elif isinstance(variable, (ConstantVariable, InputScalar)):
-        return Known(lambda: (source_of(variable), variable.value), type(variable) is ConstantVariable)
+        return KnownValue(lambda: (source_of(variable), variable.value), type(variable) is ConstantVariable)
     elif isinstance(variable, GraphScalar) and variable.ahead is not None:
-        return Known(functools.partial(_find_number, variable.ahead), False)
+        return KnownValue(functools.partial(_find_number, variable.ahead), False)
     elif isinstance(variable, SequenceVariable):
         return _group(space, tuple if issubclass(variable.cls.value, tuple) else list, items_of(space, variable))
     elif variable.cls.value is slice:
         return _group(space, slice, parts_of_slice(space, variable))
-    raise _Unknown
+    raise _NotKnownAhead
 
 
-def _group(space: GraphSpace, kind: type, items: Sequence[VariableTracker]) -> Known:
+def _group(space: GraphSpace, kind: type, items: Sequence[VariableTracker]) -> KnownValue:
     parts = [_known(space, item) for item in items]
-    return Known(lambda: packed(kind, [part.find() for part in parts]), all(part.is_constant for part in parts))
+    return KnownValue(lambda: packed(kind, [part.find() for part in parts]), all(part.is_constant for part in parts))
 
 
 def _is_counter(space: GraphSpace, tensor: TensorVariable) -> bool:
-    """One element of some object's state, which the graph has not written to."""
+    """Whether a tensor is a one-element input from some object's state, which the graph has not written to."""
     if tensor.meta.shape not in ((), (1,)) or tensor.storage.owner is not tensor or tensor in space.rollback.written:
         return False
     return tensor.cls.value is torch.Tensor and not is_passed_in(source_of(tensor))
 
 
-def _find_counter(space: ReadSpace, tensor: TensorVariable) -> Found:
-    """Were its memory shared, the graph might have changed it through another tensor."""
+def _find_counter(space: ReadSpace, tensor: TensorVariable) -> SourcedValue:
+    """Guards that a counter's memory isn't shared, or the graph might have changed it through another tensor."""
     if not space.guards.guarded_call(has_its_own_memory, tensor):
-        raise _Unknown
+        raise _NotKnownAhead
     return source_of(tensor), tensor.value
 
 
-def _find_number(ahead: Callable[[], VariableTracker | None]) -> Found:
+def _find_number(ahead: Callable[[], VariableTracker | None]) -> SourcedValue:
     number = ahead()
     if number is None:
-        raise _Unknown
+        raise _NotKnownAhead
     return source_of(number), number.value
 
 
@@ -109,37 +112,42 @@ def replay_of(
     operands: Sequence[VariableTracker],
     keywords: tuple[str, ...],
     tensors: Sequence[TensorVariable],
-) -> Known | None:
-    """What `on_copies` gives for the operator's call, if all of its operands are known."""
+) -> KnownValue | None:
+    """Gives the operator's call as `on_copies` replays it ahead of the graph, or None unless all operands are known."""
     if not all(map(_is_small, tensors)) or isinstance(function, (types.FunctionType, torch.nn.Module)):
         return None
     if space.modes.changed.keys() - {GRAD, FUNCTION_STATE}:  # The prologue runs outside the program's `autocast`.
         return None
     try:
         parts = [_known(space, operand) for operand in operands]
-    except _Unknown:
+    except _NotKnownAhead:
         return None
 
     @functools.cache
-    def find() -> Found:
+    def find() -> SourcedValue:
         found = [(Literal(function), function), (Literal(keywords), keywords), *(part.find() for part in parts)]
         try:
             outcome = on_copies(function, keywords, *(value for _, value in found[2:]))
         except Exception:
-            raise _Unknown from None
+            raise _NotKnownAhead from None
         return Computed(on_copies, tuple(source for source, _ in found)), outcome
 
-    return Known(find, all(part.is_constant for part in parts))
+    return KnownValue(find, all(part.is_constant for part in parts))
 
 
-def note_replay(space: WriteSpace, replay: Known, result: VariableTracker, written: dict[int, TensorVariable]) -> None:
-    """`written` holds the changed operands by their position among the distinct tensors."""
+def note_replay(
+    space: WriteSpace, replay: KnownValue, result: VariableTracker, written: dict[int, TensorVariable]
+) -> None:
+    """Notes how to compute an operator's result, and the operands that it changes, ahead of the graph.
+
+    `written` holds the changed operands by their position among the distinct tensors.
+    """
     _note_result(space, replay.part(0), result)
     for position, tensor in written.items():
         space.undo.store(tensor.storage.known, tensor, replay.part(1 + position))
 
 
-def _note_result(space: WriteSpace, known: Known, result: VariableTracker) -> None:
+def _note_result(space: WriteSpace, known: KnownValue, result: VariableTracker) -> None:
     if isinstance(result, GraphScalar):
         result.ahead = functools.cache(functools.partial(_number_ahead, space, known))
     elif isinstance(result, TensorVariable) and _is_small(result):
@@ -149,22 +157,22 @@ def _note_result(space: WriteSpace, known: Known, result: VariableTracker) -> No
             _note_result(space, known.part(index), item)
 
 
-def _try_to_find(known: Known) -> Found | None:
+def _try_to_find(known: KnownValue) -> SourcedValue | None:
     try:
         return known.find()
-    except (_Unknown, RecursionError):
+    except (_NotKnownAhead, RecursionError):
         return None
 
 
-def _number_ahead(space: ReadSpace, known: Known) -> VariableTracker | None:
+def _number_ahead(space: ReadSpace, known: KnownValue) -> VariableTracker | None:
     if (found := _try_to_find(known)) is None:
         return None
     vars(found[0])["label"] = "(the number in a small tensor)"
     return space.realise(LazyVariable(*found, volatile=True))
 
 
-def found_ahead(space: GraphSpace, tensor: TensorVariable) -> Found | None:
-    """A tensor that exists before the graph runs, and has all the values of this one, if not more."""
+def tensor_known_ahead(space: GraphSpace, tensor: TensorVariable) -> SourcedValue | None:
+    """Gives the source and value of a tensor that is known ahead and has all the values of this one, if not more."""
     owner = tensor.storage.owner
     if owner is not None and owner not in space.rollback.written and owner.meta.dtype == tensor.meta.dtype:
         return source_of(owner), owner.value
@@ -172,7 +180,7 @@ def found_ahead(space: GraphSpace, tensor: TensorVariable) -> Found | None:
 
 
 def constant_values(tensor: TensorVariable) -> torch.Tensor | None:
-    """A real tensor with its values, if they are the same on every call."""
+    """Gives a real tensor with the values of `tensor` if they are the same on every call, and otherwise None."""
     known = tensor.storage.known.get(tensor)
     found = _try_to_find(known) if known is not None and known.is_constant else None
     return None if found is None else found[1]

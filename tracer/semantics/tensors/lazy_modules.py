@@ -1,4 +1,4 @@
-"""Lazy modules. The first graph makes their parameters, and its epilogue changes their classes."""
+"""Models the initialisation of lazy modules. The first graph makes the parameters, and its epilogue changes classes."""
 
 from __future__ import annotations
 

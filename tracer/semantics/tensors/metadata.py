@@ -1,4 +1,4 @@
-"""A tensor's attributes, and the methods that tell its sizes."""
+"""Models of a tensor's attributes, such as `shape`, `dtype` and `T`, of its size methods, and of `torch.Size`."""
 
 from __future__ import annotations
 

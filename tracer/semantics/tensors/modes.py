@@ -1,4 +1,4 @@
-"""The modes that a graph changes as it goes, such as grad mode and autocast."""
+"""Models of the modes that a graph can change as it goes, such as grad mode, inference mode and autocast."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _WRITERS: dict[Any, Any] = {
     torch.get_autocast_dtype: torch.set_autocast_dtype,
 }
 _READERS = {write: read for read, write in _WRITERS.items()}
-_SWITCHES = [
+_FLAGS = [
     *(GRAD, AUTOCAST_CACHE, INFERENCE, FUNCTION_STATE),
     *(ModeFlag(read, write) for read, write in ATTENTION_SETTINGS),
 ]
 _ATTENTION_ORDER = ModeFlag(attention_order, torch._C._set_sdp_priority_order)
-_PLAIN = {function: switch for switch in _SWITCHES for function in (switch.read, switch.write)}
+_FLAG_OF_FUNCTION = {function: flag for flag in _FLAGS for function in (flag.read, flag.write)}
 _SHORTHANDS = {
     torch.is_autocast_cpu_enabled: (torch.is_autocast_enabled, "cpu"),
     torch.get_autocast_cpu_dtype: (torch.get_autocast_dtype, "cpu"),
@@ -36,17 +36,17 @@ _SHORTHANDS = {
 }
 
 
-@models_each(*_PLAIN)
-def _plain_switch(space: GraphSpace, function: Any, *value: bool | int) -> VariableTracker:
-    switch = _PLAIN[function]
-    if len(value) != (function is switch.write):
+@models_each(*_FLAG_OF_FUNCTION)
+def _read_or_write_flag(space: GraphSpace, function: Any, *value: bool | int) -> VariableTracker:
+    flag = _FLAG_OF_FUNCTION[function]
+    if len(value) != (function is flag.write):
         raise NotModelled
-    if switch is INFERENCE and value == (False,) and space.modes.at_entry.inference:
+    if flag is INFERENCE and value == (False,) and space.modes.at_entry.inference:
         # No graph that is compiled in inference mode has a backward pass.
         raise GraphBreak(reasons.MODE_CHANGE, function="inference_mode", state="whether tensors can have a history")
     if value:
-        space.modes.write(switch, *value)
-    return NONE if value else space.literal(space.modes.read(switch))
+        space.modes.write(flag, *value)
+    return NONE if value else space.literal(space.modes.read(flag))
 
 
 def _for_device(read: Any, device: str) -> ModeFlag:
@@ -75,7 +75,7 @@ def _write_autocast(space: GraphSpace, write: Any, device: str, value: bool | to
 
 @models(torch._C._is_any_autocast_enabled)
 def _is_any_autocast_enabled(space: GraphSpace) -> VariableTracker:
-    """Torch leaves two kinds of device out."""
+    """Leaves out MPS and MAIA devices, as torch does."""
     devices = (each for each in AUTOCAST_DEVICES if each not in ("mps", "maia"))
     return space.literal(any(space.modes.read(_for_device(torch.is_autocast_enabled, each)) for each in devices))
 
@@ -108,7 +108,7 @@ def _write_attention_order(space: GraphSpace, order: VariableTracker) -> Variabl
 
 @models(type(torch._C._SDPBackend).__getattribute__)
 def _find_on_native_class(space: ObjectSpace, cls: ClassVariable, name: str) -> Outcome:
-    """Such as `SDPBackend.MATH`."""
+    """Reads an attribute of a pybind11 class, as in `SDPBackend.MATH`."""
     if (found := find_on_class(space, cls, name)) is None:
         raise missing(space, cls, name)
     return found
@@ -125,5 +125,5 @@ def _enter_inference(space: CallSpace, scope: VariableTracker) -> Outcome:
 
 @models(torch._C._get_tracing_state, torch._C._log_api_usage_once)
 def _nothing(space: ReadSpace, *args: VariableTracker) -> VariableTracker:
-    """Nothing is traced while the JIT tracer is active, and torch's count of uses is off unless one builds it in."""
+    """Gives None: we trace nothing while the JIT tracer is active, and torch logs no API usage unless built to."""
     return NONE

@@ -1,4 +1,4 @@
-"""What else must happen when an operator changes a tensor in place."""
+"""The checks and bookkeeping for an operator that changes a tensor's values, metadata or history in place."""
 
 from __future__ import annotations
 
@@ -61,18 +61,18 @@ def update_metadata(space: GraphSpace, name: str, tensor: TensorVariable, meta: 
 
 
 def _layout_of(space: GraphSpace, meta: TensorMeta) -> list[Size]:
-    """The operator may have shown two symbols to be equal, which changes only how the sizes are written."""
+    """Gives the sizes, strides and offset, simplified, since the operator may have shown two symbols to be equal."""
     return [space.sizes.simplify(size) for size in (*meta.shape, *meta.stride, meta.offset)]
 
 
 def require_private_history(space: GraphSpace, action: str, is_private: bool = True) -> None:
-    """Autograd state that only the graph knows will do, unless a history that depends on it leaves the graph."""
+    """Breaks unless autograd state can be kept in the graph alone, which fails if a history that needs it escapes."""
     if space.gradients.must_be_real or not is_private:
         raise GraphBreak(reasons.TENSOR_STATE, action=f"{action}, and the backward pass runs outside this graph")
 
 
 def note_new_leaf(space: GraphSpace, tensor: TensorVariable) -> None:
-    """The tensor's node makes a leaf that requires grad."""
+    """Notes that the tensor's node makes a leaf that requires grad."""
     require_private_history(space, "a tensor comes to require grad")
     assert tensor.node is not None
     space.undo.store(space.gradients.made_leaves, tensor.node, tensor)

@@ -1,4 +1,4 @@
-"""The named tuples that `max`, `sort` and the like give."""
+"""Models of `torch.return_types`, the named tuples that `max`, `sort` and the like give."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tracer.variables import ClassVariable, TupleVariable, VariableTracker
 
 @models(*(cls.__new__ for cls in torch.return_types.all_return_types))
 def _new_named_result(space: ObjectSpace, cls: ClassVariable, parts: VariableTracker) -> VariableTracker:
-    """The default `__torch_function__` makes the result of `max` and the like anew, out of converted parts."""
+    """Models the constructor, by which the default `__torch_function__` remakes a result out of converted parts."""
     items = all_items(space, parts)
     if len(items) != cls.value.n_fields:  # type: ignore[attr-defined]
         raise NotModelled

@@ -1,4 +1,4 @@
-"""Python numbers that come out of tensors. They stay in the graph, so that none of these is a break."""
+"""Models of `item`, `tolist`, `equal` and the like. Their Python numbers stay in the graph, so none is a break."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _is_nonzero(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
 
 
 def _truncate(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
-    """The graph fails on NaN and on what no int64 holds, and plain Python takes over."""
+    """Models `int()` of a float tensor. The graph fails on NaN and on what no int64 holds, and Python takes over."""
     fits = space.apply(torch.lt, space.apply(torch.abs, tensor), ConstantVariable(float(_LIMIT)))
     whole = space.apply(TensorBase.to, tensor, ConstantVariable(torch.int64))
     number = item(space, space.apply(torch.where, fits, whole, ConstantVariable(_LIMIT)))  # type: ignore[arg-type]

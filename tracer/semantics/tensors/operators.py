@@ -42,7 +42,7 @@ QUERIES = frozenset(
         *("_has_compatible_shallow_copy_type", "sparse_dim", "dense_dim", "_is_zerotensor"),
     }
 )
-# These reach past a tensor's values: into its storage, its autograd state, or torch's own.
+# Operators that reach past a tensor's values: into its storage, its autograd state, or torch's own state.
 _STATEFUL = re.compile(
     r"set_|_resize_output_|detach_|requires_grad_|retain_grad|apply_|map_|map2_|share_memory_"
     r"|record_stream|pin_memory|is_pinned|data_ptr|const_data_ptr|untyped_storage|is_set_to|numpy|from_numpy|frombuffer"
@@ -77,7 +77,10 @@ def operator_of(function: Any) -> Operator | None:
 
 @functools.cache
 def _through_aten(name: str) -> Operator | None:
-    """FX would call the function as `torch.<name>`, which is a Python wrapper that takes other arguments."""
+    """Gives the ATen operator in place of a native function that `torch` doesn't export under its name.
+
+    FX would call the function as `torch.<name>`, which is a Python wrapper that takes other arguments.
+    """
     packet = getattr(torch.ops.aten, name, None)
     if packet is None:
         return None
@@ -100,7 +103,7 @@ def record_operator(
     args: Sequence[VariableTracker],
     kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
 ) -> VariableTracker:
-    """For the model of an operator: goes on as for any other."""
+    """Records an operator in the usual way. An operator's own model calls this after handling its special cases."""
     model = torch_operator_model(function)
     assert model is not None
     return space.run_to_end(model(space, args, kwargs))

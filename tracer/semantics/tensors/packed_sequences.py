@@ -1,4 +1,4 @@
-"""Packed sequences. Torch's kernels for them read sizes out of a tensor's memory, so masks take their place."""
+"""Models of packing and padding sequences. Torch's kernels read sizes out of a tensor's memory, so these use masks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tracer.variables import TensorVariable, VariableTracker
 
 
 def _unless_it_raises(space: CallSpace, polyfill: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
-    """The error is left to torch's own kernel."""
+    """Traces a polyfill. If it raises, the call isn't modelled, so that torch's own kernel raises the error."""
     try:
         return space.apply(polyfill, *args)
     except Raised:

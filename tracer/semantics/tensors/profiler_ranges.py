@@ -1,4 +1,7 @@
-"""Scopes that mean nothing to a compiled graph. One is really entered only if it outlasts the segment."""
+"""Models of `record_function` and `cudnn.flags`, which are scopes that mean nothing to a compiled graph.
+
+Such a scope is really entered only if it outlasts the segment.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def _leave(space: WriteSpace, leave: Any, scope: ObjectVariable, *exception: Var
 
 @models(inspect.unwrap(torch.backends.cudnn.flags))
 def _cudnn_flags(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """With no GPU, no operator depends on them."""
+    """Puts off setting the flags if there is no GPU, since no operator depends on them then."""
     if space.guards.guarded_call(torch.cuda.is_available):
         return unmodelled(space, args, kwargs)
     return space.tail_call(_with_late_flags, *args, **kwargs)

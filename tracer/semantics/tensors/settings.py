@@ -1,4 +1,4 @@
-"""Torch's global settings and its random state. To read a setting is a guard, and to change one is a graph break."""
+"""Models of torch's global settings and random state. Reading a setting adds a guard, and changing one is a break."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ CUDNN_SCOPES = PerTrace[list[VariableTracker]](list)
 
 
 def read_setting(space: ReadSpace, function: Any, *args: Constant) -> VariableTracker:
-    """Nothing changes it within a segment, so its answer at the start holds throughout."""
+    """Reads a setting and guards it. Nothing changes it within a segment, so its first value holds throughout."""
     if CUDNN_SCOPES.of(space) and re.search("cudnn|fp32_precision", function.__name__):
         raise GraphBreak(reasons.MODE_CHANGE, function="torch.backends.cudnn.flags", state="a setting that is read")
     try:
@@ -62,7 +62,7 @@ def _touch_generator(space: ReadSpace, function: Any, /, *args: VariableTracker,
 
 
 def _set_flag(space: WriteSpace, function: Any, *args: VariableTracker) -> VariableTracker:
-    """Programs set a flag on every call, to what it has been since the first."""
+    """Breaks only if the setter changes the setting. Programs often set a flag to the same value on every call."""
     read = getattr(torch._C, function.__name__.replace("_set_", "_get_", 1), None)
     read = torch.get_default_dtype if function is torch._C._set_default_dtype else read
     with contextlib.suppress(NotModelled):

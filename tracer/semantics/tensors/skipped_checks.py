@@ -1,4 +1,7 @@
-"""Operators that torch builds from others in one way for real tensors, and in a less careful way for fake ones."""
+"""Models of operators that torch decomposes less carefully for fake tensors than for real ones.
+
+Each model adds the check that would be skipped, or breaks so that eager's kernel runs.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ _nn: Any = torch._C._nn
 
 @models(_nn.one_hot)
 def _one_hot(space: GraphSpace, /, tensor: Realised, num_classes: Realised = ConstantVariable(-1)) -> VariableTracker:  # noqa: B008
-    """The classes are looked up in a table of that many entries, which fails where `one_hot` does."""
+    """Adds a range check: the classes are looked up in a table of that many entries, which fails where eager does."""
     result = record_operator(space, _nn.one_hot, [tensor, num_classes])
     if isinstance(tensor, TensorVariable) and tensor.meta.device.type != "meta":
         count = space.apply(TensorBase.size, result, ConstantVariable(-1))
@@ -34,7 +37,7 @@ def _one_hot(space: GraphSpace, /, tensor: Realised, num_classes: Realised = Con
 def _quantile(
     space: GraphSpace, function: Any, /, input: Realised, q: Realised, *args: Realised, **named: Realised
 ) -> Any:
-    """Quantiles that are given in a tensor must lie between 0 and 1."""
+    """Adds the check that quantiles that are given in a tensor lie between 0 and 1."""
     if isinstance(q, TensorVariable) and q.meta.device.type == "cpu":
         clamped = space.apply(torch.clamp, q, ConstantVariable(0), ConstantVariable(1))
         space.apply(torch._assert_async, space.apply(torch.all, space.apply(torch.eq, q, clamped)))
@@ -47,7 +50,10 @@ def _quantile(
     *(_nn.upsample_linear1d, _nn.upsample_bilinear2d, _nn.upsample_bicubic2d, _nn.upsample_trilinear3d),
 )
 def _resize(space: GraphSpace, function: Any, /, input: Realised, size: Realised, *args: Realised) -> VariableTracker:
-    """Some of eager's kernels ignore a scale under which a side keeps its size or doubles. No compiler knows which."""
+    """Breaks where only eager's kernel gives eager's result.
+
+    Some of its kernels ignore a scale under which a side keeps its size or doubles, and no compiler knows which.
+    """
     if isinstance(input, TensorVariable) and input.meta.dtype is torch.uint8 and "nearest" not in function.__name__:
         raise GraphBreak(reasons.EAGER_KERNEL, operator=function.__name__, cause="it blends bytes in fixed point")
     if isinstance(input, TensorVariable) and size is NONE and args:

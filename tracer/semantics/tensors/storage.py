@@ -1,4 +1,4 @@
-"""Storages and addresses. Those of inputs are known before the graph runs, and the rest once it has run."""
+"""Models of storages and `data_ptr`. Those of inputs are known ahead of the graph, and the rest once it has run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Gives a tensor another class. The graph holds a plain alias, and the epilogue adds the class if it escapes."""
+"""Models of making an instance of a tensor subclass, as `as_subclass` does, and of the default `__torch_function__`.
+
+The graph holds a plain alias, and the epilogue adds the class if the tensor escapes.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ _DETACH = function_operator(torch.detach)
 
 
 def with_class(space: GraphSpace, tensor: Any, cls: ClassVariable) -> TensorVariable:
-    """The tensor has just been made, and nothing else refers to it."""
+    """Sets the class of a tensor that has just been made, and to which nothing else refers."""
     if not is_subclass(space, cls, space.tensor_class) or lookup(space, cls, "__del__") is not None:
         raise NotModelled
     if not inherits(space, cls, "__torch_dispatch__", torch._C._disabled_torch_dispatch_impl):
@@ -48,7 +51,7 @@ def _make_subclass(
 
 @models(torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
 def _default_handler(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Torch's own keeps its table in a cache, whose guards would fail in a new process."""
+    """Traces a polyfill, since torch's own handler keeps its table in a cache whose guards fail in a new process."""
     return space.tail_call(_keep_class, *args, **kwargs)
 
 

@@ -30,7 +30,7 @@ from tracer.variables import (
     VariableTracker,
 )
 
-# On ints and floats these can't fail, and the type of the result follows from those of the operands.
+# On ints and floats these functions can't fail, and the type of the result follows from those of the operands.
 _PREDICTABLE = frozenset({operator.add, operator.sub, operator.mul, operator.neg, *COMPARISONS})
 _IN_GRAPH: dict[Any, Any] = {
     **{function: function for function in (*_PREDICTABLE, operator.truediv, operator.floordiv, operator.mod)},
@@ -38,15 +38,15 @@ _IN_GRAPH: dict[Any, Any] = {
     **{float: torch.sym_float, min: torch.sym_min, max: torch.sym_max, operator.not_: torch.sym_not},
 }
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
-# If these work on one value of a type, they work on all.
+# The names of total functions: if one works on one value of a type, it works on all.
 _TOTAL = ("format", "str", "repr", "joined", "not", "bool", "isnan", "isinf", "isfinite")
-_SPECIMENS = {int: 1, float: 1.0, bool: True, str: "1"}
+_EXAMPLE_VALUES = {int: 1, float: 1.0, bool: True, str: "1"}
 
 
 def compute_symbolic(
     space: GraphSpace, function: Callable[..., Any], operands: Sequence[VariableTracker]
 ) -> VariableTracker | None:
-    """None if the operands are constant after all, or must be specialised."""
+    """Applies a function to symbolic numbers. Gives None if they are constant after all, or must be specialised."""
     if any(isinstance(operand, (GraphScalar, DeferredVariable)) for operand in operands):
         result = _in_graph(space, function, operands) or ahead_of_graph(space, function, operands)
         return result or _in_epilogue(space, function, operands)
@@ -72,11 +72,11 @@ def _in_prologue(
     return InputScalar(source, value)
 
 
-def _specimen(operand: VariableTracker) -> Any:
+def _example_value(operand: VariableTracker) -> Any:
     if isinstance(operand, (GraphScalar, DeferredVariable)):
-        if operand.kind not in _SPECIMENS:
+        if operand.kind not in _EXAMPLE_VALUES:
             raise NotModelled
-        return _SPECIMENS[operand.kind]
+        return _EXAMPLE_VALUES[operand.kind]
     return operand.value
 
 
@@ -88,10 +88,10 @@ def _result_kind(function: Callable[..., Any], operands: Sequence[VariableTracke
     if function in (pow, operator.pow) and kinds <= {int, bool} and type(operands[1]) is not ConstantVariable:
         return None
     try:
-        kind = type(function(*map(_specimen, operands)))
+        kind = type(function(*map(_example_value, operands)))
     except Exception:
         return None
-    return kind if kind in _SPECIMENS else None
+    return kind if kind in _EXAMPLE_VALUES else None
 
 
 def _in_graph(
@@ -134,7 +134,7 @@ def _may_fail(function: Callable[..., Any], operands: Sequence[VariableTracker])
 
 
 def graph_operand(space: GraphSpace, operand: VariableTracker) -> tuple[Any, Any]:
-    """A number as an argument of a node, and as shape inference knows it."""
+    """Gives a number in two forms: as an argument of a node, and as shape inference knows it."""
     if isinstance(operand, GraphScalar):
         return operand.node, operand.symbol
     if not isinstance(operand, InputScalar) or operand.is_specialised or operand.kind not in (int, float):
@@ -159,7 +159,7 @@ def _in_epilogue(
 
 
 def size_variable(space: GraphSpace, size: Size, make_node: Callable[[Any], Any]) -> VariableTracker:
-    """`make_node(symint)` is called for a size that only the graph knows."""
+    """Gives the variable of a size. `make_node(symint)` is called for a size that only the graph knows."""
     size = space.sizes.simplify(size)
     if type(size) is int:
         return ConstantVariable(size)

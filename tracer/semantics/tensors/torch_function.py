@@ -1,4 +1,4 @@
-"""`__torch_function__`: tensor subclasses and torch function modes get their say before an operator is recorded.
+"""Models `__torch_function__`: tensor subclasses and torch function modes may handle a call before it is recorded.
 
 Their handlers are traced as any other code, down to plain operators. The graph runs with all handlers turned off.
 """
@@ -47,7 +47,7 @@ _BINARY = frozenset(name for name in vars(_C.TensorBase) if name.startswith("__"
 
 
 def overriders(space: GraphSpace, operands: Sequence[VariableTracker]) -> list[VariableTracker]:
-    """The first operand of each class that has a `__torch_function__` to be asked, subclasses ahead of their bases."""
+    """Gives the first operand of each class whose `__torch_function__` is to be called, subclasses before bases."""
     found: list[VariableTracker] = []
     if space.modes.read(FUNCTION_STATE) == ALL_ENABLED:
         for operand in _overriding(space, operands):
@@ -71,7 +71,7 @@ def _overriding(
 
 
 def function_modes(space: GraphSpace) -> tuple[VariableTracker, ...]:
-    """The stack, innermost last."""
+    """Gives the stack of torch function modes, innermost last."""
     modes, read = space.modes, _C._get_function_stack_at
     if modes.function_modes is None:
         sources = [Computed(read, (Literal(index),)) for index in range(modes.at_entry.function_modes)]
@@ -86,7 +86,7 @@ def has_active_mode(space: GraphSpace) -> bool:
 
 @contextlib.contextmanager
 def without_overrides(space: GraphSpace) -> Iterator[None]:
-    """For the operators that a model applies on its own account."""
+    """Turns all `__torch_function__` handlers off, for operators that a model applies and the program didn't call."""
     outer = space.modes.read(FUNCTION_STATE)
     space.modes.write(FUNCTION_STATE, ALL_DISABLED)
     try:
@@ -106,6 +106,7 @@ def without_function_modes(space: GraphSpace) -> Iterator[None]:
 
 
 def offer_to_overriders(function: Any, model: Model) -> Model:
+    """Wraps a model, so that active modes and the operands' `__torch_function__` get the call first."""
     if not overridable.is_offered(function, operator_of(function) is not None):
         return model
     if overridable.is_accessor(function) and function.__name__ == "__set__":
@@ -158,7 +159,7 @@ def _dispatch_binary(*args: Any) -> Any:
 
 
 def _with_plain_effects(model: Model) -> Model:
-    """The epilogue assigns the attribute for real, and the handlers have had their say by then."""
+    """Wraps a setter's model, so that the epilogue assigns with handlers off. They have been traced already."""
 
     def assigning(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         at_entry, operands = space.modes.at_entry, [space.realise(arg) for arg in args]
@@ -174,7 +175,7 @@ def _with_plain_effects(model: Model) -> Model:
 
 
 def accessor_model(function: Any) -> Model | None:
-    """A handler calls these as functions."""
+    """Gives the model of an attribute's `__get__` or `__set__`, which a handler calls as a function."""
     if not overridable.is_accessor(function):
         return None
     return {"__get__": GETTERS, "__set__": SETTERS}.get(function.__name__, {}).get(function.__self__)
@@ -219,17 +220,17 @@ def _disable_all(space: CallSpace) -> Outcome:
 
 
 @models(_C._is_torch_function_enabled)
-def _are_subclasses_asked(space: GraphSpace) -> VariableTracker:
+def _are_subclasses_enabled(space: GraphSpace) -> VariableTracker:
     return boolean(space.modes.read(FUNCTION_STATE) == ALL_ENABLED)
 
 
 @models(_C._is_torch_function_all_disabled)
-def _is_nobody_asked(space: GraphSpace) -> VariableTracker:
+def _is_all_disabled(space: GraphSpace) -> VariableTracker:
     return boolean(space.modes.read(FUNCTION_STATE) == ALL_DISABLED)
 
 
 @models(_C._is_torch_function_mode_enabled)
-def _is_a_mode_asked(space: GraphSpace) -> VariableTracker:
+def _is_mode_enabled(space: GraphSpace) -> VariableTracker:
     return boolean(has_active_mode(space))
 
 

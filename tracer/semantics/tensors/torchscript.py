@@ -1,4 +1,4 @@
-"""TorchScript functions and modules. Their translation into Python is traced in their place."""
+"""Models of TorchScript functions and modules. Their translation into Python is traced in their place."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NATIVE_METHOD = type(vars(torch._C.Graph)["inputs"])
 def _bind_native_method(
     space: ReadSpace, method: Realised, instance: Realised, cls: Realised = NONE
 ) -> VariableTracker:
-    """How each class that pybind11 has made holds its methods."""
+    """Models the descriptor in which each pybind11 class holds its methods."""
     if instance.cls.value in _SCRIPTS and method is lookup(space, instance.cls, "__call__"):
         # Another process could find this function, and so a stored segment may refer to it.
         return bound_method(space.literal(script_runtime.call), instance)

@@ -74,13 +74,15 @@ _PLAIN_ATTRIBUTES = (*_ARGUMENTS, "NoneType")
 
 
 def translation_of(script: Any) -> Callable[..., Any]:
-    """It takes `script` and then the arguments."""
+    """Gives a Python function that does what `script` does. It takes `script` and then the arguments."""
     if script not in _TRANSLATIONS:
         _TRANSLATIONS[script] = _Translator(script).function()
     return _TRANSLATIONS[script]
 
 
 class _Translator:
+    """Prints the inlined graph of one TorchScript function or method as Python source, and compiles that."""
+
     def __init__(self, script: Any) -> None:
         self._name, self._schema, self._graph = script.name, script.schema, script.inlined_graph
         self._is_method = isinstance(script, _C.ScriptMethod)
@@ -162,8 +164,8 @@ class _Translator:
     def _expression(self, node: Any) -> str:
         kind, inputs = node.kind(), list(node.inputs())
         names, key = [_name(value) for value in inputs], (kind, len(inputs))
-        if kind.startswith("prim::") and (built := self._built(node, names)) is not None:
-            return built
+        if kind.startswith("prim::") and (expression := self._prim_expression(node, names)) is not None:
+            return expression
         if key == ("aten::Int", 1) and inputs[0].node().kind() == "prim::NumToTensor":
             return f"int({_name(inputs[0].node().input())})"  # As `torch.jit.trace` spells a size.
         if key in _EXPRESSIONS:
@@ -174,8 +176,8 @@ class _Translator:
             return _WITHOUT_TENSORS[key].format(*names)
         return _operator(node, names) or "runtime.refuse()"
 
-    def _built(self, node: Any, names: list[str]) -> str | None:
-        """For the nodes that make a constant or a container, or reach into an object."""
+    def _prim_expression(self, node: Any, names: list[str]) -> str | None:
+        """Translates a node that makes a constant or a container, or reaches into an object. Gives None for others."""
         kind = node.kind().removeprefix("prim::")
         if kind == "Constant":
             is_code = node.output().type().kind() in ("FunctionType", "ClassType")
@@ -223,7 +225,7 @@ def _only_reads(node: Any) -> bool:
 
 
 def _converted(expression: str, kind: Any) -> str:
-    """An argument as TorchScript receives it: numbers are converted, and containers are copied."""
+    """Gives source that takes an argument as TorchScript does: numbers are converted, and containers are copied."""
     if kind.kind() == "OptionalType":
         return f"(None if {expression} is None else {_converted(expression, kind.getElementType())})"
     if kind.kind() == "ListType":
@@ -237,7 +239,7 @@ def _converted(expression: str, kind: Any) -> str:
 
 
 def _operator(node: Any, names: list[str]) -> str | None:
-    """The call of an operator that the dispatcher knows, as opposed to a builtin of TorchScript's."""
+    """Gives source that calls an operator that the dispatcher knows, or None for a builtin of TorchScript's."""
     if "(" not in node.schema().removeprefix("(no schema)"):
         return None
     schema = _C.parse_schema(node.schema())
