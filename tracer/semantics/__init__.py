@@ -1,1 +1,1 @@
-"""What operations mean: Python's object protocol, and models of what is written in C."""
+"""What operations mean: Python's object protocol, and the models that run in place of native functions."""

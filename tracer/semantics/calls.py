@@ -1,4 +1,4 @@
-"""What it means to call something: a Python function is inlined, one with a model is modelled, and the rest break."""
+"""Decides how a call is traced: a callable's model runs, a Python function is inlined, and anything else breaks."""
 
 from __future__ import annotations
 
@@ -31,12 +31,13 @@ from tracer.variables import (
 )
 
 _FUNCTION_MODELS = PerTrace[dict[tuple[FunctionVariable, int], Model | None]](dict)
-"""By the function and the address of its code."""
+"""The model of each Python function that was called, or None. The key is the function and the `id` of its code."""
 
 
 def start_call(
     space: GraphSpace, callee: VariableTracker, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
+    """Traces a call of any callable. Gives its result, or the frame that the interpreter must run to get that."""
     if type(callee) is LazyVariable:
         callee = space.realise(callee)
     if type(callee) is FunctionVariable:
@@ -51,30 +52,38 @@ def start_call(
         space.undo.assign(callee, "frame", None)
         return frame
     kind = callee.cls.value
-    if kind is types.MethodType or (kind in _BOUND and "__func__" in getattr(callee, "fields", ())):
+    if kind is types.MethodType or (kind in _NATIVE_METHOD_TYPES and "__func__" in getattr(callee, "fields", ())):
         function, owner = field(space, callee, "__func__"), field(space, callee, "__self__")
         return start_call(space, function, (owner, *args), kwargs)  # type: ignore[arg-type]
     method = lookup(space, callee.cls, "__call__")
     if method is None:
         raise space.error(TypeError, f"{name_of(space, callee.cls)!r} object is not callable")
-    if type(method) is ConstantVariable and catalogue.model_of(method.value) is None and _is_named(callee):
+    if (
+        type(method) is ConstantVariable
+        and catalogue.model_of(method.value) is None
+        and _is_named_native_function(callee)
+    ):
         raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(method) in (FunctionVariable, ConstantVariable):
         return start_call(space, method, (callee, *args), kwargs)
     return start_call(space, space.run_to_end(bind(space, method, callee, callee.cls)), args, kwargs)
 
 
-_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_NATIVE_METHOD_TYPES = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
-def _is_named(callee: VariableTracker) -> bool:
-    """Whether it is a native function of a class of its own, as Cython's are. Its name says more than `__call__`."""
+def _is_named_native_function(callee: VariableTracker) -> bool:
+    """Whether the callee is a native function with a class of its own, as Cython's are.
+
+    A graph break then gives the function's name, which says more than `__call__`.
+    """
     return callee.source is not None and callee.cls.fixed and hasattr(callee.value, "__qualname__")
 
 
 def run_model(
     space: GraphSpace, model: Model, target: Any, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> Outcome:
+    """Calls the model of `target`, and turns NotModelled into a graph break that names the arguments' types."""
     try:
         return model(space, args, kwargs)
     except NotModelled:

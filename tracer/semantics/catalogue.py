@@ -1,7 +1,8 @@
 """Loads all models, and finds the one for a callable. Every order that matters is written out here.
 
-A model that was registered for the very callable comes first. Otherwise the families are asked in turn: each finds
-models for callables too many to list. Interceptors then put their own steps around the model of a native callable.
+A model that was registered for the callable itself comes first. Otherwise the families are asked in turn. A family is a
+function that gives a model, or None, for callables that are too many to list, such as torch's operators. Interceptors
+then wrap the model of a native callable in steps of their own, such as `__torch_function__` dispatch.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from tracer.semantics.tensors.torch_function import accessor_model, offer_to_ove
 from tracer.torch_compat import dynamo
 
 _PACKAGES = ["protocol", "builtins", "stdlib", "tensors", "autograd", "higher_order"]
-"""Every module in these is imported, which registers its models. No callable may have two, so order plays no part."""
+"""Every module in these is imported, which registers its models. A callable has one at most, so order is irrelevant."""
 
 _FAMILIES: list[Callable[[Any], Model | None]] = [
     attribute_method_model,
@@ -45,10 +46,10 @@ _FAMILIES: list[Callable[[Any], Model | None]] = [
     subscript_model,
     bound_apply_model,
 ]
-"""For native callables. The first that gives a model wins."""
+"""The families for native callables. The first that gives a model wins."""
 
 _CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = []
-"""For Python functions that are known by their file, since to import them would take long."""
+"""The families for Python functions that are recognised by their file, since importing them would take long."""
 
 _MARKED: list[tuple[Callable[[Any], bool], Model]] = [
     (dynamo.is_disabled_for_dynamos_sake, adapt(directives.hidden_from_dynamo)),
@@ -57,10 +58,10 @@ _MARKED: list[tuple[Callable[[Any], bool], Model]] = [
     (dynamo.is_allowed_in_graph, adapt(directives.allowed_in_graph)),
     (dynamo.is_dynamos, adapt(directives.call_into_dynamo)),
 ]
-"""For Python functions that bear a mark, as `torch.compiler.allow_in_graph` leaves. The first that fits wins."""
+"""Tests and models for Python functions that are marked, as by `torch.compiler.allow_in_graph`. The first wins."""
 
 _INTERCEPTORS: list[Callable[[Any, Model], Model]] = [offer_to_overriders, assume_no_error]
-"""Innermost first. Each takes the callable and its model so far, and gives the model to use."""
+"""The interceptors, innermost first. Each takes the callable and its model so far, and gives the model to use."""
 
 # Torch imports NumPy wherever it is installed. Before version 2 its promotion depends on values, so every call breaks.
 if int(getattr(sys.modules.get("numpy"), "__version__", "0").partition(".")[0]) >= 2:
@@ -94,7 +95,7 @@ _found: dict[Any, Model] = {}
 
 
 def model_of(target: Any) -> Model | None:
-    """For a callable that isn't written in Python."""
+    """The model of a callable that isn't written in Python, or None if it has none."""
     model = _found.get(target)
     if model is None:
         model = listed_model(target) or _bound_class_method(target) or _first(_FAMILIES, target)
@@ -104,7 +105,7 @@ def model_of(target: Any) -> Model | None:
 
 
 def model_of_function(code: types.CodeType, function: Any) -> Model | None:
-    """For a Python function. `function` is None if traced code has made it."""
+    """The model of a Python function, or None if it has none. `function` is None if traced code has made it."""
     marked = (model for has_mark, model in _MARKED if function is not None and has_mark(function))
     return listed_model(code) or _first(_CODE_FAMILIES, code) or next(marked, None)
 
@@ -130,7 +131,10 @@ def _intercepted(target: Any, model: Model) -> Model:
 
 
 def _bound_class_method(method: Any) -> Model | None:
-    """Such as `flatten = chain.from_iterable`, bound before the segment began. It has its descriptor's model."""
+    """The model of a native class method that is already bound, as by `flatten = chain.from_iterable`.
+
+    It is the model of the method's descriptor, with the class as the first argument.
+    """
     if type(method) is not types.BuiltinMethodType or not isinstance(cls := method.__self__, type):
         return None
     descriptor = _native.type_lookup(cls, method.__name__, None)

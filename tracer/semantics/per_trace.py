@@ -1,4 +1,4 @@
-"""State that a model keeps for the length of one trace, typed and under a name of the model's own."""
+"""Typed state that a model keeps for the length of one trace."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class HasModelState(Protocol):
+    """The part of a space that holds the values of all `PerTrace`s."""
+
     @property
     def model_state(self) -> dict[PerTrace[Any], Any]:
         """Only `PerTrace` reads or writes this."""
 
 
 class PerTrace(Generic[T]):
-    """Declared at module level, as a `ContextVar` is. Each trace gets its own value, which `make` gives at first.
+    """A slot that has a separate value in each trace. It is declared at module level, as a `ContextVar` is.
 
-    A change to the value survives a call that is taken back, unless it is made through `space.undo`.
+    `make` gives a trace's first value. A change to the value survives a call that is taken back, unless it is made
+    through `space.undo`.
     """
 
     def __init__(self, make: Callable[[], T]) -> None:
@@ -32,7 +35,7 @@ class PerTrace(Generic[T]):
 
 
 def once_per_trace(function: F) -> F:
-    """Remembers what `function(space, *args)` has given. It suits a question whose answer the first call guards."""
+    """Memoises `function(space, *args)` for one trace. That suits a question whose answer the first call guards."""
     answers = PerTrace[dict[tuple[Any, ...], Any]](dict)
 
     @functools.wraps(function)

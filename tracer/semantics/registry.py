@@ -1,13 +1,36 @@
-"""The one registry of models: what to do in place of a function that can't be traced, or shouldn't be.
+"""The registry of models. A model runs while tracing, in place of a function that can't be traced or shouldn't be.
 
-A model takes the space and then the call's arguments, which its annotations prepare:
+    @models(callable)
+    def is_callable(space: ReadSpace, value: Realised) -> VariableTracker:
+        return boolean(lookup(space, value.cls, "__call__") is not None)
 
-- `VariableTracker`: as it is, perhaps lazy, so that merely storing it costs no guard.
-- A subclass, or a union of them: looked at, and checked. `Realised` takes any kind.
-- `str`, `int`, `bool`, `Constant`: the real value of a constant.
+A model takes the space (see `space.py`) and then the call's arguments. It returns a variable, or the frame that
+`space.tail_call` may give. To raise an error in the traced program, it does `raise space.error(KeyError, key)`.
+`catalogue.py` imports the modules of models, and these decorators register them. A callable may have only one model.
 
-Arguments that don't fit make the call a graph break, and so the real function raises its own error. Parameters are
-positional only, unless they stand after a `/` or a `*`.
+- `@models(*targets)`: the model of these functions, methods or builtin classes. A method's `self` is an argument too.
+- `@models_each(*targets)`: the same, but the model gets the real target that was called, straight after the space.
+- `@reads(*descriptors)`: the model of getting an attribute that C code provides. It takes the owner.
+- `@writes(*descriptors)`: the model of assigning to such an attribute. It takes the owner and the value.
+- `@replaces(*targets)`: a polyfill, which is plain Python that is traced in the target's place. It takes no space.
+- `@steps(*classes)`, in `protocol/iteration.py`: the model of a builtin iterator's `__next__`.
+
+A parameter's annotation says how its argument is prepared. On `*args` or `**kwargs` it applies to each of them.
+
+- `VariableTracker`: the variable as it is. It may be lazy, so merely storing it costs no guard.
+- `Realised`: the realised variable, of any kind. That kind is guarded.
+- A subclass of `VariableTracker`, or a union of them: the realised variable, which must be an instance of one.
+- `Constant`: the real value of a constant, or of a tuple or slice of constants. A changing number is specialised.
+- `str`, `int`, `bool`: as `Constant`, and the value must be an instance of that type.
+- `X | None`: as `X`. None is only the default for an argument that is left out, and defaults aren't prepared.
+
+Parameters are positional only, unless they stand after a `/` or a `*`. Those must have the real function's keywords as
+their names.
+
+A model raises `NotModelled` for a case that it doesn't cover, and arguments that don't fit its signature or its
+annotations have the same effect. The call becomes a graph break: the undo log takes back what the model has changed,
+and the real function runs natively. So a model can leave bad arguments to the real function, which raises its own
+error.
 """
 
 from __future__ import annotations
@@ -27,7 +50,7 @@ from tracer.semantics.space import (
 )
 from tracer.variables import ConstantVariable, VariableTracker
 
-Realised = Annotated[VariableTracker, "looked at"]
+Realised = Annotated[VariableTracker, "realised"]
 Constant = Annotated[Any, "constant"]
 
 Preparer = Callable[[GraphSpace, VariableTracker], Any]
@@ -40,7 +63,7 @@ SETTERS: dict[Any, Model] = {}
 
 
 def methods_of(classes: Sequence[type], *names: str) -> list[Any]:
-    """Those that each class defines itself, to be modelled together."""
+    """The methods with these names that each class defines itself, as targets for one model."""
     return [vars(cls)[name] for cls in classes for name in names if name in vars(cls)]
 
 
@@ -56,7 +79,7 @@ def models(*targets: Any) -> Callable[[F], F]:
 
 
 def models_each(*targets: Any) -> Callable[[F], F]:
-    """As `models`, for a model that takes the real function as its second parameter."""
+    """As `models`, for a model that takes the real target as its second parameter."""
 
     def register(function: F) -> F:
         for target in targets:
@@ -67,7 +90,7 @@ def models_each(*targets: Any) -> Callable[[F], F]:
 
 
 def reads(*descriptors: Any) -> Callable[[F], F]:
-    """Registers what an attribute that C code provides gives. The model takes the owner."""
+    """Registers the model of getting an attribute that C code provides. The model takes the owner."""
 
     def register(function: F) -> F:
         GETTERS.update(dict.fromkeys(descriptors, adapt(function)))
@@ -77,7 +100,7 @@ def reads(*descriptors: Any) -> Callable[[F], F]:
 
 
 def writes(*descriptors: Any) -> Callable[[F], F]:
-    """Registers what assigning to such an attribute does. The model takes the owner and the value."""
+    """Registers the model of assigning to an attribute that C code provides. The model takes the owner and value."""
 
     def register(function: F) -> F:
         SETTERS.update(dict.fromkeys(descriptors, adapt(function)))
@@ -87,7 +110,7 @@ def writes(*descriptors: Any) -> Callable[[F], F]:
 
 
 def add_model(target: Any, model: Model) -> None:
-    """A Python function is known by its code, so that a patched one is traced instead."""
+    """Registers a `Model`. A Python function is keyed by its code, so that one that has been patched is traced."""
     code = getattr(target, "__code__", target)
     if listed_model(code) is not None:
         raise ValueError(f"{target!r} has a model already")
@@ -98,15 +121,18 @@ def add_model(target: Any, model: Model) -> None:
 
 
 def listed_model(target: Any) -> Model | None:
-    """The model that was registered for this very native callable or code object."""
+    """The model that was registered for exactly this native callable or code object, or None."""
     if isinstance(target, types.CodeType):
         return _BY_CODE[id(target)][1] if id(target) in _BY_CODE else None
     return _MODELS.get(target)
 
 
 def adapt(function: Callable[..., Any], *leading: Any) -> Model:
-    """Gives a function that is written as the module's text describes the form in which models are called."""
-    positional, rest, keywords, extra, required, required_keywords = _shape(function, len(leading))
+    """Turns an annotated function into a `Model`, which checks and prepares arguments as the module's docstring says.
+
+    The `leading` values are passed as they are, between the space and the call's arguments.
+    """
+    positional, rest, keywords, extra, required, required_keywords = _parse_signature(function, len(leading))
 
     def general(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
         count = len(args)
@@ -128,7 +154,7 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     takes_one, takes_two = first is not None and required <= 1, second is not None and required <= 2
 
     def model(space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]) -> Outcome:
-        """Most calls of a trace have one or two arguments, and skip the general way."""
+        """A fast path for one or two positional arguments, which is what most calls in a trace have."""
         if not kwargs:
             if len(args) == 2 and takes_two:
                 return function(space, *leading, first(space, args[0]), second(space, args[1]))
@@ -139,11 +165,11 @@ def adapt(function: Callable[..., Any], *leading: Any) -> Model:
     return general if required_keywords else model
 
 
-_SHAPES: dict[Any, Any] = {}
+_SIGNATURES: dict[Any, Any] = {}
 
 
-def _shape(function: Callable[..., Any], leading: int) -> Any:
-    if function not in _SHAPES:
+def _parse_signature(function: Callable[..., Any], leading: int) -> Any:
+    if function not in _SIGNATURES:
         parameters = list(inspect.signature(function, eval_str=True).parameters.values())
         has_slash = parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY
         positional, keywords, rest, extra, required, required_keywords = [], {}, None, None, 0, set()
@@ -160,12 +186,12 @@ def _shape(function: Callable[..., Any], leading: int) -> Any:
                 positional.append((each.name, prepare))
                 required += each.default is each.empty
                 keywords |= {each.name: prepare} if has_slash and each.kind is each.POSITIONAL_OR_KEYWORD else {}
-        _SHAPES[function] = positional, rest, keywords, extra, required, required_keywords
-    return _SHAPES[function]
+        _SIGNATURES[function] = positional, rest, keywords, extra, required, required_keywords
+    return _SIGNATURES[function]
 
 
 def _preparer(annotation: Any) -> Preparer:
-    """None in a union stands for an argument that is left out."""
+    """The function that prepares an argument with this annotation. None in a union is ignored."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     kinds = tuple(
         kind for kind in (typing.get_args(annotation) if is_union else [annotation]) if kind is not type(None)
@@ -191,7 +217,10 @@ def _preparer(annotation: Any) -> Preparer:
 
 
 def replaces(*targets: Any) -> Callable[[F], F]:
-    """A call that doesn't fit the polyfill's signature runs natively, and so fails with CPython's own message."""
+    """Registers a polyfill: a plain Python function that is traced in place of these targets.
+
+    A call that doesn't fit the polyfill's signature runs natively, and so fails with CPython's own message.
+    """
 
     def register(polyfill: F) -> F:
         signature = inspect.signature(polyfill)

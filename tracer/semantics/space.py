@@ -1,12 +1,13 @@
 """What a model may do, as five protocols. Each function takes the smallest `space` that it needs, and mypy checks that.
 
-    ReadSpace     looks at values, and adds guards
+    ReadSpace     realises values, and adds guards
     CallSpace     also calls the program's code, and sees its frames
     WriteSpace    also changes objects, and logs side effects
     ObjectSpace   both: all of Python, but nothing of the graph
     GraphSpace    also adds to the graph
 
-The interpreter implements them all. A lower layer reaches up only through the space that it is given.
+The space is the interpreter, like Dynamo's `tx`, and implements them all. A lower layer reaches up only through the
+space that it is given.
 """
 
 from __future__ import annotations
@@ -40,34 +41,34 @@ from tracer.variables import (
 )
 
 Outcome = VariableTracker | Frame
-"""A result, or the frame whose return value will be the result. Handing back a frame keeps it on the interpreter's
-own stack, where a graph break inside it costs one split. `run_to_end` runs it on the spot instead."""
+"""What a model returns: a result, or the frame whose return value will be the result. A returned frame runs on the
+interpreter's own stack, where a graph break inside it costs one split. `run_to_end` runs it on the spot instead."""
 
 NO_KEYWORDS: Mapping[str, VariableTracker] = {}
 
 
 class Raised(Exception):
-    """The traced program raises an exception."""
+    """Carries an exception of the traced program through the tracer's own code."""
 
     def __init__(self, exception: ExceptionVariable) -> None:
         self.exception = exception
 
 
 class NotModelled(Exception):
-    """A model doesn't cover these arguments. The call becomes a graph break."""
+    """Says that a model doesn't cover these arguments. The call becomes a graph break, and runs natively."""
 
 
 class ReadSpace(HasModelState, Protocol):
-    """Looks at values. That may add guards, but it changes nothing that the program could see."""
+    """Lets a model realise and inspect values. That may add guards, but changes nothing that the program can see."""
 
     guards: GuardLog
     variable_builder: VariableBuilder
     profile: ValueProfile
     dynamic: bool | None
     may_break: bool
-    """False under `fullgraph=True`, where to compile again is the lesser evil."""
+    """Whether an optional graph break is allowed. Under `fullgraph=True` it isn't, and recompiling is preferred."""
     changed_class_attributes: dict[str, None]
-    """The names that traced code has assigned on any class. Lookups of these can't use what is known from before."""
+    """The names that traced code has assigned on any class. Lookups of these can't use earlier results."""
     ambient_exception: LazyVariable
     """The exception that was being handled when the segment began."""
 
@@ -78,48 +79,52 @@ class ReadSpace(HasModelState, Protocol):
         """The variable of an object that is the same on every call: a constant, or a library's function or class."""
 
     def constant(self, value: Any) -> VariableTracker:
-        """As `literal`, and remembered. It is for the constants of a code object."""
+        """As `literal`, but memoised by identity. This is for the constants of a code object."""
 
     def specialise(self, scalar: InputScalar) -> Any:
-        """The value that a changing number has on this call, which from now on it must have on every call."""
+        """Guards that a changing number always has the value that it has on this call, and gives that value."""
 
     def before_specialising(self, what: str, source: Source, value: Hashable, has_changed: bool = False) -> None:
-        """Breaks the graph instead of a guard that would fail on most calls. `what` has a `{}` for the source."""
+        """Breaks the graph if the value profile shows that a guard on this value would fail on most calls.
+
+        `what` describes the value in the break's message, and has a `{}` for the source.
+        """
 
     def user_site(self) -> Hashable:
-        """The instruction that the innermost of the user's frames is at, as the profile knows it."""
+        """The current instruction of the user's innermost frame, as a key for the value profile."""
 
     def compute_symbolic(
         self, function: Callable[..., Any], operands: Sequence[VariableTracker]
     ) -> VariableTracker | None:
-        """The part of `scalars.compute` that is for operands which aren't constant."""
+        """The symbolic case of `scalars.compute`. Gives None if the operands are constant or must be specialised."""
 
     def key_of(self, variable: VariableTracker) -> Hashable:
-        """What stands for an object among the keys of a dict or set. Raises TypeError if it has no hash."""
+        """The `Key` that stands for an object in a dict or set. An unhashable object is the program's TypeError."""
 
     def error(self, kind: type[BaseException], *args: Any) -> Raised:
-        """An error of a builtin class, to be raised. Its arguments are constants or variables."""
+        """Makes a builtin exception of the traced program, to be raised. `args` are real constants or variables."""
 
 
 class CallSpace(ReadSpace, Protocol):
-    """Calls things as the program would, so the callee may do anything."""
+    """Lets a model make calls as the program would, so the callee may do anything."""
 
     frames: list[Frame]
     callee: FunctionVariable
-    """The Python function whose model is starting, for one that needs its closure or falls back on its code."""
+    """The Python function whose model is starting. The model may read its closure, or trace its code after all."""
 
     def start_call(
         self,
         callee: VariableTracker,
         args: Sequence[VariableTracker],
         kwargs: Mapping[str, VariableTracker] = NO_KEYWORDS,
-    ) -> Outcome: ...
+    ) -> Outcome:
+        """Traces a call as far as its result, or as far as a frame that has yet to run."""
 
     def run_to_end(self, outcome: Outcome) -> VariableTracker:
-        """The result. A graph break in a frame that runs here takes back the whole call that the model is in."""
+        """Gives an outcome's result, running its frame if it is one. A break in there takes back the model's call."""
 
     def call(self, callee: VariableTracker, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
-        """`start_call` and then `run_to_end`."""
+        """Traces a call to its result: `start_call` and then `run_to_end`."""
 
     def apply(
         self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker
@@ -127,7 +132,7 @@ class CallSpace(ReadSpace, Protocol):
         """As `call`, for a real function such as a builtin or a polyfill."""
 
     def tail_call(self, function: Callable[..., Any], /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-        """As `apply`, for a model whose own result is the result of this call."""
+        """As `start_call`, for a real function. The model returns the outcome as its own."""
 
     def get_native_attribute(self, descriptor: Any, owner: VariableTracker) -> Outcome:
         """Runs the model that `@reads` has registered."""
@@ -136,7 +141,7 @@ class CallSpace(ReadSpace, Protocol):
         """Runs the model that `@writes` has registered."""
 
     def user_frames(self, count: int) -> VariableTracker:
-        """The innermost of the user's frames, as `support.output.call_from` takes them."""
+        """The user's innermost `count` frames, in the form that `support.output.call_from` takes."""
 
     def handled_exception(self) -> VariableTracker:
         """What `sys.exception()` gives."""
@@ -146,7 +151,7 @@ class CallSpace(ReadSpace, Protocol):
 
 
 class WriteSpace(ReadSpace, Protocol):
-    """Changes objects. Every change to a variable goes through `undo`, since a graph break takes the call back."""
+    """Lets a model change objects. Every change goes through `undo`, since a graph break takes the call back."""
 
     undo: UndoLog
     side_effects: SideEffects
@@ -154,16 +159,16 @@ class WriteSpace(ReadSpace, Protocol):
     """The objects that may have code to run when they are dropped. See `interpreter/lifetimes.py`."""
 
     def record_mutation(self, target: ObjectVariable, function: Callable[..., Any], *args: VariableTracker) -> None:
-        """Notes that `function(target, *args)` has been modelled. If the target exists, that is a side effect."""
+        """Marks the target as changed. If it is materialised, logs `function(target, *args)` as a side effect."""
 
     def touch(self, target: VariableTracker) -> None:
-        """Notes that the target may have let go of something."""
+        """Notes that the target may have dropped a reference, which may end the life of a finalisable object."""
 
     def watch_lifetime(self, watched: VariableTracker) -> None:
         """Adds an object to `finalisable`."""
 
     def work_recorded(self) -> tuple[int, int]:
-        """How many side effects and operators there are. Code that leaves this as it was has only computed a value."""
+        """Counts the side effects and operators so far. Code that adds to neither has only computed a value."""
 
 
 class ObjectSpace(CallSpace, WriteSpace, Protocol):
@@ -171,7 +176,7 @@ class ObjectSpace(CallSpace, WriteSpace, Protocol):
 
 
 class GraphSpace(ObjectSpace, Protocol):
-    """Also records tensor operators."""
+    """Lets a model also add tensor operators to the graph."""
 
     graph: GraphBuilder
     sizes: Sizes
@@ -183,7 +188,7 @@ class GraphSpace(ObjectSpace, Protocol):
     tensor_class: ClassVariable
 
     def before_possible_failure(self, name: str, *, is_custom: bool = False) -> None:
-        """For the next node of the graph. It is a break if plain Python couldn't take over at a fair cost."""
+        """Notes that the graph's next node may raise. Breaks instead if a rollback would be wrong or too costly."""
 
 
 Model = Callable[[GraphSpace, Sequence[VariableTracker], Mapping[str, VariableTracker]], Outcome]

@@ -1,4 +1,4 @@
-"""Functions, methods, cells, and the builtins that wrap a callable."""
+"""Models of functions, methods, cells, `staticmethod` and `classmethod`."""
 
 from __future__ import annotations
 
@@ -63,8 +63,8 @@ def _new_function(
     return function
 
 
-def _derived(space: ObjectSpace, function: FunctionVariable, name: str) -> VariableTracker:
-    """An attribute that a new function has from its code."""
+def _initial_attribute(space: ObjectSpace, function: FunctionVariable, name: str) -> VariableTracker:
+    """The value that an attribute such as `__name__` starts with, on a function that traced code has made."""
     code = code_of(space, function)
     if name == "__module__":
         return mappings.find(space, realised_field(space, function, "__globals__"), "__name__") or NONE
@@ -85,12 +85,12 @@ def function_field(space: ObjectSpace, function: FunctionVariable, name: str) ->
     found = field(space, function, name)
     if found is None and name == "__annotate__":
         return function.fields["annotations"] or NONE
-    if found is None and name == "__annotations__":  # It is made once, and can be changed.
-        store_field(space, function, name, found := _derived(space, function, name))
-    return found or _derived(space, function, name)
+    if found is None and name == "__annotations__":  # The dict is stored, since the program may change it.
+        store_field(space, function, name, found := _initial_attribute(space, function, name))
+    return found or _initial_attribute(space, function, name)
 
 
-def _reader_of(name: str) -> None:
+def _register_reader(name: str) -> None:
     @reads(_FUNCTION[name])
     def read(space: ObjectSpace, function: FunctionVariable) -> VariableTracker:
         return function_field(space, function, name)
@@ -106,7 +106,7 @@ for _name in {
     "__annotate__",
 }:
     if _name in _FUNCTION:
-        _reader_of(_name)
+        _register_reader(_name)
 
 
 def _instance_or_none(space: ReadSpace, instance: VariableTracker) -> VariableTracker | None:
@@ -168,7 +168,7 @@ def _compare_methods(space: ReadSpace, method: Any, left: Realised, right: Reali
 def _call_method_from_outside(
     space: CallSpace, method: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
 ) -> Outcome:
-    """Such as `append = items.append`, bound before the segment began."""
+    """Calls a native method that was bound before the segment began, as by `append = items.append`."""
     owner, name = realised_field(space, method, "__self__"), method.value.__name__
     space.guards.add(Equal(Attribute(method.source, "__name__"), name))  # type: ignore[arg-type]
     for cls in ancestors(space, owner.cls):
@@ -217,7 +217,7 @@ def _get_for_class(
 ) -> VariableTracker:
     function = realised_field(space, wrapper, "__func__")
     if function.cls.value is property:
-        raise NotModelled  # Only some Pythons look through one.
+        raise NotModelled  # Only some Pythons let `classmethod` wrap a property.
     return bound_method(function, space.realise(instance).cls if cls is NONE else cls)
 
 

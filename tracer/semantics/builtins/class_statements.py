@@ -1,7 +1,7 @@
-"""Class statements and `type(name, bases, namespace)`.
+"""Models of class statements and of `type(name, bases, namespace)`.
 
 On each call the prologue makes a blank class with the right bases, layout and constants. From there on it is a class
-from outside like any other, and its methods are assigned to it as effects.
+from outside like any other, and its methods are assigned to it as side effects.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from tracer.variables import (
 _CELLS = ("__classcell__", "__classdictcell__")
 _IMPLICIT_WRAPPERS = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
 _NAMESPACES = PerTrace[list[VariableTracker]](list)
-"""Those of the class bodies that are running, innermost last."""
+"""The namespaces of the class bodies that are running, innermost last."""
 
 
 @models(builtins.__build_class__)
@@ -122,7 +122,7 @@ def _new_class(
 
 
 def _require_no_hooks(space: ReadSpace, metaclass: ClassVariable, bases: TupleVariable) -> None:
-    """The prologue must run none of the program's code."""
+    """Raises NotModelled if making the class could run the program's code, which the prologue must never do."""
     for base in map(space.realise, items_of(space, bases)):
         if not isinstance(base, ClassVariable) or base.cls not in ancestors(space, metaclass):
             raise NotModelled
@@ -165,5 +165,5 @@ def _new_named_tuple(space: CallSpace, /, *args: VariableTracker, **kwargs: Vari
 
 @models(dataclasses._process_class)  # type: ignore[attr-defined]
 def _new_dataclass(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
-    """It compiles source code for each method. One break does for all of them."""
+    """Breaks once for the whole dataclass. Tracing it would break at each method, whose source it compiles."""
     raise GraphBreak(reasons.FRAME_ACCESS, function="dataclass")

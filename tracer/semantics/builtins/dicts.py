@@ -1,4 +1,4 @@
-"""`dict`, `OrderedDict` and `defaultdict`."""
+"""Models of `dict`, `OrderedDict` and `defaultdict`. Their iterators and views are in `views.py`."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def update(
 
 
 def is_plain_mapping(space: ReadSpace, mapping: VariableTracker) -> bool:
-    """Whether its entries are copied without a call of any of its methods."""
+    """Whether the mapping is a dict whose entries `dict.update` copies without calling any of its methods."""
     return isinstance(mapping, DictVariable) and (
         mapping.cls.fixed or inherits(space, mapping.cls, "__iter__", dict.__iter__)
     )
@@ -123,6 +123,7 @@ def _merge(space: ObjectSpace, mapping: DictVariable, other: Realised) -> Variab
 
 
 def find(space: ObjectSpace, mapping: DictVariable, key: VariableTracker) -> VariableTracker | None:
+    """The value under a key, or None. In an unchanged dict from outside, a changing key isn't specialised."""
     key = space.realise(key)
     if isinstance(key, InputScalar) and not key.is_specialised and mapping.source is not None and not mapping.changed:
         source, value = Entry(mapping.source, key.source), dict.get(mapping.value, key.value, MISSING)

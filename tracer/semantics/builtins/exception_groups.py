@@ -1,4 +1,4 @@
-"""Exception groups. Splitting one calls the program's conditions and its `derive`, so that is traced Python."""
+"""Models of exception groups. Splitting one is a polyfill, since it calls the program's condition and `derive`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Exceptions: making them, their fields, and their tracebacks."""
+"""Models of the builtin exceptions: making, matching and chaining them, and their fields and messages."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ from tracer.variables import (
     fixed_class,
 )
 
-# The others take their arguments apart in ways of their own, and are made natively.
-_INTRICATE = (OSError, UnicodeError, SyntaxError, SystemExit, BaseExceptionGroup)
+# These classes parse their arguments in ways of their own. They are made natively, or by `exception_groups.py`.
+_WITH_OWN_ARGUMENTS = (OSError, UnicodeError, SyntaxError, SystemExit, BaseExceptionGroup)
 _SIMPLE = [
     kind
     for kind in vars(builtins).values()
-    if isinstance(kind, type) and issubclass(kind, BaseException) and not issubclass(kind, _INTRICATE)
+    if isinstance(kind, type) and issubclass(kind, BaseException) and not issubclass(kind, _WITH_OWN_ARGUMENTS)
 ]
 _FIELDS = vars(BaseException)
 
@@ -142,7 +142,7 @@ def _handled(space: CallSpace) -> VariableTracker:
 
 
 @models(sys.exc_info)
-def _handled_in_parts(space: CallSpace) -> VariableTracker:
+def _exc_info(space: CallSpace) -> VariableTracker:
     error = space.realise(space.handled_exception())
     return TupleVariable([NONE] * 3 if error is NONE else [error.cls, error, traceback_of(space, error)])
 
@@ -159,9 +159,9 @@ def _matches(space: ObjectSpace, error: Realised, classes: Realised) -> Outcome:
 
 
 def set_context(space: WriteSpace, error: ExceptionVariable, handled: VariableTracker) -> None:
-    """As `raise` does while `handled` is being handled. It lets no cycle form among the contexts."""
+    """Sets `__context__` as `raise` does while `handled` is being handled, and lets no cycle of contexts form."""
     if error.source is None and "__context__" not in error.fields and handled is space.ambient_exception:
-        store_field(space, error, "__context__", handled)  # Whatever that is, so this needs no guard.
+        store_field(space, error, "__context__", handled)  # This is right for any value, so it needs no guard.
         return
     link = space.realise(handled)
     if link is NONE or is_identical(space, link, error):

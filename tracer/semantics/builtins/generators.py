@@ -1,4 +1,4 @@
-"""Generators. To resume one puts its frame on the interpreter's stack."""
+"""Models of the methods of generators. Resuming a generator puts its frame on the interpreter's stack."""
 
 from __future__ import annotations
 
@@ -42,25 +42,26 @@ stored_fields(GeneratorType, "__name__", "__qualname__")
 
 
 def set_state(space: WriteSpace, generator: GeneratorVariable, frame: Frame | None, running: bool = False) -> None:
+    """Records that a generator is suspended at `frame`, or, with no frame, that it is running or has finished."""
     for name, value in (("frame", frame), ("running", running), ("started", True)):
         space.undo.assign(generator, name, value)
     space.touch(generator)
     if space.side_effects.is_materialised(generator):
         space.guards.note_change(generator)
         space.side_effects.store_frame_later(generator)
-    elif frame is not None and is_delegating(frame.routine, frame.pc) and _may_have_work(space, frame.stack[-1]):
+    elif frame is not None and is_delegating(frame.routine, frame.pc) and _needs_closing(space, frame.stack[-1]):
         space.watch_lifetime(generator)
 
 
-def _may_have_work(space: WriteSpace, delegate: VariableTracker) -> bool:
-    """Closing a generator closes the iterator that it delegates to."""
+def _needs_closing(space: WriteSpace, delegate: VariableTracker) -> bool:
+    """Whether closing this `yield from` delegate may run code. Closing a generator closes its delegate too."""
     if delegate.source is None and isinstance(delegate, GeneratorVariable):
         return delegate in space.finalisable or space.side_effects.is_materialised(delegate)
     return lookup(space, space.realise(delegate).cls, "close") is not None
 
 
 def leaving_generator(space: ReadSpace, exception: ExceptionVariable) -> Raised:
-    """What the caller gets when an exception ends a generator's frame."""
+    """The exception that the caller gets when one ends a generator's frame: StopIteration becomes RuntimeError."""
     if not is_subclass(space, exception.cls, fixed_class(StopIteration)):
         return Raised(exception)
     wrapped = space.error(RuntimeError, "generator raised StopIteration")
@@ -68,7 +69,8 @@ def leaving_generator(space: ReadSpace, exception: ExceptionVariable) -> Raised:
     return wrapped
 
 
-def _ours(space: ReadSpace, generator: VariableTracker) -> GeneratorVariable:
+def _resumable(space: ReadSpace, generator: VariableTracker) -> GeneratorVariable:
+    """Checks that the generator can be resumed. A native one is a graph break, and a running one is an error."""
     if not isinstance(generator, GeneratorVariable):
         raise GraphBreak(reasons.NATIVE_CALL, function=f"next({generator.value.__qualname__}(...))")
     if generator.running:
@@ -76,8 +78,8 @@ def _ours(space: ReadSpace, generator: VariableTracker) -> GeneratorVariable:
     return generator
 
 
-def _wake(space: WriteSpace, generator: GeneratorVariable, frame: Frame) -> Frame:
-    """Runs a copy, so that undoing the step needs only the old frame."""
+def _resume(space: WriteSpace, generator: GeneratorVariable, frame: Frame) -> Frame:
+    """Marks the generator as running, and gives a copy of its frame. Undoing the step then needs only the old one."""
     frame = frame.copy()
     frame.generator = generator
     set_state(space, generator, None, running=True)
@@ -87,14 +89,14 @@ def _wake(space: WriteSpace, generator: GeneratorVariable, frame: Frame) -> Fram
 @steps(GeneratorType)
 @models(GeneratorType.send, SuspendedGenerator.send)
 def send(space: WriteSpace, target: Realised, value: VariableTracker = NONE) -> Outcome:
-    generator = _ours(space, target)
+    generator = _resumable(space, target)
     if generator.frame is None:
         raise space.error(StopIteration)
     if not generator.started:
         if not is_identical(space, value, NONE):
             raise space.error(TypeError, "can't send non-None value to a just-started generator")
-        return _wake(space, generator, generator.frame)
-    frame = _wake(space, generator, generator.frame)
+        return _resume(space, generator, generator.frame)
+    frame = _resume(space, generator, generator.frame)
     frame.stack.append(value)
     frame.pc += 1
     return frame
@@ -108,7 +110,7 @@ def throw(
     value: Realised | None = None,
     traceback: VariableTracker = NONE,
 ) -> Outcome:
-    generator = _ours(space, target)
+    generator = _resumable(space, target)
     if value is not None and not isinstance(value, ExceptionVariable):
         raise NotModelled
     if not isinstance(thrown, ExceptionVariable) and not (
@@ -123,14 +125,14 @@ def throw(
         if unstarted is not None:
             extend_traceback(space, exception, unstarted, BEFORE_START)
         raise leaving_generator(space, exception) if unstarted and CONVERTS_STOP_BEFORE_START else Raised(exception)
-    frame = _wake(space, generator, generator.frame)
+    frame = _resume(space, generator, generator.frame)
     frame.thrown = exception
     return frame
 
 
 @models(GeneratorType.close)
 def close(space: ObjectSpace, target: Realised) -> Outcome:
-    generator = _ours(space, target)
+    generator = _resumable(space, target)
     frame = generator.frame
     if frame is not None and generator.started and frame.routine.instructions[frame.pc].handler is not None:
         return space.tail_call(polyfills.close_generator, generator, boolean(CLOSE_GIVES_RESULT))

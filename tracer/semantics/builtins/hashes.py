@@ -1,4 +1,4 @@
-"""`id` and `hash`. Both may differ from one process to the next, so they are worked out on every call."""
+"""Models of `id` and `hash`. Both may differ from one process to the next, so they are worked out on every call."""
 
 from __future__ import annotations
 

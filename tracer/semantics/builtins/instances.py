@@ -1,4 +1,4 @@
-"""`object` and `type`: making instances, and asking what they are."""
+"""Models of `object`, `type` and `SimpleNamespace`: making instances, `isinstance`, `issubclass` and the like."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def type_of(space: ReadSpace, instance: Realised) -> VariableTracker:
 
 @writes(vars(object)["__class__"])
 def become(space: WriteSpace, instance: ObjectVariable, cls: Realised) -> VariableTracker:
-    """Only between Python classes that are laid out alike, which can't fail."""
+    """Assigns `__class__`, but only between Python classes with the same layout, where that can't fail."""
     if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
         raise NotModelled
     space.record_mutation(instance, object.__setattr__, ConstantVariable("__class__"), cls)
@@ -146,7 +146,7 @@ def _names_of_instance(instance: Any, /) -> list[str]:
 
 
 def names_of(instance: Any) -> list[str]:
-    """`dir(instance)`."""
+    """The polyfill of `dir(instance)`."""
     cls: Any = type(instance)
     return sorted(cls.__dir__(instance))
 
@@ -182,6 +182,7 @@ def unordered_objects(space: ReadSpace, left: VariableTracker, right: VariableTr
 
 
 def _alternatives(space: ObjectSpace, classes: VariableTracker) -> list[VariableTracker] | None:
+    """The members of a tuple or union of classes, or None for anything else."""
     if isinstance(classes, TupleVariable):
         return items_of(space, classes)
     if classes.cls.value is types.UnionType:
@@ -212,7 +213,7 @@ def _ask_metaclass(space: ObjectSpace, cls: VariableTracker, name: str, candidat
 
 
 def _claimed_classes(space: ObjectSpace, instance: VariableTracker) -> list[ClassVariable]:
-    """A proxy may claim another class than its own through `__class__`."""
+    """The classes that `isinstance` tests: the real one, and any that a proxy claims through `__class__`."""
     is_intercepted = type(lookup(space, instance.cls, "__getattribute__")) is not ConstantVariable
     if not is_intercepted and inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
         return [instance.cls]
@@ -244,7 +245,7 @@ def _has_virtual_instance(space: ObjectSpace, cls: ClassVariable, instance: Real
 @models(_abc._abc_subclasscheck)
 def _has_virtual_subclass(space: ReadSpace, cls: ClassVariable, candidate: ClassVariable) -> VariableTracker:
     if space.changed_class_attributes and any(_has_new_methods(space, each) for each in (cls, candidate)):
-        raise NotModelled  # The real check would look at the classes as they were.
+        raise NotModelled  # The real check would see the classes as they were before the segment.
     try:
         return boolean(space.guards.guarded_call_once(_abc._abc_subclasscheck, cls, candidate))
     except Exception:
@@ -252,7 +253,10 @@ def _has_virtual_subclass(space: ReadSpace, cls: ClassVariable, candidate: Class
 
 
 def _has_new_methods(space: ReadSpace, cls: ClassVariable) -> bool:
-    """Whether traced code has given it, or taken from it, anything but a number or a string."""
+    """Whether traced code has deleted an attribute of the class or an ancestor, or set one to a possible method.
+
+    Anything but a number or a string counts as a possible method.
+    """
     tables = [base.namespace for base in ancestors(space, cls) if base.namespace is not None]
     entries = (table.entries.get(name) for table in tables for name, _ in table.journal)
     return any(entry is None or space.realise(entry[1]).cls.value not in (int, float, str, bool) for entry in entries)

@@ -1,4 +1,4 @@
-"""The builtins that wrap iterators or use them up."""
+"""Models of the builtins that wrap iterators, such as `zip` and `map`, or consume them, such as `sum` and `max`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _CONSTRUCTORS: dict[type, Any] = {zip: make_zip, map: make_map}
 
 
 def _wrapper(cls: type, first: VariableTracker, second: VariableTracker) -> VariableTracker:
-    """The two fields are those of `parts_of`."""
+    """A new `zip`, `enumerate`, `map` or `filter`. Its two fields are what `parts_of` gives for a real one."""
     return NativeObjectVariable(fixed_class(cls), _CONSTRUCTORS.get(cls, cls), first=first, second=second)
 
 

@@ -1,4 +1,4 @@
-"""The intrinsics that statements are lowered to, and the builtins that look at the running frame."""
+"""Models of the intrinsics that statements are lowered to, and of the builtins that inspect the running frame."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _LOCALS = PerTrace[dict[Frame, DictVariable]](dict)
 """The one dict that `locals()` gives in each frame, on the Pythons that keep it."""
 
 
-def _the_long_way(space: WriteSpace, intrinsic: Any, *args: VariableTracker) -> Outcome:
+def _inline_intrinsic(space: WriteSpace, intrinsic: Any, *args: VariableTracker) -> Outcome:
     """Traces an intrinsic's own code, for the cases that its model leaves out."""
     return inline(space, space.literal(intrinsic), args, {})  # type: ignore[arg-type]
 
@@ -67,7 +67,7 @@ def _build_set(space: ObjectSpace, *items: VariableTracker) -> VariableTracker:
 @models(intrinsics.update_dict)
 def _update_dict(space: ObjectSpace, target: DictVariable, mapping: Realised) -> Outcome:
     if not dicts.is_plain_mapping(space, mapping):
-        return _the_long_way(space, intrinsics.update_dict, target, mapping)
+        return _inline_intrinsic(space, intrinsics.update_dict, target, mapping)
     return dicts.update(space, dict.update, target, mapping)
 
 
@@ -76,13 +76,15 @@ def _merge_keywords(space: ObjectSpace, target: DictVariable, mapping: Realised,
     if dicts.is_plain_mapping(space, mapping):
         if mappings.entries_of(space, target).keys().isdisjoint(mappings.entries_of(space, mapping)):  # type: ignore[arg-type]
             return dicts.update(space, dict.update, target, mapping)
-    return _the_long_way(space, intrinsics.merge_keywords, target, mapping, callee)
+    return _inline_intrinsic(space, intrinsics.merge_keywords, target, mapping, callee)
 
 
 @models(intrinsics.star_arguments)
 def _star_arguments(space: ObjectSpace, iterable: Realised, callee: VariableTracker) -> Outcome:
     items = plain_items(space, iterable)
-    return _the_long_way(space, intrinsics.star_arguments, iterable, callee) if items is None else TupleVariable(items)
+    return (
+        _inline_intrinsic(space, intrinsics.star_arguments, iterable, callee) if items is None else TupleVariable(items)
+    )
 
 
 @models(intrinsics.make_function)
@@ -170,5 +172,5 @@ def _dir(space: CallSpace, owner: VariableTracker | None = None) -> Outcome:
 def _needs_a_frame(space: CallSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
     if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
-        raise AbortTrace(reasons.FRAME_ACCESS, function="exec")  # What it assigns lives in the real frame.
+        raise AbortTrace(reasons.FRAME_ACCESS, function="exec")  # What `exec` assigns lives in the real frame.
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)

@@ -1,4 +1,7 @@
-"""Making and changing lists and deques. A method that only moves items about is the real one, run on variables."""
+"""Models that make and change lists and deques. The methods that only read are in `tuples.py`.
+
+A method that only moves items about is the real one, run on a container of variables.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from collections import deque
 from typing import Any
 
 from tracer.semantics.builtins.instances import allocated
-from tracer.semantics.builtins.tuples import at_an_end, find_item, new_slice, really, subscript
+from tracer.semantics.builtins.tuples import at_an_end, call_real, find_item, new_slice, subscript
 from tracer.semantics.protocol import polyfills
 from tracer.semantics.protocol.iteration import all_items, drain_then, plain_items
 from tracer.semantics.protocol.operators import binary, index_of, is_identical, is_true
@@ -50,7 +53,7 @@ def _init_deque(
 ) -> Outcome:
     if space.side_effects.is_materialised(target):
         raise NotModelled
-    space.undo.assign(target, "items", really(space, deque, (), constant_of(space, maxlen)))
+    space.undo.assign(target, "items", call_real(space, deque, (), constant_of(space, maxlen)))
     return NONE if iterable is None else _extend(space, deque.extend, target, iterable)
 
 
@@ -96,9 +99,10 @@ def _extend_in_place(space: ObjectSpace, target: ListVariable, iterable: Realise
 def _move_items(
     space: WriteSpace, method: Any, target: ListVariable, args: tuple[Any, ...], logged: tuple[Any, ...]
 ) -> Any:
+    """Runs the real method on the variables with `args`, and records the mutation with the variables in `logged`."""
     items_of(space, target)
     space.undo.snapshot(target, "items")
-    result = really(space, method, target.items, *args)
+    result = call_real(space, method, target.items, *args)
     if method is not deque.rotate or len(target.items) > 1:
         space.undo.assign(target, "moves", target.moves + 1)
     space.record_mutation(target, method, *logged)
@@ -139,8 +143,8 @@ def _insert(space: ObjectSpace, method: Any, target: ListVariable, *args: Variab
     return NONE
 
 
-def _can_store_unseen(space: ReadSpace, target: ListVariable, key: VariableTracker) -> bool:
-    """As in `outputs[step] = y`, which needs to know neither the step nor the other items."""
+def _can_store_without_loading(space: ReadSpace, target: ListVariable, key: VariableTracker) -> bool:
+    """Whether a store such as `outputs[step] = y` can do without specialising the index or loading the list."""
     if not isinstance(key, InputScalar) or key.kind is not int or key.is_specialised or base_of(target) is not list:
         return False
     is_as_long_as_it_was = not (target.loaded or target.items or any(target.popped))
@@ -151,7 +155,7 @@ def _can_store_unseen(space: ReadSpace, target: ListVariable, key: VariableTrack
 def _set_item(
     space: ObjectSpace, method: Any, target: ListVariable, key: Realised, value: VariableTracker
 ) -> VariableTracker:
-    if _can_store_unseen(space, target, key):
+    if _can_store_without_loading(space, target, key):
         space.undo.assign(target, "stores", (*target.stores, (key, value)))
         space.record_mutation(target, method, key, value)
         return NONE
@@ -170,7 +174,7 @@ def _set_item(
 def _remove(space: ObjectSpace, method: Any, target: ListVariable, item: VariableTracker) -> VariableTracker:
     found = find_item(space, target, item)
     if found is None:
-        really(space, method, base_of(target)(), None if method is list.remove else constant_of(space, item))
+        call_real(space, method, base_of(target)(), None if method is list.remove else constant_of(space, item))
     return _rearrange(space, base_of(target).__delitem__, target, ConstantVariable(found))
 
 
@@ -198,7 +202,7 @@ def _arrange(
     realised = [space.realise(rank) for rank in items_of(space, ranks)]
 
     def compare(one: int, other: int) -> int:
-        """Sorting only ever asks whether one is less."""
+        """Gives -1 or 0, since sorting only ever asks whether one item is less than another."""
         return -is_true(space, space.run_to_end(binary(space, operator.lt, realised[one], realised[other])))
 
     order = sorted(range(len(realised)), key=functools.cmp_to_key(compare), reverse=is_true(space, reverse))

@@ -1,4 +1,4 @@
-"""Numbers, ranges and `math`: the real functions are called, now or in the prologue."""
+"""Models of numbers, other immutable values and `math`. The real functions run, while tracing or in the prologue."""
 
 from __future__ import annotations
 
@@ -50,13 +50,13 @@ def pure(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: V
 def _method_of_constant(
     space: ReadSpace, method: Any, /, *args: Realised, **kwargs: VariableTracker
 ) -> VariableTracker:
-    if method.__name__ in _OPERATOR_METHODS and _is_stranger(space, method, args[-1]):
+    if method.__name__ in _OPERATOR_METHODS and _gives_not_implemented(space, method, args[-1]):
         return NOT_IMPLEMENTED
     return apply_pure(space, method, args, kwargs)
 
 
-def _is_stranger(space: ReadSpace, method: Any, operand: VariableTracker) -> bool:
-    """Whether an operator of a constant is sure to leave this operand to its own methods."""
+def _gives_not_implemented(space: ReadSpace, method: Any, operand: VariableTracker) -> bool:
+    """Whether this operator of a constant is sure to leave the operand to the operand's own methods."""
     if isinstance(operand, (*SCALAR_VARIABLES, BoxedVariable)) or issubclass(operand.cls.value, method.__objclass__):
         return False
     if method.__objclass__ is str and method.__name__ in ("__mul__", "__rmul__"):
@@ -64,8 +64,8 @@ def _is_stranger(space: ReadSpace, method: Any, operand: VariableTracker) -> boo
     return method.__objclass__ is not bytes
 
 
-def _real_function(space: CallSpace, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
-    """`math` takes whatever has a `__float__`, such as a tensor with one element."""
+def _math_function(space: CallSpace, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
+    """The model of a `math` function, which takes whatever has a `__float__`, such as a tensor with one element."""
     operands = [arg if isinstance(arg, (*SCALAR_VARIABLES, BoxedVariable)) else _as_real(space, arg) for arg in args]
     return apply_pure(space, function, operands, kwargs)
 
@@ -77,8 +77,9 @@ def _as_real(space: CallSpace, value: VariableTracker) -> VariableTracker:
 
 
 def pure_function_model(target: Any) -> Any:
+    """The family of models for the functions of `math` and `cmath`, and for the methods of immutable builtins."""
     if getattr(target, "__self__", None) in (math, cmath):
-        return adapt(_real_function, target)
+        return adapt(_math_function, target)
     is_method = isinstance(
         target, (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
     )
@@ -108,7 +109,7 @@ def _round(space: ObjectSpace, function: Any, number: Realised, /, ndigits: Real
     if isinstance(number, SCALAR_VARIABLES):
         return apply_pure(space, function, (number, *extra), NO_KEYWORDS)
     if lookup(space, number.cls, _ROUNDING[function]) is None and function in (math.floor, math.ceil):
-        return _real_function(space, function, number)
+        return _math_function(space, function, number)
     return special(space, function, _ROUNDING[function], number, *extra)
 
 

@@ -1,6 +1,6 @@
-"""Strings that show an object which describes itself in Python.
+"""Traces the formatting of objects whose `__str__`, `__repr__` or `__format__` is written in Python.
 
-That code may raise or change things, and the string may be needed at once, so it is traced rather than put off.
+That code may raise or change things, and the string may be needed at once, so it is traced rather than deferred.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ _IN_PROGRESS = PerTrace[set[VariableTracker]](set)
 """The containers whose `repr` is being traced, to notice one that holds itself."""
 
 
-def describes_itself(space: ReadSpace, variable: VariableTracker) -> bool:
+def has_python_repr(space: ReadSpace, variable: VariableTracker) -> bool:
+    """Whether formatting the object may run the program's code. A subclass of `int`, `float` or `str` always counts."""
     if type(variable) is LazyVariable and type(variable.value) in (str, int, float):
         return False
     variable = space.realise(variable)
@@ -50,13 +51,13 @@ def describes_itself(space: ReadSpace, variable: VariableTracker) -> bool:
 def describe(
     space: CallSpace, function: Any, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
 ) -> VariableTracker | None:
-    """The result of `str.format`, `%` or a container's `repr`. None if it needs to run none of the program's code."""
+    """Traces `str.format`, `%` or a container's `repr`. Gives None if that needs none of the program's code."""
     try:
-        if function is str.format and any(describes_itself(space, each) for each in (*args[1:], *kwargs.values())):
+        if function is str.format and any(has_python_repr(space, each) for each in (*args[1:], *kwargs.values())):
             return space.apply(_format, args[0], TupleVariable(args[1:]), space.apply(dict, **kwargs))
         if function is str.__mod__ and len(args) == 2 and type(args[0]) is ConstantVariable:
             return _interpolate(space, args[0].value, args[1])
-        if function in _REPRESENTATIONS and any(describes_itself(space, each) for each in _parts(space, args[0])):
+        if function in _REPRESENTATIONS and any(has_python_repr(space, each) for each in _parts(space, args[0])):
             return _represent(space, function, args[0])
     except Raised:
         raise NotModelled from None  # The real function words its own errors.
@@ -85,12 +86,12 @@ def _parse_field(space: ReadSpace, name: str) -> VariableTracker:
 
 
 def _interpolate(space: CallSpace, template: str, operand: VariableTracker) -> VariableTracker | None:
-    """Turns the objects under `%s` and `%r` into strings first."""
+    """Traces `template % operand`, first making strings of the objects under `%s` and `%r` that need Python code."""
     values = list(items_of(space, operand)) if isinstance(operand, TupleVariable) else [operand]
     places = [match for match in _CONVERSION.finditer(template) if match[1] != "%"]
     if len(places) != len(values) or any(match[1] in "(*" for match in places):
         return None
-    chosen = [at for at, match in enumerate(places) if match[1] in "sr" and describes_itself(space, values[at])]
+    chosen = [at for at, match in enumerate(places) if match[1] in "sr" and has_python_repr(space, values[at])]
     letters = list(template)
     for at in chosen:
         values[at] = space.apply(str.__str__, space.apply(str if places[at][1] == "s" else repr, values[at]))
@@ -99,7 +100,7 @@ def _interpolate(space: CallSpace, template: str, operand: VariableTracker) -> V
 
 
 def _parts(space: ReadSpace, container: VariableTracker) -> list[VariableTracker]:
-    """As far as they are known. To show a container from outside shouldn't guard all that it holds."""
+    """The container's items, as far as the trace knows them. Showing one from outside shouldn't guard all it holds."""
     if isinstance(container, SequenceVariable):
         return list(container.items)
     if isinstance(container, DictVariable) and container.loaded:

@@ -1,4 +1,4 @@
-"""`print`, logging and warnings. They are put off until the epilogue, which keeps their order."""
+"""Models of `print`, logging and warnings. The output is deferred to the epilogue, which keeps its order."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from tracer.variables import (
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _FRAMES_OF_LOGGING = 2
-"""How many of its own frames may lie above a logger's method, as under an adapter. They don't count as levels."""
+"""How many frames of `logging` itself, such as an adapter's, may lead to a logger's method. `stacklevel` skips them."""
 _ONE = ConstantVariable(1)
 
 
@@ -87,7 +87,7 @@ def _flush(space: ObjectSpace, method: Any, file: ObjectVariable) -> VariableTra
 
 
 def _as_text(space: CallSpace, value: VariableTracker) -> VariableTracker:
-    """An object that describes itself in Python does so now, since that may raise or change things."""
+    """Calls a `__str__` or `__repr__` that is written in Python at once, since it may raise or change things."""
     if type(value) is LazyVariable and type(value.value) in (str, int, float):
         return value
     value = space.realise(value)
@@ -97,9 +97,10 @@ def _as_text(space: CallSpace, value: VariableTracker) -> VariableTracker:
     return value
 
 
-def _say(
+def _defer_from_user_frames(
     space: ObjectSpace, function: VariableTracker, level: int, args: Any, kwargs: dict[str, VariableTracker]
 ) -> VariableTracker:
+    """Has the epilogue make the call from stand-ins for the user's frames, so that the message names their line."""
     space.side_effects.effect(
         call_from,
         space.user_frames(level + _FRAMES_OF_LOGGING),
@@ -116,14 +117,16 @@ def _log(
 ) -> VariableTracker:
     method = space.callee
     if kwargs.keys() - {"stacklevel", "extra"}:
-        raise NotModelled  # The others look at the stack or at the exception being handled.
+        raise NotModelled  # The other keywords inspect the stack or the exception being handled.
     if space.may_break and (logger := space.realise(logger)).source is not None:
         severity = getattr(logging, method.value.__name__.upper(), None) or constant_of(space, args[0])
         if space.guards.guarded_call(logs_to_users_code, logger, ConstantVariable(severity)):
             raise NotModelled  # The code that follows may read what the program's handler changes.
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
     space.side_effects.note_output()
-    return _say(space, method, level, [logger, *(frozen_for_output(space, arg) for arg in args)], kwargs)
+    return _defer_from_user_frames(
+        space, method, level, [logger, *(frozen_for_output(space, arg) for arg in args)], kwargs
+    )
 
 
 @models(logging.Logger.isEnabledFor)
@@ -137,11 +140,13 @@ def _is_enabled(space: ReadSpace, logger: ObjectVariable, level: int) -> Variabl
 def _warn(
     space: ObjectSpace, /, message: VariableTracker, category: VariableTracker = NONE, stacklevel: int = 1
 ) -> VariableTracker:
-    # A filter may turn it into an error, which must come before anything else happens.
+    # A filter may turn the warning into an error, which must come before anything else happens.
     if (
         space.is_catching()
         or stacklevel > len(space.frames)
         or space.guards.guarded_call(warning_may_raise, space.realise(category))
     ):
         raise NotModelled
-    return _say(space, space.literal(warnings.warn), stacklevel, [message, category, ConstantVariable(stacklevel)], {})
+    return _defer_from_user_frames(
+        space, space.literal(warnings.warn), stacklevel, [message, category, ConstantVariable(stacklevel)], {}
+    )

@@ -1,4 +1,4 @@
-"""`property` and its subclasses."""
+"""Models of `property` and its subclasses."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _init_derived_property(
     namespace = namespace_of(space, descriptor)
     if namespace is None or is_identical(space, parts["fget"], NONE):
         raise NotModelled
-    # Its fields can't be assigned, so it is made at once.
+    # A property's fields can't be assigned later, so the epilogue makes and initialises the real one at this point.
     space.side_effects.effect(property.__init__, descriptor, *parts.values())
     for name in _ACCESSORS.values():
         space.undo.store(descriptor.fields, name, parts[name])

@@ -1,4 +1,4 @@
-"""`set` and `frozenset`. Their methods are the real ones, run on sets of keys."""
+"""Models of `set` and `frozenset`. Most run the real method on sets of `Key`s."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _new_frozen(space: ObjectSpace, cls: ClassVariable, iterable: Realised | Non
 
 @models(polyfills.listed_for_sorting)
 def _list_for_sorting(space: CallSpace, iterable: Realised, options: DictVariable) -> Outcome:
-    """Where no two members can tie, the order in which a set gives them doesn't matter."""
+    """Lists the items for `sorted`. A set's order needs no guard where no two of its members can tie."""
     if isinstance(iterable, SetVariable) and iterable.cls.fixed and "key" not in options.entries:
         keys = keys_of_set(space, iterable)
         if {*map(type, keys)} in ({str}, {int}):
@@ -90,7 +90,7 @@ def _update(space: ObjectSpace, members: SetVariable, *iterables: Realised) -> O
 
 
 def _sought_key(space: ObjectSpace, members: SetVariable, item: VariableTracker) -> Key:
-    """To look for a set is to look for the equal frozenset."""
+    """The key to search the set for. As in CPython, a `set` is searched for as the equal `frozenset`."""
     is_set = (
         issubclass(space.realise(item).cls.value, set) and lookup(space, space.realise(item).cls, "__hash__") is NONE
     )
@@ -128,7 +128,7 @@ def _pop(space: WriteSpace, members: SetVariable) -> VariableTracker:
     if not keys_of_set(space, members):
         raise space.error(KeyError, "pop from an empty set")
     if len(members.keys) > 1 and (space.side_effects.is_materialised(members) or not members.ordered):
-        raise NotModelled  # Which one comes depends on where the last `pop` left off.
+        raise NotModelled  # Which member comes next depends on where the last `pop` left off.
     guard_order(space, members.keys)
     space.undo.snapshot(members, "keys")
     item = members.members[members.keys.pop()]
@@ -139,7 +139,7 @@ def _pop(space: WriteSpace, members: SetVariable) -> VariableTracker:
 def _operands(
     space: ObjectSpace, members: SetVariable, others: tuple[VariableTracker, ...]
 ) -> tuple[list[Any], SetVariable]:
-    """Real operands made of keys, and an empty set that knows the variable of each key."""
+    """Gives real containers of keys to run a method on, and an empty result that knows the variable of each key."""
     operands: list[Any] = []
     result = SetVariable(fixed_class(frozenset if issubclass(members.cls.value, frozenset) else set))
     for other in (members, *others):
@@ -151,8 +151,10 @@ def _operands(
             found = {key_in(space, members, item): item for item in reversed(all_items(space, other))}
             operands.append(list(reversed(found)))
         result.members = found | result.members
-    rivals = [key for key in result.members if isinstance(key, VariableTracker) and has_own_equality(space, key)]
-    if rivals and sum(map(bool, operands)) > 1:
+    with_own_equality = [
+        key for key in result.members if isinstance(key, VariableTracker) and has_own_equality(space, key)
+    ]
+    if with_own_equality and sum(map(bool, operands)) > 1:
         raise NotModelled  # Real sets of keys would miss that two of these are equal.
     if any(map(may_be_address, result.members)) and any(type(key) is Address for key in result.members):
         raise NotModelled
@@ -172,14 +174,14 @@ def _combine(space: ObjectSpace, method: Any, members: SetVariable, *others: Rea
     if method is frozenset.copy and members.cls.value is frozenset:
         return members
     operands, result = _operands(space, members, others)
-    keys = _really(getattr(set, method.__name__), operands)
+    keys = _call_real(getattr(set, method.__name__), operands)
     if isinstance(keys, bool):
         return boolean(keys)
     result.keys = keys
     return result
 
 
-def _really(method: Any, operands: list[Any]) -> Any:
+def _call_real(method: Any, operands: list[Any]) -> Any:
     try:
         return method(*operands)
     except TypeError:
@@ -202,5 +204,5 @@ def _change(space: ObjectSpace, method: Any, members: SetVariable, *others: Real
     space.undo.snapshot(members, "keys")
     space.undo.assign(members, "members", merged.members)
     space.undo.assign(members, "ordered", merged.ordered)
-    _really(method, operands)
+    _call_real(method, operands)
     return members if is_operator else NONE

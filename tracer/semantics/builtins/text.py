@@ -1,4 +1,4 @@
-"""Turning values into strings. One that shows a tensor's content is put off until the epilogue."""
+"""Models of `str`, `repr` and formatting. A string that shows a tensor's content is deferred to the epilogue."""
 
 from __future__ import annotations
 
@@ -42,13 +42,13 @@ from tracer.variables import (
 from tracer.variables.ndarray import NumpyNdarrayVariable
 
 _EMPTY = ConstantVariable("")
-_DEEPEST = 3
+_MAX_DEPTH = 3
 
 
 def frozen_for_output(
     space: WriteSpace, variable: VariableTracker, copies: dict[Any, Any] | None = None
 ) -> VariableTracker:
-    """What the epilogue must show in the variable's place, so that it looks as it does now."""
+    """A snapshot of the variable, so that the epilogue shows it as it is at this point, despite later changes."""
     if type(variable) is LazyVariable and variable.resolved is None and type(variable.value) in (str, int, float, bool):
         space.guards.guarded_call(is_plain_scalar, variable)
         return variable
@@ -73,7 +73,7 @@ def frozen_for_output(
 
 
 def _frozen_container(space: WriteSpace, container: Any, copies: dict[Any, Any]) -> VariableTracker:
-    """`copies` lets one that holds itself be shown as such."""
+    """A copy of the container with frozen items. `copies` is a memo, for a container that holds itself."""
     if container in copies:
         return copies[container]
     if isinstance(container, TupleVariable):
@@ -91,7 +91,7 @@ def _frozen_container(space: WriteSpace, container: Any, copies: dict[Any, Any])
 
 @models_each(str.format, str.__mod__, str.format_map)
 def render(space: ObjectSpace, function: Any, /, *args: Realised, **kwargs: Realised) -> VariableTracker:
-    """A function in C that makes a string from any objects."""
+    """The model of a native function that makes a string from any objects, such as `str.format` or `list.__repr__`."""
     operands = (*args, *kwargs.values())
     if not kwargs and all(isinstance(operand, SCALAR_VARIABLES) for operand in operands):
         return compute(space, function, *args)
@@ -100,7 +100,7 @@ def render(space: ObjectSpace, function: Any, /, *args: Realised, **kwargs: Real
     if (text := _rendered_in_prologue(space, function, args, kwargs)) is not None:
         return text
     try:
-        leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+        leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _MAX_DEPTH)]
         if any(isinstance(leaf, (BoxedVariable, TensorVariable, GraphScalar, DeferredVariable)) for leaf in leaves):
             raise NotModelled
         values = (
@@ -118,14 +118,14 @@ def render(space: ObjectSpace, function: Any, /, *args: Realised, **kwargs: Real
 def _rendered_in_prologue(
     space: ReadSpace, function: Any, args: tuple[VariableTracker, ...], kwargs: dict[str, VariableTracker]
 ) -> VariableTracker | None:
-    """A string of plain data that may change, such as a shape. None if the data is constant, or isn't plain."""
+    """Has the prologue format plain data that may change, such as a shape. Gives None for constant or other data."""
     operands = (*args, *kwargs.values())
-    leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _DEEPEST)]
+    leaves = [leaf for operand in operands for leaf in _leaves(space, operand, _MAX_DEPTH)]
     if all(type(leaf) is ConstantVariable for leaf in leaves) or not all(_is_plain(space, leaf) for leaf in leaves):
         return None
     call = map(ConstantVariable, (function, tuple(kwargs)))
     text = apply_outside(space, call_by_names, *call, *operands)
-    space.guards.presence(source_of(text), text.value)  # With other data it may raise.
+    space.guards.presence(source_of(text), text.value)  # With other data, formatting may raise.
     return InputScalar(source_of(text), text.value)
 
 
@@ -146,6 +146,7 @@ def _is_plain(space: ReadSpace, leaf: VariableTracker) -> bool:
 
 
 def repr_model(method: Any) -> Any:
+    """The family of models for the `__repr__` and `__str__` of native classes."""
     is_method = isinstance(method, (types.WrapperDescriptorType, types.MethodDescriptorType))
     if is_method and method.__name__ in ("__repr__", "__str__") and method.__objclass__ not in (int, float, str):
         return adapt(render, method)
@@ -202,7 +203,7 @@ def _format(space: ObjectSpace, value: Realised, spec: Realised = _EMPTY) -> Out
 
 @models_each(int.__format__, float.__format__, str.__format__)
 def _format_content(space: ObjectSpace, method: Any, value: Realised, spec: str) -> Outcome:
-    """With no spec they defer to the `__str__` of a subclass."""
+    """Formats a number or string. With no spec, these methods call the `__str__` of a subclass."""
     if not spec and isinstance(value, BoxedVariable):
         return to_string(space, value)
     return apply_pure(space, method, (value, ConstantVariable(spec)), {})

@@ -1,4 +1,4 @@
-"""Tuples and slices, and the methods that only read, which lists and deques share with tuples."""
+"""Models of tuples and slices, and of the read-only methods that lists and deques share with tuples."""
 
 from __future__ import annotations
 
@@ -54,6 +54,7 @@ def new_slice(space: ReadSpace, first: VariableTracker, *rest: VariableTracker) 
 
 
 def subscript(space: ObjectSpace, key: VariableTracker) -> Any:
+    """The real index or slice for a key. Changing numbers are specialised."""
     if key.cls.value is slice:
         return slice(*(None if part is NONE else index_of(space, part) for part in parts_of_slice(space, key)))
     if type(key) is ConstantVariable:
@@ -63,7 +64,8 @@ def subscript(space: ObjectSpace, key: VariableTracker) -> Any:
     return index_of(space, key)
 
 
-def really(space: ReadSpace, method: Any, *args: Any) -> Any:
+def call_real(space: ReadSpace, method: Any, *args: Any) -> Any:
+    """Calls the real method, and turns its error into the traced program's."""
     try:
         return method(*args)
     except Exception as error:
@@ -71,7 +73,7 @@ def really(space: ReadSpace, method: Any, *args: Any) -> Any:
 
 
 def _like(sequence: SequenceVariable, items: Any) -> SequenceVariable:
-    """A new plain sequence of the same builtin."""
+    """A new sequence with these items, of the builtin that `sequence` derives from. A `torch.Size` stays one."""
     if isinstance(sequence, TupleVariable):
         return TupleVariable(items, sequence.cls if sequence.cls.value is torch.Size else None)
     return ListVariable(items)
@@ -104,12 +106,15 @@ def _named_item(space: ReadSpace, getter: Realised, instance: Realised, cls: Var
 
 
 def _is_unread(sequence: SequenceVariable) -> bool:
-    """Whether questions about it can go to the real one, which spares a guard on its exact length."""
+    """Whether guards can ask the real sequence in the variable's place, which spares a guard on its exact length."""
     return not sequence.loaded and not sequence.changed
 
 
 def _has_known_ends(space: ReadSpace, sequence: SequenceVariable) -> bool:
-    """Whether it is what is left of the real one, and then what was appended. A deque may have pushed items out."""
+    """Whether the sequence isn't loaded, and holds what is left of the real one followed by what was appended.
+
+    That isn't sure for a deque with a `maxlen`, where appending may have pushed items out.
+    """
     base = base_of(sequence)
     if sequence.loaded or base is tuple:
         return False
@@ -120,7 +125,7 @@ def _has_known_ends(space: ReadSpace, sequence: SequenceVariable) -> bool:
 
 
 def at_an_end(space: ReadSpace, sequence: SequenceVariable, index: int) -> VariableTracker | None:
-    """An item that is found with no guard on the exact length."""
+    """The item at this index if it can be found with no guard on the exact length, and else None."""
     if not _has_known_ends(space, sequence) or sequence.stores:
         return None
     if -len(sequence.items) <= index < 0:
@@ -163,12 +168,12 @@ def _get_item(space: ObjectSpace, sequence: SequenceVariable, key: Realised) -> 
     items = items_of(space, sequence)
     if type(index) is int and -len(items) <= index < len(items):
         return items[index]
-    found = really(space, operator.getitem, base_of(sequence)(items), index)
+    found = call_real(space, operator.getitem, base_of(sequence)(items), index)
     return _like(sequence, found) if type(index) is slice else found
 
 
 def _is_tail(index: Any) -> bool:
-    """As in `history[-10:]`."""
+    """Whether the index is a slice of the last few items, as in `losses[-10:]`."""
     return type(index) is slice and index.stop is None and index.step is None and (index.start or 0) < 0
 
 
@@ -194,7 +199,7 @@ def _index(
 ) -> VariableTracker:
     found = find_item(space, sequence, item, *bounds)
     if found is None:
-        really(space, method, base_of(sequence)(), constant_of(space, item))
+        call_real(space, method, base_of(sequence)(), constant_of(space, item))
     return ConstantVariable(found)
 
 

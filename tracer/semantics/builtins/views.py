@@ -1,4 +1,4 @@
-"""The views of dicts, and mapping proxies."""
+"""Models of iteration over dicts, of their `keys`, `values` and `items` views, and of mapping proxies."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _SET_OPERATORS = ("and", "or", "sub", "xor", "eq", "ne", "lt", "le", "gt", "ge")
 
 
 @models(mapping_of)
-def _behind(space: ReadSpace, view: ObjectVariable) -> Any:
+def _viewed_mapping(space: ReadSpace, view: ObjectVariable) -> Any:
     if "mapping" not in view.fields:
         view.fields["mapping"] = LazyVariable(Computed(mapping_of, (source_of(view),)), mapping_of(view.value))
     return realised_field(space, view, "mapping")
@@ -53,17 +53,17 @@ def _iterate(space: ReadSpace, method: Any, mapping: DictVariable) -> VariableTr
 
 @models_each(*(view.__iter__ for view in _VIEWS), *(view.__reversed__ for view in _VIEWS))
 def _iterate_view(space: ReadSpace, method: Any, view: ObjectVariable) -> VariableTracker:
-    return start_on_dict(space, _behind(space, view), _VIEWS[view.cls.value], method.__name__ == "__reversed__")
+    return start_on_dict(space, _viewed_mapping(space, view), _VIEWS[view.cls.value], method.__name__ == "__reversed__")
 
 
 @models(*{view.__len__ for view in _VIEWS})
 def _length_of_view(space: CallSpace, view: ObjectVariable) -> VariableTracker:
-    return space.apply(dict.__len__, _behind(space, view))
+    return space.apply(dict.__len__, _viewed_mapping(space, view))
 
 
 @models(type({}.keys()).__contains__)
 def _has_key(space: CallSpace, view: ObjectVariable, key: VariableTracker) -> VariableTracker:
-    return space.apply(dict.__contains__, _behind(space, view), key)
+    return space.apply(dict.__contains__, _viewed_mapping(space, view), key)
 
 
 @replaces(type({}.items()).__contains__)
@@ -85,7 +85,7 @@ def _as_sets(space: CallSpace, function: Any, is_reflected: bool, view: ObjectVa
 
 
 def _compare_as_sets(test: Any, view: Any, other: Any) -> bool:
-    """The items need no hash."""
+    """Compares a view with a set or view. No set is made of the items, since they need not be hashable."""
     if test is operator.ne:
         return not _compare_as_sets(operator.eq, view, other)
     smaller, larger = (other, view) if test in (operator.gt, operator.ge) else (view, other)
@@ -106,7 +106,7 @@ def _is_disjoint(view: Any, other: Any, /) -> bool:
 
 @reads(*(vars(view)["mapping"] for view in _VIEWS if "mapping" in vars(view)))
 def _proxy_of_view(space: ReadSpace, view: ObjectVariable) -> VariableTracker:
-    return _new_proxy(space, _behind(space, view))
+    return _new_proxy(space, _viewed_mapping(space, view))
 
 
 @models(types.MappingProxyType)
@@ -134,4 +134,6 @@ _PROXIED = (
 
 @models_each(*(vars(types.MappingProxyType)[name] for name in _PROXIED))
 def _through_proxy(space: CallSpace, method: Any, proxy: ObjectVariable, *args: VariableTracker) -> Outcome:
-    return space.start_call(space.apply(getattr, _behind(space, proxy), ConstantVariable(method.__name__)), args)
+    return space.start_call(
+        space.apply(getattr, _viewed_mapping(space, proxy), ConstantVariable(method.__name__)), args
+    )

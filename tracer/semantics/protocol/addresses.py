@@ -1,4 +1,4 @@
-"""`id`, whose result is mostly a key that stands for the object. As such it needs no guard on the address itself."""
+"""Traces `id`. Its result mostly serves as a key that stands for the object, which needs no guard on the address."""
 
 from __future__ import annotations
 
@@ -27,8 +27,9 @@ class Address:
 
 
 def address_of(space: WriteSpace, target: VariableTracker) -> VariableTracker:
+    """The model of `id`. The prologue works out the address, or the epilogue does for an object that is new."""
     realised = space.realise(target)
-    target = target if _has_many_variables(realised) else realised
+    target = target if _is_guarded_by_value(realised) else realised
     address: VariableTracker
     if target.source is None and type(target) is not ConstantVariable:
         address = defer(space, int, id, target)
@@ -38,22 +39,22 @@ def address_of(space: WriteSpace, target: VariableTracker) -> VariableTracker:
     return address
 
 
-def _has_many_variables(realised: VariableTracker) -> bool:
-    """Values are guarded by equality, so two variables may stand for the same one."""
+def _is_guarded_by_value(realised: VariableTracker) -> bool:
+    """Whether the object is guarded by equality, so that two variables may stand for the same object."""
     return isinstance(realised, (ConstantVariable, InputScalar, TupleVariable))
 
 
 def address_key(space: ReadSpace, keys: Iterable[Key], number: VariableTracker) -> Address | None:
-    """None if the number is no result of `id`, or if the keys hold addresses as plain numbers."""
+    """The key for a result of `id`. Gives None for other numbers, and if `keys` may hold addresses as plain ints."""
     target = _TARGETS.of(space).get(number)
     if target is None or any(map(may_be_address, keys)):
         return None
     realised = space.realise(target)
-    if not _has_many_variables(realised):
+    if not _is_guarded_by_value(realised):
         space.guards.tell_apart(realised)
         return Address(realised)
-    rivals = (key for key in keys if type(key) is Address and space.realise(key.target).cls is realised.cls)
-    return next((key for key in rivals if is_identical(space, key.target, target)), Address(target))
+    candidates = (key for key in keys if type(key) is Address and space.realise(key.target).cls is realised.cls)
+    return next((key for key in candidates if is_identical(space, key.target, target)), Address(target))
 
 
 def may_be_address(key: Key) -> bool:

@@ -1,4 +1,7 @@
-"""Python's rules for getting, setting and deleting attributes."""
+"""Python's rules for getting, setting and deleting attributes.
+
+Each `find_on_*` function is the `__getattribute__` of one kind of object, and gives None if the attribute is missing.
+"""
 
 from __future__ import annotations
 
@@ -85,6 +88,7 @@ _FINDERS: dict[Any, Any] = {
 
 
 def _is_ordinary(method: Any, name: str) -> bool:
+    """Whether a native `__getattribute__`, `__setattr__` or `__delattr__` behaves as that of `object` does."""
     if type(method) is not types.WrapperDescriptorType or method.__name__ != name:
         return False
     return has_ordinary_slot(method.__objclass__, name)
@@ -97,7 +101,7 @@ def _finder(method: Any) -> Any:
 
 
 def find(space: ObjectSpace, owner: VariableTracker, name: str) -> Outcome | None:
-    """`getattr(owner, name)`. An attribute that is missing gives None, or raises where Python code says so."""
+    """Traces `getattr(owner, name)`. A missing attribute gives None, unless Python code raises the AttributeError."""
     if type(owner) is ConstantVariable and (found := _find_on_constant(space, owner.value, name)) is not None:
         return found
     cls = owner.cls
@@ -118,11 +122,14 @@ def find(space: ObjectSpace, owner: VariableTracker, name: str) -> Outcome | Non
 
 
 def _find_on_constant(space: ReadSpace, owner: Any, name: str) -> VariableTracker | None:
-    """Constants have no user code behind their attributes, and `torch.ops` makes its own on first use."""
+    """Reads a constant's attribute with the real `getattr`, or gives None to leave it to the general rules.
+
+    Constants have no user code behind their attributes, and `torch.ops` makes its own on first use.
+    """
     value = getattr(owner, name, _find_on_constant)
     if is_constant(value) or (isinstance(value, (type, types.ModuleType)) and name != "__class__"):
         return space.literal(value)
-    if name in getattr(owner, "__dict__", ()):  # An operator's `_schema`, for one.
+    if name in getattr(owner, "__dict__", ()):  # For example, an operator's `_schema`.
         return LazyVariable(Entry(Namespace(Literal(owner)), Literal(name)), value)
     if value is _find_on_constant and hasattr(type(owner), "__getattr__"):
         raise space.error(AttributeError, f"{owner!r} has no attribute {name!r}")
@@ -130,6 +137,7 @@ def _find_on_constant(space: ReadSpace, owner: Any, name: str) -> VariableTracke
 
 
 def missing(space: ReadSpace, owner: VariableTracker, name: str) -> Raised:
+    """The AttributeError for a missing attribute, in CPython's words."""
     if isinstance(owner, ClassVariable):
         message = f"type object {name_of(space, owner)!r} has no attribute {name!r}"
     elif issubclass(owner.cls.value, types.ModuleType):
@@ -189,7 +197,7 @@ def _get_directly(space: ObjectSpace, finder: Any, owner: Realised, name: str) -
 
 
 def _store_on_instance(space: ObjectSpace, owner: Realised, name: str, value: VariableTracker | None = None) -> Outcome:
-    """With no value, the attribute is deleted."""
+    """The model of `object.__setattr__`, or of `object.__delattr__` if there is no value."""
     inherited = lookup(space, owner.cls, name)
     if inherited is not None and is_data_descriptor(space, inherited):
         return write_through(space, inherited, owner, value)
@@ -206,6 +214,7 @@ def _store_on_instance(space: ObjectSpace, owner: Realised, name: str, value: Va
 
 
 def attribute_method_model(method: Any) -> Any:
+    """The family of models for the ordinary `__getattribute__`, `__setattr__` and `__delattr__` of native classes."""
     if type(method) is not types.WrapperDescriptorType:
         return None
     if (finder := _finder(method)) is not None:
@@ -249,7 +258,10 @@ def new_super(space: CallSpace, start: ClassVariable | None = None, owner: Reali
 
 
 def _implicit_arguments(space: CallSpace) -> tuple[ClassVariable, VariableTracker]:
-    """What `super()` finds in its caller's frame. Under its own name, the decoder has passed them already."""
+    """The class and `self` that a bare `super()` finds in its caller's frame.
+
+    This is for a call through an alias. Where the code says `super()`, the decoder has passed them already.
+    """
     frame = space.frames[-1]
     routine = frame.routine
     if (slot := class_slot(routine)) is None:

@@ -1,6 +1,6 @@
 """Keys of a dict that hold a changing number or string, as in `losses[step]` or `masks[length, dtype]`.
 
-Its variable stands in the key, and guards only say which of the dict's other keys it equals.
+The key holds the scalar's variable in place of its value. Guards only say which of the dict's other keys it equals.
 """
 
 from __future__ import annotations
@@ -26,39 +26,42 @@ def has_changing_keys(space: ReadSpace, mapping: VariableTracker) -> bool:
 
 
 def can_stay_symbolic(mapping: DictVariable, variable: VariableTracker) -> bool:
-    """All strings among the keys of a loaded dict are constants, since they may serve as keywords."""
+    """Whether a scalar can be a key without being specialised.
+
+    A string can't in a loaded dict, whose strings must be constants since they may serve as keywords.
+    """
     if not isinstance(variable, InputScalar) or variable.is_specialised:
         return False
     return variable.kind is not str or not mapping.loaded
 
 
 def equal_key(space: ReadSpace, mapping: DictVariable, key: Key) -> Key:
-    """The key of the dict that equals this one, or else this one."""
-    outline, scalars = _take_apart(key)
+    """The dict's own key that equals `key`, or else `key` itself. The answer is guarded."""
+    outline, scalars = _split_key(key)
     changes = any(isinstance(scalar, InputScalar) for scalar in scalars)
     if not scalars or key in mapping.entries or not (changes or has_changing_keys(space, mapping)):
         return key
     if changes:
         _WITH_CHANGING_KEYS.of(space).add(mapping)
-    rivals = []
+    unequal = []
     for other in mapping.entries:
-        other_outline, others = _take_apart(other)
+        other_outline, others = _split_key(other)
         if other_outline == outline and (changes or any(isinstance(scalar, InputScalar) for scalar in others)):
             if [scalar.value for scalar in scalars] == [scalar.value for scalar in others]:
                 for pair in zip(scalars, others, strict=True):
                     decide(space, compute(space, operator.eq, *pair))
                 return other
-            rivals += others
-    if rivals:
-        operands = Literal(len(scalars)), *map(scalar_source, (*scalars, *rivals))
+            unequal += others
+    if unequal:
+        operands = Literal(len(scalars)), *map(scalar_source, (*scalars, *unequal))
         space.guards.add(Equal(Computed(differs_from_the_rest, operands), True))
     return key
 
 
-def _take_apart(key: Key) -> tuple[Any, list[VariableTracker]]:
-    """The key with a blank for each scalar, and the scalars."""
+def _split_key(key: Key) -> tuple[Any, list[VariableTracker]]:
+    """Splits a key into its outline, which has a placeholder for each scalar, and a list of those scalars."""
     if type(key) is tuple:
-        parts = [_take_apart(part) for part in key]
+        parts = [_split_key(part) for part in key]
         return tuple(outline for outline, _ in parts), [scalar for _, scalars in parts for scalar in scalars]
     if isinstance(key, InputScalar):
         return InputScalar, [key]

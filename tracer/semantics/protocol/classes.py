@@ -1,4 +1,4 @@
-"""Looks things up on classes."""
+"""Looks up attributes, ancestors and names on classes, and guards the answers unless the class is fixed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tracer.variables import ClassVariable, ConstantVariable, ObjectVariable, Te
 
 
 def lookup(space: ReadSpace, cls: ClassVariable, name: str) -> VariableTracker | None:
-    """What the class or its first ancestor that has it holds under this name, looked at."""
+    """Finds a name along the class's MRO, as `_PyType_Lookup` does. Gives a realised variable, unbound, or None."""
     if name in space.changed_class_attributes and not cls.fixed:
         return lookup_in(space, ancestors(space, cls), name)
     try:
@@ -29,7 +29,7 @@ def lookup(space: ReadSpace, cls: ClassVariable, name: str) -> VariableTracker |
     if cls.fixed:
         found = None if value is MISSING else space.literal(value)
         if found is not None and not is_constant(value):
-            return found  # All traces share a fixed class, and this variable belongs to one.
+            return found  # Not cached: all traces share a fixed class, but this variable belongs to one trace.
     elif value is MISSING:
         found = None
         space.guards.presence(Inherited(cls.source, name), value)
@@ -47,6 +47,7 @@ def ancestors(space: ReadSpace, cls: ClassVariable) -> list[ClassVariable]:
 
 
 def lookup_in(space: ReadSpace, classes: list[ClassVariable], name: str) -> VariableTracker | None:
+    """As `lookup`, but in the namespaces of just these classes, in order."""
     for cls in classes:
         if cls.fixed:
             if name in vars(cls.value):
@@ -57,13 +58,13 @@ def lookup_in(space: ReadSpace, classes: list[ClassVariable], name: str) -> Vari
 
 
 def inherits(space: ReadSpace, cls: ClassVariable, name: str, expected: Any) -> bool:
-    """Whether the class has this very function, written in C, under the name."""
+    """Whether looking up the name on the class finds exactly the native object `expected`."""
     found = lookup(space, cls, name)
     return type(found) is ConstantVariable and found.value is expected
 
 
 def is_subclass(space: ReadSpace, cls: ClassVariable, base: ClassVariable) -> bool:
-    """By inheritance alone, with no say for a metaclass."""
+    """Whether `cls` inherits from `base`. A metaclass's `__subclasscheck__` isn't asked."""
     if cls is base or base.value is object:
         return True
     if cls.fixed and base.fixed:
@@ -76,7 +77,7 @@ def is_error(space: ReadSpace, raised: Raised, kind: type) -> bool:
 
 
 def name_of(space: ReadSpace, cls: ClassVariable) -> str:
-    """The name as CPython's error messages give it."""
+    """The class's name as CPython's error messages give it."""
     kind = cls.value
     if cls.fixed:
         is_static = not kind.__flags__ & HEAP_TYPE

@@ -1,4 +1,4 @@
-"""Tells whether the program would do anything on its way out, if an exception were raised here."""
+"""Tells whether the program has a handler or cleanup code that would run if an exception were raised here."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tracer.variables import FunctionVariable, VariableTracker
 
 
 def reacts_to_errors(space: CallSpace) -> bool:
-    """Whether any `except`, `finally` or `with` is around. A `with` that only switches torch's modes doesn't count."""
+    """Whether an `except`, `finally` or `with` encloses this point, other than a `with` that only switches modes."""
     if space.is_catching():
         return True
     for frame in space.frames:

@@ -1,4 +1,4 @@
-"""Binds what a class holds to an instance: methods, and the descriptors that C code provides."""
+"""The descriptor protocol: binds methods to instances, and reads and writes the attributes that C code provides."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _STORED_FIELDS: dict[Any, VariableTracker | None] = {}
 
 
 def stored_fields(cls: type, *names: str, default: VariableTracker | None = None) -> None:
-    """Declares attributes of a builtin that do nothing but keep what is assigned. New objects have `default`."""
+    """Declares attributes of a builtin class that merely store a value. On a new object they start as `default`."""
     _STORED_FIELDS.update({vars(cls)[name]: default for name in names})
 
 
@@ -96,11 +96,15 @@ def call_special(
 
 
 def chain(space: CallSpace, frame: Frame, polyfill: Callable[..., Any], *args: VariableTracker) -> Outcome:
-    """Goes on from a frame that is about to run, in a polyfill that calls its first parameter to get the result."""
+    """Passes a frame's result on to a polyfill, with both on the interpreter's stack.
+
+    The frame has yet to run. The polyfill gets it as a callable first argument, and calls that to get the result.
+    """
     return space.tail_call(polyfill, StartedCall(frame), *args)
 
 
 def _read_field(space: ObjectSpace, descriptor: VariableTracker, owner: VariableTracker) -> Outcome:
+    """The `__get__` of a member or getset descriptor."""
     real, name = descriptor.value, descriptor.value.__name__
     if real in GETTERS:
         return space.get_native_attribute(real, owner)
@@ -134,7 +138,7 @@ def _is_stored(descriptor: Any) -> bool:
 def write_through(
     space: ObjectSpace, descriptor: VariableTracker, owner: VariableTracker, value: VariableTracker | None
 ) -> Outcome:
-    """`descriptor.__set__(owner, value)`, or `__delete__` if the value is None."""
+    """Traces `descriptor.__set__(owner, value)`, or `__delete__` if the value is None."""
     if descriptor.cls.value not in _FIELD_DESCRIPTORS:
         name = "__delete__" if value is None else "__set__"
         if (method := lookup(space, descriptor.cls, name)) is None:

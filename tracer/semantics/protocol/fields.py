@@ -1,4 +1,4 @@
-"""Where an object keeps its state: fields in C, and its `__dict__`."""
+"""Reads and writes an object's state: its fields, which C code keeps (slots, a cell's content), and its `__dict__`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tracer.variables import (
 
 
 def field(space: ReadSpace, owner: Any, name: str, descriptor: VariableTracker | None = None) -> VariableTracker | None:
-    """None if it is unset. The descriptor is needed where the owner's class may hide or intercept the name."""
+    """Reads a field, or gives None if it is unset. Pass the descriptor if the owner's class may intercept the name."""
     if name in owner.fields or owner.source is None:
         return owner.fields.get(name)
     source: Source
@@ -41,7 +41,7 @@ def field(space: ReadSpace, owner: Any, name: str, descriptor: VariableTracker |
 
 
 def realised_field(space: ReadSpace, owner: VariableTracker, name: str) -> Any:
-    """A field that is always set."""
+    """Reads and realises a field that is always set."""
     found = owner.fields.get(name) or field(space, owner, name)  # type: ignore[attr-defined]
     assert found is not None, name
     return space.realise(found)
@@ -74,7 +74,7 @@ def namespace_of(space: WriteSpace, owner: VariableTracker) -> DictVariable | No
 
 
 def class_namespace(space: ReadSpace, cls: ClassVariable) -> DictVariable:
-    """What the class itself defines, without its ancestors."""
+    """The class's own `__dict__`, without what it inherits."""
     if cls.fixed:
         return space.literal(class_dict(cls.value))  # type: ignore[return-value]
     if cls.namespace is None:

@@ -1,4 +1,4 @@
-"""Makes the frame for a call of a Python function."""
+"""Inlines calls of Python functions: binds the arguments to the parameters, and makes the frame."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def code_of(space: ReadSpace, function: FunctionVariable) -> CodeType:
 
 
 def inline(space: WriteSpace, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords) -> Outcome:
+    """Gives the frame for a call, which has yet to run. For a generator function, gives the generator."""
     code = code_of(space, function)
     parameters = _parameters(space, function, code, args, kwargs)
     frame = new_frame(space, function, code, parameters.copy())
@@ -56,12 +57,12 @@ def inline(space: WriteSpace, function: FunctionVariable, args: Sequence[Variabl
 
 
 def unmodelled(space: ObjectSpace, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
-    """Traces the code of the function whose model is starting, after all."""
+    """Lets the model of a Python function fall back on inlining that function, which is `space.callee`."""
     return inline(space, space.callee, args, kwargs)
 
 
 def closed_over(space: CallSpace, name: str) -> Any:
-    """A free variable of the function whose model is starting, looked at."""
+    """The realised value of a free variable of `space.callee`, the function whose model is starting."""
     function = space.callee
     cells = items_of(space, realised_field(space, function, "__closure__"))
     return realised_field(
@@ -70,7 +71,7 @@ def closed_over(space: CallSpace, name: str) -> Any:
 
 
 def new_frame(space: ReadSpace, function: FunctionVariable, code: CodeType, slots: list[VariableTracker]) -> Frame:
-    """`slots` holds the parameters."""
+    """Makes a frame for the code. `slots` holds the parameters, and is extended with the other locals and the cells."""
     try:
         routine = decode(code)
     except Unsupported:
@@ -94,7 +95,7 @@ def _parameters(
         return list(args)
     slots: list[Any] = [*args[:positional], *[None] * (named - min(len(args), positional))]
     if len(args) > positional and not takes_rest:
-        _refuse(space, function, args, kwargs)
+        _raise_binding_error(space, function, args, kwargs)
     extra = DictVariable() if takes_extra else None
     if kwargs:
         names = code.co_varnames[code.co_posonlyargcount : named]
@@ -104,10 +105,10 @@ def _parameters(
             elif name not in names and extra is not None:
                 extra.entries[name] = ConstantVariable(name), value
             else:
-                _refuse(space, function, args, kwargs)
+                _raise_binding_error(space, function, args, kwargs)
     for index in range(min(len(args), positional), named):
         if slots[index] is None:
-            slots[index] = _default(space, function, code, index) or _refuse(space, function, args, kwargs)
+            slots[index] = _default(space, function, code, index) or _raise_binding_error(space, function, args, kwargs)
     if takes_rest:
         slots.append(TupleVariable(args[positional:]))
     if extra is not None:
@@ -124,7 +125,7 @@ def _default(space: ReadSpace, function: FunctionVariable, code: CodeType, index
     return items[index - code.co_argcount] if code.co_argcount - index <= len(items) else None
 
 
-def _refuse(
+def _raise_binding_error(
     space: ReadSpace, function: FunctionVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> NoReturn:
     """Raises CPython's own TypeError, by making the same call to a function with the same signature."""

@@ -56,11 +56,11 @@ from tracer.variables import (
 
 Stepper = Callable[[ObjectSpace, Any], Outcome]
 STEPPERS: dict[type, Stepper] = {}
-"""By the class of a builtin iterator: what gives its next item. It may give EXHAUSTED, or raise StopIteration."""
+"""The model of `__next__` for each builtin iterator class. At the end it gives EXHAUSTED or raises StopIteration."""
 
 
 def steps(*classes: type) -> Callable[[Stepper], Stepper]:
-    """Registers the `__next__` of builtin iterators, and with it their `__iter__`."""
+    """Registers the model of `__next__` for builtin iterator classes, and an `__iter__` that gives the iterator."""
 
     def register(stepper: Stepper) -> Stepper:
         for cls in classes:
@@ -140,13 +140,13 @@ def advance(space: ObjectSpace, iterator: Realised) -> Outcome:
 
 
 def take(space: ObjectSpace, iterator: VariableTracker) -> VariableTracker | None:
-    """The next item, on the spot."""
+    """Runs the iterator on the spot for its next item. Gives None at the end."""
     item = space.run_to_end(advance(space, space.realise(iterator)))
     return None if item is EXHAUSTED else item
 
 
 def plain_items(space: ObjectSpace, iterable: VariableTracker) -> list[VariableTracker] | None:
-    """All items of a builtin container. None for any other iterable, which may run the program's code."""
+    """All items of a builtin container. Gives None for any other iterable, which may run the program's code."""
     method = lookup(space, iterable.cls, "__iter__")
     if type(method) is not ConstantVariable or method.value not in CONTAINER_ITERATORS:
         return None
@@ -162,7 +162,10 @@ _ITEM_VIEWS: tuple[type, ...] = (type({}.items()), type(OrderedDict().items()))
 
 
 def _items_under_changing_keys(space: ReadSpace, view: Any) -> list[VariableTracker]:
-    """Integer keys that change stay unguarded, so that layers share a segment whatever their hooks' ids."""
+    """The items of a dict from outside whose integer keys change between calls. Gives [] for any other dict.
+
+    The keys stay unguarded, so that layers share a segment whatever the ids of their hooks.
+    """
     mapping = view.fields.get("mapping")
     if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
         return []
@@ -183,7 +186,7 @@ def _items_under_changing_keys(space: ReadSpace, view: Any) -> list[VariableTrac
 
 
 def all_items(space: ObjectSpace, iterable: VariableTracker) -> list[VariableTracker]:
-    """All items of any iterable, on the spot."""
+    """All items of any iterable. The iteration runs on the spot, so a break in it takes back the model's call."""
     iterable = space.realise(iterable)
     items = plain_items(space, iterable)
     if items is None:
@@ -198,7 +201,10 @@ def drain_then(
     iterable: VariableTracker,
     *after: VariableTracker,
 ) -> Outcome:
-    """For a model that needs `plain_items`: takes the items in traced code, and calls again with a list of them."""
+    """Lists the iterable's items in a polyfill, and then calls `function(*before, items, *after)`.
+
+    A model falls back on this where `plain_items` gives None.
+    """
     return space.tail_call(polyfills.drained, space.literal(function), TupleVariable(before), iterable, *after)
 
 
@@ -307,13 +313,13 @@ def _step_in_dict(space: WriteSpace, iterator: DictIterator) -> VariableTracker:
 
 @once_per_trace
 def _container_behind(space: ReadSpace, iterator: RealIterator) -> Any:
-    """The variable of what the iterator walks. None once it is exhausted."""
+    """The variable of the container that the iterator walks, or None if the iterator is exhausted."""
     container, at = container_of(iterator.value), Computed(container_of, (source_of(iterator),))
     return None if space.guards.identity(at, container, None) else space.variable_builder.build(at, container)
 
 
 def _step_from_outside(space: WriteSpace, iterator: RealIterator) -> VariableTracker:
-    """The item is found by looking ahead, so the same segment serves every round of a loop."""
+    """Steps an iterator from outside. Guards peek at its next item, so one segment serves every round of a loop."""
     source: Any = iterator.source
     walked = _container_behind(space, iterator)
     if walked is not None and walked.changed:

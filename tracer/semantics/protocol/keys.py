@@ -1,4 +1,7 @@
-"""Decides which key of a dict or set an object is."""
+"""Maps objects to the `Key`s that stand for them in dicts and sets, and guards the members and order of sets.
+
+A constant's key is its value, a tuple's is the tuple of its items' keys, and most other objects' is their variable.
+"""
 
 from __future__ import annotations
 
@@ -39,10 +42,11 @@ from tracer.variables.containers import Key
 
 _IDENTITY_TESTS = (object.__eq__, torch._C.TensorBase.__eq__)
 _ORDER_GUARDS = PerTrace[list[Guard]](list)
-"""Those on the order of sets from outside. They are added only once something sees an order."""
+"""Pending guards on the order of sets from outside. They are added only once the program can see an order."""
 
 
 def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
+    """The key for an object, whatever the container. A changing number is specialised."""
     variable = space.realise(variable)
     if isinstance(variable, SCALAR_VARIABLES):
         return constant_of(space, variable)
@@ -63,7 +67,7 @@ def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
 
 
 def has_own_equality(space: ReadSpace, variable: VariableTracker) -> bool:
-    """Whether it may equal another object, by a rule that only its `__eq__` knows."""
+    """Whether the object may equal another one, by a rule that only its `__eq__` knows."""
     if isinstance(variable, SCALAR_VARIABLES):
         return False
     test = lookup(space, variable.cls, "__eq__")
@@ -90,8 +94,8 @@ def key_in(space: ObjectSpace, container: DictVariable | SetVariable, variable: 
     if isinstance(container, DictVariable):
         key = equal_key(space, container, key)
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
-        _known_hash(space, key)  # It may raise.
-        for other, other_variable in _present(space, container):
+        _known_hash(space, key)  # Hashing may raise.
+        for other, other_variable in _keys_and_variables(space, container):
             if other is key or _is_equal_key(space, space.realise(other_variable), key):
                 return other
     return key
@@ -106,14 +110,14 @@ def _symbolic_key_of(space: ReadSpace, mapping: DictVariable, variable: Variable
     return key_of(space, variable)
 
 
-def _present(space: ReadSpace, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
+def _keys_and_variables(space: ReadSpace, container: DictVariable | SetVariable) -> list[tuple[Key, VariableTracker]]:
     if isinstance(container, DictVariable):
         return [(key, entry[0]) for key, entry in mappings.entries_of(space, container).items()]
     return [(key, container.members[key]) for key in keys_of_set(space, container)]
 
 
 def is_same_key(space: ObjectSpace, one: VariableTracker, other: VariableTracker) -> bool:
-    """Whether a dict would take two looked-at objects for the same key. It pins no changing number."""
+    """Whether a dict would take two realised objects for the same key. Changing numbers aren't specialised."""
     if one is other:
         return True
     if isinstance(one, SCALAR_VARIABLES) and isinstance(other, SCALAR_VARIABLES):
@@ -127,7 +131,7 @@ def is_same_key(space: ObjectSpace, one: VariableTracker, other: VariableTracker
 
 
 def _is_equal_key(space: ObjectSpace, one: VariableTracker, other: VariableTracker) -> bool:
-    """`__eq__` never sees an object with another hash, and often couldn't cope with one."""
+    """Compares hashes first, as a dict does: an `__eq__` often can't cope with an object that has another hash."""
     hashes = [_known_hash(space, each) for each in (one, other)]
     if None not in hashes and not decide(space, compute(space, operator.eq, *hashes)):  # type: ignore[arg-type]
         return False
@@ -136,7 +140,7 @@ def _is_equal_key(space: ObjectSpace, one: VariableTracker, other: VariableTrack
 
 @once_per_trace
 def _known_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracker | None:
-    """None if it depends on the address of an object that doesn't exist yet."""
+    """The object's hash, or None if that depends on the address of an object that doesn't exist yet."""
     mark = len(space.undo.steps)
     result = space.realise(space.apply(hash, variable))
     if isinstance(result, DeferredVariable):
@@ -146,7 +150,7 @@ def _known_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracke
 
 
 def keys_of_set(space: ReadSpace, members: SetVariable) -> set[Key]:
-    """The variable's own set of keys, which guards the members of a set from outside."""
+    """The variable's own set of keys, not a copy. A set from outside is loaded first, which guards its members."""
     if not members.loaded:
         members.loaded, members.ordered = True, False
         base = frozenset if issubclass(members.cls.value, frozenset) else set
@@ -175,19 +179,19 @@ def keys_of_set(space: ReadSpace, members: SetVariable) -> set[Key]:
 
 
 def _copy_layout(space: ReadSpace, members: SetVariable, base: Any) -> bool:
-    """Gives the keys the order and the table size of the real set, on which that of every later result depends."""
+    """Tries to give the keys the real set's order and table size, which decide the order of every later result."""
     layout = table_size(members.value, base), members_of(members.value, base)
-    for twin in (set(layout[1]), set(base.copy(members.value))):
-        if (table_size(twin, set), tuple(twin)) == layout:
+    for replica in (set(layout[1]), set(base.copy(members.value))):
+        if (table_size(replica, set), tuple(replica)) == layout:
             size = Computed(table_size, (source_of(members), Literal(base)))
             _ORDER_GUARDS.of(space).append(Equal(size, layout[0]))
-            members.keys = twin
+            members.keys = replica
             return True
     return False
 
 
 def guard_order(space: ReadSpace, keys: set[Key]) -> None:
-    """The order of a set follows from those that it was made of, and for strings from the process's hash seed."""
+    """Guards what decides a set's order: the order of the sets that it was made from, and the hash seed of strings."""
     if len(keys) > 1:
         pending = _ORDER_GUARDS.of(space)
         for guard in pending:
@@ -198,6 +202,7 @@ def guard_order(space: ReadSpace, keys: set[Key]) -> None:
 
 
 def members_in_order(space: ReadSpace, members: SetVariable) -> list[VariableTracker]:
+    """The members in the order of iteration, which is guarded. Raises NotModelled if that order can't be known."""
     keys = keys_of_set(space, members)
     is_as_listed = members.source is not None and not members.changed
     if len(keys) > 1 and not is_as_listed:

@@ -1,4 +1,7 @@
-"""Reads and changes the content of a dict by key. Logging a change as an effect is the caller's part."""
+"""Reads and changes the entries of a dict by `Key`. The caller must log each change as a side effect.
+
+A dict from outside is guarded one key at a time, until `entries_of` loads it and so guards all its keys.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def find(space: ReadSpace, mapping: DictVariable, key: Key) -> VariableTracker |
 
 
 def _resolved(space: ReadSpace, mapping: DictVariable, key: Key) -> Key:
-    """A name may be the same as a changing string that was stored."""
+    """Gives the changing string that was stored as a key, if one equals this constant string, and else `key`."""
     if mapping.journal and type(key) is str and has_changing_keys(space, mapping):
         return equal_key(space, mapping, key)
     return key
@@ -42,7 +45,7 @@ def _read(space: ReadSpace, mapping: DictVariable, key: Key) -> Pair | None:
 
 
 def outside_key(key: Key) -> tuple[Source, Any] | None:
-    """The source and the real value of a key. None if it holds a new object, which nothing outside can."""
+    """The source and real value of a key. Gives None if it holds a new object, as no key from outside can."""
     if isinstance(key, VariableTracker):
         return None if key.source is None else (key.source, key.value)
     if type(key) in (tuple, frozenset) and not is_plain(key):
@@ -52,7 +55,7 @@ def outside_key(key: Key) -> tuple[Source, Any] | None:
 
 
 def is_plain(key: Any) -> bool:
-    """Whether it is made of constants alone."""
+    """Whether the key is made of constants alone."""
     return all(map(is_plain, key)) if type(key) in (tuple, frozenset) else not isinstance(key, VariableTracker)
 
 
@@ -67,7 +70,7 @@ def store(
 
 
 def remove(space: WriteSpace, mapping: DictVariable, key: Key) -> None:
-    """The key is known to be there."""
+    """Removes a key that the caller knows to be there."""
     key = _resolved(space, mapping, key)
     if mapping.loaded:
         space.undo.snapshot(mapping, "entries")
@@ -84,7 +87,7 @@ def growth_of(space: ReadSpace, mapping: DictVariable) -> int:
 
 
 def entries_of(space: ReadSpace, mapping: DictVariable) -> dict[Key, Pair]:
-    """The variable's own table of entries, which guards the keys of a dict from outside, and their order."""
+    """The variable's own entries, not a copy. A dict from outside is loaded first, which guards its keys in order."""
     if not mapping.loaded:
         known = {_specialised(space, key): entry for key, entry in mapping.entries.items()}
         entries = dict(_original_entries(space, mapping))

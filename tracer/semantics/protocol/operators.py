@@ -42,12 +42,14 @@ from tracer.variables import (
 
 
 class Binary(NamedTuple):
+    """A binary operator: its symbol in error messages, and the names of its special methods."""
+
     symbol: str
     method: str
     reflected: str
     in_place: str | None = None
     plain: Callable[..., Any] | None = None
-    """The form that makes a new object, which is all that numbers have."""
+    """For an in-place operator, the ordinary one, which is the only form that numbers have."""
 
 
 BINARY: dict[Any, Binary] = {divmod: Binary("divmod()", "__divmod__", "__rdivmod__")}
@@ -72,18 +74,19 @@ UNARY[abs] = "__abs__"
 _NUMBERS = (int, float, bool)
 _SEQUENCES = (list, tuple)
 _SEQUENCE_OPERATORS = (list.__add__, list.__iadd__, list.__mul__, list.__imul__, tuple.__add__, tuple.__mul__)
-_SPECIMEN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bool, type(None))
+_REAL_STAND_IN_TYPES = (list, tuple, dict, set, frozenset, str, bytes, int, float, bool, type(None))
 
 
 @models_each(*BINARY.keys() - {operator.iadd, operator.isub})
 def binary(space: ObjectSpace, function: Any, left: Realised, right: Realised) -> Outcome:
+    """Dispatches a binary operator: tries the in-place, ordinary and reflected methods in CPython's order."""
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
         are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
         return compute(space, (are_numbers and rule.plain) or function, left, right)
     attempts = [(left, rule.method, right)]
     if left.cls is not right.cls or function in COMPARISONS:
-        attempts.insert(0 if _goes_first(space, function, right, left) else 1, (right, rule.reflected, left))
+        attempts.insert(0 if _reflected_goes_first(space, function, right, left) else 1, (right, rule.reflected, left))
     if rule.in_place:
         attempts.insert(0, (left, rule.in_place, right))
     if left.cls is not right.cls and issubclass(left.cls.value, _SEQUENCES):
@@ -93,18 +96,20 @@ def binary(space: ObjectSpace, function: Any, left: Realised, right: Realised) -
         outcome = NOT_IMPLEMENTED if method is None else call_special(space, method, owner, other)
         if type(outcome) is Frame:
             others = TupleVariable(filter(None, (_later_attempt(space, *each) for each in attempts[index + 1 :])))
-            return chain(space, outcome, polyfills.or_next_operand, others, *_last_resort(space, function, left, right))
+            return chain(
+                space, outcome, polyfills.or_next_operand, others, *_fallback_call(space, function, left, right)
+            )
         if not is_identical(space, outcome, NOT_IMPLEMENTED):  # type: ignore[arg-type]
             return outcome
-    last_resort, *operands = _last_resort(space, function, left, right)
+    last_resort, *operands = _fallback_call(space, function, left, right)
     return space.start_call(last_resort, operands)
 
 
 @models_each(operator.iadd, operator.isub)
-def _count(space: ObjectSpace, function: Any, total: VariableTracker, step: Realised) -> Outcome:
-    """A number from outside that is added to, as in `self.steps += 1`, will differ on the next call.
+def _increment(space: ObjectSpace, function: Any, total: VariableTracker, step: Realised) -> Outcome:
+    """The model of `+=` and `-=`, which expects a number from outside, as in `self.steps += 1`, to keep changing.
 
-    So it is symbolic from the first trace on, which saves the compilation that would find that out.
+    Such a number is symbolic from the first trace on, which saves the compilation that would find that out.
     """
     if type(total) is LazyVariable and type(total.source) is not Argument:
         total.volatile |= type(total.value) in (int, float)
@@ -114,36 +119,39 @@ def _count(space: ObjectSpace, function: Any, total: VariableTracker, step: Real
 def _later_attempt(
     space: ObjectSpace, owner: VariableTracker, name: str, other: VariableTracker
 ) -> VariableTracker | None:
-    """A function and its two arguments."""
+    """The `(function, left, right)` that `polyfills.or_next_operand` tries next, or None if there is no such method."""
     if (method := lookup(space, owner.cls, name)) is None:
         return None
     return TupleVariable([space.literal(operator.call), space.run_to_end(bind(space, method, owner, owner.cls)), other])
 
 
 def _joins_or_repeats(method: VariableTracker | None) -> bool:
-    """A builtin sequence's `+` and `*` have the last say, so that `items += array` is the array's to answer."""
+    """Whether this is a list's or tuple's `+` or `*`. Those are tried last, so the array handles `items += array`."""
     return type(method) is ConstantVariable and method.value in _SEQUENCE_OPERATORS
 
 
-def _goes_first(space: ReadSpace, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
-    """A subclass on the right has the first say, if it has a reflected method of its own."""
+def _reflected_goes_first(space: ReadSpace, function: Any, right: VariableTracker, left: VariableTracker) -> bool:
+    """Whether the right operand is tried first: it is of a subclass that overrides the reflected method.
+
+    For a comparison, any subclass goes first.
+    """
     if right.cls is left.cls or not is_subclass(space, right.cls, left.cls):
         return False
     own, inherited = (lookup(space, operand.cls, BINARY[function].reflected) for operand in (right, left))
     return function in COMPARISONS or (own and own.value) is not (inherited and inherited.value)
 
 
-def _last_resort(
+def _fallback_call(
     space: ReadSpace, function: Any, left: VariableTracker, right: VariableTracker
 ) -> list[VariableTracker]:
-    """The call to make when neither operand knows the other."""
+    """The function and arguments to call when the methods of both operands give NotImplemented."""
     if function in (operator.eq, operator.ne):
         return [space.literal(operator.is_ if function is operator.eq else operator.is_not), left, right]
     return [space.literal(_unsupported), space.literal(function), left, right]
 
 
 def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
-    """Has CPython raise its own error, about stand-ins that know no operator."""
+    """Makes CPython raise its own TypeError, by applying the operator to stand-ins that don't support it."""
     function(*(_stand_in(type(operand), type_name(type(operand))) for operand in (left, right)))
     raise TypeError(f"unsupported operand type(s) for {BINARY[function].symbol}")
 
@@ -154,11 +162,14 @@ def _refuse_operands(space: ReadSpace, function: Constant, left: Realised, right
 
 
 def _stand_in(kind: type, name: str) -> Any:
-    return kind() if kind in _SPECIMEN_TYPES else type(name, (), {})()
+    return kind() if kind in _REAL_STAND_IN_TYPES else type(name, (), {})()
 
 
 def refusal(space: ReadSpace, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
-    """The error of a builtin whose operand lacks a special method, from a stand-in whose class has the same name."""
+    """CPython's TypeError for an operand that lacks a special method, or NotModelled if it raises none.
+
+    The error comes from really calling the function on stand-ins whose classes have the operands' names.
+    """
     try:
         function(*(_stand_in(operand.cls.value, name_of(space, operand.cls)) for operand in operands))
     except TypeError as error:
@@ -197,7 +208,7 @@ def special(
 
 
 def is_identical(space: ReadSpace, left: VariableTracker, right: VariableTracker) -> bool:
-    """`left is right`. Testing a lazy value against None or the like guards nothing else about it."""
+    """Decides `left is right`. Testing a lazy value against None or the like guards nothing else about it."""
     if left is right:
         return True
     for one, other in ((left, right), (right, left)):
@@ -230,7 +241,7 @@ def not_identical(space: ReadSpace, left: VariableTracker, right: VariableTracke
 
 
 def as_bool(space: ObjectSpace, value: VariableTracker) -> VariableTracker:
-    """`bool(value)`, which stays symbolic where it can."""
+    """Traces `bool(value)`. The result stays symbolic where it can."""
     if type(value) is ConstantVariable:
         return TRUE if value.value else FALSE
     if isinstance(value, (SymNodeVariable, DeferredVariable)):
@@ -254,6 +265,7 @@ EMPTINESS: dict[Any, Callable[[ObjectSpace, Any], bool]] = {}
 
 
 def is_true(space: ObjectSpace, value: VariableTracker) -> bool:
+    """Decides the value's truth for a branch. A changing number adds a guard, and a tensor's data breaks the graph."""
     value = space.realise(value)
     if type(value) is ConstantVariable:
         return bool(value.value)
@@ -279,7 +291,7 @@ def logical_not(space: ObjectSpace, value: Realised) -> VariableTracker:
 
 
 def is_equal(space: ObjectSpace, left: VariableTracker, right: VariableTracker) -> bool:
-    """As containers compare their items: identity first."""
+    """Decides equality as containers do for their items: by identity first, and then by `==`."""
     if type(left) is LazyVariable and type(right) is LazyVariable and _is_nan(left.value) and _is_nan(right.value):
         space.realise(left)  # NaN equals nothing, so identity alone decides.
         return is_identical(space, left, right)

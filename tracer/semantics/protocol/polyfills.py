@@ -1,4 +1,4 @@
-"""Parts of Python that call back into the program, written in Python so that they are traced like it.
+"""Polyfills for the parts of Python that call back into the program. They are traced just as the program is.
 
 Their frames sit on the interpreter's stack, so a graph break below one costs no more than any other. A first
 parameter named `attempt` is a call that has been started already; see `descriptors.chain`.
@@ -36,6 +36,7 @@ def or_getattr(attempt: Callable[[], Any], fallback: Callable[[str], Any], name:
 
 
 def or_next_operand(attempt: Callable[[], Any], others: tuple[Any, ...], last_resort: Any, *operands: Any) -> Any:
+    """Finishes a binary operator: tries the `others` while the result is NotImplemented, and then `last_resort`."""
     result = attempt()
     for method, left, right in others:
         if result is NotImplemented:
@@ -155,6 +156,7 @@ def _up_to(count: int) -> str:
 
 
 def numbered(attempt: Callable[[], Any], count_on: Callable[[Any], int], counter: Any) -> tuple[int, Any]:
+    """The `__next__` of `enumerate`, where `attempt` steps the inner iterator."""
     item = attempt()
     if item is Marker.EXHAUSTED:
         raise StopIteration
@@ -200,7 +202,7 @@ def all_of(iterable: Iterable[Any]) -> bool:
 
 
 def sum_of(iterable: Iterable[Any], total: Any) -> Any:
-    """A leading run of numbers goes to the real `sum`, which rounds less than adding one by one does."""
+    """The polyfill of `sum`. Leading numbers go to the real `sum`, which rounds less than adding one by one does."""
     iterator = iter(iterable)
     numbers: list[float] = []
     if type(total) is int or type(total) is float:
@@ -217,7 +219,7 @@ def sum_of(iterable: Iterable[Any], total: Any) -> Any:
 
 
 def extreme(function: Any, beats: Callable[[Any, Any], Any], iterable: Iterable[Any], key: Any, default: Any) -> Any:
-    """`default` is a tuple of the default, if there is one."""
+    """The polyfill of `min` and `max`. `default` is a tuple that holds the default, or is empty if there is none."""
     found, best, best_rank = False, None, None
     for item in iterable:
         rank = item if key is None else key(item)
@@ -242,6 +244,7 @@ def arrange(items: list[Any], ranks: list[Any], reverse: bool) -> None:
 
 
 def listed_for_sorting(iterable: Iterable[Any], options: dict[str, Any]) -> list[Any]:
+    """Lists the items. This is a function of its own so that `builtins/sets.py` can model it for sets."""
     return list(iterable)
 
 

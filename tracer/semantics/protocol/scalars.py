@@ -1,4 +1,4 @@
-"""Constants and symbolic numbers: fixing their values, and applying functions that have no effects to them."""
+"""Constants and symbolic scalars: specialising them, branching on them, and applying pure functions to them."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 
 
 def constant_of(space: ReadSpace, variable: VariableTracker) -> Any:
-    """The real value of a constant, or of a tuple or slice of constants. Raises Mismatch for anything else."""
+    """The real value of a constant, or of a tuple or slice of constants. A changing number is specialised.
+
+    A value that only the graph or the epilogue knows is a graph break. Anything else raises NotModelled.
+    """
     variable = space.realise(variable)
     if type(variable) is ConstantVariable:
         return variable.value
@@ -87,7 +90,7 @@ def wrap(space: ReadSpace, value: Any) -> VariableTracker:
 def fold(
     space: ReadSpace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> VariableTracker:
-    """Really calls a pure function on real values. Its error becomes the traced program's."""
+    """Constant folding: really calls a pure function on real values. Its error becomes the traced program's."""
     try:
         value = function(*args, **kwargs)
     except Exception as error:
@@ -96,7 +99,7 @@ def fold(
 
 
 def as_traced(space: ReadSpace, error: Exception) -> Exception:
-    """What to raise so that the traced program gets an error that a builtin has really raised."""
+    """Turns an error that a builtin has really raised into the traced program's, or into NotModelled if it can't."""
     kind = type(error)
     if getattr(builtins, kind.__name__, None) is not kind or isinstance(error, (UnicodeError, OSError, SyntaxError)):
         return NotModelled()
@@ -104,7 +107,7 @@ def as_traced(space: ReadSpace, error: Exception) -> Exception:
 
 
 def compute(space: ReadSpace, function: Callable[..., Any], *operands: VariableTracker) -> VariableTracker:
-    """A pure function of looked-at scalars, worked out as early as can be: now, in the prologue, graph or epilogue."""
+    """Applies a pure function to realised scalars, at the earliest stage: tracing, prologue, graph or epilogue."""
     for operand in operands:
         if type(operand) is not ConstantVariable:
             if (result := space.compute_symbolic(function, operands)) is not None:
@@ -120,6 +123,7 @@ def scalar_source(operand: VariableTracker) -> Source:
 def ahead_of_graph(
     space: ReadSpace, function: Callable[..., Any], operands: Sequence[VariableTracker]
 ) -> VariableTracker | None:
+    """As `compute`, but never later than the prologue. Gives None if an operand isn't known ahead."""
     early = [operand.ahead and operand.ahead() if isinstance(operand, GraphScalar) else operand for operand in operands]
     if any(operand is None or isinstance(operand, DeferredVariable) for operand in early):
         return None
@@ -127,13 +131,14 @@ def ahead_of_graph(
 
 
 def defer(space: WriteSpace, kind: type, function: Callable[..., Any], *operands: VariableTracker) -> DeferredVariable:
+    """Has the epilogue call `function(*operands)`, and gives the variable of the result, whose type is `kind`."""
     result = DeferredVariable(kind, function, *operands)
-    space.side_effects.reference(result)  # Now, since later effects may change the operands.
+    space.side_effects.reference(result)  # At once, since later side effects may change the operands.
     return result
 
 
 def decide(space: ReadSpace, scalar: VariableTracker) -> bool:
-    """The truth of a constant or a symbolic value."""
+    """Decides a scalar's truth, with a guard if it may change. Breaks the graph if the truth isn't known ahead."""
     if isinstance(scalar, InputScalar):
         truth: Any = scalar if scalar.kind is bool or scalar.is_specialised else compute(space, bool, scalar)
         return bool(space.specialise(truth))

@@ -1,4 +1,4 @@
-"""Reads the content of lists, tuples and deques."""
+"""Reads the items of lists, tuples and deques, and guards no more of one from outside than the read needs."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from tracer.semantics.space import ReadSpace
 from tracer.support.objects import members_of
 from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
 
-_LONG = 5
-"""Shorter tuples are too many to keep a history of, and can't have many lengths."""
+_MIN_PROFILED_LENGTH = 5
+"""The value profile ignores the length of shorter tuples: there are too many, and they can't have many lengths."""
 
 
 def base_of(sequence: SequenceVariable) -> Any:
-    """The builtin that its class derives from."""
+    """The builtin that the sequence's class derives from: `tuple`, `list` or `deque`."""
     return tuple if isinstance(sequence, TupleVariable) else type(sequence.items)
 
 
 def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
-    """The variable's own container of items, which guards the length of a sequence from outside."""
+    """The variable's own items, not a copy. A sequence from outside is loaded first, which guards its length."""
     if not sequence.loaded:
         source: Any = sequence.source
         base = base_of(sequence)
         values = members_of(sequence.value, base)
-        if base is not tuple or len(values) >= _LONG:
+        if base is not tuple or len(values) >= _MIN_PROFILED_LENGTH:
             space.before_specialising("the length of {}", source, len(values))
         for index, _ in sequence.stores:
             space.before_specialising("the value of {}", index.source, index.value, has_changed=True)
@@ -39,7 +39,7 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
             space.guards.add(Equal(Attribute(source, "maxlen"), limit := deque.maxlen.__get__(sequence.value)))
             source, appended = Computed(members_of, (source, Literal(deque))), list(sequence.items)
             deque.__init__(sequence.items, [*_lazy_items(source, values)[left], *appended], limit)
-        elif _is_steady_tuple_of_ints(space, sequence):
+        elif _is_static_tuple_of_ints(space, sequence):
             space.guards.add(Equal(source, values))
             sequence.items[:0] = map(ConstantVariable, values)
         else:
@@ -55,8 +55,11 @@ def _lazy_items(source: Source, values: tuple[Any, ...]) -> list[VariableTracker
     return [LazyVariable(Element(source, Literal(index)), value) for index, value in enumerate(values)]
 
 
-def _is_steady_tuple_of_ints(space: ReadSpace, sequence: SequenceVariable) -> bool:
-    """Kernel sizes, strides and the like are so many that one guard for each tuple is worth having."""
+def _is_static_tuple_of_ints(space: ReadSpace, sequence: SequenceVariable) -> bool:
+    """Whether this is a tuple of ints that have never changed between calls, so that one guard can cover them all.
+
+    Kernel sizes, strides and the like are so many that this is worth having.
+    """
     values: Any = sequence.value
     if type(values) is not tuple or space.dynamic or not all(type(value) is int for value in values):
         return False
@@ -68,7 +71,7 @@ def _is_steady_tuple_of_ints(space: ReadSpace, sequence: SequenceVariable) -> bo
 def item_from_outside(
     space: ReadSpace, sequence: SequenceVariable, index: Source, position: int
 ) -> VariableTracker | None:
-    """An item of an unchanged list or tuple, with no guard on its length. None if there is no such item."""
+    """An item of an unchanged list or tuple, with no guard on its length. Gives None if there is no such item."""
     source = Element(sequence.source, index)  # type: ignore[arg-type]
     try:
         value = base_of(sequence).__getitem__(sequence.value, position)
@@ -79,7 +82,10 @@ def item_from_outside(
 
 
 def item_at_an_end(space: ReadSpace, sequence: SequenceVariable, index: int) -> VariableTracker | None:
-    """Counts from either end of what is left of an unloaded list or deque, and guards only that it is long enough."""
+    """An item of a list or deque that isn't loaded, or None. The only guard is that the sequence is long enough.
+
+    The index counts from either end of what is left after the pops that traced code has made.
+    """
     base, (front, back) = base_of(sequence), sequence.popped
     needed = front + back + (index + 1 if index >= 0 else -index)
     if base.__len__(sequence.value) < needed:

@@ -1,4 +1,4 @@
-"""Tracebacks: one entry for each frame that an exception has passed, which is built only if it escapes."""
+"""Tracebacks: one entry for each frame that an exception has passed, which is reconstructed only if it escapes."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def extend_traceback(space: WriteSpace, error: ExceptionVariable, frame: Frame, 
 
 
 def keep_with_traceback(space: WriteSpace, error: ExceptionVariable, values: list[VariableTracker]) -> None:
-    """A real traceback holds the locals of each frame. These hold just the ones whose lifetime shows."""
+    """Makes the traceback keep these values alive.
+
+    A real traceback holds all the locals of each frame. A traced one holds only those whose lifetime shows.
+    """
     entry = space.realise(traceback_of(space, error))
     if isinstance(entry, ObjectVariable):
         kept = TupleVariable([entry.fields.get("kept") or NONE, *values])

@@ -1,4 +1,4 @@
-"""Gives real functions the real values behind variables: copies of plain data, or the objects from outside."""
+"""Lets a model call a real function, on copies of plain data or on the real objects from outside."""
 
 from __future__ import annotations
 
@@ -28,15 +28,15 @@ from tracer.variables import (
     VariableTracker,
 )
 
-_DEEPEST = 50
+_MAX_DEPTH = 50
 _SERIALS = PerTrace(itertools.count)
 
 
 def plain_value(space: ReadSpace, variable: VariableTracker, depth: int = 0) -> Any:
-    """A copy of a constant or of builtin containers of constants. Raises Mismatch for anything else."""
+    """A copy of a constant or of builtin containers of constants. Raises NotModelled for anything else."""
     variable = space.realise(variable)
     kind = variable.cls.value
-    if depth > _DEEPEST or (depth and isinstance(variable, BoxedVariable)):
+    if depth > _MAX_DEPTH or (depth and isinstance(variable, BoxedVariable)):
         raise NotModelled
     if kind in (list, tuple) and isinstance(variable, (ListVariable, TupleVariable)):
         return kind(plain_value(space, item, depth + 1) for item in items_of(space, variable))
@@ -56,7 +56,7 @@ def apply_pure(
     args: Sequence[VariableTracker],
     kwargs: Mapping[str, VariableTracker],
 ) -> VariableTracker:
-    """The model of a function that has no effects and doesn't call back: it is really called."""
+    """Models a function that has no effects and doesn't call back, by really calling it on plain data."""
     operands = [
         ConstantVariable(arg.content) if isinstance(arg, BoxedVariable) else arg for arg in map(space.realise, args)
     ]
@@ -84,7 +84,7 @@ def outside_value(space: ReadSpace, variable: VariableTracker) -> tuple[Source, 
 
 
 def apply_outside(space: ReadSpace, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
-    """The model of a function that only reads. It is called again by the guards, if its result is ever needed."""
+    """Models a function that only reads, by really calling it. Guards call it again if its result is ever needed."""
     operands = [outside_value(space, arg) for arg in args]
     try:
         value = function(*(value for _, value in operands))
@@ -94,6 +94,6 @@ def apply_outside(space: ReadSpace, function: Callable[..., Any], *args: Variabl
 
 
 def made_in_prologue(space: ReadSpace, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
-    """A new object on every call, which counts as one from outside. To make it must have no effects."""
+    """Has the prologue make a new object on every call, which counts as from outside. `make` must have no effects."""
     serial = ConstantVariable(next(_SERIALS.of(space)))
     return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))

@@ -1,4 +1,4 @@
-"""The parts of `operator` that aren't operators: `itemgetter` and its kin, and a few plain functions."""
+"""Models of the parts of `operator` that aren't operators: `itemgetter`, `methodcaller`, `countOf` and the like."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`functools.lru_cache` and `cache`. Guards look into the real cache, and the epilogue keeps it up to date.
+"""Models of `functools.lru_cache` and `cache`. Guards read the real cache, and the epilogue keeps it up to date.
 
 On a miss the function is traced. The epilogue then calls the real wrapper, and the frame hook answers in the
 function's place with the result that is already known.
@@ -67,12 +67,12 @@ class _Usage:
     maxsize: int | None
     typed: bool
     calls: list[tuple[list[VariableTracker], VariableTracker]] = field(default_factory=list)
-    """The key and the result of each."""
+    """The key and the result of each call."""
     hits: int = 0
     misses: int = 0
     stores: int = 0
     undecided: list[Source] = field(default_factory=list)
-    """Entries that were absent, where the guards allow them to be present."""
+    """The entries that were absent while tracing, but that the guards allow to be present."""
 
 
 _USAGES = PerTrace[dict[ObjectVariable, _Usage]](dict)
@@ -114,10 +114,10 @@ def _call(space: ObjectSpace, wrapper: ObjectVariable, /, *args: Realised, **kwa
     entry, stored = (None, MISSING) if result else _look_up(space, wrapper, args, kwargs)
     if entry is not None and stored is not MISSING:
         space.guards.presence(entry, stored)
-        _require_room(space, wrapper, usage)
+        _require_no_eviction(space, wrapper, usage)
         result = LazyVariable(entry, stored)
     if result is None:
-        result = _fill(space, wrapper, entry, args, kwargs)
+        result = _trace_miss(space, wrapper, entry, args, kwargs)
     else:
         space.undo.assign(usage, "hits", usage.hits + 1)
         _log_call(space, wrapper, result, args, kwargs)
@@ -135,7 +135,7 @@ def _key(space: ReadSpace, usage: _Usage, args: Sequence[VariableTracker], kwarg
 
 
 def _check_hashable(space: ReadSpace, value: VariableTracker) -> None:
-    """As `key_of` would, which also pins changing numbers."""
+    """Raises for an unhashable value as `key_of` does, but without specialising changing numbers."""
     if isinstance(value, TupleVariable):
         for item in items_of(space, value):
             _check_hashable(space, space.realise(item))
@@ -147,13 +147,13 @@ def _earlier_result(space: ObjectSpace, usage: _Usage, key: list[VariableTracker
     for age, (other, result) in enumerate(reversed(usage.calls)):
         if all(is_same_key(space, one, two) for one, two in zip(key, other, strict=False)):
             if usage.maxsize is not None and age >= usage.maxsize:
-                raise NotModelled  # It may have been pushed out since.
+                raise NotModelled  # The entry may have been evicted since.
             return result
     return None
 
 
-def _require_room(space: ObjectSpace, wrapper: ObjectVariable, usage: _Usage) -> None:
-    """What this segment has stored must have pushed nothing out."""
+def _require_no_eviction(space: ObjectSpace, wrapper: ObjectVariable, usage: _Usage) -> None:
+    """Raises NotModelled if what this segment has stored may have evicted an entry."""
     if usage.maxsize is not None and usage.stores:
         room = ConstantVariable(usage.maxsize - usage.stores)
         if not is_true(space, compute(space, operator.le, _statistic(space, wrapper, "currsize"), room)):
@@ -161,7 +161,7 @@ def _require_room(space: ObjectSpace, wrapper: ObjectVariable, usage: _Usage) ->
 
 
 def _statistic(space: ReadSpace, wrapper: ObjectVariable, name: str) -> VariableTracker:
-    """As it was before the segment."""
+    """A field of `cache_info()`, as it was before the segment."""
     if wrapper.source is None:
         return ConstantVariable(0)
     return InputScalar(Computed(read_statistic, (wrapper.source, Literal(name))), read_statistic(wrapper.value, name))
@@ -170,9 +170,9 @@ def _statistic(space: ReadSpace, wrapper: ObjectVariable, name: str) -> Variable
 def _look_up(
     space: ReadSpace, wrapper: ObjectVariable, args: Sequence[VariableTracker], kwargs: Keywords
 ) -> tuple[Computed | None, Any]:
-    """The entry in the real cache, and its value. No source: there can't be one."""
+    """The source and value of the call's entry in the real cache. The source is None if there can be no such entry."""
     values = [*args, *kwargs.values()]
-    new_objects = [value for value in values if value.source is None and _is_its_own_key(space, value)]
+    new_objects = [value for value in values if value.source is None and _equals_only_itself(space, value)]
     if wrapper.source is None or new_objects:
         return None, MISSING
     known = _usage_of(space, wrapper).typed, MISSING, (*kwargs,)
@@ -182,13 +182,12 @@ def _look_up(
     return Computed(cached_result, sources), cached_result(*reals)
 
 
-def _is_its_own_key(space: ReadSpace, value: VariableTracker) -> bool:
-    """Whether nothing else equals it."""
+def _equals_only_itself(space: ReadSpace, value: VariableTracker) -> bool:
     is_value = isinstance(value, (*SCALAR_VARIABLES, BoxedVariable, TupleVariable, SetVariable))
     return not is_value and not has_own_equality(space, value)
 
 
-def _fill(
+def _trace_miss(
     space: ObjectSpace,
     wrapper: ObjectVariable,
     entry: Computed | None,
@@ -224,7 +223,7 @@ def _function_of(space: ReadSpace, wrapper: ObjectVariable) -> VariableTracker:
     function = realised_field(space, wrapper, "function")
     plain = realised_field(space, function, "__func__") if function.cls.value is types.MethodType else function
     if type(plain) is not FunctionVariable:
-        raise NotModelled  # It has no frame for the hook to catch.
+        raise NotModelled  # A native function has no frame for the hook to catch.
     return function
 
 
@@ -247,7 +246,7 @@ def _log_call(
 @models(CacheWrapper.cache_info)
 def _statistics(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     usage = _usage_of(space, wrapper)
-    _require_room(space, wrapper, usage)
+    _require_no_eviction(space, wrapper, usage)
     for entry in usage.undecided:
         space.guards.presence(entry, MISSING)
     hits, misses, size = (

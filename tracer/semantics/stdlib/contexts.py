@@ -1,4 +1,4 @@
-"""State that depends on the thread or the context: `threading.local` and `contextvars`.
+"""Models of state that depends on the thread or the context: `threading.local` and `contextvars`.
 
 Locks have no model. What one protects must really happen while it is held, so each `acquire` is a graph break.
 """
@@ -19,7 +19,7 @@ from tracer.support.stdlib import default_of
 from tracer.variables import NONE, ConstantVariable, LazyVariable, ObjectVariable, VariableTracker
 
 _EARLIER = PerTrace[dict[tuple[VariableTracker, VariableTracker], tuple[VariableTracker | None, ...]]](dict)
-"""By context variable and token: the value to go back to, as a tuple of one. It is empty once the token is used."""
+"""For each context variable and token, a 1-tuple of the value that `reset` restores, or () once the token is used."""
 
 
 @once_per_trace
@@ -31,7 +31,7 @@ def _find_namespace(space: ReadSpace, local: ObjectVariable) -> None:
 
 @models_each(threading.local.__getattribute__, threading.local.__setattr__, threading.local.__delattr__)
 def _use_local(space: CallSpace, method: Any, local: ObjectVariable, name: str, *value: VariableTracker) -> Outcome:
-    """It is an ordinary object, but for having one `__dict__` in each thread."""
+    """Treats a `threading.local` as an ordinary object whose `__dict__` is that of the current thread."""
     _find_namespace(space, local)
     if name == "__dict__":
         if method is not threading.local.__getattribute__:

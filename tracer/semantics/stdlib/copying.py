@@ -1,4 +1,4 @@
-"""How builtins take themselves apart, which is all that `copy` and `deepcopy` need besides their own Python code."""
+"""Models of `__reduce__` and related methods, which is all that `copy` and `deepcopy` need besides their own code."""
 
 from __future__ import annotations
 
@@ -104,9 +104,16 @@ def _reduce_size(size: torch.Size, /) -> tuple[Any, ...]:
 
 @models(torch.Tensor.__deepcopy__)
 def _copy_tensor(space: ObjectSpace, tensor: TensorVariable, memo: Realised) -> Outcome:
-    """The real one copies whole storages, and lets the copies share them. That is `clone` where nothing is shared."""
+    """Models a tensor's deep copy as `clone`, which is right only where no memory is shared.
+
+    The real method copies whole storages, and the copies share them as the originals do.
+    """
     others = _COPIED.of(space).get(memo, ())
-    if tensor.cls.value is not torch.Tensor or tensor.meta.requires_grad or not _is_alone(space, tensor, others):
+    if (
+        tensor.cls.value is not torch.Tensor
+        or tensor.meta.requires_grad
+        or not _has_storage_to_itself(space, tensor, others)
+    ):
         raise NotModelled
     if space.apply(_has_more_than_data, tensor) is not FALSE:
         raise NotModelled
@@ -118,8 +125,8 @@ def _has_more_than_data(tensor: torch.Tensor) -> bool:
     return True if tensor.grad is not None or vars(tensor) or not tensor.is_contiguous() else False
 
 
-def _is_alone(space: ReadSpace, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
-    """Whether it fills its storage, and none of the others lies in that."""
+def _has_storage_to_itself(space: ReadSpace, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
+    """Whether the tensor fills its storage, and shares it with none of the others."""
     if is_traced_view(tensor) or any(other.storage is tensor.storage for other in others):
         return False
     if tensor.source is None:

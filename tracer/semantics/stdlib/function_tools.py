@@ -1,4 +1,4 @@
-"""`functools`, but for its caches."""
+"""Models of `functools`, except for `lru_cache` and `cache`, which are in `caches.py`."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _new_partial(
 
 
 def _has_namespace(space: ReadSpace, partial: Any) -> bool:
-    """One that has attributes of its own isn't merged into the partial that wraps it."""
+    """Whether the partial may have attributes of its own, in which case a partial that wraps it doesn't flatten it."""
     return partial.namespace is not None or (
         partial.source is not None and space.guards.guarded_call(has_dict, partial)
     )
@@ -148,7 +148,8 @@ def _cached_value(descriptor: Any, instance: Any) -> Any:
     return value
 
 
-# The guard against a `repr` that meets itself keeps addresses in a set. Endless recursion ends the trace anyway.
+# `recursive_repr` keeps addresses in a set, to notice a `repr` that calls itself. The model leaves that out, since
+# endless recursion ends the trace anyway.
 
 _REPR_GUARDS = [reprlib.recursive_repr(), *filter(None, [getattr(dataclasses, "_recursive_repr", None)])]
 

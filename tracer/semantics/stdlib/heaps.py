@@ -1,4 +1,4 @@
-"""`heapq` and `bisect`. They make the same comparisons as the real ones, and so leave ties in the same order."""
+"""Polyfills of `heapq` and `bisect`. They make the same comparisons as the real ones, so ties keep the same order."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 from tracer.semantics.registry import replaces
 
 
-def _for_maximum(name: str) -> list[Any]:
-    """The twin that keeps the greatest item on top, under the name that this Python has for it."""
+def _max_heap_variants(name: str) -> list[Any]:
+    """The max-heap form of a `heapq` function, under whichever names this Python has for it."""
     return [vars(_heapq)[each] for each in (f"_{name}_max", f"{name}_max") if each in vars(_heapq)]
 
 
@@ -66,7 +66,7 @@ def _pop_least(heap: list[Any], /) -> Any:
     return _pop(heap, False)
 
 
-@replaces(*_for_maximum("heappop"))
+@replaces(*_max_heap_variants("heappop"))
 def _pop_greatest(heap: list[Any], /) -> Any:
     return _pop(heap, True)
 
@@ -76,7 +76,7 @@ def _replace_least(heap: list[Any], item: Any, /) -> Any:
     return _replace(heap, item, False)
 
 
-@replaces(*_for_maximum("heapreplace"))
+@replaces(*_max_heap_variants("heapreplace"))
 def _replace_greatest(heap: list[Any], item: Any, /) -> Any:
     return _replace(heap, item, True)
 
@@ -87,7 +87,7 @@ def _heapify(heap: list[Any], /) -> None:
         _move_down(heap, top, False)
 
 
-@replaces(*_for_maximum("heapify"))
+@replaces(*_max_heap_variants("heapify"))
 def _heapify_for_greatest(heap: list[Any], /) -> None:
     for top in reversed(range(len(heap) // 2)):
         _move_down(heap, top, True)

@@ -1,4 +1,4 @@
-"""`itertools`. A new iterator has the real class, and takes its items from a generator in `recipes`.
+"""Models of `itertools`. A new iterator has the real class, and takes its items from a generator in `recipes.py`.
 
 No real iterator can be made in the middle of its run. One that escapes is an instance of a subclass of the same
 name, which goes on with that generator.
@@ -45,7 +45,7 @@ from tracer.variables import (
 )
 
 _ZERO, _ONE = ConstantVariable(0), ConstantVariable(1)
-_MOST_SELECTIONS = 100_000
+_MAX_SELECTIONS = 100_000
 
 
 def _new(base: Any, items: VariableTracker) -> VariableTracker:
@@ -59,12 +59,12 @@ def _from_recipe(space: CallSpace, base: Any, *args: VariableTracker) -> Variabl
 @steps(*IDLE_ARGUMENTS)
 def _step(space: ObjectSpace, iterator: ObjectVariable) -> Outcome:
     if (items := iterator.fields.get("items")) is None:
-        raise NotModelled  # CPython made it.
+        raise NotModelled  # The iterator was made natively.
     return next_item(space, items)
 
 
-def _really(base: Any, *args: Any, **kwargs: Any) -> Any:
-    """A call with bad arguments runs natively, for the sake of its message."""
+def _call_real(base: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls the real class. Bad arguments raise NotModelled, so that the native call gives CPython's own message."""
     try:
         return base(*args, **kwargs)
     except (TypeError, ValueError, OverflowError):
@@ -104,7 +104,7 @@ def _with_function(
 @models(itertools.islice)
 def _islice(space: ObjectSpace, iterable: VariableTracker, *bounds: Realised) -> VariableTracker:
     numbers = [_index_or_none(space, bound) for bound in bounds]
-    _really(itertools.islice, (), *numbers)
+    _call_real(itertools.islice, (), *numbers)
     part = slice(*numbers)
     parts = map(space.literal, (part.start or 0, part.stop, part.step or 1))
     return _from_recipe(space, itertools.islice, space.apply(iter, iterable), *parts)
@@ -139,7 +139,7 @@ def _zip_longest(
 def _batched(
     space: ObjectSpace, base: Any, /, iterable: VariableTracker, n: int, **options: Realised
 ) -> VariableTracker:
-    _really(base, (), n, **dict.fromkeys(options, False))
+    _call_real(base, (), n, **dict.fromkeys(options, False))
     strict = boolean(is_true(space, options.get("strict", FALSE)))
     return _from_recipe(space, base, space.apply(iter, iterable), ConstantVariable(n), strict)
 
@@ -152,12 +152,13 @@ def _tee(space: CallSpace, iterable: VariableTracker, count: int = 2) -> Variabl
     return TupleVariable([space.apply(recipes.tee, iterator, link) for _ in range(count)])
 
 
-# These only choose among items that they have all read, so the real classes can work on the variables.
+# `product` and the other combinatoric iterators only choose among items that they have read in full, so the real
+# classes can work on the variables.
 
 
 def _selected(space: CallSpace, base: Any, selections: Iterator[Any]) -> VariableTracker:
-    listed = [TupleVariable(selection) for selection in itertools.islice(selections, _MOST_SELECTIONS)]
-    if len(listed) == _MOST_SELECTIONS:
+    listed = [TupleVariable(selection) for selection in itertools.islice(selections, _MAX_SELECTIONS)]
+    if len(listed) == _MAX_SELECTIONS:
         raise NotModelled
     return _new(base, space.apply(iter, TupleVariable(listed)))
 
@@ -165,15 +166,15 @@ def _selected(space: CallSpace, base: Any, selections: Iterator[Any]) -> Variabl
 @models(itertools.product)
 def _product(space: ObjectSpace, /, *iterables: VariableTracker, repeat: int = 1) -> VariableTracker:
     pools = [all_items(space, iterable) for iterable in iterables if repeat]
-    return _selected(space, itertools.product, _really(itertools.product, *pools, repeat=repeat))
+    return _selected(space, itertools.product, _call_real(itertools.product, *pools, repeat=repeat))
 
 
 @models_each(*SELECTIONS)
 def _select(space: ObjectSpace, base: Any, /, iterable: VariableTracker, r: Realised = NONE) -> VariableTracker:
-    return _selected(space, base, _really(base, all_items(space, iterable), _index_or_none(space, r)))
+    return _selected(space, base, _call_real(base, all_items(space, iterable), _index_or_none(space, r)))
 
 
-# A `count` or a `repeat` has so little state that real ones are both read and made.
+# A `count` or a `repeat` has so little state that one from outside can be read, and a real one reconstructed.
 
 
 def _parts(space: ReadSpace, iterator: Any, read_state: Any, *names: str) -> list[VariableTracker]:

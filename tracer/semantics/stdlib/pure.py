@@ -1,4 +1,4 @@
-"""Functions of the standard library that have no effects. They are really called, on constants."""
+"""Models of the standard library's pure functions, as in `re`, `json` and `struct`. The real functions are called."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ from tracer.variables import ConstantVariable, VariableTracker
     *(textwrap.dedent, textwrap.fill, textwrap.wrap, textwrap.shorten, unicodedata.normalize, unicodedata.category),
     *(os.path.normpath, sys.intern),
 )
-def _really(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+def _call_real(
+    space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> VariableTracker:
     return apply_pure(space, function, args, kwargs)
 
 

@@ -1,6 +1,6 @@
-"""The `random` module. The prologue foresees each draw on a copy of the stream, and the epilogue really makes it.
+"""Models of `random`. The prologue makes each draw on a copy of the state, and the epilogue makes the real draw.
 
-So drawn numbers are inputs of the graph, and the stream stands still if a guard or the graph fails.
+So drawn numbers are inputs of the graph, and the real stream doesn't advance if a guard or the graph fails.
 """
 
 from __future__ import annotations
@@ -18,22 +18,28 @@ from tracer.semantics.space import NotModelled, Outcome, ReadSpace, WriteSpace
 from tracer.support.stdlib import draw, is_plain_stream, really_draw, unseeded_stream
 from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
 
-_MOST_TRACES = 8
-"""Code that branches on draws needs a segment for each course that they take. From then on a draw is a graph break."""
+_MAX_TRACES = 8
+"""After this many traces, a draw is a graph break. Code that branches on draws needs a segment for each path."""
 
 
 @models_each(
     *(Random.random, Random.getrandbits, Random._randbelow, Random.gauss, Random.seed),  # type: ignore[attr-defined]
     *(method for name, method in vars(Random).items() if name.endswith("variate")),
 )
-def _foresee(space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised) -> Outcome:
+def _draw_in_prologue(
+    space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised
+) -> Outcome:
     operands = [*args, *kwargs.values()]
-    if stream.source is None or not space.guards.guarded_call(is_plain_stream, stream) or not _may_foresee(space):
+    if (
+        stream.source is None
+        or not space.guards.guarded_call(is_plain_stream, stream)
+        or not _is_within_trace_limit(space)
+    ):
         raise NotModelled
     if not all(isinstance(each, (ConstantVariable, InputScalar)) and each.value is not None for each in operands):
         raise NotModelled
     if method is Random.seed and not operands:
-        raise NotModelled  # It would seed from the system.
+        raise NotModelled  # With no argument, the seed comes from the system.
     before: Any = stream.fields.get("state") or LazyVariable(
         Computed(Random.getstate, (stream.source,)), stream.value.getstate()
     )
@@ -42,7 +48,7 @@ def _foresee(space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: R
     except Exception:
         raise NotModelled from None
     step = Computed(draw, (before.source, Literal(method), Literal((*kwargs,)), *map(scalar_source, operands)))
-    space.guards.presence(step, result)  # With other arguments it may raise.
+    space.guards.presence(step, result)  # With other arguments, the draw may raise.
     space.undo.store(stream.fields, "state", LazyVariable(Element(step, Literal(1)), state))
     space.record_mutation(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
     return LazyVariable(Element(step, Literal(0)), result, volatile=True)
@@ -56,11 +62,11 @@ def _new_stream(space: ReadSpace, cls: ClassVariable, /, *args: VariableTracker,
 
 
 @once_per_trace
-def _may_foresee(space: ReadSpace) -> bool:
-    return space.profile.count(draw) <= _MOST_TRACES
+def _is_within_trace_limit(space: ReadSpace) -> bool:
+    return space.profile.count(draw) <= _MAX_TRACES
 
 
 @models_each(Random.shuffle, Random.sample, Random.choices)
 def _arrange(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Each order would need a segment of its own."""
+    """Always breaks the graph, since each order of the items would need a segment of its own."""
     raise NotModelled

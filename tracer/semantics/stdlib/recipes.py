@@ -1,6 +1,7 @@
-"""The iterators of `itertools`, mostly as generators. They take each item at the same moment as the real ones do.
+"""Polyfills of the iterators of `itertools`, mostly as generators. They take each item when the real ones would.
 
-None uses `yield from`, which would close the program's own generators along with these.
+`iterator_tools.py` finds most by their class's name. None uses `yield from`, which would close the program's own
+generators along with these.
 """
 
 from __future__ import annotations
@@ -104,7 +105,7 @@ def batched(iterator: Iterator[Any], size: int, strict: bool) -> Iterator[Any]:
 
 
 def tee(iterator: Iterator[Any], link: list[Any]) -> Iterator[Any]:
-    """All branches walk one linked list. A link is empty, or holds an item and the next link."""
+    """One branch of a `tee`. All branches walk one linked list, whose links are empty or hold an item and the next."""
     while True:
         if not link:
             if (item := next(iterator, _END)) is _END:

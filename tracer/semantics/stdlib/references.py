@@ -1,4 +1,4 @@
-"""Weak references. The weak containers are written in Python, on top of these."""
+"""Models of weak references. The weak containers are written in Python on top of these, and so are traced."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _follow(space: CallSpace, reference: ObjectVariable) -> VariableTracker:
         source = Computed(weakref.ref.__call__, (source_of(reference),))
         referent = reference.fields["referent"] = LazyVariable(source, weakref.ref.__call__(reference.value))
     if referent.source is None and not any(referent in (*frame.slots, *frame.stack) for frame in space.frames):
-        raise NotModelled  # It may be gone.
+        raise NotModelled  # The referent may have died.
     return referent
 
 
@@ -64,7 +64,7 @@ def _hash(space: ObjectSpace, reference: ObjectVariable) -> Outcome:
     referent = space.realise(_follow(space, reference))
     if referent is NONE:
         raise NotModelled
-    space.side_effects.effect(hash, reference)  # It remembers its hash, for when the object is gone.
+    space.side_effects.effect(hash, reference)  # A reference caches its hash, for when the referent is gone.
     return space.tail_call(hash, referent)
 
 

@@ -1,4 +1,4 @@
-"""Questions about the process and what is installed. The guards ask them again, wherever the answer is used."""
+"""Models of queries about the process and what is installed. Guards repeat a query if its answer is used."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _ask(space: ReadSpace, function: Any) -> VariableTracker:
 @models(importlib.util.find_spec)
 def _find_module(space: ReadSpace, /, name: str) -> VariableTracker:
     if "." in name:
-        raise NotModelled  # That imports the package above it.
+        raise NotModelled  # Finding a submodule imports its package.
     return apply_outside(space, importlib.util.find_spec, ConstantVariable(name))
 
 

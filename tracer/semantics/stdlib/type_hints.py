@@ -1,4 +1,4 @@
-"""`list[int]`, `Optional[Tensor]` and the like. They are made by the guards, and only if something uses them."""
+"""Models of `list[int]`, `Optional[Tensor]` and the like. Guards make the real hint, and only if something uses it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tracer.variables import ClassVariable, ConstantVariable, DictVariable, Vari
 
 @models(typing._tp_cache(print))  # type: ignore[attr-defined]
 def _subscript(space: CallSpace, *args: VariableTracker) -> VariableTracker:
-    """All that `typing` does for a subscript runs inside this one decorator."""
+    """The model of the wrapper that `typing._tp_cache` makes. All that `typing` does for a subscript runs inside it."""
     return apply_outside(space, operator.call, space.callee, *args)
 
 
@@ -32,6 +32,7 @@ def _make_alias(space: ReadSpace, function: Any, *args: VariableTracker) -> Vari
 
 
 def subscript_model(method: Any) -> Any:
+    """The family of models for the `__class_getitem__` of native classes."""
     is_native = isinstance(method, types.ClassMethodDescriptorType)
     return adapt(_make_alias, method) if is_native and method.__name__ == "__class_getitem__" else None
 
@@ -60,7 +61,7 @@ def _attribute_of_alias(space: CallSpace, alias: Realised, name: str) -> Outcome
     if name in ("__origin__", "__args__", "__parameters__", "__class__"):
         return apply_outside(space, getattr, alias, ConstantVariable(name))
     if name.startswith("__") and name not in ("__name__", "__qualname__", "__module__"):
-        raise NotModelled  # Which of these it passes on to the class differs from one Python to the next.
+        raise NotModelled  # Which of these an alias forwards to its class differs from one Python to the next.
     return space.tail_call(getattr, _attribute_of_alias(space, alias, "__origin__"), ConstantVariable(name))  # type: ignore[arg-type]
 
 
