@@ -13,6 +13,7 @@ from tracer.cpython.decode import Unsupported, decode
 from tracer.cpython.flow import stack_shapes
 from tracer.cpython.instructions import Op
 from tracer.cpython.liveness import live_slots
+from tracer.cpython.lowering import LOWERINGS
 
 NOT_DECODED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -41,6 +42,15 @@ def test_stacks_agree_wherever_paths_meet(module):
     assert len(codes) > 30
     for code in codes:
         check_stack(code)
+
+
+def test_every_opcode_is_lowered():
+    """But for those that no plain function or class body has, and those that the lowering of another consumes."""
+    never_lowered = """CACHE EXTENDED_ARG RESERVED ENTER_EXECUTOR EXIT_INIT_CHECK INTERPRETER_EXIT
+        ASYNC_GEN_WRAP BEFORE_ASYNC_WITH END_ASYNC_FOR GET_AITER GET_ANEXT GET_AWAITABLE
+        IMPORT_STAR PRINT_EXPR SET_FUNCTION_ATTRIBUTE""".split()
+    real = {name for name, number in dis.opmap.items() if number < 256 and not name.startswith("INSTRUMENTED_")}
+    assert sorted(real.difference(LOWERINGS, never_lowered)) == []
 
 
 def test_code_that_is_not_a_plain_function_is_refused():
