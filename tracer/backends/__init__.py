@@ -1,4 +1,4 @@
-"""Turns a graph into something that runs it.
+"""Compiles a traced graph into a callable, with Inductor, AOTAutograd or a backend of the user's.
 
 Importing this package is cheap: a compiler is imported when it is first asked to compile.
 """

@@ -1,4 +1,4 @@
-"""A compiled graph as bytes. They hold machine code, so they are as trusted as the program itself."""
+"""Serialises compiled graphs and loads them. The bytes hold machine code, so they are trusted like the program."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torch.fx import GraphModule
 
 from tracer.backends.aot.backward import with_eager_backward
-from tracer.backends.aot.eager_graph import EagerGraph, Source
+from tracer.backends.aot.eager_graph import EagerGraph, GraphSource
 from tracer.backends.calling import CallingConvention, Run, adapt, chain
 from tracer.backends.environment import gpus
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode
@@ -19,6 +19,8 @@ from tracer.backends.script import forward_source
 
 @dataclass(frozen=True)
 class _Compiled:
+    """The stored form of a graph that Inductor has compiled."""
+
     code: StandaloneCode | Bundle
     convention: CallingConvention
     uncompiled: EagerGraph
@@ -32,6 +34,8 @@ class _Compiled:
 
 @dataclass(frozen=True)
 class _Chain:
+    """The stored form of a graph that was compiled in parts."""
+
     source: str
     parts: Sequence[bytes]
 
@@ -46,18 +50,18 @@ def dump_graph(
 
 
 def dump_source(module: GraphModule) -> bytes:
-    """For a graph that runs uncompiled."""
-    return pickle.dumps(Source(forward_source(module)))
+    """Serialises a graph that runs uncompiled."""
+    return pickle.dumps(GraphSource(forward_source(module)))
 
 
 def dump_chain(source: str, parts: Sequence[bytes]) -> bytes:
-    """For a graph that was compiled in parts. The arguments are those of `chain`, with each part dumped."""
+    """Serialises a graph that was compiled in parts. The arguments are those of `chain`, with each part dumped."""
     return pickle.dumps(_Chain(source, parts))
 
 
 def load_graph(data: bytes) -> Run:
-    """The `run` of the CompiledGraph whose `save` gave `data`, in a process with the same `environment_key`."""
+    """Loads the `run` of a CompiledGraph from what its `save` gave in a process with the same `environment_key`."""
     artifact = pickle.loads(data)
-    if not isinstance(artifact, (_Compiled, _Chain, Source)):
+    if not isinstance(artifact, (_Compiled, _Chain, GraphSource)):
         raise ValueError("the data is not a compiled graph")
     return artifact.load()

@@ -1,4 +1,4 @@
-"""Bridges the way that a segment calls a graph and the way that compiled code wants to be called."""
+"""Calling conventions: adapts the way that a segment calls a graph to the way that compiled code is called."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Packed:
 
 @dataclass(frozen=True)
 class CallingConvention:
-    """Plain data, so that it is stored beside the code. Positions count the inputs of the job."""
+    """Says how to call compiled code, as plain data that can be stored with it. Positions count the job's inputs."""
 
     count: int
     arguments: tuple[int | Packed, ...]
@@ -33,15 +33,15 @@ class CallingConvention:
     """The inputs that are written through `.data` alone, and so keep their version."""
     grad_on: bool = False
     """Whether the code was compiled with grad mode on, though the job is called with it off."""
-    bare: bool = False
-    """Whether the code is Inductor's innermost function. That takes a list, and leaves the rest of these to us."""
+    boxed: bool = False
+    """Whether the code is Inductor's innermost function, which takes a list and leaves the steps below to `adapt`."""
     written: tuple[int, ...] = ()
     grad_off: bool = False
     autocast_off: bool = False
 
 
 def adapt(call: Callable[..., Any], convention: CallingConvention) -> Run:
-    """A function of the job's inputs. It is generated, so that a call pays only for the steps that it needs."""
+    """Wraps `call` to take the job's inputs. The wrapper is generated, so a call pays only for the steps it needs."""
     if convention == CallingConvention(convention.count, tuple(range(convention.count))):
         return call
     namespace: dict[str, Any] = {
@@ -59,7 +59,7 @@ def adapt(call: Callable[..., Any], convention: CallingConvention) -> Run:
 
 
 def chain(source: str, parts: Sequence[Run]) -> Run:
-    """`source` defines `run`, which calls `parts` one after the other."""
+    """Executes `source` and returns the `run` that it defines, which calls `parts` one after the other."""
     namespace: dict[str, Any] = {"parts": parts}
     exec(compile(source, "<parts of a compiled graph>", "exec"), namespace)
     return namespace.pop("run")
@@ -76,7 +76,7 @@ def _source(convention: CallingConvention) -> str:
         f"pack([{names(source.positions)}], sources[{index}].device)" if isinstance(source, Packed) else f"x{source}"
         for index, source in enumerate(convention.arguments)
     )
-    call = f"call([{arguments}])" if convention.bare else f"call({arguments})"
+    call = f"call([{arguments}])" if convention.boxed else f"call({arguments})"
     body = [f"return {call}"]
     if convention.floats:
         reads = (f"results[{position}] = results[{position}].item()" for position in convention.floats)

@@ -14,7 +14,7 @@ from typing import Any
 from tracer.backends import journal
 from tracer.backends.inductor.options import inductor_options, mode_options
 from tracer.backends.job import CompiledGraph, Job
-from tracer.backends.verify.first_run import Complain, checked
+from tracer.backends.verify.first_run import OnMismatch, checked
 from tracer.backends.verify.strict import verified
 from tracer.ir.graph import copy_module, devices_drawn_on, facts_of_module
 from tracer.settings import Settings
@@ -31,7 +31,7 @@ BACKENDS = {
 
 
 def check_settings(settings: Settings) -> None:
-    """Raises a ValueError or TypeError that lists the choices."""
+    """Raises a ValueError or TypeError that lists the choices if the backend, mode or options are invalid."""
     warn_if_untested()
     backend = settings.backend
     choices = f"choose {', '.join(map(repr, BACKENDS))} or a callable(graph_module, example_inputs)"
@@ -53,10 +53,12 @@ def backend_name(settings: Settings) -> str:
     return str(getattr(backend, "__name__", type(backend).__name__))
 
 
-def compile_graph(job: Job, settings: Settings, complain: Complain = lambda difference, stack: None) -> CompiledGraph:
-    """Raises whatever the backend raised. Torch's modes are left as they were in either case.
+def compile_graph(
+    job: Job, settings: Settings, on_mismatch: OnMismatch = lambda difference, stack: None
+) -> CompiledGraph:
+    """Compiles `job` with the chosen backend, and raises whatever that raises. Torch's modes are left as they were.
 
-    `complain` is called if the compiled code turns out wrong, now or at its first call.
+    `on_mismatch` is called if the compiled code turns out wrong, here or at its first call.
     """
     compile_job = functools.partial(_compile, settings=settings)
     compiled = compile_job(journal.with_notes(job))
@@ -65,7 +67,7 @@ def compile_graph(job: Job, settings: Settings, complain: Complain = lambda diff
     if settings.verify:
         return verified(compiled, job, compile_job)
     is_checked = settings.backend == "inductor" and not runs_only_once(job.module.graph)
-    return checked(compiled, job, compile_job, complain) if is_checked else compiled
+    return checked(compiled, job, compile_job, on_mismatch) if is_checked else compiled
 
 
 def _compile(job: Job, settings: Settings) -> CompiledGraph:
@@ -90,7 +92,7 @@ def _backend_module(name: str) -> ModuleType:
 
 
 def _keywords(backend: Callable[..., Any], settings: Settings) -> dict[str, Any]:
-    """`mode` and `options`, if they were given and the backend takes them."""
+    """The keywords for a user's backend: `mode` and `options`, if they were given and the backend takes them."""
     given = {name: value for name, value in (("mode", settings.mode), ("options", dict(settings.options))) if value}
     if not given:
         return given

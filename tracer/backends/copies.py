@@ -1,4 +1,4 @@
-"""Copies tensors together with the ways in which they share memory."""
+"""Copies tensors so that the copies alias each other as the originals do."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tracer.ir.aliasing import storage_id
 
 
 def copy_tensors(values: Sequence[Any], keep_history: bool = False) -> list[Any]:
-    """`values`, with copies of the same layout for its tensors.
+    """Returns `values` with each tensor replaced by a copy of the same layout.
 
     With `keep_history`, gradients flow back to the originals. Without, they stop at the copies.
     """
@@ -41,7 +41,7 @@ def _laid_out_like(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch
 
 
 class _WithHistory(torch.autograd.Function):
-    """The same memory, as a tensor that is no leaf and so may be changed in place."""
+    """Gives the same memory as a non-leaf tensor, which autograd allows to be changed in place."""
 
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor) -> torch.Tensor:

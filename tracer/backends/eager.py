@@ -1,4 +1,4 @@
-"""Runs a graph as it is."""
+"""The `eager` backend, which runs the FX graph without compiling it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
 
 
 def uncompiled(job: Job, storable: bool) -> CompiledGraph:
-    """A graph that only stands in for a failed compilation isn't `storable`, so that the next process tries again."""
+    """Runs the graph as it is. A fallback for a failed compilation isn't `storable`, so the next process retries."""
     module = job.module
     _LazyGraphModule.force_recompile(module)
     return CompiledGraph(module.forward, save=(lambda: dump_source(module)) if storable else None)

@@ -1,4 +1,4 @@
-"""Describes all that compiled code depends on, apart from its graph and torch's modes."""
+"""The part of a cache key that covers all that compiled code depends on besides its graph and torch's modes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PROCESSOR_FIELDS = ("vendor_id", "model name", "flags", "Features", "CPU implem
 
 
 def environment_key(settings: Settings) -> str:
-    """Equal in two processes only if one can run the other's compiled code. It imports nothing of Inductor."""
+    """A key that two processes share only if one can run the other's compiled code. It doesn't import Inductor."""
     variables = {
         name: value
         for name, value in os.environ.items()
@@ -50,7 +50,7 @@ def environment_key(settings: Settings) -> str:
 
 @functools.cache
 def own_digest() -> str:
-    """Of the tracer's files, which unlike a version number can't be forgotten."""
+    """A hash of the tracer's own files. Unlike a version number, it changes without anyone having to remember."""
     digest = hashlib.sha256(Path(_native.__file__).read_bytes())
     for folder, inner, names in os.walk(Path(_native.__file__).parent, followlinks=True):
         inner[:] = sorted(name for name in inner if name != "__pycache__")
@@ -60,19 +60,19 @@ def own_digest() -> str:
 
 
 def key_is_complete(settings: Settings) -> bool:
-    """False if a setting is an object, such as a pass of the user's, whose meaning no text can hold."""
+    """Whether the key covers all settings. It can't cover one that is an object, such as a pass of the user's."""
     return _is_plain([settings.options, changed_settings()])
 
 
 def gpus() -> tuple[str, ...]:
-    """Asking starts CUDA, which a key must not do. So an artifact with GPU code holds this, and checks it."""
+    """Describes the GPUs. That starts CUDA, which a key must not do, so artifacts with GPU code check this on load."""
     properties = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     return tuple(f"{gpu.name} sm_{gpu.major}{gpu.minor} x{gpu.multi_processor_count}" for gpu in properties)
 
 
 @functools.cache
 def _processor() -> tuple[str, ...]:
-    """Kernels are built for the very processor at hand, with `-march=native`."""
+    """Describes the CPU, since kernels are built for this very processor with `-march=native`."""
     lines = []
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
         for line in file:

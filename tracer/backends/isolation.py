@@ -1,4 +1,4 @@
-"""Keeps a compilation from being felt by the program around it."""
+"""Isolates a compilation from the program around it: its threads, its torch modes and its random state."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ COMPILER_LOCK = threading.RLock()
 
 @contextlib.contextmanager
 def compiling(*, draws: bool = False) -> Iterator[None]:
-    """Wraps a call of AOTAutograd or Inductor.
+    """The context for a call of AOTAutograd or Inductor.
 
-    When they finish they put the CPU's generator back to where they found it, so other threads would get their
-    random numbers of the last seconds a second time. Unless the compilation `draws` some itself, we stop that.
+    When they finish they restore the state of the CPU's generator, so other threads would draw their latest random
+    numbers a second time. That restore is suppressed, unless the compilation `draws` random numbers itself.
     """
     with COMPILER_LOCK, without_users_modes():
         if draws or threading.active_count() == 1:

@@ -1,4 +1,4 @@
-"""What a backend is given, and what it gives back."""
+"""The backend interface: a backend is given a `Job` and returns a `CompiledGraph`."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """A torch-level graph that returns a flat tuple of tensors and numbers, and leaves torch's modes as they were.
+    """A graph to compile, with its example inputs.
 
-    `node.meta["value"]` says what a node gives: a TensorMeta, a SymInt, SymFloat or SymBool of `shape_env`, a tuple
-    or list of these, or None. For a placeholder it describes the input before the graph changes it. Inputs are
-    tensors, one int for each symbol of `shape_env` that has a hint, and Python floats that change between calls.
+    The graph is torch-level, returns a flat tuple of tensors and numbers, and leaves torch's modes as they were.
+
+    `node.meta["value"]` says what a node gives: a TensorMeta, a SymInt, SymFloat or SymBool of `shape_env`, a tuple or
+    list of these, or None. For a placeholder it describes the input before the graph changes it. Inputs are tensors,
+    one int for each symbol of `shape_env` that has a hint, and Python floats that change between calls.
     `node.meta["stack"]` is a `tracer.events.Stack`.
     """
 
@@ -25,7 +27,7 @@ class Job:
     inputs: Sequence[Any]
     """The real inputs of this call. They must be neither changed nor kept."""
     shape_env: ShapeEnv | None
-    """None if nothing is symbolic. Guards that the backend adds to it are checked on every call."""
+    """The symbolic sizes, or None if there are none. Guards that the backend adds are checked on every call."""
     written: frozenset[int]
     """The inputs that the graph changes in place. Guards ensure that they share memory with no other input."""
     static: frozenset[int]
@@ -34,6 +36,8 @@ class Job:
 
 @dataclass(frozen=True)
 class CompiledGraph:
+    """A backend's result: the function that runs the graph, and what reports and the disk cache need of it."""
+
     run: Callable[..., Sequence[Any]]
     """Takes the inputs as positional arguments. It is called under the modes that it was compiled under."""
     code: Callable[[], str] = str
@@ -47,4 +51,4 @@ class CompiledGraph:
 
 
 class TrialRunFailed(Exception):
-    """A call would fail, as a trial on copies has shown. Its inputs are untouched."""
+    """Raised when a trial run on copies shows that the call would fail. The real inputs are untouched."""

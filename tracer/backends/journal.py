@@ -1,4 +1,4 @@
-"""Keeps what custom operators gave, so that code can run a second time without calling them again.
+"""Records the results of custom operators, so that code can run a second time without calling them again.
 
 A graph runs again as plain Python when it has failed, and its first run is repeated to check the compiled code.
 """
@@ -26,14 +26,14 @@ from tracer.support.random_state import RandomState, random_state_of, restore_ra
 
 
 class CallRecord(NamedTuple):
-    """One call of an operator. With neither a result nor an error, the operator is really called."""
+    """The record of one operator call. If it has neither an outcome nor an error, a replay calls the operator."""
 
     operator: str
     outcome: tuple[Any, list[Tensor]] | None = None
     """The result, and the arguments that were written to."""
     error: Exception | None = None
     generators: RandomState = ()
-    """The states that it has left them in."""
+    """The states in which the call has left the random generators."""
 
 
 def name_of(operator: Any) -> str:
@@ -45,7 +45,7 @@ def copied(value: Any) -> Any:
 
 
 class Replay(TorchDispatchMode):
-    """Answers the calls of the operators in `entries`, in their order. Once those are used up, it does nothing."""
+    """A dispatch mode that answers operator calls from `entries`, in order. Once those run out, calls are real."""
 
     supports_higher_order_operators = True
 
@@ -80,13 +80,13 @@ class Replay(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch would import Dynamo, to hide this mode from it."""
+        """Stops torch from importing Dynamo in order to hide this mode from it."""
         return False
 
 
 class _Journal(threading.local):
     entries: list[CallRecord] | None = None
-    """Those of the graph that is running."""
+    """The records of the graph that is running."""
     drawn_on: Sequence[torch.device] = ()
     of_failure: Sequence[CallRecord] = ()
 
@@ -110,7 +110,7 @@ NOTE_CALL = torch.ops.tracer.note_call.default
 
 
 def with_notes(job: Job) -> Job:
-    """The same job, in which a node after each journaled call notes what it gave."""
+    """Returns `job` with a `note_call` node after each journaled call, which records that call's outcome."""
     if not any("is_journaled" in node.meta for node in job.module.graph.nodes):
         return job
     module = copy_module(job.module)
@@ -139,7 +139,7 @@ def _add_note(node: Node) -> None:
 
 
 def journaled(run: Run, drawn_on: Sequence[torch.device]) -> Run:
-    """If `run` fails, `take_entries` gives what its custom operators have done."""
+    """Wraps `run` so that, if it fails, `take_entries` gives the records of its custom operators."""
 
     def run_with_journal(*inputs: Any) -> Sequence[Any]:
         outer, entries = (_journal.entries, _journal.drawn_on), list[CallRecord]()

@@ -1,4 +1,4 @@
-"""Replaces a function of torch's for one thread, and for as long as it compiles."""
+"""Monkeypatches a function of torch's for one thread, and only while that thread compiles."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 
 def find_function(target: str) -> tuple[Any, str] | None:
-    """The module or class that has `module:Class.name`, and that name."""
+    """Resolves `module:Class.name` to its owner (a module or class) and the name, or to None if it doesn't exist."""
     path, _, name = target.replace(":", ".").rpartition(".")
     try:
         owner = pkgutil.resolve_name(path)
@@ -23,7 +23,7 @@ def find_function(target: str) -> tuple[Any, str] | None:
 
 @contextlib.contextmanager
 def patched(target: str, fix: Callable[..., Any]) -> Iterator[None]:
-    """Other threads get the original. If torch has no such function any more, there is nothing to mend."""
+    """Sends this thread's calls of `target` to `fix(original, ...)`. Does nothing if torch has no such function."""
     if (found := find_function(target)) is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Torch keeps all code that it generates until the process ends. Here ours lives only as long as something calls it."""
+"""Lets generated code be freed once nothing calls it. Torch would keep all of it until the process ends."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def fx_sources_not_retained() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def inductor_modules_not_retained() -> Iterator[None]:
-    """The module of a graph holds that graph's constants. Those of kernels are shared, and stay."""
+    """Drops each graph's module, which holds its constants, from Inductor's cache. Shared kernel modules stay."""
 
     def load(
         original: Any, cache: Any, key: str, path: str, linemap: Any = None, attrs: Any = None, **rest: Any

@@ -1,4 +1,4 @@
-"""Writes a graph as a script. It needs nothing but torch, unless the graph has subgraphs."""
+"""Exports a graph as a repro script, which needs nothing but torch unless the graph has subgraphs."""
 
 from __future__ import annotations
 
@@ -62,10 +62,15 @@ if __name__ == "__main__":
 
 
 def export_script(module: GraphModule, modes: Modes | None = None, inputs: Sequence[Any] | None = None) -> str:
-    """With `inputs`, the script takes their sizes and numbers. Without `modes`, grad mode is read off the graph."""
+    """Returns the script's text. It takes its sizes and numbers from `inputs`, if they are given.
+
+    Without `modes`, grad mode is inferred from the graph.
+    """
     writer = _Writer()
     writer.function("forward", module)
-    made = [writer.made_up(node, inputs and inputs[index]) for index, node in enumerate(placeholders(module.graph))]
+    made = [
+        writer.example_input(node, inputs and inputs[index]) for index, node in enumerate(placeholders(module.graph))
+    ]
     maker = "\n".join(["def inputs():", "    return [", *(f"        {text}," for text in made), "    ]\n"])
     imports = "\n".join(f"import {name}" for name in sorted(writer.modules))
     parts = [_HEAD.format(imports=imports), *writer.functions, maker, _TAIL.format(modes=_contexts(module, modes))]
@@ -94,7 +99,7 @@ def node_code(node: Node) -> str:
 
 
 def users_line(node: Node) -> str:
-    """As in `train.py:12 in step: loss = model(x)`, on one line whatever the source holds. "" if it isn't known."""
+    """The node's origin on one line, as in `train.py:12 in step: loss = model(x)`, or "" if it isn't known."""
     stack = node.meta.get("stack")
     if not stack:
         return ""
@@ -105,6 +110,8 @@ def users_line(node: Node) -> str:
 
 
 class _Writer:
+    """Prints graphs as Python functions, and collects the modules that they need to import."""
+
     def __init__(self) -> None:
         self.modules = {"sys", "torch"}
         self.functions: list[str] = []
@@ -192,7 +199,7 @@ class _Writer:
             self.modules.add(name.rpartition(".")[0])
         return name
 
-    def made_up(self, node: Node, given: Any) -> str:
+    def example_input(self, node: Node, given: Any) -> str:
         value = value_of(node)
         if not isinstance(value, TensorMeta):
             return self.spell(given if isinstance(given, (int, float)) else _hint(value))
@@ -215,7 +222,7 @@ class _Writer:
 
 
 def _name(node: Node) -> str:
-    """Its own name, unless that would hide a module."""
+    """The node's name in the script, with a `_` added if it would shadow a module."""
     return f"{node.name}_" if node.name in ("torch", "operator", "math") else node.name
 
 
@@ -236,7 +243,7 @@ def _contexts(module: GraphModule, modes: Modes | None) -> str:
 
 
 def _starts_with_grad(module: GraphModule) -> bool:
-    """A graph leaves grad mode as it found it. If it never switches, its results show the mode."""
+    """Whether grad mode is on at the start. A graph's last switch restores it; failing that, the results show it."""
     switches = [node for node in module.graph.nodes if node.target is torch._C._set_grad_enabled]
     if switches:
         return bool(switches[-1].args[0])

@@ -1,4 +1,4 @@
-"""Reads views and writes off the graphs that AOTAutograd makes. Nothing here imports a compiler."""
+"""Queries on the ATen graphs that AOTAutograd makes: views, writes and effects. Nothing here imports a compiler."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tracer.ir.operator_facts import Facts, checks_values, facts_of_call, is_cus
 
 
 def name_of(node: Node) -> str:
-    """That of its operator or function, with no overload."""
+    """The name of the node's operator or function, without the overload."""
     return getattr(node.target, "_opname", None) or getattr(node.target, "__name__", "")
 
 
@@ -23,9 +23,9 @@ def is_backward(node: Node) -> bool:
 
 
 def facts_of_aten_node(node: Node) -> Facts:
-    """A bad index doesn't count as a failure here, since a node of its own checks for that."""
+    """The Facts of the node's call. A bad index doesn't count as a failure, since a separate node checks for it."""
     op = node.target
-    if isinstance(op, torch._ops.HigherOrderOperator):  # A custom operator that writes lies inside such a one.
+    if isinstance(op, torch._ops.HigherOrderOperator):  # A mutating custom operator is wrapped in one of these.
         is_wrapper = any(map(is_custom, node.args))
         return Facts(may_fail=is_wrapper, is_custom=is_wrapper)
     if not isinstance(op, torch._ops.OpOverload) or not all("val" in each.meta for each in node.all_input_nodes):
@@ -52,7 +52,10 @@ def base_of(node: Any) -> Node:
 
 
 def inputs_written_by_forward(joint: Graph) -> list[Node]:
-    """The graph copies their new values into them, or returns those for AOTAutograd's wrapper to. None in inference."""
+    """The inputs that the forward half of a joint graph mutates. The list is empty for an inference graph.
+
+    The graph either copies the new values into them, or returns those for AOTAutograd's wrapper to copy.
+    """
     inputs = joint.find_nodes(op="placeholder")
     if not any(isinstance(node.meta.get("desc"), TangentAOTInput) for node in inputs):
         return []

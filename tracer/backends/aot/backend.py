@@ -1,4 +1,4 @@
-"""Traces a graph and its backward with AOTAutograd, and runs the resulting ATen operators one by one."""
+"""The `aot_eager` backend: traces forward and backward with AOTAutograd, and runs the ATen operators one by one."""
 
 from __future__ import annotations
 

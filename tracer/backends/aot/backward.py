@@ -1,7 +1,7 @@
-"""Lets the autograd node of a compiled graph be differentiated in its turn, and notice what eager's nodes would.
+"""Gives a compiled graph's autograd node double backward, batched gradients and eager's checks on saved tensors.
 
-For `create_graph=True` and for batched gradients, a hook on the node runs the uncompiled graph again, and gives that
-one's gradients.
+For `create_graph=True` and for batched gradients, a hook on the node runs the uncompiled graph again, and returns the
+gradients of that run.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tracer.backends.aot.eager_graph import EagerGraph, Start
+from tracer.backends.aot.eager_graph import EagerGraph, InitialState
 from tracer.backends.aot.saved_inputs import SavedInputs
 from tracer.backends.aot.saved_views import SavedViews
 from tracer.backends.calling import Run
@@ -31,7 +31,7 @@ _CANNOT_REPEAT = (
 
 
 class _Root(NamedTuple):
-    """Where an output of the node is found, among the results and then the inputs. It may be that tensor's base."""
+    """Locates an output of the autograd node among the results and then the inputs. It may be that tensor's base."""
 
     position: int
     is_base: bool = False
@@ -42,15 +42,16 @@ class _Root(NamedTuple):
 
 
 def with_eager_backward(run: Run, uncompiled: EagerGraph) -> Run:
+    """Wraps `run` so that the autograd node of each call gets this module's hooks."""
     if not uncompiled.differentiable:
         return run
     saved_views = SavedViews()
-    moving = uncompiled.requiring_grad & {*uncompiled.written, *uncompiled.passing}
+    history_may_change = uncompiled.requiring_grad & {*uncompiled.written, *uncompiled.may_gain_history}
 
     def run_and_watch(*inputs: Any) -> Sequence[Any]:
         start = uncompiled.start(inputs)
-        kept = SavedInputs(start.inputs, uncompiled.passing) if uncompiled.is_repeatable else None
-        edges = {at: _edge_of(inputs[at]) for at in moving}
+        kept = SavedInputs(start.inputs, uncompiled.may_gain_history) if uncompiled.is_repeatable else None
+        edges = {at: _edge_of(inputs[at]) for at in history_may_change}
         first_number = backward_nodes.next_node_number()
         results = run(*inputs)
         node, roots = None, {}
@@ -78,7 +79,7 @@ def _edge_of(tensor: Tensor) -> tuple[Any, int]:
 
 
 class _Call:
-    """One call of the graph. Outputs go by their numbers in the node, and inputs by their positions in the job."""
+    """The backward hooks of one call. Outputs go by their numbers in the node, and inputs by their job positions."""
 
     def __init__(
         self,
@@ -92,13 +93,13 @@ class _Call:
         self._uncompiled, self._roots, self._node = uncompiled, roots, weakref.ref(node)
         self._kept, self._generators = kept, generators
         self._edges = edges
-        """For the inputs that may have another history by now: where their gradients went at the call."""
+        """The gradient edges, as of the call, of the inputs whose history may have changed since."""
         self._batched_seeds: Gradients | None = None
         if kept is not None:
             kept.note_versions()
 
     def before_backward(self, seeds: Gradients) -> Gradients | None:
-        """Compiled code can't take a batch of gradients, as from `jacobian(vectorize=True)`. It runs on zeros."""
+        """Swaps batched gradients, as from `jacobian(vectorize=True)`, for zeros: compiled code can't take them."""
         self._batched_seeds = seeds if any(map(backward_nodes.is_batched, seeds)) else None
         if self._batched_seeds is None:
             return None
@@ -120,7 +121,7 @@ class _Call:
 
     @torch.enable_grad()
     def _uncompiled_gradients(self, seeds: dict[int, Tensor], create_graph: bool) -> dict[Any, Tensor | None] | None:
-        """By the edge that each takes. None if the call can't be repeated."""
+        """The uncompiled graph's gradients, keyed by autograd edge, or None if the call can't be repeated."""
         uncompiled, kept = self._uncompiled, self._kept
         if kept is None or not seeds.keys() <= self._roots.keys() or kept.changed() - uncompiled.statistics:
             return None
@@ -128,7 +129,9 @@ class _Call:
         # One input may be computed from another. With views in their place, no path between them is counted.
         wanted = {at: values[at] for at in uncompiled.requiring_grad if values[at].requires_grad}
         views = {at: tensor.view_as(tensor) for at, tensor in wanted.items()}
-        results, inputs = uncompiled.repeat(Start([views.get(*each) for each in enumerate(values)], self._generators))
+        results, inputs = uncompiled.repeat(
+            InitialState([views.get(*each) for each in enumerate(values)], self._generators)
+        )
         roots = [self._roots[number].among([*results, *inputs]) for number in seeds]
         found = torch.autograd.grad(
             roots, [*views.values()], [*seeds.values()], create_graph=create_graph, allow_unused=True
@@ -146,5 +149,5 @@ class _Call:
 
 
 def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:
-    """Otherwise it could pass for a constant."""
+    """Makes differentiating `gradient` raise. Otherwise it could pass for a constant."""
     return None if gradient is None else backward_nodes.with_failing_history(gradient, _CANNOT_REPEAT)

@@ -29,26 +29,28 @@ from tracer.support.random_state import RandomState, random_state_of, random_sta
 from tracer.torch_compat.modes import AUTOCAST_DEVICES, autocast_cache_off, current_modes, modes_restored
 
 
-class Start(NamedTuple):
-    """What a call of the graph starts from."""
+class InitialState(NamedTuple):
+    """The inputs and random state that a call of the graph starts from, saved so that it can be repeated."""
 
     inputs: list[Any]
-    """With copies in the place of those that the graph reads and then overwrites."""
+    """The inputs, with copies in the place of those that the graph reads and then overwrites."""
     generators: RandomState
 
 
 @dataclass
 class EagerGraph:
+    """An uncompiled graph, with all that is needed to repeat one of its calls during the backward pass."""
+
     forward: Callable[..., Sequence[Any]]
     differentiable: tuple[int, ...]
     """The results that have a history."""
     requiring_grad: frozenset[int]
     written: frozenset[int]
     statistics: frozenset[int]
-    """Those of `written` that have no bearing on the results."""
+    """The written inputs that have no bearing on the results, such as a batch norm's running statistics."""
     copied: frozenset[int]
     """The inputs that are read, and then overwritten by this graph or by a later part."""
-    passing: tuple[int, ...]
+    may_gain_history: tuple[int, ...]
     """The inputs that the program may go on to write a result into. Parameters and buffers don't count."""
     drawn_on: tuple[torch.device, ...]
     is_repeatable: bool
@@ -58,7 +60,7 @@ class EagerGraph:
 
     @classmethod
     def of(cls, job: Job, has_eager_draws: bool = True) -> EagerGraph:
-        """Under the modes of the call."""
+        """Describes the graph of `job`. Torch's modes must be those that the graph is called under."""
         graph, modes, facts = job.module.graph, current_modes(), facts_of_module(job.module)
         inputs, results = placeholders(graph), graph.output_node().args[0]
         statistics = frozenset(position for position in job.written if _only_keeps_statistics(inputs[position]))
@@ -80,18 +82,20 @@ class EagerGraph:
 
     def storable(self) -> EagerGraph:
         assert isinstance(self.forward, GraphModule)
-        return dataclasses.replace(self, forward=Source(forward_source(self.forward) if self.differentiable else ""))
+        return dataclasses.replace(
+            self, forward=GraphSource(forward_source(self.forward) if self.differentiable else "")
+        )
 
-    def start(self, inputs: Sequence[Any]) -> Start:
-        """Ahead of a call."""
+    def start(self, inputs: Sequence[Any]) -> InitialState:
+        """Saves, ahead of a call, what `repeat` will need."""
         inputs = list(inputs)
         for position in self.copied if self.is_repeatable else ():
             with torch.enable_grad():
                 inputs[position] = inputs[position].clone()
-        return Start(inputs, random_state_of(self.drawn_on))
+        return InitialState(inputs, random_state_of(self.drawn_on))
 
-    def repeat(self, start: Start) -> tuple[Sequence[Any], list[Any]]:
-        """The results of an earlier call once more, and the inputs as it left them. It has no effect."""
+    def repeat(self, start: InitialState) -> tuple[Sequence[Any], list[Any]]:
+        """Repeats an earlier call with no side effects. Returns its results, and the inputs as it left them."""
         inputs = [value.clone() if position in self.written else value for position, value in enumerate(start.inputs)]
         with random_state_restored(self.drawn_on), self._modes():
             restore_random_state(start.generators)
@@ -109,8 +113,8 @@ class EagerGraph:
 
 
 @dataclass
-class Source:
-    """Python that defines `forward`. It is run when it is first needed."""
+class GraphSource:
+    """A graph stored as Python source that defines `forward`. The source is executed when it is first needed."""
 
     text: str
 
@@ -126,7 +130,7 @@ class Source:
 
 
 def _may_gain_history(meta: TensorMeta) -> bool:
-    """By a write in place, which a leaf that requires grad doesn't allow."""
+    """Whether a write in place could give the tensor a history. A leaf that requires grad allows no such write."""
     return (meta.dtype.is_floating_point or meta.dtype.is_complex) and not (meta.requires_grad and meta.is_leaf)
 
 

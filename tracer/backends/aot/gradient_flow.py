@@ -22,14 +22,14 @@ from tracer.support.backward_nodes import grad_fn_of, next_node_number
 from tracer.torch_compat.modes import autocast_cache_off, modes_restored
 
 Step = Any
-"""A node of the autograd graph of the fake tensors."""
+"""A node of the fake tensors' autograd graph. It is called a step to tell it from an FX node."""
 Edge = tuple[Step, int]
 """One output of a step."""
 
 
 @dataclass(frozen=True)
 class GradientFlow:
-    """Positions count all nodes of the graph."""
+    """How gradients and writes flow through a graph, for deciding where to split it. Positions count all nodes."""
 
     fakes: dict[Node, Any]
     sources: dict[Node, set[frozenset[Edge]]]
@@ -46,7 +46,7 @@ class GradientFlow:
 
 def find_gradient_flow(job: Job) -> GradientFlow:
     with modes_restored(), autocast_cache_off(), faked(job.inputs) as fakes:
-        run = _Run(job)
+        run = _FakeRun(job)
         with run.writes:
             results = run.run(*fakes)
         reached_from = _reached_from([*results, *(fakes[position] for position in job.written)], run)
@@ -64,7 +64,9 @@ def find_gradient_flow(job: Job) -> GradientFlow:
     return GradientFlow(run.env, sources, run.gains_history, unreached, run.writes.positions, run.backward_spans)
 
 
-class _Writes(TorchDispatchMode):
+class _WriteLog(TorchDispatchMode):
+    """Records, for each storage, the positions of the nodes that write to it."""
+
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
@@ -79,12 +81,14 @@ class _Writes(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-class _Run(Interpreter):
+class _FakeRun(Interpreter):
+    """Interprets the graph on fake tensors, and tracks which FX node makes each autograd step."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(job.module, garbage_collect_values=False)
         self.extra_traceback = False
         self.nodes = list(job.module.graph.nodes)
-        self.writes = _Writes()
+        self.writes = _WriteLog()
         self.first_steps: dict[Node, Step] = {}
         self.gains_history: dict[Node, int] = {}
         self.backward_spans: list[range] = []
@@ -116,7 +120,7 @@ class _Run(Interpreter):
         return result
 
     def position_of(self, step: Step) -> int | None:
-        """That of the node that has made the step. None for an input's."""
+        """The position of the node that has made the step, or None if the step belongs to an input."""
         position = bisect.bisect_right(self._first_numbers, step._sequence_nr()) - 1
         is_input = position < 0 or self.nodes[position].op == "placeholder" or hasattr(step, "variable")
         return None if is_input else position
@@ -136,8 +140,8 @@ def _steps_of(values: Any) -> set[Step]:
     return set(map(grad_fn_of, tree_leaves(values))) - {None}
 
 
-def _reached_from(results: Any, run: _Run) -> dict[Step, dict[int, frozenset[Edge]]]:
-    """For each step, and each of its outputs by number."""
+def _reached_from(results: Any, run: _FakeRun) -> dict[Step, dict[int, frozenset[Edge]]]:
+    """For each step and each of its outputs by number: the results whose gradients reach it."""
     ends = {(step, each.output_nr) for each in tree_leaves(results) if (step := grad_fn_of(each)) is not None}
     found: dict[Step, dict[int, frozenset[Edge]]] = {step: {} for step in run.behind(step for step, _ in ends)}
     for step, number in (end for end in ends if end[0] in found):

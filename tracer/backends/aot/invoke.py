@@ -22,7 +22,7 @@ from tracer.ir.operator_facts import is_custom
 from tracer.torch_compat.user_kernels import overridden_operators
 
 Partitioner = Callable[[Callable[[], Any], GraphModule, int], Any]
-"""Takes a function that splits the joint graph, that graph and its count of results. It gives forward and backward."""
+"""Is given a function that splits the joint graph, that graph and its result count. Returns forward and backward."""
 
 _SETTINGS = {
     # A backward that is compiled on its first use could fail there, or add guards that nobody checks.
@@ -45,12 +45,12 @@ def aot_context(module: GraphModule, mode: FakeTensorMode) -> Iterator[TracingCo
 
 
 def _calls_only_torch(module: GraphModule) -> bool:
-    """A key holds the name of a custom operator, but neither its backward nor what it is composed of."""
+    """Whether no operator is custom or overridden. A cache key has the name of one, but not its backward or body."""
     return not overridden_operators() and not any(is_custom(node.target) for node in all_nodes(module))
 
 
 def _subgraphs_can_be_cached(module: GraphModule) -> bool:
-    """A key names the functions that a graph calls, so they must be torch's own. Torch checks the outer graph alone."""
+    """Whether subgraphs call only torch's functions, as a cache key just names them. Torch checks the outer graph."""
     try:
         for subgraph in module.modules():
             if subgraph is not module and isinstance(subgraph, GraphModule):
@@ -62,7 +62,7 @@ def _subgraphs_can_be_cached(module: GraphModule) -> bool:
 
 
 def donate_nothing() -> None:
-    """For a compiler that AOTAutograd calls. A backward refuses `retain_graph=True` unless this is an empty list."""
+    """Clears the donated buffers, or backward would refuse `retain_graph=True`. Call it from AOTAutograd's compiler."""
     metadata: Any = TracingContext.get().fw_metadata
     metadata.bw_donated_idxs = []
 

@@ -25,6 +25,8 @@ from tracer.torch_compat.modes import modes_restored, set_inference_mode
 
 @dataclass(frozen=True)
 class Lowered:
+    """A rewritten copy of a job's graph, ready for AOTAutograd, with its fake inputs and calling convention."""
+
     module: GraphModule
     fakes: list[Any]
     mode: FakeTensorMode
@@ -36,14 +38,15 @@ class Lowered:
 
 
 def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lowered:
-    """A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from.
+    """Copies the job's graph and runs `passes` on the copy.
 
-    It may also give a tensor in the place of a float, and then lists that result in the output's `meta["floats"]`.
+    A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from. A pass may
+    also return a tensor in the place of a float, and then lists that result in the output's `meta["floats"]`.
     """
     module = copy_module(job.module)
     env = job.shape_env or ShapeEnv()
     mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
-    env.pending_fresh_unbacked_symbols.clear()  # Such as those of float inputs, which no operator has to bind.
+    env.pending_fresh_unbacked_symbols.clear()  # No operator has to bind these, such as those of float inputs.
     for position, node in enumerate(placeholders(module.graph)):
         node.meta["source"] = position
     floats = module.graph.output_node().meta["floats"] = []
@@ -67,13 +70,16 @@ def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lower
 
 
 def _makes_history_from_grad_off(graph: torch.fx.Graph) -> bool:
-    """As a segment does that starts at a break inside `with torch.no_grad()`."""
+    """Whether the graph starts with grad off but may record history, as after a break inside `torch.no_grad()`."""
     switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
     return not torch.is_grad_enabled() and bool(switches and requiring_grad(placeholders(graph)))
 
 
 def _start_with_grad_on(graph: torch.fx.Graph) -> None:
-    """AOTAutograd writes to inputs, and takes views of them, in its caller's grad mode, which would lose history."""
+    """Makes the graph expect grad mode on, and turn it off itself.
+
+    AOTAutograd writes to inputs, and takes views of them, in its caller's grad mode, which would lose history.
+    """
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         graph.call_function(torch._C._set_grad_enabled, (False,))
     with graph.inserting_before(graph.output_node()):
@@ -81,7 +87,7 @@ def _start_with_grad_on(graph: torch.fx.Graph) -> None:
 
 
 def _written_through_data(job: Job) -> tuple[int, ...]:
-    """AOTAutograd takes `.data` for a plain view."""
+    """The inputs that are written only through `.data`, which AOTAutograd takes for a plain view."""
     graph = job.module.graph
     uses_data = graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
     if not uses_data or not job.written:
@@ -95,7 +101,7 @@ def _written_through_data(job: Job) -> tuple[int, ...]:
 
 
 def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: ShapeEnv) -> None:
-    """What the ShapeEnv assumes about data-dependent sizes is in no cache key unless it is in the graph."""
+    """Asserts in the graph what the ShapeEnv assumes about data-dependent sizes, or no cache key would cover it."""
     _add_examples(module, mode)
     with mode:
         insert_deferred_runtime_asserts(module, env, "graph")
@@ -108,7 +114,7 @@ def _assert_what_was_assumed(module: GraphModule, mode: FakeTensorMode, env: Sha
 
 
 def _drop_inference_mode(module: GraphModule) -> None:
-    """AOTAutograd can't trace a change of it. Grad mode is switched by nodes of its own."""
+    """Removes switches of inference mode, which AOTAutograd can't trace. Grad mode has nodes of its own."""
     changes = module.graph.find_nodes(op="call_function", target=set_inference_mode)
     for node in changes:
         module.graph.erase_node(node)
@@ -119,7 +125,7 @@ def _drop_inference_mode(module: GraphModule) -> None:
 
 
 def _inline_fixed_sizes(module: GraphModule) -> None:
-    """A size that guards have pinned to one value is no input any more."""
+    """Replaces each size input that guards have pinned to one value by that constant."""
     for node in placeholders(module.graph):
         value = value_of(node)
         if isinstance(value, int) or (isinstance(value, torch.SymInt) and value.node.expr.is_number):
@@ -133,7 +139,7 @@ def _replace_by_constant(node: Node, constant: int) -> None:
 
 
 def _add_examples(module: GraphModule, mode: FakeTensorMode) -> None:
-    """Torch's passes look at `example_value`, and AOTAutograd caches no graph that lacks it."""
+    """Gives each node an `example_value`. Torch's passes read it, and AOTAutograd caches no graph that lacks it."""
     make = functools.cache(functools.partial(fake_of, mode=mode))
     for node in module.graph.nodes:
         if "example_value" not in node.meta and (value := value_of(node)) is not None:

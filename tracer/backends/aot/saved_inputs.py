@@ -17,39 +17,47 @@ from tracer.torch_compat.modes import has_saved_tensor_hooks
 
 
 class SavedInputs:
-    def __init__(self, inputs: Sequence[Any], passing: Collection[int]) -> None:
-        """`passing` are the positions of the tensors that are neither parameters nor buffers."""
-        self._values, self._passing = list(inputs), passing
+    """The inputs of one call, with their versions, so that backward can tell whether they have changed."""
+
+    def __init__(self, inputs: Sequence[Any], may_gain_history: Collection[int]) -> None:
+        """`may_gain_history` has the positions of the tensors that the program may write a result into."""
+        self._values, self._may_gain_history = list(inputs), may_gain_history
         self._saver = None
         self._watched = self._values.copy()
-        """What has each input's version counter."""
-        is_hooked = bool(passing) and has_saved_tensor_hooks()
-        for at in passing:
+        """For each input, a tensor that shares its version counter."""
+        is_hooked = bool(may_gain_history) and has_saved_tensor_hooks()
+        for at in may_gain_history:
             self._values[at] = _alias(inputs[at])
             self._watched[at] = None if is_hooked else inputs[at].detach()
         if is_hooked:  # A checkpoint or an offloader decides what becomes of them.
             with torch.enable_grad():
-                self._saver = _Save.apply(torch.empty(0, requires_grad=True), *(self._values[at] for at in passing))
-            for at in passing:
+                self._saver = _Save.apply(
+                    torch.empty(0, requires_grad=True), *(self._values[at] for at in may_gain_history)
+                )
+            for at in may_gain_history:
                 self._values[at] = None
         self._versions: list[Any] = []
 
     def note_versions(self) -> None:
-        """After the call."""
+        """Records the inputs' versions. Call it after the graph has run."""
         self._versions = list(map(version_of, self._watched))
 
     def changed(self) -> set[int]:
-        """The positions of those that have been written to since."""
+        """The positions of the inputs that have been written to since `note_versions`."""
         return {at for at, value in enumerate(self._watched) if version_of(value) != self._versions[at]}
 
     def values(self) -> list[Any]:
-        """Gradients of these go where those of the inputs did."""
-        saved = {} if self._saver is None else dict(zip(self._passing, self._saver.grad_fn.saved_tensors, strict=True))
+        """The saved inputs. Their gradients go where those of the original inputs did."""
+        saved = (
+            {}
+            if self._saver is None
+            else dict(zip(self._may_gain_history, self._saver.grad_fn.saved_tensors, strict=True))
+        )
         return [saved.get(at, value) for at, value in enumerate(self._values)]
 
 
 def _alias(tensor: Tensor) -> Tensor:
-    """It is no view, which would hold its base."""
+    """Another tensor over the same memory. Autograd doesn't count it as a view, which would hold its base."""
     if not tensor.requires_grad:
         return tensor.detach()
     with torch.enable_grad():
@@ -57,7 +65,7 @@ def _alias(tensor: Tensor) -> Tensor:
 
 
 class _Save(torch.autograd.Function):
-    """Its node only holds tensors, by way of the hooks on saved tensors."""
+    """An autograd node that only holds tensors, so that they go through the saved-tensor hooks."""
 
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, *tensors: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ MODIFIED = "one of the variables needed for gradient computation has been modifi
 
 
 class SavedViews:
-    """For the calls of one graph."""
+    """Makes one graph's backward raise if an input or result that shares a saved tensor's memory has changed."""
 
     def __init__(self) -> None:
         self._positions: list[int] | None = None

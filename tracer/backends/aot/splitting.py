@@ -38,6 +38,8 @@ _FEWEST_OPERATORS = 3
 
 @dataclass(eq=False)
 class _Part:
+    """A run of consecutive nodes that is compiled, or run eagerly, as a graph of its own."""
+
     start: int
     """The position of its first node in the graph."""
     nodes: list[Node] = field(default_factory=list)
@@ -57,7 +59,7 @@ class _Part:
 
 
 def compile_in_parts(job: Job, compile_job: Callable[[Job], CompiledGraph], may_share: bool) -> CompiledGraph:
-    """`may_share`: whether one compiled graph may serve several parts."""
+    """Compiles `job` whole or, if needed, in parts. With `may_share`, equal parts use one compiled graph."""
     if not _has_several_differentiable_results(job) and not any(map(_is_negated_result, job.module.graph.nodes)):
         return compile_job(job)
     flow = find_gradient_flow(job)
@@ -69,7 +71,7 @@ def compile_in_parts(job: Job, compile_job: Callable[[Job], CompiledGraph], may_
     graphs: list[CompiledGraph] = []
     shared: dict[Hashable, CompiledGraph] = {}
     lines = []
-    builder = _Builder(job, flow)
+    builder = _JobBuilder(job, flow)
     for part in _join_eager_neighbours(parts):
         its_job, inputs, outputs = builder.job_of(part)
         key = _structure_of(its_job) if may_share and not part.runs_eagerly else part
@@ -98,7 +100,7 @@ def _names(nodes: Any) -> str:
 
 
 def _has_several_differentiable_results(job: Job) -> bool:
-    """Among the results and the inputs that are written to."""
+    """Whether more than one of the results and the mutated inputs may have a history."""
     graph = job.module.graph
     writes_with_grad = bool(job.written) and any(node.meta.get("gives_input_a_history") for node in graph.nodes)
     results = sum(map(ends_with_history, graph.output_node().all_input_nodes))
@@ -106,12 +108,16 @@ def _has_several_differentiable_results(job: Job) -> bool:
 
 
 def _is_negated_result(node: Node) -> bool:
-    """Such as `z.conj().imag`. It is a view in eager mode, and Inductor would give a copy."""
+    """Whether `node` is a result with the neg bit, like `z.conj().imag`. Eager gives a view, and Inductor a copy."""
     return is_tensor(node) and value_of(node).is_neg and any(user.op == "output" for user in node.users)
 
 
 def _cut(graph: Graph, flow: GradientFlow) -> list[_Part]:
-    """A node with no gradient stays in the part at hand. One whose own steps differ runs eagerly, on its own."""
+    """Cuts the graph wherever gradients start to come from other results.
+
+    A node with no gradient stays in the current part. A node whose own autograd steps get gradients from different
+    results runs eagerly, on its own.
+    """
     parts: list[_Part] = []
     current: Any = None
     for position, node in enumerate(graph.nodes):
@@ -148,7 +154,7 @@ def _can_compile(part: _Part, flow: GradientFlow) -> bool:
 
 
 def _is_plain_input(value: Any) -> bool:
-    """Whether a job can take it. It can't if it has a size that depends on data."""
+    """Whether a job can take `value` as an input. It can't take one with a size that depends on data."""
     if isinstance(value, (torch.SymInt, int)):
         return not free_unbacked_symbols(value)
     if hasattr(value, "stride"):
@@ -164,7 +170,7 @@ def _join_eager_neighbours(parts: list[_Part]) -> list[_Part]:
     return joined
 
 
-class _Builder:
+class _JobBuilder:
     """Makes the job of each part, in their order. Like the whole, each leaves torch's modes as it has found them."""
 
     def __init__(self, job: Job, flow: GradientFlow) -> None:
@@ -177,7 +183,7 @@ class _Builder:
         self._switched: dict[Hashable, Node] = {}
 
     def job_of(self, part: _Part) -> tuple[Job, list[Node], list[Node]]:
-        """With the nodes of the whole graph that are its inputs and its results."""
+        """Returns the part's job, and the nodes of the whole graph that are its inputs and its results."""
         inputs = list(dict.fromkeys([*([] if part.runs_eagerly else self._symbols), *part.inputs()]))
         outputs, graph, flow = part.outputs(), Graph(), self._flow
         copies = {node: self._placeholder(graph, node, part) for node in inputs}
@@ -232,7 +238,7 @@ def _switch_of(node: Node) -> Any:
 
 
 def _structure_of(job: Job) -> Hashable:
-    """Equal for jobs that differ only in names and source lines."""
+    """A key that is equal for jobs that differ only in names and source lines."""
     numbers = {node: f"%{number}" for number, node in enumerate(job.module.graph.nodes)}
     steps = []
     for node in job.module.graph.nodes:

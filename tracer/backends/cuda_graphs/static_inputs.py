@@ -1,4 +1,4 @@
-"""Tells AOTAutograd about a graph's inputs, in the form that it expects from a front end."""
+"""Tells AOTAutograd which inputs keep their address, in the form that it expects from Dynamo."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from torch.fx import GraphModule
 
 @dataclass(frozen=True)
 class InputSource(Source):
+    """Names a graph input by its position, where AOTAutograd expects one of Dynamo's sources."""
+
     position: int
 
     @property
@@ -23,7 +25,7 @@ class InputSource(Source):
 
 
 def mark_static_inputs(module: GraphModule, static: Container[int]) -> None:
-    """CUDA graphs read these inputs where they lie, and record again if one moves. Other inputs are copied in."""
+    """Marks the inputs that CUDA graphs read in place, recording again if one moves. Other inputs are copied in."""
     module.meta["dynamo_compile_id"] = None
     module._param_name_to_source = {}  # type: ignore[assignment]
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):

@@ -1,4 +1,4 @@
-"""A CUDA graph writes over its last results when it runs again, so the program is given copies."""
+"""Gives the program copies of a CUDA graph's results, since each replay overwrites those of the last."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _awaiting_backward: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def in_steps(run: Run) -> Run:
-    """Each call is a step of its own, after which the memory of the graph's results may be used again."""
+    """Wraps `run` so that each call is a CUDA graph step, after which the memory of its results may be reused."""
     copier = _Copier()
 
     def step(*inputs: Any) -> Sequence[Any]:
@@ -41,14 +41,14 @@ def in_steps(run: Run) -> Run:
 
 
 def _after_backward(node: weakref.ref[Any], gradients: Sequence[Any], seeds: Sequence[Any]) -> Any:
-    """A gradient may become a `.grad`, which outlives the step."""
+    """Copies the gradients, since one may become a `.grad`, which outlives the step."""
     if not backward_nodes.backward_retains_graph():
         _awaiting_backward.discard(node())
     return tuple(_Copier().copy(gradients, seeds))
 
 
 class _Copier:
-    """Copies all but the views of inputs. A training step has a result for each parameter, so most go in one launch."""
+    """Copies the results that aren't views of inputs. Most go in one launch: training has one for each parameter."""
 
     def __init__(self) -> None:
         self._groups: tuple[list[int], list[int]] | None = None
@@ -69,7 +69,7 @@ class _Copier:
 
 
 def _group(results: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[int], list[int]]:
-    """A plain result has no history, and fills memory that no other has."""
+    """The positions of the plain results (contiguous, unaliased, with no history) and of the others to copy."""
     given = {storage_id(value) for value in inputs if isinstance(value, torch.Tensor)}
     memories = {
         position: storage_id(value) for position, value in enumerate(results) if isinstance(value, torch.Tensor)

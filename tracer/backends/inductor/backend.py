@@ -35,9 +35,8 @@ def compile_job(job: Job, settings: Settings) -> CompiledGraph:
     _check_inputs(job)
     options = inductor_options(settings.mode, settings.options)
     if not any(device.type == "cuda" for device in devices_of(job.module.graph)):
-        options["triton.cudagraphs"] = (
-            False  # Or Inductor would log that it skips them, and wrap the code all the same.
-        )
+        # Otherwise Inductor would log that it skips CUDA graphs, and wrap the code all the same.
+        options["triton.cudagraphs"] = False
     # A CUDA graph is recorded for the addresses of its parameters.
     may_share = not invoke.option(options, "triton.cudagraphs")
     return compile_in_parts(job, lambda part: _compile(part, settings, options), may_share)
@@ -66,11 +65,11 @@ def _compile(job: Job, settings: Settings, users_options: dict[str, Any]) -> Com
     if cuda_graphs:
         run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
         return CompiledGraph(in_steps(run), code, has_eager_draws=has_eager_draws)
-    if result.bare is None:
+    if result.inner is None:
         convention, call = lowered.convention, result.call
     else:
-        convention = _bare_convention(lowered, result.bare)
-        call = wrapper_code.without_input_checks(result.bare.call, result.bare.source)
+        convention = _boxed_convention(lowered, result.inner)
+        call = wrapper_code.without_input_checks(result.inner.call, result.inner.source)
     storable = key_is_complete(settings) and {device.type for device in devices} <= {"cpu", "cuda"}
     save = _saver(result, lowered.convention, convention, uncompiled, on_gpu) if storable else None
     return CompiledGraph(with_eager_backward(adapt(call, convention), uncompiled), code, save, has_eager_draws)
@@ -90,15 +89,15 @@ def _check_inputs(job: Job) -> None:
             raise NotImplementedError(f"Inductor would lose the sign of `{node.name}`: call `.resolve_neg()` on it")
 
 
-def _bare_convention(lowered: Lowered, bare: invoke.Bare) -> CallingConvention:
-    """Takes over what AOTAutograd's wrappers would do around this graph."""
+def _boxed_convention(lowered: Lowered, inner: invoke.InnerFunction) -> CallingConvention:
+    """The convention for calling `inner` directly, which takes over the work of AOTAutograd's wrappers."""
     sources = lowered.convention.arguments
     differentiable = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
-    written = (sources[index] for index in bare.written)
+    written = (sources[index] for index in inner.written)
     unversioned = lowered.convention.unversioned
     return dataclasses.replace(
         lowered.convention,
-        bare=True,
+        boxed=True,
         written=tuple(source for source in written if isinstance(source, int) and source not in unversioned),
         unversioned=(),
         grad_on=False,
@@ -110,13 +109,13 @@ def _bare_convention(lowered: Lowered, bare: invoke.Bare) -> CallingConvention:
 def _saver(
     result: invoke.InductorResult,
     wrapped: CallingConvention,
-    bare: CallingConvention,
+    boxed: CallingConvention,
     uncompiled: EagerGraph,
     on_gpu: bool,
 ) -> Callable[[], bytes] | None:
-    if result.bare is not None and not on_gpu:
-        program = wrapper_code.standalone(result.bare.call, result.bare.source, result.bare.constants)
+    if result.inner is not None and not on_gpu:
+        program = wrapper_code.standalone(result.inner.call, result.inner.source, result.inner.constants)
         if program is not None:
-            return lambda: dump_graph(program, bare, uncompiled, on_gpu)
+            return lambda: dump_graph(program, boxed, uncompiled, on_gpu)
     bundle = result.bundle
     return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, uncompiled, on_gpu)

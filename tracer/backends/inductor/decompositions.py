@@ -38,7 +38,7 @@ _BOOKKEEPING = ("_assert", "_functional_", "sym_")
 
 
 class Decomposer:
-    """For one graph. `table()` is what AOTAutograd decomposes by."""
+    """Builds the decomposition table that AOTAutograd traces one graph with."""
 
     def __init__(self, module: GraphModule, workarounds: Workarounds) -> None:
         called = {operation(node)[0] for node in all_nodes(module)}
@@ -61,7 +61,7 @@ class Decomposer:
         self._undecomposed: OpOverload | None = None
 
     def table(self) -> dict[Any, Callable[..., Any]]:
-        """Under the options of the compilation."""
+        """The decomposition table. Call this with the compilation's Inductor options in force."""
         inductors = select_decomp_table()
         known = (
             op for op in (*inductors, *lowering.lowerings) if isinstance(op, OpOverload) and op.namespace == "aten"
@@ -108,13 +108,13 @@ class Decomposer:
         if _is_misjudged(op, args, kwargs):  # Inductor would expect the fake kernel's strides of the real one.
             result = self._on_eager_kernel(op, tree_map_only(Tensor, Tensor.contiguous, args), kwargs)
             return self._in_eager_strides(op, args, kwargs, result)
-        result = self._as_it_is(op, args, kwargs)
+        result = self._without_decomposing(op, args, kwargs)
         nodes = reversed(get_proxy_mode().tracer.graph.nodes)  # type: ignore[union-attr]
         if node := next((node for node in nodes if node.target is op), None):
             node.meta[_ON_EAGER_KERNEL] = True
         return result
 
-    def _as_it_is(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _without_decomposing(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         self._undecomposed = op
         try:
             return op(*args, **kwargs)
@@ -122,7 +122,7 @@ class Decomposer:
             self._undecomposed = None
 
     def _check_indices(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
-        """A kernel checks only the indices whose elements it needs, and counts negative ones from the end."""
+        """Adds bounds checks. Inductor's kernels check only the indices that they need, and wrap negative ones."""
         for indices, *bounds in operator_facts.index_ranges(op, args, kwargs):
             if id(indices) in self._counts and statically_known_true(self._counts[id(indices)][1] <= bounds[1]):
                 continue
@@ -133,13 +133,13 @@ class Decomposer:
                 aten._assert_async.msg(are_within, f"index out of bounds in {op._opname}")
 
     def _in_eager_strides(self, op: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
-        """A decomposition lays its result out as its last step does, which may follow another operand."""
+        """Gives `result` eager's strides. A decomposition's last step may have followed another operand's layout."""
         if _are_contiguous(args) or torch.Tag.dynamic_output_shape in op.tags:
             return result
         if result is NotImplemented:
             if not _is_misjudged(op, args, kwargs):
                 return result
-            result = self._as_it_is(op, args, kwargs)
+            result = self._without_decomposing(op, args, kwargs)
         with disable_proxy_modes_tracing():
             expected = op(*args, **kwargs)
         orders = {at: order_of(x) for at, x in enumerate(tree_leaves(expected)) if isinstance(x, Tensor)}
@@ -156,6 +156,7 @@ def _are_contiguous(args: Sequence[Any]) -> bool:
 
 
 def _is_misjudged(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether the fake kernel lays the result out differently from the real one."""
     if not may_be_misjudged(op, args):
         return False
     with disable_proxy_modes_tracing():

@@ -1,4 +1,4 @@
-"""Calls Inductor, and takes its result apart."""
+"""Calls Inductor's `compile_fx`, and extracts the callable, the generated code and the cache entry."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Pass = Callable[[Graph], None]
 
 
 @dataclass(frozen=True)
-class Bare:
+class InnerFunction:
     """The generated function of a graph that needs none of AOTAutograd's wrappers. It takes a list."""
 
     call: Callable[[list[Any]], Any]
@@ -37,8 +37,10 @@ class Bare:
 
 @dataclass(frozen=True)
 class InductorResult:
+    """What one run of Inductor has produced."""
+
     call: Callable[..., Any]
-    bare: Bare | None
+    inner: InnerFunction | None
     sources: Callable[[], list[str]]
     """The generated code: that of the forward graph and, if there is one, of the backward."""
     bundle: Callable[[], bytes] | None
@@ -47,14 +49,14 @@ class InductorResult:
 
 @dataclass(frozen=True)
 class Extension:
-    """What the tracer adds to a compilation."""
+    """The passes, decompositions and partitioner that the tracer adds to a run of Inductor."""
 
     passes: dict[str, list[Pass]]
-    """For each of Inductor's options that takes custom ones."""
+    """The passes, by the name of the Inductor option that takes them."""
     decompositions: Callable[[], dict[Any, Callable[..., Any]]]
     partitioner: Partitioner
     identity: str
-    """Goes into the keys of torch's caches, so it covers all else that the result depends on."""
+    """A string for the keys of torch's caches, which must cover all else that the result depends on."""
 
 
 def run_inductor(
@@ -68,7 +70,7 @@ def run_inductor(
 
     def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
         donate_nothing()
-        kwargs.pop("get_decomp_fn", None)  # Ours is for tracing. Lowering would take its entries for missing work.
+        kwargs.pop("get_decomp_fn", None)  # Our table is for tracing. Lowering would take it for work left undone.
         graphs.append(compile_fx_inner(*args, **kwargs))
         return graphs[-1]
 
@@ -84,12 +86,12 @@ def run_inductor(
     # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
     entry = getattr(call, "serialize", None)
     innermost = inspect.unwrap(call)
-    bare = None
+    inner = None
     if isinstance(innermost, CompiledFxGraph) and innermost.fx_kwargs.get("is_inference"):
         metadata = context.fw_metadata or call.serialize().runtime_metadata
         if innermost.current_callable and not needs_wrappers(metadata) and not innermost.torchbind_constants:
             written = tuple(metadata.mutated_graph_handled_indices_seen_by_autograd)
-            bare = Bare(innermost.current_callable, innermost.source_code, innermost.constants or {}, written)
+            inner = InnerFunction(innermost.current_callable, innermost.source_code, innermost.constants or {}, written)
     fresh = [graph.source_code for graph in graphs if isinstance(graph, CompiledFxGraph)]
 
     def sources() -> list[str]:
@@ -98,7 +100,7 @@ def run_inductor(
         halves = (entry().compiled_fw, entry().compiled_bw)
         return [half.result.source_code for half in halves if half is not None]
 
-    return InductorResult(call, bare, sources, entry and (lambda: pickle.dumps(entry())))
+    return InductorResult(call, inner, sources, entry and (lambda: pickle.dumps(entry())))
 
 
 def option(options: dict[str, Any], name: str) -> Any:
@@ -107,13 +109,13 @@ def option(options: dict[str, Any], name: str) -> Any:
 
 
 def draws_random_numbers(options: dict[str, Any]) -> bool:
-    """Autotuning times its candidates on random inputs."""
+    """Whether compiling draws random numbers, as autotuning does to time its candidates on random inputs."""
     names = ("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "benchmark_fusion", "benchmark_kernel")
     return any(option(options, name) for name in names)
 
 
 class _AtenPasses(CustomGraphPass):
-    """Ours, and then any that the user has configured for the same slot."""
+    """Runs our passes, and then any that the user has configured for the same Inductor option."""
 
     def __init__(self, passes: Sequence[Pass], users: Any, identity: str) -> None:
         self.passes, self.identity = list(passes), identity
@@ -129,7 +131,7 @@ class _AtenPasses(CustomGraphPass):
 
 
 class _Partitioner(CustomPartitionerFn):
-    """Ours, around the user's or torch's own."""
+    """Runs our partitioner around the user's, or around torch's min-cut partitioner."""
 
     def __init__(self, extension: Extension, users: Any) -> None:
         self.partitioner, self.identity, self.users = extension.partitioner, extension.identity, users

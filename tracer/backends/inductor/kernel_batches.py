@@ -48,7 +48,7 @@ static PyObject* call_kernel_{index}(PyObject* self, PyObject* args) {{
 _BUILDS_BEFORE_PRECOMPILING = 2
 """Precompiling the header takes as long as reading it two or three times, so it doesn't pay for a single graph."""
 _builds = 0
-"""For how many graphs this process has run the compiler."""
+"""The number of graphs for which this process has run the C++ compiler."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class _Kernel:
 
 @contextlib.contextmanager
 def building_in_batches() -> Iterator[None]:
-    """Applies to the generated modules that this thread loads. They ask for each kernel, and then wait for all."""
+    """Batches the builds of the generated modules that this thread loads. They ask for each kernel, then wait."""
     thread, build_one, wait = threading.get_ident(), AsyncCompile.cpp_pybinding, AsyncCompile.wait
 
-    def put_off(self: AsyncCompile, argtypes: list[str], source_code: str) -> Any:
+    def defer(self: AsyncCompile, argtypes: list[str], source_code: str) -> Any:
         if threading.get_ident() == thread and (parts := _PLAIN_KERNEL.fullmatch(source_code)):
             return _Kernel(tuple(argtypes), *parts.groups())
         return build_one(self, argtypes, source_code)
@@ -75,12 +75,12 @@ def building_in_batches() -> Iterator[None]:
         wait(self, scope)
 
     shortcuts = {"cpp.vec_isa_ok": True} if config.cpp.vec_isa_ok is None and _torch_uses_widest_vectors() else {}
-    with mock.patch.multiple(AsyncCompile, cpp_pybinding=put_off, wait=build_and_wait), config.patch(shortcuts):
+    with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=build_and_wait), config.patch(shortcuts):
         yield
 
 
 def _torch_uses_widest_vectors() -> bool:
-    """If so, a wheel of torch has the vector routines that Inductor's test programs would look for."""
+    """Whether torch is a wheel that uses the CPU's widest vectors, and so has what Inductor's test programs seek."""
     # The linker looks beside Python first. A torch there, such as conda's, may keep them in another library.
     if sys.platform != "linux" or Path(sysconfig.get_config_var("LIBDIR") or "", "libtorch_cpu.so").exists():
         return False
@@ -116,7 +116,7 @@ def _header_pays() -> bool:
 
 
 def _source(batch: Sequence[_Kernel]) -> str:
-    """An extension module whose `kernel(index)` gives the function called `kernel_INDEX`."""
+    """The C++ of an extension module whose `kernel(index)` gives the function called `kernel_INDEX`."""
     definitions, bindings, table = [FAILURE_CLASS], [], []
     for index, kernel in enumerate(batch):
         arguments = (f"parse_arg<{kind.replace('const ', '')}>(args, {at})" for at, kind in enumerate(kernel.types))

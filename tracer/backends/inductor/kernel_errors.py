@@ -26,7 +26,10 @@ _SHARED_WORK = re.compile(r"#pragma omp (?:single|for)\b(?:.*collapse\((\d+)\))?
 
 
 def with_errors_carried(kernel: str) -> str:
-    """Inductor writes each brace on a line of its own, and indents the two of a pair alike."""
+    """Rewrites `kernel` to catch errors inside its OpenMP blocks and rethrow them outside.
+
+    This relies on Inductor writing each brace on a line of its own, and indenting the two of a pair alike.
+    """
     if not _THROWS.search(kernel):
         return kernel
     lines = kernel.split("\n")

@@ -1,4 +1,4 @@
-"""Inductor's modes and options. For the defaults, nothing here imports Inductor."""
+"""Validates and reads Inductor's modes and options. For the defaults, nothing here imports Inductor."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def changed_settings() -> dict[str, Any]:
 
 
 def caches_are_disabled() -> bool:
-    """By torch's `force_disable_caches`, which Inductor's configuration and two environment variables set too."""
+    """Whether torch's `force_disable_caches` is on. Inductor's configuration and two environment variables set it."""
     return bool(compiler_config.force_disable_caches)
 
 
@@ -74,7 +74,7 @@ def cache_key_tag() -> str:
 
 @functools.cache
 def triton_version() -> str | None:
-    """Its distribution has several names, and importing it is slow. So this is the folder that pip made for it."""
+    """Triton's version, as the name of pip's folder for it: it has several distributions, and is slow to import."""
     spec = importlib.util.find_spec("triton")
     if spec is None or spec.origin is None:
         return None

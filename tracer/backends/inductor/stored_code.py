@@ -1,4 +1,4 @@
-"""The two forms in which Inductor's code goes to another process. A Program loads without importing Inductor."""
+"""The two stored forms of Inductor's code: StandaloneCode, which loads without importing Inductor, and Bundle."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from typing import Any
 from tracer.backends.isolation import COMPILER_LOCK, compiling
 
 _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
-"""While it is being loaded, a kernel finds here the address of the function that turns an argument into a pointer."""
+"""The environment variable where a loading kernel finds the function that turns an argument into a pointer."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class StandaloneCode:
 
     source: str
     kernels: dict[str, tuple[bytes, str]]
-    """For each, a shared library and the kernel's name in it. The source passes them addresses, as ints."""
+    """For each kernel, a shared library and its name in that. The source passes kernels addresses, as ints."""
     constants: dict[str, Any]
 
     def load(self) -> Callable[[list[Any]], Any]:
@@ -35,7 +35,7 @@ class StandaloneCode:
 
 
 def _load_kernel(library: bytes, name: str) -> Any:
-    """A library has one kernel, or else a batch of them and a function that gives each by its number."""
+    """Loads a kernel. A library has either one, or a batch and a function that gives each by its number."""
     entry = _load_library(library).kernel
     return entry if name == "kernel" else entry(int(name.removeprefix("kernel_")))
 

@@ -25,7 +25,7 @@ def assert_tensor_metadata(tensor, size, stride, dtype, name=None):
     if tensor.dtype != dtype:
         raise AssertionError(f"{name} gave {tensor.dtype} where its fake kernel gave {dtype}")
 """
-"""For helpers that newer versions of the generated module import from Inductor."""
+"""Replacements for helpers that the generated module imports from Inductor in newer versions of torch."""
 
 
 def without_input_checks(call: Callable[..., Any], source: str) -> Callable[..., Any]:
@@ -42,7 +42,7 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
 
 
 def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> StandaloneCode | None:
-    """`call` with its built C++ kernels, or None if it needs more than `import torch` provides."""
+    """Packages `call` with its built C++ kernels. Returns None if it needs more than `import torch` provides."""
     function = _find_call(call, source)
     if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
         return None
@@ -95,7 +95,7 @@ class _InputCheckRemover(ast.NodeTransformer):
 
 
 class _Editor(ast.NodeTransformer):
-    """Passes addresses to the kernels, and calls torch's functions by their own names."""
+    """Rewrites `call` to pass addresses to the kernels, and to call torch's functions by their own names."""
 
     def __init__(self, pointers: dict[str, list[bool]], extern_kernels: Any) -> None:
         self.pointers = pointers
@@ -136,7 +136,7 @@ def _defined_by(statement: ast.stmt) -> Iterator[str]:
 
 
 def _argument_types(statement: ast.stmt) -> list[str] | None:
-    """Those of the C++ kernel that `statement` builds, if it does."""
+    """The argument types of the C++ kernel that `statement` builds, or None if it builds none."""
     match statement:
         case ast.Assign(value=ast.Call(ast.Attribute(attr="cpp_pybinding"), [types, *_])):
             return list(ast.literal_eval(types))
@@ -144,7 +144,7 @@ def _argument_types(statement: ast.stmt) -> list[str] | None:
 
 
 def _is_light(statement: ast.stmt) -> bool:
-    """An import from the standard library or of torch itself, or a short name for something in torch."""
+    """Whether `statement` only imports from `_LIGHT_MODULES`, or gives a short name to something in torch."""
     match statement:
         case ast.Import(names):
             return all(alias.name in _LIGHT_MODULES for alias in names)

@@ -1,4 +1,4 @@
-"""Rewrites of a graph for speed, and to say what Inductor can take. Each leaves the results as they are."""
+"""Graph passes that make code faster, or put it in a form that Inductor can take. None changes the results."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tracer.backends.passes.launches import join_numbers_in_one_launch
 from tracer.backends.passes.pieces import separate_written_pieces
 
 ON_TRACED_GRAPH = (unroll_foreach_on_cpu, separate_written_pieces, floats_to_tensors)
-"""In the order in which they run, which is ahead of the workarounds."""
+"""The passes on the torch-level graph, in the order in which they run. The workarounds come after them."""
 
 BEFORE_LOWERING = (join_numbers_in_one_launch,)
-"""These see a functional graph of ATen operators."""
+"""The passes on the functional graph of ATen operators, just before Inductor lowers it."""

@@ -16,7 +16,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tracer.backends.passes.editing import operation
-from tracer.backends.passes.scalar_tensors import ARITHMETIC, CPU, Twins, failure_of, in_memory
+from tracer.backends.passes.scalar_tensors import ARITHMETIC, CPU, ScalarTensors, failure_of, in_memory
 from tracer.ir.graph import is_tensor, placeholders, value_of
 
 
@@ -27,6 +27,8 @@ class _Count(NamedTuple):
 
 
 class _Formula(NamedTuple):
+    """One arithmetic operation on values that derive from a counter."""
+
     name: str
     operands: tuple[Any, ...]
     """Other formulas of the same counter, float inputs and numbers."""
@@ -35,8 +37,8 @@ class _Formula(NamedTuple):
 Formula = _Count | _Formula
 
 
-def batch_counters(graph: Graph, twins: Twins) -> None:
-    floats = _floats_of_counters(graph, twins)
+def batch_counters(graph: Graph, scalar_tensors: ScalarTensors) -> None:
+    floats = _floats_of_counters(graph, scalar_tensors)
     formulas_of: dict[Node, dict[Formula, None]] = defaultdict(dict)
     for counter, formula in floats.values():
         formulas_of[counter][formula] = None
@@ -47,26 +49,26 @@ def batch_counters(graph: Graph, twins: Twins) -> None:
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         for (_, formulas_in_order), counters in batches.items():
             if len(counters) > 1:
-                vectors = _evaluate(formulas_in_order, counters, twins)
+                vectors = _evaluate(formulas_in_order, counters, scalar_tensors)
                 places.update({counter: (vectors, index) for index, counter in enumerate(counters)})
     for node, (counter, formula) in floats.items():
         if counter in places:
             vectors, index = places[counter]
-            twins.elements[node] = vectors[formula].node, index
+            scalar_tensors.elements[node] = vectors[formula].node, index
 
 
-def _floats_of_counters(graph: Graph, twins: Twins) -> dict[Node, tuple[Node, Formula]]:
-    """For each float that follows from one counter and the float inputs: the counter, and how."""
-    # An addition in place gives its counter too.
+def _floats_of_counters(graph: Graph, scalar_tensors: ScalarTensors) -> dict[Node, tuple[Node, Formula]]:
+    """For each float that is computed from one counter and the float inputs: that counter, and the formula."""
+    # An addition in place returns its counter, so such nodes are entered here too.
     counters = {node: node for node in placeholders(graph) if _may_be_counter(node)}
     counts = {counter: _Count(()) for counter in counters}
     floats: dict[Node, tuple[Node, Formula]] = {}
     for node in graph.nodes:
         used = [counters[source] for source in node.all_input_nodes if counters.get(source) in counts]
         if not used:
-            if node in twins and (found := _formula_of(node, floats, twins)):
+            if node in scalar_tensors and (found := _formula_of(node, floats, scalar_tensors)):
                 floats[node] = found
-        elif twins.is_read(node):
+        elif scalar_tensors.is_read(node):
             floats[node] = used[0], counts[used[0]]
         elif (increment := _increment_of(node)) is not None:
             counters[node] = used[0]
@@ -94,8 +96,10 @@ def _increment_of(node: Node) -> float | None:
     return number if isinstance(number, (int, float)) and number in (-1, 1) else None
 
 
-def _formula_of(node: Node, floats: dict[Node, tuple[Node, Formula]], twins: Twins) -> tuple[Node, Formula] | None:
-    sources = [source for source in node.all_input_nodes if source not in twins.inputs]
+def _formula_of(
+    node: Node, floats: dict[Node, tuple[Node, Formula]], scalar_tensors: ScalarTensors
+) -> tuple[Node, Formula] | None:
+    sources = [source for source in node.all_input_nodes if source not in scalar_tensors.inputs]
     if not sources or not all(source in floats for source in sources):
         return None
     counter, *others = {floats[source][0] for source in sources}
@@ -104,9 +108,9 @@ def _formula_of(node: Node, floats: dict[Node, tuple[Node, Formula]], twins: Twi
     return None if others else (counter, _Formula(operation(node)[0], operands))
 
 
-def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], twins: Twins) -> dict[Formula, Any]:
-    """A float64 vector for each formula. They come after those that they are made of."""
-    stacked = twins.call(torch.stack, [twins.proxy(counter) for counter in counters])
+def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], scalar_tensors: ScalarTensors) -> dict[Formula, Any]:
+    """Computes a float64 vector for each formula. In `formulas`, each must come after those that it is made of."""
+    stacked = scalar_tensors.call(torch.stack, [scalar_tensors.proxy(counter) for counter in counters])
     vectors: dict[Formula, Any] = {}
     failures = []
     for formula in formulas:
@@ -115,9 +119,10 @@ def _evaluate(formulas: tuple[Formula, ...], counters: list[Node], twins: Twins)
             vectors[formula] = torch.ops.aten.to.dtype(counts, torch.float64)
             continue
         operands = [
-            vectors[each] if each in vectors else twins.tensor(each, torch.float64, CPU) for each in formula.operands
+            vectors[each] if each in vectors else scalar_tensors.tensor(each, torch.float64, CPU)
+            for each in formula.operands
         ]
         vectors[formula] = ARITHMETIC[formula.name](*operands)
         failures.append(failure_of(formula.name, vectors[formula], operands))
-    twins.assert_none([failure for failure in failures if failure is not None])
+    scalar_tensors.assert_none([failure for failure in failures if failure is not None])
     return {formula: in_memory(vector, (len(counters),)) for formula, vector in vectors.items()}

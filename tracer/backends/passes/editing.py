@@ -1,4 +1,4 @@
-"""What the passes on a torch-level graph have in common."""
+"""Helpers that passes use to identify and replace the nodes of a torch-level graph."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
 """Turns floats that change between calls, and arithmetic on them, into 0-d tensors.
 
 Inductor takes no float as an input, and hands the result of an `.item()` to its kernels in single precision, after
-waiting for the device. So an operator that takes such a float is rewritten to take its twin (`float_twins.py`),
-converted as eager converts a Python number. Where there is no rule for that, the twin is read back with `.item()`.
+waiting for the device. So an operator that takes such a float is rewritten to take its scalar tensor
+(`scalar_tensors.py`), converted as eager converts a Python number. Where there is no rule for that, the scalar tensor
+is read back with `.item()`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from torch.fx import Graph, Node
 from tracer.backends.passes import foreach
 from tracer.backends.passes.counters import batch_counters
 from tracer.backends.passes.editing import operation, replace
-from tracer.backends.passes.scalar_tensors import Twins
+from tracer.backends.passes.scalar_tensors import ScalarTensors
 from tracer.ir.graph import is_tensor, value_of
 
 aten = torch.ops.aten
@@ -48,7 +49,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "rtruediv": lambda input, other: other / input,
     "rpow": lambda input, other: torch.pow(other, input),
 }
-"""These work in float32 on tensors of half precision, and round once."""
+"""Operators that compute in float32 on tensors of half precision, and round once."""
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     name: functools.partial(lambda compare, input, other: compare(input, other), getattr(torch, name))
@@ -64,7 +65,7 @@ _ROUNDED_FIRST: dict[str, Callable[..., Any]] = {
     "remainder": lambda input, other: torch.remainder(input, other),
     "fmod": lambda input, other: torch.fmod(input, other),
 }
-"""These round the number to the dtype of their result."""
+"""Operators that first round the number to the dtype of their result."""
 
 _REFUSE_OVERFLOW = ("clamp", "clamp_min", "clamp_max", "where", "masked_fill")
 
@@ -79,64 +80,64 @@ _HALF = (torch.float16, torch.bfloat16)
 
 def floats_to_tensors(graph: Graph) -> None:
     nodes = list(graph.nodes)
-    twins = Twins(graph)
-    batch_counters(graph, twins)
+    scalar_tensors = ScalarTensors(graph)
+    batch_counters(graph, scalar_tensors)
     reads: dict[Node, Node] = {}
     for node in nodes:
-        if node in twins:
+        if node in scalar_tensors:
             with graph.inserting_before(node):
-                twins.check(node)
+                scalar_tensors.check(node)
         elif "floats" in node.meta:
-            _return_twins(node, twins)
-        elif any(source in twins for source in node.all_input_nodes):
-            _rewrite(node, twins, reads)
-    for node in reversed(twins.homes):
+            _return_scalar_tensors(node, scalar_tensors)
+        elif any(source in scalar_tensors for source in node.all_input_nodes):
+            _rewrite(node, scalar_tensors, reads)
+    for node in reversed(scalar_tensors.homes):
         if not node.users:
             graph.erase_node(node)
 
 
-def _return_twins(output: Node, twins: Twins) -> None:
+def _return_scalar_tensors(output: Node, scalar_tensors: ScalarTensors) -> None:
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for position, result in enumerate(results):
-        if result in twins:
+        if result in scalar_tensors:
             with output.graph.inserting_before(output):
-                results[position] = twins.tensor(result, torch.float64, twins.homes[result]).node
+                results[position] = scalar_tensors.tensor(result, torch.float64, scalar_tensors.homes[result]).node
             output.meta["floats"].append(position)
     output.args = (tuple(results),)
 
 
-def _rewrite(node: Node, twins: Twins, reads: dict[Node, Node]) -> None:
+def _rewrite(node: Node, scalar_tensors: ScalarTensors, reads: dict[Node, Node]) -> None:
     graph = node.graph
     name, in_place = operation(node)
     with graph.inserting_before(node):
         if name.startswith(foreach.PREFIX):
-            result = _foreach(node, name.removeprefix(foreach.PREFIX), in_place, twins)
+            result = _foreach(node, name.removeprefix(foreach.PREFIX), in_place, scalar_tensors)
         else:
-            result = _fill(node, name, in_place, twins) or _formula(node, name, in_place, twins)
+            result = _fill(node, name, in_place, scalar_tensors) or _formula(node, name, in_place, scalar_tensors)
     if result is not None:
         replace(node, result)
     elif name.startswith(foreach.PREFIX) and (items := foreach.unroll(node)):
         for item in items:
-            if any(source in twins for source in item.all_input_nodes):
-                _rewrite(item, twins, reads)
+            if any(source in scalar_tensors for source in item.all_input_nodes):
+                _rewrite(item, scalar_tensors, reads)
     else:
         for number in node.all_input_nodes:
-            if number in twins and not twins.is_read(number):
+            if number in scalar_tensors and not scalar_tensors.is_read(number):
                 if number not in reads:
                     with graph.inserting_before(node):
-                        twin = twins.tensor(number, torch.float64, twins.homes[number])
-                        reads[number] = aten._local_scalar_dense.default(twin).node
+                        scalar_tensor = scalar_tensors.tensor(number, torch.float64, scalar_tensors.homes[number])
+                        reads[number] = aten._local_scalar_dense.default(scalar_tensor).node
                 node.replace_input_with(number, reads[number])
 
 
-def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
-    """An operator that writes the float into a tensor."""
-    if name == "setitem" and is_tensor(node.args[0]) and node.args[2] in twins:
+def _fill(node: Node, name: str, in_place: bool, scalar_tensors: ScalarTensors) -> Node | None:
+    """Rewrites an operator that writes the float into a tensor. Returns None if no rule covers `node`."""
+    if name == "setitem" and is_tensor(node.args[0]) and node.args[2] in scalar_tensors:
         target = value_of(node.args[0])
-        twins.check_fits(node.args[2], target.dtype)  # type: ignore[arg-type]
-        number = twins.tensor(node.args[2], target.dtype, target.device).node
+        scalar_tensors.check_fits(node.args[2], target.dtype)  # type: ignore[arg-type]
+        number = scalar_tensors.tensor(node.args[2], target.dtype, target.device).node
         return node.graph.create_node(node.op, node.target, (*node.args[:2], number))
-    numbers = [argument for argument in (*node.args, *node.kwargs.values()) if argument in twins]
+    numbers = [argument for argument in (*node.args, *node.kwargs.values()) if argument in scalar_tensors]
     if name not in _FILLS or not is_tensor(node) or len(numbers) != 1 or "out" in node.kwargs:
         return None
     result = value_of(node)
@@ -145,14 +146,16 @@ def _fill(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
     elif result.requires_grad:
         return None
     else:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: 0.0 if x in twins else x)
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: 0.0 if x in scalar_tensors else x)
         blank = node.graph.create_node(node.op, node.target, args, kwargs)
-    twins.check_fits(numbers[0], result.dtype)  # type: ignore[arg-type]
-    return aten.fill_.Tensor(twins.proxy(blank), twins.tensor(numbers[0], result.dtype, result.device)).node
+    scalar_tensors.check_fits(numbers[0], result.dtype)  # type: ignore[arg-type]
+    return aten.fill_.Tensor(
+        scalar_tensors.proxy(blank), scalar_tensors.tensor(numbers[0], result.dtype, result.device)
+    ).node
 
 
-def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
-    """An elementwise operator, with all of its operands converted to the dtype that eager computes in."""
+def _formula(node: Node, name: str, in_place: bool, scalar_tensors: ScalarTensors) -> Node | None:
+    """Rewrites an elementwise operator, converting all operands to the dtype that eager computes in."""
     args = list(node.args)
     if name == "where" and node.op == "call_method" and len(args) > 1:
         args[:2] = args[1], args[0]
@@ -169,42 +172,44 @@ def _formula(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None
 
     def convert(key: str, operand: Any) -> Any:
         if key in _AS_GIVEN or operand is None:
-            return twins.proxy(operand) if isinstance(operand, Node) else operand
+            return scalar_tensors.proxy(operand) if isinstance(operand, Node) else operand
         if not is_tensor(operand):
-            if name in _REFUSE_OVERFLOW and operand in twins:
-                twins.check_fits(operand, dtype)
-            return twins.tensor(operand, dtype, result.device)
-        tensor = twins.proxy(operand)
+            if name in _REFUSE_OVERFLOW and operand in scalar_tensors:
+                scalar_tensors.check_fits(operand, dtype)
+            return scalar_tensors.tensor(operand, dtype, result.device)
+        tensor = scalar_tensors.proxy(operand)
         if in_place and operand is node.args[0] and result.requires_grad:
             tensor = torch.clone(tensor)  # The backward pass may need the values that are about to be overwritten.
         return tensor if value_of(operand).dtype == dtype else aten.to.dtype(tensor, dtype)
 
     computed = _FORMULAS[name](**{key: convert(key, operand) for key, operand in operands.items()})
     if in_place:
-        computed = aten.copy_.default(twins.proxy(node.args[0]), computed)  # type: ignore[arg-type]
+        computed = aten.copy_.default(scalar_tensors.proxy(node.args[0]), computed)  # type: ignore[arg-type]
     elif name not in _COMPARISONS and dtype != result.dtype:
         computed = aten.to.dtype(computed, result.dtype)
     return computed.node
 
 
-def _foreach(node: Node, name: str, in_place: bool, twins: Twins) -> Node | None:
-    """The same on lists, as foreach operators, if all tensors have one device and a dtype that needs no conversion."""
+def _foreach(node: Node, name: str, in_place: bool, scalar_tensors: ScalarTensors) -> Node | None:
+    """Rewrites a foreach operator without unrolling it, if its tensors share a device and need no dtype conversion."""
     operands = _bind(name, list(node.args), dict(node.kwargs)) if name in _KEPT_FOREACH else None
     if operands is None or not isinstance(first := operands["input"], (list, tuple)):
         return None
-    tensors = [source for source in node.all_input_nodes if source not in twins]
+    tensors = [source for source in node.all_input_nodes if source not in scalar_tensors]
     kinds = {(value_of(tensor).dtype, value_of(tensor).device) if is_tensor(tensor) else None for tensor in tensors}
     if len(kinds) != 1 or (kind := kinds.pop()) is None or kind[0] not in (torch.float32, torch.float64):
         return None
 
-    def convert(operand: Any) -> _Each:
+    def convert(operand: Any) -> _TensorList:
         if not isinstance(operand, (list, tuple)):
-            return _Each(convert([operand]).items * len(first))
-        return _Each([twins.proxy(item) if is_tensor(item) else twins.tensor(item, *kind) for item in operand])
+            return _TensorList(convert([operand]).items * len(first))
+        return _TensorList(
+            [scalar_tensors.proxy(item) if is_tensor(item) else scalar_tensors.tensor(item, *kind) for item in operand]
+        )
 
     computed = _FORMULAS[name](**{key: convert(operand) for key, operand in operands.items()})
     if in_place:
-        return twins.call(torch._foreach_copy_, convert(first).items, computed.items).node
+        return scalar_tensors.call(torch._foreach_copy_, convert(first).items, computed.items).node
     return computed.whole.node
 
 
@@ -223,15 +228,15 @@ def _bind(name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any] 
 
 
 @dataclass
-class _Each:
-    """A list of tensors in a formula."""
+class _TensorList:
+    """A list of tensors whose arithmetic emits foreach operators, so that the same formulas serve for lists."""
 
     items: list[Any]
     whole: Any = None
 
-    def _apply(self, function: Callable[..., Any], other: _Each) -> _Each:
+    def _apply(self, function: Callable[..., Any], other: _TensorList) -> _TensorList:
         whole = function(self.items, other.items)
-        return _Each([whole[index] for index in range(len(self.items))], whole)
+        return _TensorList([whole[index] for index in range(len(self.items))], whole)
 
     __add__ = functools.partialmethod(_apply, torch._foreach_add)
     __sub__ = functools.partialmethod(_apply, torch._foreach_sub)

@@ -1,4 +1,4 @@
-"""Spells out `_foreach` operators a tensor at a time, on the CPU.
+"""Unrolls `_foreach` operators on the CPU into one operator for each tensor.
 
 A GPU runs one in a single launch. On the CPU there is no launch to save, and Inductor keeps each result of a foreach
 operator in memory, where it would fuse the plain operators into one sweep. AOTAutograd also takes the items to be
@@ -35,7 +35,7 @@ def unroll_foreach_on_cpu(graph: Graph) -> None:
 
 
 def unroll(node: Node) -> list[Node]:
-    """Gives the nodes that take the place of `node`: none, if it has a form that we leave alone."""
+    """Replaces `node` by one node for each tensor, and returns those. Returns [] for a form that is left alone."""
     name, in_place = operation(node)
     name = name.removeprefix(PREFIX)
     lists = [argument for argument in node.args if isinstance(argument, (list, tuple))]

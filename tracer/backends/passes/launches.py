@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph
 
 _MOST_PIECES_TO_FUSE = 8
-"""Up to this many, Inductor joins tensors in one kernel. Beyond, it launches one for each."""
+"""Inductor concatenates up to this many tensors in one kernel. Beyond that, it launches one for each."""
 
 
 def join_numbers_in_one_launch(graph: Graph) -> None:

@@ -29,7 +29,13 @@ def separate_written_pieces(graph: Graph) -> None:
         # With indices in place of a count, `tensor_split` can give pieces that overlap.
         disjoint = operation(split)[0] != "tensor_split" or (len(split.args) > 1 and type(split.args[1]) is int)
         written = any(operation(user)[1] for piece in pieces for user in piece.users)
-        if distinct and disjoint and written and not value_of(whole).requires_grad and all(map(_stays_put, pieces)):
+        if (
+            distinct
+            and disjoint
+            and written
+            and not value_of(whole).requires_grad
+            and all(map(_only_values_are_used, pieces))
+        ):
             for piece in pieces:
                 with graph.inserting_after(piece):
                     copy = graph.call_function(torch.clone, (piece,))
@@ -45,11 +51,11 @@ def _is_private(tensor: Node) -> bool:
     return not in_place and _gives_new_memory(name)
 
 
-def _stays_put(tensor: Node) -> bool:
+def _only_values_are_used(tensor: Node) -> bool:
     """Whether the values of `tensor` are read and written, but nothing can tell where they lie."""
     for user in tensor.users:
         name, in_place = operation(user)
-        if "out" in user.kwargs or not _gives_new_memory(name) or (in_place and not _stays_put(user)):
+        if "out" in user.kwargs or not _gives_new_memory(name) or (in_place and not _only_values_are_used(user)):
             return False
         if in_place and name.startswith("resize"):
             return False
@@ -58,7 +64,7 @@ def _stays_put(tensor: Node) -> bool:
 
 @functools.cache
 def _gives_new_memory(name: str) -> bool:
-    """False for views, and for what is made of other operators and so may return its argument, as `dropout` does."""
+    """Whether the operator always allocates. Views don't, and a composite such as `dropout` may return its input."""
     if not name or name.startswith(("_unsafe", "unsafe", "as_strided", "lift", "set", "sym_")):
         return False
     schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")

@@ -1,4 +1,4 @@
-"""For each float that changes between calls, a 0-d float64 tensor with the same value: its twin."""
+"""Makes scalar tensors: for each float that changes between calls, a 0-d float64 tensor with the same value."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def _is_not_finite(result: Any, operands: Sequence[Any]) -> Any:
-    """Where Python raises, or gives a complex number, torch gives NaN or infinity from finite operands."""
+    """True where finite operands give NaN or infinity. Python raises there, or gives a complex number."""
     failed = ~torch.isfinite(result)
     for operand in operands:
         failed = failed & torch.isfinite(operand)
@@ -54,7 +54,7 @@ _FAILURES: dict[str, Callable[[Any, Sequence[Any]], Any]] = {
 
 
 def in_memory(tensor: Any, shape: tuple[int, ...]) -> Any:
-    """Makes Inductor store a number or a vector. It would work it out again for each element of what it scales."""
+    """Makes Inductor store a number or vector, rather than compute it again for each element of what it scales."""
     return torch.as_strided(tensor, shape, [1] * len(shape))
 
 
@@ -63,8 +63,8 @@ def failure_of(name: str, result: Any, operands: Sequence[Any]) -> Any:
     return _FAILURES[name](result, operands) if name in _FAILURES else None
 
 
-class Twins:
-    """Makes twins on demand, at the graph's insertion point. Float inputs arrive in one tensor for each device."""
+class ScalarTensors:
+    """Makes scalar tensors on demand, at the graph's insertion point. Float inputs arrive in one tensor per device."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -72,11 +72,11 @@ class Twins:
         floats = (node for node in placeholders(graph) if isinstance(value_of(node), torch.SymFloat))
         self.inputs = {node: index for index, node in enumerate(floats)}
         self.homes: dict[Node, torch.device] = dict.fromkeys(self.inputs, CPU)
-        """The floats that have a twin, in the graph's order, and the device where it costs no transfer."""
+        """The floats that have a scalar tensor, in graph order, each with the device where it costs no transfer."""
         self.elements: dict[Node, tuple[Node, int]] = {}
         """The floats that were worked out along with others: a vector on the CPU, and the index in it."""
         self._made: dict[tuple[Node | None, torch.dtype, torch.device], Any] = {}
-        """Each twin and vector, as it was asked for. None stands for the vector of the inputs."""
+        """The scalar tensors and vectors that have been made. The key None stands for the vector of the inputs."""
         self._checked: set[tuple[Node, torch.dtype]] = set()
         for node in graph.nodes:
             if node.op != "placeholder" and isinstance(value_of(node), torch.SymFloat):
@@ -96,7 +96,7 @@ class Twins:
         if number not in self:
             number = self.proxy(number) if isinstance(number, Node) else number
             return self.call(torch.scalar_tensor, number, dtype=dtype, device=device)
-        return self._twin(number, dtype, device)
+        return self._scalar_tensor(number, dtype, device)
 
     def is_read(self, node: Node) -> bool:
         """Whether `node` is an `.item()`."""
@@ -115,9 +115,9 @@ class Twins:
         if dtype not in (torch.float64, torch.bool) and not dtype.is_complex and (number, dtype) not in self._checked:
             self._checked.add((number, dtype))
             limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
-            twin = self.tensor(number, torch.float64, self.homes[number])
-            is_outside = ~((twin >= limits.min) & (twin <= limits.max))
-            self.assert_none([is_outside & torch.isfinite(twin) if dtype.is_floating_point else is_outside])
+            scalar_tensor = self.tensor(number, torch.float64, self.homes[number])
+            is_outside = ~((scalar_tensor >= limits.min) & (scalar_tensor <= limits.max))
+            self.assert_none([is_outside & torch.isfinite(scalar_tensor) if dtype.is_floating_point else is_outside])
 
     def assert_none(self, failures: Sequence[Any]) -> None:
         if failures:
@@ -133,22 +133,22 @@ class Twins:
             if homes:
                 self.homes[node] = next((home for home in homes if home != CPU), CPU)
 
-    def _twin(self, node: Node | None, dtype: torch.dtype, device: torch.device) -> Any:
+    def _scalar_tensor(self, node: Node | None, dtype: torch.dtype, device: torch.device) -> Any:
         if (node, dtype, device) not in self._made:
             self._made[node, dtype, device] = self._make(node, dtype, device)
         return self._made[node, dtype, device]
 
     def _make(self, node: Node | None, dtype: torch.dtype, device: torch.device) -> Any:
-        """A vector is converted and moved whole, so that its elements don't cost a transfer each."""
+        """Makes a scalar tensor or a vector. Vectors are converted and moved whole, to save a transfer per element."""
         if node in self.inputs or node in self.elements:
             vector, index = self.elements.get(node) or (None, self.inputs[node])  # type: ignore[arg-type, index]
-            return torch.select(self._twin(vector, dtype, device), 0, index)
+            return torch.select(self._scalar_tensor(vector, dtype, device), 0, index)
         if device.type not in _WITH_FLOAT64:
-            return _moved(self._twin(node, dtype, CPU), device)
+            return _moved(self._scalar_tensor(node, dtype, CPU), device)
         if dtype != torch.float64:
             # Eager rounds to half precision by way of float32.
             wider = torch.float32 if dtype in (torch.float16, torch.bfloat16) else torch.float64
-            return aten.to.dtype(self._twin(node, wider, device), dtype)
+            return aten.to.dtype(self._scalar_tensor(node, wider, device), dtype)
         if node is None:
             return self._pack(device)
         if node in self and not self.is_read(node):
@@ -156,7 +156,7 @@ class Twins:
             result = ARITHMETIC[name](*(self.tensor(number, dtype, device) for number in node.args))
             return in_memory(result, ()) if name in _SLOW and device == CPU else result
         if device != (home := self.homes.get(node, CPU)):
-            return _moved(self._twin(node, dtype, home), device)
+            return _moved(self._scalar_tensor(node, dtype, home), device)
         return self._snapshot(node) if node in self else self.proxy(node)
 
     def _snapshot(self, read: Any) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 from tracer.backends.calling import Run
 from tracer.backends.job import Job, TrialRunFailed
 from tracer.backends.journal import CallRecord, Replay, note_failure
-from tracer.backends.verify.runs import Disturbed, Outcome, Recorder, Subject, observe
+from tracer.backends.verify.runs import GraphCall, Outcome, Perturbed, Recorder, observe
 from tracer.ir.aliasing import has_memory, sharing_of
 from tracer.ir.graph import devices_of, dtypes_of, facts_of_module, placeholders
 from tracer.support.random_state import random_state_restored
@@ -21,9 +21,9 @@ from tracer.support.random_state import random_state_restored
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """A difference of up to this share of a tensor's largest value needs no closer look. The coarsest dtype counts."""
 _NOISE = {torch.float64: 2**-46, torch.float32: 2**-18, torch.float16: 2**-9, torch.bfloat16: 2**-6}
-"""Some units in the last place, by which a disturbed run moves each result."""
+"""The relative noise, a few units in the last place, by which a perturbed run moves each result."""
 _MARGIN = 4
-"""Compiled code may be this many times as far from the precise values as eager mode, or a disturbed run, is."""
+"""Compiled code may be this many times as far from the precise values as eager mode, or a perturbed run, is."""
 _CHUNK = 1 << 18
 
 
@@ -34,15 +34,16 @@ class Difference(NamedTuple):
 
 
 class Comparison:
-    """Making one runs the graph itself, and raises NothingHasRun if that fails.
+    """Compares compiled code with a reference run of the uncompiled graph.
 
-    Custom operators run only then, and not even then if their `custom_calls` are given.
+    The constructor makes the reference run, and raises TrialRunFailed if that fails. Custom operators run only then,
+    and not even then if their `custom_calls` are given.
     """
 
     def __init__(self, job: Job, copies_all: bool = False, custom_calls: Sequence[CallRecord] = ()) -> None:
         self._run, facts = job.module, facts_of_module(job.module)
         gpus = [device for device in devices_of(job.module.graph) if device.type == "cuda"]
-        self._subject = Subject(
+        self._graph_call = GraphCall(
             job.inputs,
             [node.name for node in placeholders(job.module.graph)],
             range(len(job.inputs)) if copies_all else sorted(job.written),
@@ -53,19 +54,22 @@ class Comparison:
         if torch._C._is_any_autocast_enabled():  # It may be used inside an operator, and appear in no result.
             dtypes.add(torch.bfloat16)
         self._dtype = max(dtypes & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default=torch.float64)
-        recorder = Recorder(lambda each: each.is_custom, self._subject, custom_calls)
+        recorder = Recorder(lambda each: each.is_custom, self._graph_call, custom_calls)
         try:
             with recorder if facts.is_custom else contextlib.nullcontext():
-                self._expected = observe(self._run, self._subject)
+                self._expected = observe(self._run, self._graph_call)
         except Exception as error:
             note_failure([*custom_calls, *recorder.entries])
             raise TrialRunFailed(f"{type(error).__name__}: {error}") from None
         self.custom_calls = [*custom_calls, *recorder.entries]
 
     def difference(self, run: Run, has_eager_draws: bool = True, may_widen: bool = True) -> Difference | None:
-        """The first thing in which `run` differs. `may_widen`: whether there is room for a run in float64."""
+        """The first difference of `run` from the reference, or None.
+
+        `may_widen` says whether there is memory for a run in float64.
+        """
         with self.replay():
-            actual = observe(run, self._subject)
+            actual = observe(run, self._graph_call)
         if found := _difference_in_form(actual, self._expected):
             return found
         draws_differ = actual.generators != self._expected.generators
@@ -83,10 +87,10 @@ class Comparison:
     def _judge(
         self, doubtful: dict[str, Any], wanted: dict[str, Any], redraws: bool, widens: bool
     ) -> Difference | None:
-        """A value is wrong if it is further from the precise one than rounding explains."""
+        """Reports the first of the `doubtful` values that is further from the precise one than rounding explains."""
         entries = self._entries()
         dtype = torch.float64 if widens else None
-        precise = self._disturbed(Disturbed(entries, dtype)) if widens else None
+        precise = self._perturbed(Perturbed(entries, dtype)) if widens else None
         if precise is None:
             dtype, precise = None, wanted
         spreads = dict.fromkeys(doubtful, 0.0)
@@ -108,31 +112,31 @@ class Comparison:
     def _other_runs(
         self, wanted: dict[str, Any], entries: list[CallRecord], dtype: Any, redraws: bool
     ) -> Iterator[Any]:
-        """Runs that are as right as the precise one."""
+        """Yields the values of other valid runs, whose spread shows how far a correct result may be off."""
         yield wanted
         if redraws:
-            with random_state_restored(self._subject.drawn_on), self.replay():
-                for device in self._subject.drawn_on:
+            with random_state_restored(self._graph_call.drawn_on), self.replay():
+                for device in self._graph_call.drawn_on:
                     torch.rand(7, device=device)
-                other = self._values(observe(self._run, self._subject))
+                other = self._values(observe(self._run, self._graph_call))
             yield other
         for phase in range(2):
             for noise in (_NOISE[self._dtype], -_NOISE[self._dtype]):
-                yield self._disturbed(Disturbed(entries, dtype, noise, phase), dtype is not None) or wanted
+                yield self._perturbed(Perturbed(entries, dtype, noise, phase), dtype is not None) or wanted
 
     def _entries(self) -> list[CallRecord]:
-        """Random numbers are replayed like custom calls, since other dtypes would draw others."""
-        recorder = Recorder(lambda facts: facts.draws, self._subject, self.custom_calls)
-        if self._subject.facts.draws:
+        """The calls to replay: custom operators, and random ones, which would draw other numbers in another dtype."""
+        recorder = Recorder(lambda facts: facts.draws, self._graph_call, self.custom_calls)
+        if self._graph_call.facts.draws:
             with recorder:
-                observe(self._run, self._subject)
+                observe(self._run, self._graph_call)
         return [*self.custom_calls, *recorder.entries]
 
-    def _disturbed(self, mode: Disturbed, widens: bool = True) -> dict[str, Any] | None:
-        """None if the graph can't run like that, as when it looks at the bits of a float."""
+    def _perturbed(self, mode: Perturbed, widens: bool = True) -> dict[str, Any] | None:
+        """The values of a run under `mode`, or None if the graph can't run so, as when it reads a float's bits."""
         try:
             with mode:
-                values = self._values(observe(self._run, self._subject, mode.prepare if widens else None))
+                values = self._values(observe(self._run, self._graph_call, mode.prepare if widens else None))
         except Exception:
             return None
         shapes = [getattr(value, "shape", None) for value in values.values()]
@@ -145,9 +149,9 @@ class Comparison:
 
     def _values(self, outcome: Outcome) -> dict[str, Any]:
         """Results, inputs afterwards and gradients, by what a message calls them."""
-        names = self._subject.names
+        names = self._graph_call.names
         values = {f"result {index}": result for index, result in enumerate(outcome.results)}
-        values |= {f"the input `{names[at]}` afterwards": outcome.inputs[at] for at in self._subject.written}
+        values |= {f"the input `{names[at]}` afterwards": outcome.inputs[at] for at in self._graph_call.written}
         for at, like in self._expected.gradients.items():
             gradient = outcome.gradients.get(at)
             values[f"the gradient of `{names[at]}`"] = torch.zeros_like(like) if gradient is None else gradient
@@ -178,7 +182,7 @@ def _kind(value: Any) -> str:
 
 
 def _strides(value: Any) -> list[int]:
-    """That of a dimension of size 1 means nothing."""
+    """The strides of `value`, but for those of dimensions of size 1, which mean nothing."""
     return (
         [step for step, size in zip(value.stride(), value.shape, strict=True) if size > 1] if has_memory(value) else []
     )
@@ -189,7 +193,7 @@ def _is_inexact(value: Any) -> bool:
 
 
 def _chunks(value: Any) -> Iterator[Tensor]:
-    """Its elements on the CPU, in the widest dtype of their kind, a few at a time."""
+    """Yields the elements of `value` in chunks, on the CPU and in the widest dtype of their kind."""
     if not isinstance(value, Tensor):
         if isinstance(value, (int, float)):
             yield torch.tensor([value], dtype=torch.float64, device="cpu")

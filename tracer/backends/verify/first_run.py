@@ -19,45 +19,48 @@ from tracer.backends.job import CompiledGraph, Job, TrialRunFailed
 from tracer.backends.passes.scalar_tensors import NO_FLOAT_RESULT
 from tracer.backends.verify.bisection import first_wrong_operator
 from tracer.backends.verify.comparison import Comparison, Difference
-from tracer.backends.verify.memory import room_for_check
+from tracer.backends.verify.memory import budget_for_check
 from tracer.events import Stack
 from tracer.ir.graph import facts_of_module
 
-Complain = Callable[[str, Stack], None]
-"""Takes what differs, and where the operator that is to blame comes from."""
+OnMismatch = Callable[[str, Stack], None]
+"""A callback that is given a description of the difference, and the user's stack of the operator to blame."""
 
 _MOST_OPERATORS_TO_BISECT = 200
-"""Each step compiles a part of the graph. In a larger one, the operator that gives the wrong result is named."""
+"""Each step of bisection compiles part of the graph. In a larger graph, the wrong result's own operator is blamed."""
 
 
 def checked(
-    compiled: CompiledGraph, job: Job, compile_job: Callable[[Job], CompiledGraph], complain: Complain
+    compiled: CompiledGraph, job: Job, compile_job: Callable[[Job], CompiledGraph], on_mismatch: OnMismatch
 ) -> CompiledGraph:
+    """Checks `compiled` at once if it can, and otherwise at its first call, unless the check has to be skipped."""
     facts = facts_of_module(job.module)
     if facts.exchanges:
         return dataclasses.replace(compiled, check="skipped: the other ranks don't expect its collectives twice")
-    room = room_for_check(job)
-    if room.needed > room.allowed:
-        why = f"it needs about {room.needed >> 20:,} MB more, and may take {room.allowed >> 20:,} MB"
+    budget = budget_for_check(job)
+    if budget.needed > budget.allowed:
+        why = f"it needs about {budget.needed >> 20:,} MB more, and may take {budget.allowed >> 20:,} MB"
         return dataclasses.replace(compiled, check=f"skipped: {why}")
-    check = _Check(compiled, job, compile_job, complain, may_widen=room.needed_in_float64 <= room.allowed)
-    if not facts.is_custom:  # Their effects belong to the call itself.
+    check = _Check(compiled, job, compile_job, on_mismatch, may_widen=budget.needed_in_float64 <= budget.allowed)
+    if not facts.is_custom:  # The effects of custom operators must happen in the real call.
         with contextlib.suppress(TrialRunFailed):
             return check.verdict(job.inputs)[0]
     return CompiledGraph(check.run, compiled.code, check="left to the first call that succeeds")
 
 
 class _Check:
+    """Compares one compiled graph with the uncompiled one, and settles which of them runs from then on."""
+
     def __init__(
         self,
         compiled: CompiledGraph,
         job: Job,
         compile_job: Callable[[Job], CompiledGraph],
-        complain: Complain,
+        on_mismatch: OnMismatch,
         may_widen: bool,
     ) -> None:
         self._compiled, self._job = compiled, dataclasses.replace(job, inputs=())
-        self._compile_job, self._complain, self._may_widen = compile_job, complain, may_widen
+        self._compile_job, self._on_mismatch, self._may_widen = compile_job, on_mismatch, may_widen
         self._settled: Run | None = None
 
     def run(self, *inputs: Any) -> Sequence[Any]:
@@ -69,7 +72,7 @@ class _Check:
             return graph.run(*inputs)
 
     def verdict(self, inputs: Sequence[Any]) -> tuple[CompiledGraph, Any]:
-        """The graph to run, and the context for its first call. Raises NothingHasRun if the call would fail."""
+        """The graph to run, and the context for its first call. Raises TrialRunFailed if the call would fail."""
         job = dataclasses.replace(self._job, inputs=inputs)
         comparison = Comparison(job)
         found = self._difference(comparison)
@@ -78,7 +81,7 @@ class _Check:
             found = self._difference(Comparison(job, custom_calls=comparison.custom_calls))
         if found is None:
             return dataclasses.replace(self._compiled, check="passed"), comparison.replay()
-        self._complain(found.text, self._culprit(job, found).meta.get("stack") or ())
+        self._on_mismatch(found.text, self._culprit(job, found).meta.get("stack") or ())
         uncompiled = eager.uncompiled(job, storable=self._compiled.save is not None)
         return dataclasses.replace(uncompiled, check=f"failed: {found.text}"), comparison.replay()
 

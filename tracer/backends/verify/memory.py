@@ -1,4 +1,4 @@
-"""Estimates whether a check has room: it may raise the process's peak memory by a quarter."""
+"""Estimates whether a check fits its memory budget: it may raise the process's peak memory by a quarter."""
 
 from __future__ import annotations
 
@@ -15,18 +15,20 @@ from tracer.backends.job import Job
 from tracer.ir.graph import ends_with_history, placeholders, tensors_in, value_of
 
 _SHARE = 1 / 4
-_ALWAYS_ROOM = 32 << 20
-"""A process that has imported torch is more than four times as large."""
+_MIN_BUDGET = 32 << 20
+"""The bytes that a check may always take. A process that has imported torch is more than four times as large."""
 
 
-class Room(NamedTuple):
+class MemoryBudget(NamedTuple):
+    """The extra bytes that a check needs, and those that it may take."""
+
     needed: int
     """The bytes that a check takes beyond what the call itself would."""
     needed_in_float64: int
     allowed: int
 
 
-def room_for_check(job: Job) -> Room:
+def budget_for_check(job: Job) -> MemoryBudget:
     graph, tensors = job.module.graph, [each for each in job.inputs if isinstance(each, torch.Tensor)]
     pairs = zip(map(value_of, placeholders(graph)), job.inputs, strict=True)
     hints = {size.node._expr: value for size, value in pairs if isinstance(size, torch.SymInt)}
@@ -43,9 +45,9 @@ def room_for_check(job: Job) -> Room:
     one_run = _peak(sizes) + saved + largest + written + gradients
     the_call = results + saved // 2 + gradients
     needed = one_run + results + written + gradients - the_call
-    allowed = max(_ALWAYS_ROOM, int(_SHARE * (max(_in_use(tensors), _total(tensors)) + the_call)))
+    allowed = max(_MIN_BUDGET, int(_SHARE * (max(_in_use(tensors), _total(tensors)) + the_call)))
     widening = 8 // min((each.itemsize for each in tensors if each.is_floating_point()), default=4)
-    return Room(needed, needed + widening * (2 * one_run + _total(tensors)), allowed)
+    return MemoryBudget(needed, needed + widening * (2 * one_run + _total(tensors)), allowed)
 
 
 def _total(tensors: Iterable[torch.Tensor]) -> int:
@@ -53,7 +55,7 @@ def _total(tensors: Iterable[torch.Tensor]) -> int:
 
 
 def _bytes_of(node: Node, hints: dict[Any, int], earlier: dict[Node, int]) -> int:
-    """Of the memory that it allocates. A size that depends on data is taken to be that of its largest operand."""
+    """The bytes that `node` allocates. A size that depends on data is taken to be that of its largest operand."""
     total = 0
     for meta in () if node.meta.get("is_alias") else tensors_in(value_of(node)):
         count: Any = meta.dtype.itemsize
@@ -67,7 +69,7 @@ def _bytes_of(node: Node, hints: dict[Any, int], earlier: dict[Node, int]) -> in
 
 
 def _peak(sizes: dict[Node, int]) -> int:
-    """Of the results that are alive together when the nodes run in order."""
+    """The most bytes of results that are alive together when the nodes run in order."""
     owners: dict[Node, Node] = {}
     last_uses: dict[Node, Node] = {}
     for node in sizes:
@@ -86,7 +88,7 @@ def _peak(sizes: dict[Node, int]) -> int:
 
 
 def _in_use(tensors: list[torch.Tensor]) -> int:
-    """On the device that the graph works on. 0 where that isn't known."""
+    """The bytes in use on the device that the graph works on, or 0 if that isn't known."""
     if gpus := {each.device for each in tensors if each.is_cuda}:
         return min(map(torch.cuda.memory_allocated, gpus))
     with contextlib.suppress(OSError):

@@ -26,11 +26,11 @@ _EXACT = frozenset(
     clamp clamp_min clamp_max maximum minimum max min amax amin aminmax sort topk median max_pool2d_with_indices tril
     triu threshold_backward slice_backward select_backward""".split()
 )
-"""These only move values or choose among them, so they never round."""
+"""Operators that only move values or choose among them, and so never round."""
 
 
 @dataclass(frozen=True)
-class Subject:
+class GraphCall:
     """A graph's call, as far as a check needs to know it."""
 
     inputs: Sequence[Any]
@@ -44,55 +44,59 @@ class Subject:
 
 @dataclass(frozen=True)
 class Outcome:
+    """All that a check compares of one run."""
+
     results: list[Any]
     inputs: list[Any]
-    """As the run has left them."""
+    """The inputs as the run has left them."""
     gradients: dict[int, Tensor]
     generators: list[bytes]
 
 
-def observe(run: Run, subject: Subject, prepare: Callable[[Tensor], Tensor] | None = None) -> Outcome:
-    """`prepare` makes other values for each floating input."""
-    inputs = _stand_ins(subject, prepare)
+def observe(run: Run, graph_call: GraphCall, prepare: Callable[[Tensor], Tensor] | None = None) -> Outcome:
+    """Runs forward and backward on stand-ins for the inputs. `prepare` replaces each floating-point input."""
+    inputs = _stand_ins(graph_call, prepare)
     wanted = {at: x for at, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad}
     with torch.inference_mode(False):
         edges = {at: get_gradient_edge(x) for at, x in wanted.items()}
-    with random_state_restored(subject.drawn_on), modes_restored(), _unwatched():
+    with random_state_restored(graph_call.drawn_on), modes_restored(), _unwatched():
         results = list(run(*inputs))
-        generators = [bytes(state.tolist()) for _, state in random_state_of(subject.drawn_on)]
+        generators = [bytes(state.tolist()) for _, state in random_state_of(graph_call.drawn_on)]
         gradients = {}
-        roots = [x for x in (*results, *(inputs[at] for at in subject.written)) if grad_fn_of(x)]
-        if roots and edges and not subject.facts.is_custom:  # A custom backward would run once more than it should.
+        roots = [x for x in (*results, *(inputs[at] for at in graph_call.written)) if grad_fn_of(x)]
+        if roots and edges and not graph_call.facts.is_custom:  # A custom backward would run once more than it should.
             # The program may never ask for gradients, and gets the error itself if it does.
             with contextlib.suppress(RuntimeError), torch._C._DisableAutocast():
-                found = torch.autograd.grad(roots, [*edges.values()], [*map(_pattern, roots)], allow_unused=True)
+                found = torch.autograd.grad(
+                    roots, [*edges.values()], [*map(_fixed_grad_output, roots)], allow_unused=True
+                )
                 gradients = {at: each for at, each in zip(edges, found, strict=True) if each is not None}
     return Outcome(results, inputs, gradients, generators)
 
 
-def _stand_ins(subject: Subject, prepare: Callable[[Tensor], Tensor] | None) -> list[Any]:
-    """No hook of the program's is on them, and no gradient gets past them."""
-    inputs = list(subject.inputs)
+def _stand_ins(graph_call: GraphCall, prepare: Callable[[Tensor], Tensor] | None) -> list[Any]:
+    """Stand-ins for the inputs. They have none of the program's hooks, and no gradient gets past them."""
+    inputs = list(graph_call.inputs)
     for position, value in enumerate(inputs):
-        if isinstance(value, Tensor) and value.requires_grad and position not in subject.written:
+        if isinstance(value, Tensor) and value.requires_grad and position not in graph_call.written:
             inputs[position] = value.detach().requires_grad_()
         if isinstance(value, Tensor) and prepare and value.is_floating_point():
             with torch.inference_mode(value.is_inference()):
                 other = prepare(value.detach()).requires_grad_(value.requires_grad)
                 inputs[position] = other if value.is_leaf else other.clone()
-    for position, copy in zip(subject.written, copy_tensors([inputs[at] for at in subject.written]), strict=True):
+    for position, copy in zip(graph_call.written, copy_tensors([inputs[at] for at in graph_call.written]), strict=True):
         inputs[position] = copy
     return inputs
 
 
 @contextlib.contextmanager
 def _unwatched() -> Iterator[None]:
-    """Hooks on saved tensors are the program's code, anomaly detection warns, and autocast's cache keeps tensors."""
+    """Turns off saved-tensor hooks (the program's code), anomaly detection (it warns) and autocast's tensor cache."""
     with autocast_cache_off(), saved_tensor_hooks_hidden(), torch.autograd.set_detect_anomaly(False):
         yield
 
 
-def _pattern(like: Tensor) -> Tensor:
+def _fixed_grad_output(like: Tensor) -> Tensor:
     """Values between -1 and 1 that look random, are the same every time, and are exact in any precision."""
     with torch._C._DisableTorchDispatch():
         generator = torch.Generator().manual_seed(0)
@@ -101,12 +105,12 @@ def _pattern(like: Tensor) -> Tensor:
 
 
 class Recorder(Replay):
-    """Notes what the operators give that `chooses` picks by their facts, for a Replay."""
+    """Records, for a Replay, the calls of the operators that `chooses` picks by their facts."""
 
-    def __init__(self, chooses: Callable[[Facts], bool], subject: Subject, replayed: Sequence[CallRecord]) -> None:
+    def __init__(self, chooses: Callable[[Facts], bool], graph_call: GraphCall, replayed: Sequence[CallRecord]) -> None:
         super().__init__(replayed)
         self._chooses = chooses
-        self._drawn_on = subject.drawn_on
+        self._drawn_on = graph_call.drawn_on
         self.entries: list[CallRecord] = []
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -122,10 +126,10 @@ class Recorder(Replay):
         return result
 
 
-class Disturbed(Replay):
-    """Runs operators in `dtype`, if one is given, and moves each rounded result by up to a share of `noise`.
+class Perturbed(Replay):
+    """A dispatch mode that moves each rounded result by up to a relative `noise`, and computes in `dtype` if given.
 
-    How far the results then move is how far they can be trusted. Memory that was never written is changed too.
+    How far the results then move shows how far they can be trusted. Uninitialised memory is changed too.
     """
 
     def __init__(
@@ -135,7 +139,7 @@ class Disturbed(Replay):
         self._dtype, self._noise, self._phase = dtype, noise, phase
 
     def prepare(self, tensor: Tensor) -> Tensor:
-        return self._disturb(tensor.to(self._dtype, copy=True))
+        return self._perturb(tensor.to(self._dtype, copy=True))
 
     def replayed(self, func: Any, args: Any, result: Any) -> Any:
         return tree_map_only(Tensor, self._widened, super().replayed(func, args, result))
@@ -155,7 +159,7 @@ class Disturbed(Replay):
             if "empty" in func._opname or func._opname.startswith("resize"):
                 tensor.fill_(torch.nan if tensor.is_floating_point() else self._noise > 0)
             elif family_of(func) not in _EXACT:
-                self._disturb(tensor)
+                self._perturb(tensor)
         return result
 
     def _wider(self, dtype: torch.dtype) -> torch.dtype:
@@ -164,8 +168,8 @@ class Disturbed(Replay):
     def _widened(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._wider(tensor.dtype))
 
-    def _disturb(self, tensor: Tensor) -> Tensor:
-        """Equal values move alike, so ties stay ties. Whole numbers are taken to be exact."""
+    def _perturb(self, tensor: Tensor) -> Tensor:
+        """Adds noise in place. Equal values move alike, so ties stay ties. Whole numbers are taken to be exact."""
         if self._noise and tensor.is_floating_point() and tensor.layout == torch.strided:
             wide = tensor.to(torch.promote_types(tensor.dtype, torch.float32))
             shares = wide.frexp().mantissa.mul_(54321.0).add_(self._phase).sin_().nan_to_num_(0).mul_(self._noise)
@@ -174,5 +178,5 @@ class Disturbed(Replay):
 
 
 def _is_operator(func: Any) -> bool:
-    """Rather than a higher-order one, whose body isn't looked into."""
+    """Whether `func` is a plain operator rather than a higher-order one, whose body isn't looked into."""
     return isinstance(func, torch._ops.OpOverload)

@@ -17,7 +17,10 @@ CHECKED_RUNS = 3
 
 
 def verified(compiled: CompiledGraph, job: Job, compile_job: Callable[[Job], CompiledGraph]) -> CompiledGraph:
-    """A mismatch is raised before the real inputs are touched. There is no `save`, which would skip the checks."""
+    """Wraps `compiled` so that its first calls raise on a mismatch, before the real inputs are touched.
+
+    The result has no `save`, since a stored graph would skip the checks.
+    """
     if facts_of_module(job.module).exchanges:
         return dataclasses.replace(compiled, check="skipped: the other ranks don't expect its collectives twice")
     job = dataclasses.replace(job, inputs=())

@@ -1,4 +1,4 @@
-"""Avoids the faults of AOTAutograd and Inductor. `table.py` says what a workaround is. Importing fills the table."""
+"""Workarounds for bugs in AOTAutograd and Inductor. `table.py` defines their kinds, and importing fills its table."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tracer.backends.workarounds.table import WORKAROUNDS, Options, Partition, P
 
 
 class Workarounds:
-    """Those that one compilation needs."""
+    """The workarounds that one compilation needs on this version of torch."""
 
     def __init__(self, for_aot_eager: bool = False) -> None:
         needed = (each for each in WORKAROUNDS.values() if each.is_needed and (each.for_aot_eager or not for_aot_eager))

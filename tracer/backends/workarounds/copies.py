@@ -29,12 +29,12 @@ def keep_copies_that_show(is_alike: Callable[[Node, Node], bool], copy: Node, so
 
 
 def _is_result(node: Node) -> bool:
-    """Whether it or a view of it leaves the graph."""
+    """Whether `node` or a view of it leaves the graph."""
     return any(user.op == "output" or (_is_view_of(user, node) and _is_result(user)) for user in node.users)
 
 
 def _is_written_back(node: Node) -> bool:
-    """Whether it or a view of it is the new value of an input."""
+    """Whether `node` or a view of it is the new value of an input."""
     return any(
         (user.target is aten.copy_.default and user.args[1] is node)
         or (_is_view_of(user, node) and _is_written_back(user))
@@ -73,7 +73,7 @@ def scatter_into_copies(graph: Graph) -> None:
 
 
 def _is_scatter(node: Node) -> bool:
-    """Whether it gives its first operand with some elements replaced, which Inductor likes to do in place."""
+    """Whether `node` gives its first operand with some elements replaced, which Inductor tends to do in place."""
     name = operation(node)[0]
     return "scatter" in name or "index_put" in name
 

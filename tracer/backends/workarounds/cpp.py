@@ -1,4 +1,4 @@
-"""Faults in the C++ that Inductor writes, and in the arithmetic on indices behind it."""
+"""Workarounds for faults in the C++ that Inductor writes, and in the index arithmetic behind it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def counted_values_keep_their_dtype(propagate: Original, handler: Any, name: str
 
 
 def _exact_integers(dtype: torch.dtype) -> tuple[int, int]:
-    """The dtype holds all from the first to the second."""
+    """The bounds of the range of integers that `dtype` holds exactly."""
     if dtype.is_floating_point:
         return -int(2 / torch.finfo(dtype).eps), int(2 / torch.finfo(dtype).eps)
     return (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
@@ -65,13 +65,13 @@ def split_only_loops_that_divide(split: Original, scheduling: Any, nodes: list[A
 
 @workaround(Patch(f"{_CPP}:CppVecOverrides.expm1"), before="2.14")
 def precise_expm1(original: Original, x: Any) -> Any:
-    """It is written as `exp(x) - 1`, which is 0 for a small `x`."""
+    """Inductor writes `expm1` as `exp(x) - 1`, which is 0 for a small `x`."""
     return f"{x}.expm1()" if x.is_vec else original(x)
 
 
 @workaround(Patch(f"{_CPP}:CppVecOverrides.atanh"), before="2.14")
 def precise_atanh(original: Original, x: Any) -> Any:
-    """It is written as a logarithm of `(1 + x) / (1 - x)`, which is 0 for a small `x`."""
+    """Inductor writes `atanh` as a logarithm of `(1 + x) / (1 - x)`, which is 0 for a small `x`."""
     return f"{x}.atanh()" if x.is_vec else original(x)
 
 
@@ -105,11 +105,11 @@ def sums_wrap_around(original: Original, a: Any, b: Any) -> Any:
 
 @workaround(Patch(f"{_CPP}:CppOverrides.sub"), before="2.14")
 def differences_wrap_around(original: Original, a: Any, b: Any) -> Any:
-    """As for sums."""
+    """The C++ compiler takes it for granted that a difference of signed integers doesn't overflow."""
     return _wrapping("-", original, a, b)
 
 
 @workaround(Patch(f"{_CPP}:CppOverrides.mul"), before="2.14")
 def products_wrap_around(original: Original, a: Any, b: Any) -> Any:
-    """As for sums."""
+    """The C++ compiler takes it for granted that a product of signed integers doesn't overflow."""
     return _wrapping("*", original, a, b)

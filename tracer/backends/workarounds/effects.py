@@ -1,4 +1,4 @@
-"""Operators that may fail, draw random numbers or have effects. The compilers drop, merge and reorder them."""
+"""Workarounds that stop the compilers dropping, merging or reordering operators that fail, draw or have effects."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def eager_random_numbers(module: GraphModule) -> dict[str, Any]:
 
 @workaround(Patch("torch.fx.node:Node.is_impure"), for_aot_eager=True)
 def keep_operators_whose_result_is_unused(is_impure: Original, node: Node, *args: Any, **kwargs: Any) -> bool:
-    """Such an operator may be there for its error alone, as `cholesky` is in a test for positive definiteness."""
+    """An unused operator may be there for its error alone, as `cholesky` is in a test for positive definiteness."""
     is_needed = not is_backward(node) and _has_effect(node)
     return is_impure(node, *args, **kwargs) or is_needed or facts_of_aten_node(node).exchanges
 
@@ -47,7 +47,7 @@ def keep_equal_calls_apart(merge: Original, graph: Graph, *args: Any, **kwargs: 
 
 @workaround(Patch("torch._inductor.fx_passes.post_grad:reorder_for_locality"))
 def keep_the_order_of_nodes(reorder: Original, graph: Graph) -> None:
-    """Each operator is moved down to its first user, past others whose effects should come later."""
+    """Inductor moves each operator down to its first user, past others whose effects should come later."""
     if not any(node.users and _has_effect(node) for node in graph.nodes):
         reorder(graph)
 

@@ -1,4 +1,4 @@
-"""Faults in what a compiled forward graph saves for its backward, and in what that computes again."""
+"""Workarounds for faults in what a compiled forward saves for its backward, and in what the backward recomputes."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def compare_extremes_with_stored_values(graph: Graph) -> None:
 
 
 def _origin(node: Node) -> Node:
-    """The node that has computed the values of this one."""
+    """The node that has computed the values of `node`, looking through views and `_KEEP_VALUES`."""
     while (is_view(node) or name_of(node) in _KEEP_VALUES) and node.all_input_nodes:
         if name_of(node) == "pow" and node.args[1] != 1:
             break
@@ -59,7 +59,10 @@ def _origin(node: Node) -> Node:
 
 @workaround(Stage.JOINT, for_aot_eager=True)
 def note_what_eager_saves(graph: Graph) -> None:
-    """For `save_copies_of_what_may_change`. Until a pass has run, the backward's operands are what autograd saved."""
+    """Marks the inputs and results that eager autograd saves, for `save_copies_of_what_may_change`.
+
+    Until a pass has run, those are the operands of the backward's nodes.
+    """
     readers = (node for node in graph.nodes if is_backward(node) or "recompute" in node.meta)
     saved = {base_of(each) for node in readers if not name_of(node).startswith("sym_") for each in node.all_input_nodes}
     for node in graph.find_nodes(op="placeholder"):
@@ -102,7 +105,7 @@ def save_copies_of_what_may_change(partition: Callable[[], Any], joint: GraphMod
 
 
 def _copy_of(node: Node) -> Node:
-    """With memory of its own, and no more of it than `node` has distinct elements."""
+    """Adds a copy of `node` that has memory of its own, and no more of it than `node` has distinct elements."""
     graph, value = node.graph, node.meta["val"]
     repeats = isinstance(value, torch.Tensor) and any(type(step) is int and step == 0 for step in value.stride())
     if is_view(node) and (repeats or not isinstance(value, torch.Tensor)):

@@ -1,4 +1,4 @@
-"""Operators that Inductor decomposes or lowers wrongly. Most of them run on eager's kernel where it would."""
+"""Workarounds for operators that Inductor decomposes or lowers wrongly. Most fall back to eager's kernel."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def addend_that_is_ignored(op: OpOverload, addend: Tensor, *factors: Tensor, **s
 
 @workaround(EagerKernel("mm bmm addmm baddbmm addmv mv dot lerp ldexp"))
 def products_of_integers(op: OpOverload, args: Args, kwargs: Keywords) -> bool:
-    """Their decompositions are written for floats. A sum in them widens integers, and booleans can't be subtracted."""
+    """These decompositions are meant for floats. A sum in them widens integers, and booleans can't be subtracted."""
     return not args[0].is_floating_point() and not args[0].is_complex()
 
 
@@ -142,7 +142,7 @@ def transposed_convolution_in_half_precision(op: OpOverload, args: Args, kwargs:
 
 @workaround(Stage.TRACED, for_aot_eager=True)
 def margin_losses_stay_whole(graph: Graph) -> None:
-    """Under AOTAutograd, Python stands in for their kernels. It checks no target, and makes NaN of an infinity."""
+    """AOTAutograd runs these losses as Python decompositions, which check no target and make NaN of an infinity."""
     for node in graph.nodes:
         if node.op == "call_function" and operation(node)[0] in ("multi_margin_loss", "multilabel_margin_loss"):
             node.target, node.args = _on_cpp_kernels, (operation(node)[0], *node.args)
@@ -161,4 +161,4 @@ def no_warning_about_torchs_own_code(check: Callable[..., None], condition: Any,
 
 @workaround(Patch("torch._inductor.lowering:_warn_complex_not_supported"))
 def no_warning_about_complex_numbers(warn: Callable[[], None]) -> None:
-    """Such operators run on eager's kernels, as many do, and plain Python gives no warning."""
+    """Inductor warns that complex operators run on eager's kernels. Many others do, and plain Python doesn't warn."""

@@ -1,4 +1,4 @@
-"""Rewrites by pattern that Inductor applies where they change the result."""
+"""Workarounds for pattern rewrites that Inductor applies even where they change the result."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def fuse_only_plain_attention(match: Callable[..., Any], pattern: Any, node: Nod
 
 
 def _is_plain_attention(match: Any) -> bool:
-    """`softmax(q @ k.mT * scale, -1) @ v`, where all three may have had their second and third dimensions swapped."""
+    """Whether the match is `softmax(q @ k.mT * scale, -1) @ v`. All three may have dimensions 1 and 2 swapped."""
     scales = [match.kwargs[name] for name in match.kwargs if "scale" in name]
     for node in (each for each in match.nodes if not is_backward(each)):
         packet, shape = getattr(node.target, "overloadpacket", None), node.meta["val"].shape
@@ -127,7 +127,7 @@ def _is_plain_attention(match: Any) -> bool:
 
 
 def _permutations_of(tensor: Node, match: Any) -> list[list[int]] | None:
-    """Those between an input of the pattern and its product. None if it goes several ways."""
+    """The permutations between an input of the pattern and its product, or None if the input goes several ways."""
     permutations: list[list[int]] = []
     while tensor.target is not aten.bmm.default or tensor not in match.nodes:
         users = [user for user in tensor.users if user in match.nodes and not is_backward(user)]

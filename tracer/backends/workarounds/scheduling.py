@@ -1,4 +1,4 @@
-"""Faults in how Inductor places buffers, and in which loops it fuses."""
+"""Workarounds for faults in how Inductor places buffers, and in which loops it fuses."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _FOREACH = "torch._inductor.scheduler:ForeachKernelSchedulerNode"
 
 @workaround(Patch("torch._inductor.lowering:mutate_to"), issue=198270)
 def writes_in_order(mutate_to: Original, changed: Any, value: Any, unsafe_alias: bool = False) -> Any:
-    """Mends two faults in how Inductor overwrites a buffer.
+    """Fixes two faults in how Inductor overwrites a buffer.
 
     It points a temporary at new memory, which earlier operators then use too: `x.index_add_(...); x[mask] = 0`.
     And it works out a view of new values while it overwrites the old ones: `x.t().copy_(x.roll(1, 1))`.

@@ -1,7 +1,7 @@
 """The table of workarounds: what is wrong in torch's compilers, in which versions, and how it is avoided.
 
 Each has a program in `tests/backends/workarounds/faulty_programs.py` that goes wrong without it. That test fails
-once torch is mended, which is how we learn to set `before`.
+once torch is fixed, which is how we learn to set `before`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Stage(enum.Enum):
-    """The mend is a pass, `fix(graph)`. After TRACED it sees ATen operators, and the value is Inductor's slot."""
+    """The fix is a pass, `fix(graph)`. After TRACED it sees ATen operators, and the value is Inductor's option."""
 
     TRACED = ""
     JOINT = "joint_custom_pre_pass"
@@ -63,13 +63,15 @@ Kind = Stage | EagerKernel | Replacement | Patch | Options | Partition
 
 @dataclass(frozen=True)
 class Workaround:
+    """One entry of the table: a fix, how it is applied, and the versions of torch that need it."""
+
     kind: Kind
     fix: Callable[..., Any]
     since: str
     before: str | None
     """The first version of torch that doesn't need it, if there is one."""
     upstream: str | None
-    """The address of the report. None if we know of none."""
+    """The URL of the upstream report, or None if we know of none."""
     for_aot_eager: bool
     """Whether the fault is AOTAutograd's, and so shows without Inductor too."""
 
@@ -79,7 +81,7 @@ class Workaround:
 
     @property
     def rank(self) -> tuple[str, int]:
-        """Those of one kind apply in the order of their files' names, and within a file from the top down."""
+        """The sort key. Workarounds of one kind apply in the order of their files' names, then from the top down."""
         return self.fix.__module__, self.fix.__code__.co_firstlineno
 
     @property
@@ -88,13 +90,13 @@ class Workaround:
 
 
 WORKAROUNDS: dict[str, Workaround] = {}
-"""By name."""
+"""All workarounds, by name."""
 
 
 def workaround(
     kind: Kind, *, since: str = "2", before: str | None = None, issue: int | None = None, for_aot_eager: bool = False
 ) -> Callable[[F], F]:
-    """`issue` is the number of a report or a pull request on torch's tracker."""
+    """Registers the decorated fix. `issue` is the number of a report or a pull request on torch's tracker."""
 
     def enter(fix: F) -> F:
         upstream = f"https://github.com/pytorch/pytorch/issues/{issue}" if issue else None

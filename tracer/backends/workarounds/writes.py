@@ -1,4 +1,4 @@
-"""Keeps what AOTAutograd would lose when it turns writes into pure operators."""
+"""Workarounds that keep what AOTAutograd would lose when it functionalises writes into pure operators."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _written_with_new_layout(node: Node) -> Node | None:
 
 @functools.cache
 def _may_change_layout(name: str) -> bool:
-    """Pointwise operators follow their first operand."""
+    """Whether the pure form of the operator may change the layout. Pointwise ones follow their first operand."""
     packet = getattr(aten, f"{name}_", None)
     if packet is None or name in ("copy", "fill", "fill_diagonal", "zero", "requires_grad", "detach"):
         return False
