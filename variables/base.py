@@ -1,4 +1,4 @@
-"""The base of all variables, and the kinds that have no state of their own."""
+"""The base class of variable trackers, and the trackers for lazy values, constants, classes and deferred values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Codegen(Protocol):
-    """What a variable reconstructs itself with. `recording/side_effects.py` implements it."""
+    """The interface through which a variable reconstructs itself. `recording/side_effects.py` implements it."""
 
     def reference(self, variable: VariableTracker) -> Expression:
         """An expression for the real object behind another variable."""
@@ -40,7 +40,7 @@ class VariableTracker:
     """Stands for one Python object, and compares by identity as that object does.
 
     A variable with a `source` existed before the segment: the source finds it on every call, and `value` is
-    what it found this time. One without was made by the traced code, and is reconstructed only if it escapes.
+    what it found this time. A variable with no source was made by traced code, and is reconstructed only if it escapes.
     """
 
     source: Source | None = None
@@ -55,17 +55,17 @@ class VariableTracker:
         return iter(())
 
     def reconstruct(self, codegen: Codegen) -> Expression:
-        """An expression that makes the real object after the graph has run. Only one with no source is asked."""
+        """An expression that makes the real object after the graph has run. It is for variables with no source."""
         raise NotImplementedError(f"a {type(self).__name__} can't be reconstructed")
 
 
 class LazyVariable(VariableTracker):
-    """A value from outside that nothing has looked at yet. To pass it on costs no guard."""
+    """A value from outside that has not been realised yet. Passing it on costs no guard."""
 
     source: Source
     resolved: VariableTracker | None = None
     may_be_marker = False
-    """Whether it was in a frame at a break, where UNBOUND and the like are values too."""
+    """Whether the value was in a frame at a break, and so may be a marker such as UNBOUND."""
 
     def __init__(self, source: Source, value: Any, volatile: bool = False) -> None:
         self.source = source

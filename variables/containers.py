@@ -1,4 +1,4 @@
-"""Lists, tuples, dicts, sets and their subclasses. One from outside is read only as far as the code needs."""
+"""Trackers for lists, tuples, dicts, sets and slices. A container from outside is read only as far as is needed."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ Key = Hashable
 
 
 class SequenceVariable(ObjectVariable):
-    """What tuples, lists and deques share. `protocol/sequences.py` loads the items of one from outside."""
+    """The base of tuples, lists and deques. `semantics/protocol/sequences.py` loads the items of those from outside."""
 
     items: Any
     loaded = True
     """False until the length is guarded. `items` then holds only what was appended."""
     stores: tuple[tuple[Any, VariableTracker], ...] = ()
-    """Assignments to a list that isn't loaded, at indexes that change between calls. They precede all else."""
+    """Assignments to a list that isn't loaded, at indexes that change between calls. They precede other changes."""
     popped = (0, 0)
-    """How many items were taken from the front and from the back of the real one, until it is loaded."""
+    """How many items were taken from the front and from the back of the real sequence before it was loaded."""
 
     def children(self) -> Iterator[VariableTracker]:
         return chain(super().children(), self.items, (item for _, item in self.stores))
@@ -70,7 +70,7 @@ class ListVariable(SequenceVariable):
 
 
 class DictVariable(ObjectVariable):
-    """A dict, or an instance of a subclass. `protocol/mappings.py` reads and changes its entries."""
+    """A dict, or an instance of a subclass. `semantics/protocol/mappings.py` reads and changes its entries."""
 
     loaded = True
     """False until the keys are guarded. `entries` then holds only those that were asked for or changed."""
@@ -80,7 +80,7 @@ class DictVariable(ObjectVariable):
     def __init__(self, cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(dict))
         self.entries: dict[Key, tuple[VariableTracker, VariableTracker] | None] = {}
-        """Key and value. None: known to be absent, in a dict that isn't loaded."""
+        """The variables of each key and its value. In a dict that isn't loaded, None marks a key as absent."""
         self.journal: list[tuple[Key, bool]] = []
         """Stores (True) and deletions made before loading, which decide the order of the keys."""
 
@@ -118,13 +118,13 @@ class SetVariable(ObjectVariable):
     loaded = True
     """False until the members are guarded. `keys` then holds only what was added."""
     ordered = True
-    """False if the order depends on the past of a set from outside."""
+    """False if the order depends on how a set from outside was built."""
 
     def __init__(self, cls: ClassVariable | None = None) -> None:
         super().__init__(cls or fixed_class(set))
         self.keys: set[Key] = set()
         self.members: dict[Key, VariableTracker] = {}
-        """The variable of each key, and perhaps of former ones."""
+        """The variable of each key. It may still hold keys that have been removed."""
 
     def _present(self) -> list[VariableTracker]:
         return [member for key, member in self.members.items() if key in self.keys]

@@ -1,4 +1,4 @@
-"""Exceptions and their tracebacks."""
+"""Trackers for exceptions and their tracebacks."""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ class Frame:
 
 
 class StartedCall(VariableTracker):
-    """A frame that is about to run, as a callable. It lets a polyfill go on from that frame's result."""
+    """A frame that is about to run, wrapped as a callable so that a polyfill can run it and use its result."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame

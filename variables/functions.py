@@ -1,4 +1,4 @@
-"""Python functions, bound methods, the cells of closures, and `super` objects."""
+"""Trackers for Python functions, bound methods, the cells of closures, and `super` objects."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class MethodVariable(ObjectVariable):
 
 
 class CellVariable(ObjectVariable):
-    """A variable that closures share. Its one field is `cell_contents`."""
+    """A closure's cell. Its one field is `cell_contents`."""
 
     def reconstruct(self, codegen: Codegen) -> Expression:
         return codegen.call(CellType)

@@ -1,4 +1,4 @@
-"""Generators."""
+"""The tracker for generators."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class GeneratorVariable(ObjectVariable):
     def __init__(self, frame: Frame | None, started: bool = False, **fields: VariableTracker | None) -> None:
         super().__init__(fixed_class(GeneratorType), **fields)
         self.frame = frame
-        """Its frame while it is suspended. None while it runs, and once it has finished."""
+        """The frame of a suspended generator. None while the generator runs, and once it has finished."""
         self.started = started
         self.running = False
 
@@ -38,7 +38,7 @@ class GeneratorVariable(ObjectVariable):
         return Call.of(new_generator_proxy, CallTraced(), *map(codegen.reference, self.constructor_arguments()))
 
     def store_frame(self, codegen: Codegen) -> None:
-        """Hands the proxy the frame, as it is at the end of the segment."""
+        """Adds the side effect that stores the frame, as it is at the end of the segment, behind the proxy."""
         frame = self.frame
         code, pc = (None, 0) if frame is None else (frame.routine.code, frame.pc)
         saved = NONE if frame is None else TupleVariable([frame.globals, frame.handled, *frame.slots, *frame.stack])

@@ -1,4 +1,4 @@
-"""The iterators of builtin containers."""
+"""Trackers for the iterators of builtin containers."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ _EXHAUSTED = Call.of(iter, Display(tuple))
 
 
 class SequenceIterator(ObjectVariable):
-    """Walks a sequence by index, and so sees it grow as Python's iterators do."""
+    """An iterator that walks a sequence by index, and so sees it grow as Python's iterators do."""
 
     watched_container: tuple[Any, int] | None = None
-    """The set or deque that must not change meanwhile, and its size or its count of moves."""
+    """The set or deque that must not change during iteration, with its size or its count of moves at the start."""
 
     def __init__(self, cls: ClassVariable, sequence: VariableTracker, start: Callable[[Any], Any], index: int) -> None:
         super().__init__(cls)
         self.sequence: VariableTracker | None = sequence
         """None once the end was reached."""
         self.start = start
-        """What makes such an iterator: `list.__iter__`, `list.__reversed__`."""
+        """The method that makes the real iterator, such as `list.__iter__` or `list.__reversed__`."""
         self.first = self.index = index
         self.step = -1 if start.__name__ == "__reversed__" else 1
 
@@ -57,7 +57,7 @@ class SequenceIterator(ObjectVariable):
 
 
 class DictIterator(ObjectVariable):
-    """Walks the keys that a dict had when the iterator was made, and notices changes as Python's iterators do."""
+    """An iterator over the keys that a dict had when it was made. It notices changes as Python's iterators do."""
 
     def __init__(self, cls: ClassVariable, mapping: DictVariable, view: str, backwards: bool) -> None:
         super().__init__(cls)
@@ -69,7 +69,7 @@ class DictIterator(ObjectVariable):
         self.index = 0
 
     def require_same_keys(self) -> None:
-        """If a plain dict has other keys but as many, what its iterator does depends on its hash table."""
+        """Aborts the trace if a plain dict has new keys but the same size, since its hash table then decides."""
         entries, keys = self.mapping.entries, self.keys
         if not self.mapping.changed or self.mapping.base is not dict or self.index > len(keys):
             return
@@ -108,3 +108,4 @@ class RealIterator(ObjectVariable):
     """An iterator from outside, such as that of a loop with a break in it. Its position is never guarded."""
 
     taken = 0
+    """How many items traced code has taken from it."""

@@ -1,4 +1,4 @@
-"""NumPy's arrays and scalars."""
+"""The tracker for NumPy's arrays and scalars."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ NUMPY_TYPES: set[type] = set()
 class NumpyNdarrayVariable(ObjectVariable):
     """An array, or a NumPy scalar such as an `np.float64`.
 
-    One with a source is known before the graph runs: it came from outside, or NumPy computes it in the prologue.
-    One without is a result of the graph. Its fields are `tensor`, which has the same memory, and `writeable`.
+    An array with a source is known before the graph runs: it came from outside, or NumPy computes it in the prologue.
+    Any other is a result of the graph. Its fields are `tensor`, which has the same memory, and `writeable`.
     """
 
     is_constant = False
@@ -28,7 +28,7 @@ class NumpyNdarrayVariable(ObjectVariable):
     is_data = True
     """Whether its content comes from an array outside, rather than from numbers such as sizes and step counters."""
     take_view: Callable[[], Any] | None = None
-    """For a view that the prologue takes: takes the same view in the graph."""
+    """If the array is a view that the prologue takes, this function takes the same view in the graph."""
 
     def __init__(self, cls: ClassVariable, **fields: VariableTracker | None) -> None:
         super().__init__(cls, **fields)

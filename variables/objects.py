@@ -1,4 +1,4 @@
-"""Instances: a config, a module and an optimizer alike."""
+"""Trackers for instances of classes. Configs, modules and optimizers are all ordinary objects."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class ObjectVariable(VariableTracker):
     allocator: Callable[..., Any] | None = None
     """The `__new__` in C that made it, if traced code did."""
     on_escape: Callable[[Any], Any] | None = None
-    """A call that was put off in case the object never comes to exist, such as entering a profiler's range."""
+    """A call that is made only if the object escapes, such as entering a profiler's range."""
     constructor_fields: tuple[str, ...] = ()
     """The fields that `reconstruct` takes care of. `fill` assigns the others."""
 
     def __init__(self, cls: ClassVariable, **fields: VariableTracker | None) -> None:
         self._cls = cls
         self.fields: dict[str, VariableTracker | None] = fields
-        """What C code keeps in it, as far as known: slots, a method's `__self__`, a cell's content. None: unset."""
+        """The known part of the state that C code keeps: slots, a method's `__self__` and so on. None means unset."""
 
     @property
     def cls(self) -> ClassVariable:

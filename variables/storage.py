@@ -15,17 +15,17 @@ class Storage:
 
     def __init__(self, owner: Any = None) -> None:
         self.owner = owner
-        """The TensorVariable from outside that it belongs to, if any."""
+        """The TensorVariable from outside that the memory belongs to, if any."""
         self.version: int | None = 0
         """What the traced code has added to `_version`. None once its tensors have different counters."""
         self.variable: StorageVariable | None = None
-        """What `untyped_storage()` has given, for memory that the graph allocates."""
+        """The variable that `untyped_storage()` has returned, if the graph allocates this memory."""
         self.known: dict[Any, Any] = {}
         """How to work out its tensors' values ahead of the graph. See `semantics/tensors/known_values.py`."""
 
 
 class StorageVariable(ObjectVariable):
-    """A `torch.UntypedStorage`. One with no source is that of a result of the graph, which is its field `tensor`."""
+    """A `torch.UntypedStorage`. If it has no source, it belongs to the graph's result in its field `tensor`."""
 
     constructor_fields = ("tensor",)
 

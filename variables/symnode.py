@@ -1,4 +1,4 @@
-"""Numbers whose value isn't fixed in the graph: sizes, step counters, learning rates, results of `.item()`."""
+"""Trackers for symbolic numbers: sizes, step counters, learning rates and results of `.item()`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class InputScalar(SymNodeVariable):
 
     source: Source
     is_specialised = False
-    """Whether a guard has fixed it to this call's value after all."""
+    """Whether a guard has specialised it to this call's value."""
 
     def __init__(self, source: Source, value: Any) -> None:
         self.source = source
@@ -40,7 +40,7 @@ class GraphScalar(SymNodeVariable):
     """A number that the graph computes. A branch on it is a graph break."""
 
     ahead: Callable[[], VariableTracker | None] | None = None
-    """Gives the same number from the prologue, if it doesn't depend on data. That costs guards."""
+    """A function that computes the same number in the prologue, if it doesn't depend on data. That adds guards."""
 
     def __init__(self, kind: type, node: Node, symbol: Any) -> None:
         self.kind = kind

@@ -1,4 +1,4 @@
-"""Tensors and their subclasses. Only `recording/aliasing.py` changes how they share memory."""
+"""Trackers for tensors and their subclasses. Only `recording/aliasing.py` changes how they share memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class TensorVariable(ObjectVariable):
-    """A dense tensor: its metadata, and its node in the graph. One from outside has no node until it is used."""
+    """A dense tensor: its metadata, and its node in the graph. A tensor from outside gets a node on first use."""
 
     base: TensorVariable | None = None
     """The tensor that this is a view of, where traced code took the view."""
@@ -30,7 +30,7 @@ class TensorVariable(ObjectVariable):
     may_overlap = False
     """Whether it is, or was taken from, a view that may show an element twice, as `expand` and `unfold` give."""
     frozen_node: Node | None = None
-    """The leaf that it was before `requires_grad` was turned off."""
+    """The node of the leaf that it was before `requires_grad` was turned off."""
     has_new_data = False
     """Whether `data` has been assigned."""
 
@@ -77,7 +77,7 @@ class DTensorVariable(OpaqueTensorVariable):
 
 
 class SnapshotVariable(DeferredVariable):
-    """A tensor as it is now, for output that the epilogue writes. If the graph then changes it, this names a copy."""
+    """A tensor's current value, for output that the epilogue writes. If the graph later changes it, a copy is used."""
 
     def __init__(self, tensor: TensorVariable) -> None:
         self.kind, self.tensor = tensor.cls.value, tensor

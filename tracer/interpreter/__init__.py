@@ -1,1 +1,1 @@
-"""Frames and instructions: moves the stack, and leaves meaning to `tracer.semantics`."""
+"""The bytecode interpreter. It runs frames and instructions, and leaves what operations mean to `tracer.semantics`."""

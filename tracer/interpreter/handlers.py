@@ -37,12 +37,14 @@ Call = tuple[VariableTracker, list[VariableTracker], Mapping[str, VariableTracke
 
 
 class Leave(NamedTuple):
+    """A frame's return or yield."""
+
     value: VariableTracker
     yields: bool
 
 
 class Reraised(Raised):
-    """Goes on with an exception whose traceback has this frame already."""
+    """An exception that is raised again, and whose traceback has this frame already."""
 
 
 Transfer = int | Call | Leave | None
@@ -61,7 +63,7 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
 
 
 def _is(space: ReadSpace, value: VariableTracker, marker: VariableTracker) -> bool:
-    """Markers survive a break as real values, and come back lazy."""
+    """Whether a value is this marker. Markers survive a break as real values, and come back as lazy variables."""
     return value is marker or (
         type(value) is LazyVariable and value.may_be_marker and is_identical(space, value, marker)
     )

@@ -13,7 +13,7 @@ from tracer.support.generators import state_of
 from tracer.variables import DictVariable, GeneratorVariable, VariableTracker
 
 _MOST_REAL_OBJECTS = 300
-"""How far one search goes among objects from outside. To miss a holder there costs a graph break, and no more."""
+"""How many objects from outside one search visits. Missing a holder among them costs only a graph break."""
 
 
 def _is_variable(node: object) -> bool:
@@ -25,7 +25,7 @@ def _is_made_here(node: Any) -> bool:
 
 
 def identity(node: Any) -> int:
-    """The same for a real object and for all of its variables."""
+    """An id that is the same for a real object and for all of its variables."""
     return id(node.value if _is_variable(node) and node.source is not None else node)
 
 
@@ -73,7 +73,7 @@ def is_changed(variable: Any) -> bool:
 
 
 def _referents(real: Any) -> Iterable[Any]:
-    """Classes, modules and globals lead everywhere, and are left out."""
+    """The objects that a real object refers to. Classes, modules and globals lead everywhere, and are left out."""
     kind = type(real)
     if issubclass(kind, (type, ModuleType)) or (kind is dict and "__builtins__" in real):
         return ()

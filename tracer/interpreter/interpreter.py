@@ -34,11 +34,11 @@ _INSTRUCTIONS_OF_A_CALL = 30
 
 
 class Suspended(Exception):
-    """A graph break. The call has been taken back, and the frames wait for its result."""
+    """Stops the interpreter at a graph break. The call has been undone, and the frames wait for its result."""
 
     def __init__(self, cause: GraphBreak, site: Site | None, call: Call | None, is_nested: bool) -> None:
         self.cause, self.site, self.call = cause, site, call
-        """With no call, the break lies ahead of the top frame's instruction."""
+        """If `call` is None, the break comes before the top frame's instruction."""
         self.is_nested = is_nested
         """Whether the cause lies in Python code that the call runs."""
 
@@ -158,7 +158,7 @@ class Interpreter(TraceState):
             raise Suspended(cause, self._break_site or self.site(), call, self._break_site is not None) from None
 
     def _spend(self, instructions: int) -> None:
-        """Counts a round of a loop, or a call, which is close enough to counting each instruction."""
+        """Charges a loop's round or a call against the limits, which is close enough to counting each instruction."""
         limits = self._limits
         self._instructions_left -= instructions
         if self._instructions_left < 0:

@@ -1,7 +1,7 @@
 """Runs a generator's `finally`, or an object's `__del__`, when the last reference to it goes, as CPython does.
 
-Only the objects in `space.finalisable` are watched, and a continuation hands them on to the next segment. One that
-exists only in the trace is finalised there. A real one may have holders that no trace can see, so it is dropped
+Only the objects in `space.finalisable` are watched, and a continuation hands them on to the next segment. An object
+that exists only in the trace is finalised there. A real one may have holders that no trace can see, so it is dropped
 for real, at a graph break.
 """
 
@@ -26,7 +26,7 @@ _HOLDERS = (ObjectVariable, StartedCall)
 
 
 class ReferencePath(NamedTuple):
-    """How a mortal was last reached. It holds while the frame has the root and nothing on the path changes."""
+    """How a finalisable object was last reached. It is valid while the frame has the root and the path is unchanged."""
 
     frame: Frame | None
     root: VariableTracker
@@ -34,21 +34,26 @@ class ReferencePath(NamedTuple):
 
 
 class Lifetimes:
+    """Finds the finalisable objects that traced code has dropped, and finalises them."""
+
     def __init__(self, space: Interpreter) -> None:
         self._space = space
         self._paths: dict[VariableTracker, ReferencePath] = {}
         self.unwound: list[VariableTracker] = []
-        """What an exception has just cut from the stacks, outermost first. That is dropped from the top down."""
+        """The values that an exception has just cut from the stacks, outermost first. The last is dropped first."""
 
     def holds_finalisable(self, value: VariableTracker) -> bool:
         return any(find_path(self._space, value, watched) is not None for watched in self._space.finalisable)
 
     def finalise_dropped(self, *results: VariableTracker) -> VariableTracker | None:
-        """Gives a real object that the epilogue now drops, if there is one. No more may be traced after that."""
+        """Finalises the objects that neither the frames nor `results` hold.
+
+        Returns the first that the epilogue must drop for real, if there is one. Nothing more may be traced after that.
+        """
         space, dropped = self._space, None
         while (watched := self._first_dropped(results)) is not None:
             del space.finalisable[watched]
-            if self._has_work(watched) and not self._is_stored_outside(watched):
+            if self._has_finaliser_to_run(watched) and not self._is_stored_outside(watched):
                 if (
                     dropped is not None
                     or space.side_effects.is_materialised(watched)
@@ -63,17 +68,17 @@ class Lifetimes:
         space = self._space
         if space.touched:
             touched = set(map(identity, space.touched))
-            self._paths = {key: line for key, line in self._paths.items() if line.path.isdisjoint(touched)}
+            self._paths = {key: known for key, known in self._paths.items() if known.path.isdisjoint(touched)}
             space.touched.clear()
         dropped = [watched for watched in space.finalisable if not self._is_held(watched, results)]
         if len(dropped) > 1:
-            roots = {line.root: watched for watched in dropped if (line := self._paths.get(watched))}
+            roots = {known.root: watched for watched in dropped if (known := self._paths.get(watched))}
             dropped[:0] = [roots[value] for value in reversed(self.unwound) if value in roots]
         return dropped[0] if dropped else None
 
     def _is_held(self, watched: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
-        space, line = self._space, self._paths.get(watched)
-        if line is not None and (line.frame is None or (line.frame in space.frames and line.frame.has(line.root))):
+        space, known = self._space, self._paths.get(watched)
+        if known is not None and (known.frame is None or (known.frame in space.frames and known.frame.has(known.root))):
             return True
         roots: list[tuple[Frame | None, VariableTracker]] = [
             (frame, value)
@@ -82,7 +87,7 @@ class Lifetimes:
             if value.source or isinstance(value, _HOLDERS)
         ]
         if not space.side_effects.is_materialised(watched):
-            # A generator may have escaped, though what its frame holds is built only at the end.
+            # A generator may have escaped, though what its frame holds is reconstructed only at the end.
             roots += [(None, generator) for generator in space.side_effects.stale_generators]
         for frame, value in [root for root in roots if root[1] is watched][::-1] or roots:
             if (path := find_path(space, value, watched)) is not None:
@@ -99,7 +104,7 @@ class Lifetimes:
         )
         return any(find_path(space, holder, watched) is not None for holder in changed)
 
-    def _has_work(self, watched: VariableTracker) -> bool:
+    def _has_finaliser_to_run(self, watched: VariableTracker) -> bool:
         known = self._space.variable_builder.seen.get(identity(watched), watched)
         if isinstance(known, GeneratorVariable):
             frame = known.frame
@@ -110,7 +115,7 @@ class Lifetimes:
         return bool(state.started and state.frame and decode(state.code).instructions[state.pc].handler)
 
     def _finalise(self, watched: VariableTracker, results: tuple[VariableTracker, ...]) -> bool:
-        """False if that can't be traced, raises, or brings the object back to life. It is then taken back."""
+        """Traces an object's finaliser. If that breaks, raises or revives the object, undoes it and returns False."""
         space = self._space
         mark = len(space.undo.steps)
         try:

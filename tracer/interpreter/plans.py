@@ -51,7 +51,7 @@ def _apply(frame: Frame, space: ReadSpace, function_and_count: tuple[VariableTra
 
 
 def _apply_with_constant(frame: Frame, space: ReadSpace, function_and_operand: tuple[Any, Any]) -> Call:
-    """As in `a.name`, `a[0]` and `a is None`."""
+    """Runs a CONST and the APPLY after it as one step, as in `a.name`, `a[0]` and `a is None`."""
     frame.pc += 1
     return function_and_operand[0], [frame.stack.pop(), function_and_operand[1]], NO_KEYWORDS
 

@@ -38,12 +38,12 @@ class Exit(NamedTuple):
     ending: Ending
     break_site: BreakSite | None
     result: Expression
-    """What its epilogue gives."""
+    """What the segment's epilogue returns."""
 
 
 def trace_segment(space: Interpreter, continuation: Continuation, values: list[Any]) -> Exit:
-    """Fills in the recording. Raises GraphBreak if the call can't even be entered."""
-    raised = stop = None
+    """Traces a segment into the recording of `space`. Raises GraphBreak if the call can't even be entered."""
+    raised = break_site = None
     if continuation.positions:
         raised = _resume(space, continuation, values)
     else:
@@ -53,10 +53,10 @@ def trace_segment(space: Interpreter, continuation: Continuation, values: list[A
         ending = Ending.RETURN
     except Raised as error:
         ending, result = Ending.RAISE, error.exception
-    except Suspended as stopped:
+    except Suspended as suspended:
         ending = Ending.BREAK
-        stop, expression = _suspend(space, stopped)
-    if stop is None:
+        break_site, expression = _suspend(space, suspended)
+    if break_site is None:
         space.lifetimes.finalise_dropped(result)
         expression = space.side_effects.reference(result)
         space.side_effects.display(list, space.finalisable)
@@ -64,7 +64,7 @@ def trace_segment(space: Interpreter, continuation: Continuation, values: list[A
     for function, *args in space.modes.pending_calls():
         variables = (arg if isinstance(arg, VariableTracker) else space.constant(arg) for arg in args)
         space.side_effects.effect(function, *variables)
-    return Exit(ending, stop, expression)
+    return Exit(ending, break_site, expression)
 
 
 def _enter(space: Interpreter, values: list[Any]) -> None:
@@ -90,8 +90,8 @@ def _resume(space: Interpreter, continuation: Continuation, values: list[Any]) -
         frame = resumed_frame(position.routine, position.pc, saved)
         frame.caller, frame.owner = space.site(), _owner_of(frame)
         space.frames.append(frame)
-    remarks, outcome = space.realise(variables[-2]), variables[-1]
-    is_ahead, *finalisable = items_of(space, remarks) if isinstance(remarks, TupleVariable) else [FALSE]
+    break_state, outcome = space.realise(variables[-2]), variables[-1]
+    is_ahead, *finalisable = items_of(space, break_state) if isinstance(break_state, TupleVariable) else [FALSE]
     space.finalisable.update(dict.fromkeys(finalisable))
     outcome.volatile, outcome.may_be_marker = type(outcome.value) is not str, True
     if continuation.throws:
@@ -117,27 +117,30 @@ def _owner_of(frame: Frame) -> str:
     return "" if owner is Marker.UNBOUND else type(owner).__name__
 
 
-def _suspend(space: Interpreter, stopped: Suspended) -> tuple[BreakSite, Expression]:
-    effects, save = space.side_effects, functools.partial(_save, space, stopped.cause.reason is reasons.FRAME_ACCESS)
-    callee, args, kwargs = stopped.call or (space.literal(bool), [], {})
+def _suspend(space: Interpreter, suspended: Suspended) -> tuple[BreakSite, Expression]:
+    effects, save = space.side_effects, functools.partial(_save, space, suspended.cause.reason is reasons.FRAME_ACCESS)
+    callee, args, kwargs = suspended.call or (space.literal(bool), [], {})
     keywords = (part for name, value in kwargs.items() for part in (ConstantVariable(name), value))
     call = effects.reference(callee), effects.display(tuple, args), effects.display(dict, keywords)
     spill(space, save)
-    is_ahead = stopped.call is None
-    remarks = TupleVariable([boolean(is_ahead), *space.finalisable]) if is_ahead or space.finalisable else NONE
-    values = effects.display(list, [*(value for frame in space.frames for value in save(frame).flat()), remarks])
+    is_ahead = suspended.call is None
+    break_state = TupleVariable([boolean(is_ahead), *space.finalisable]) if is_ahead or space.finalisable else NONE
+    values = effects.display(list, [*(value for frame in space.frames for value in save(frame).flat()), break_state])
     expression = Display(tuple, (values, *call))
-    reason = stopped.cause.reason
+    reason = suspended.cause.reason
     return BreakSite(
         tuple(ResumePoint(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
-        Break(reason.slug, str(stopped.cause), space.graph.user_stacks.of(stopped.site).stack),
-        (reason.traces_callbacks or stopped.is_nested) and not stopped.cause.is_absolute,
+        Break(reason.slug, str(suspended.cause), space.graph.user_stacks.of(suspended.site).stack),
+        (reason.traces_callbacks or suspended.is_nested) and not suspended.cause.is_absolute,
         space.handled_exception() is not space.ambient_exception,
     ), expression
 
 
 def _save(space: Interpreter, keeps_all: bool, frame: Frame) -> FrameValues[VariableTracker]:
-    """A variable that nothing will read again is left out, if it would have to be built and its lifetime is hidden."""
+    """The values of a frame that a continuation keeps.
+
+    A dead local is left out if it would have to be reconstructed and holds no finalisable object.
+    """
     needed = live_slots(frame.routine, frame.pc) | frame.routine.cell_slots
 
     def is_kept(slot: int, value: VariableTracker) -> bool:

@@ -1,6 +1,6 @@
 """Keeps a break inside a recursion from costing a new continuation at each depth.
 
-A continuation names all of its frames, and a recursion has ever new stacks of them. So its outer frames are parked:
+A continuation names all of its frames, and a recursion has ever new stacks of them. So its outer frames are spilled:
 they become a linked list, which one frame of `return_through` holds in their place. A later trace takes them up
 again as it returns to them.
 """
@@ -37,7 +37,7 @@ from tracer.variables import (
 )
 
 _FRAMES_OF_A_RECURSION = 3
-"""A function that is on the stack less often may just be a wrapper, or the `forward` of two nested blocks."""
+"""How often a function must be on the stack to count as a recursion. Fewer may be wrappers or two nested blocks."""
 _RETURNS_IN_A_SEGMENT = 8
 _RETURNS = PerTrace(lambda: itertools.count(1))
 
@@ -55,7 +55,7 @@ def resumed_frame(routine: Any, pc: int, saved: FrameValues[VariableTracker]) ->
 
 
 def spill(space: CallSpace, save: Callable[[Frame], FrameValues[VariableTracker]]) -> None:
-    """Replaces the frames below the innermost call of a recursion, if there is one."""
+    """Spills the frames below the innermost call of a recursion, if there is one."""
     frames = space.frames
     has_base = frames[0].routine is _BASE
     count = _count_outer_frames(space, 2 if has_base else _FRAMES_OF_A_RECURSION)
@@ -75,7 +75,7 @@ def spill(space: CallSpace, save: Callable[[Frame], FrameValues[VariableTracker]
 
 
 def _count_outer_frames(space: CallSpace, repeats: int) -> int:
-    """A frame that is handling an exception stays, since the frames above it must see that exception."""
+    """How many frames to spill. A frame that is handling an exception stays, since the frames above must see it."""
     counts: collections.Counter[Any] = collections.Counter()
     outer = 0
     for index, frame in enumerate(space.frames):

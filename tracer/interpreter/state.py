@@ -38,7 +38,7 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
 class TraceState(Recording, abc.ABC):
-    """All of a `GraphSpace` that runs no code of the program's. The protocols there say what each member is for."""
+    """The part of `GraphSpace` that runs none of the program's code. `semantics/space.py` documents its members."""
 
     def __init__(self, profile: ValueProfile, dynamic: bool | None) -> None:
         self.frames: list[Frame] = []
@@ -165,6 +165,9 @@ class TraceState(Recording, abc.ABC):
 
 
 def _may_end_an_exception(frame: Frame) -> bool:
-    """Polyfills catch only the likes of StopIteration, and the `except` around a module with hooks raises again."""
+    """Whether a handler in this frame may swallow an operator's exception.
+
+    Polyfills catch only the likes of StopIteration, and the `except` around a module with hooks raises again.
+    """
     code = frame.routine.code
     return code is return_through.__code__ if frame.routine.is_own else code is not _MODULE_CALL

@@ -26,10 +26,10 @@ class ViewBase(NamedTuple):
     """What autograd takes for the base of a result. A result that is no view is its own base."""
 
     number: int
-    """Equal for the views of one base."""
+    """A number that the views of one base share."""
     meta: TensorMeta
     position: int | None
-    """Its place among the graph's results, if it is one."""
+    """The base's position among the graph's results, if it is one of them."""
 
 
 class ResultAlias(NamedTuple):
@@ -38,7 +38,7 @@ class ResultAlias(NamedTuple):
     position: int
     meta: TensorMeta
     storage: int
-    """Equal for results that share memory."""
+    """A number that is equal for results that share memory."""
     input: Source | None
     """The tensor from outside whose memory that is. None if the graph has allocated it."""
     base: ViewBase
@@ -53,7 +53,7 @@ class Aliasing:
 
 
 def overlap_guard(sources: Sequence[Source], inputs: Sequence[Any], written: Collection[int]) -> tuple[Guard, bool]:
-    """Whether an input at the positions `written` shares memory with another, after the guard on that answer."""
+    """Checks whether an input at the positions `written` shares memory with another. Returns (guard, answer)."""
     tensors = [at for at, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
     groups = [[at for at in tensors if (at in written) is wanted] for wanted in (True, False)]
     found = [tuple(sources[at] for at in group) for group in groups]
@@ -74,7 +74,7 @@ def sharing_of(inputs: Sequence[Any], results: Sequence[Any]) -> list[int]:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    """Equal for live tensors that share a storage."""
+    """A number that is equal for live tensors that share a storage."""
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
 

@@ -1,4 +1,4 @@
-"""A continuation is data: where each frame waits, and a flat list of the real values in those frames."""
+"""Continuations and graph breaks as data: where each frame waits, and the layout of the values in those frames."""
 
 from __future__ import annotations
 
@@ -29,10 +29,12 @@ class ResumePoint(NamedTuple):
 class Continuation(NamedTuple):
     """Where a segment starts.
 
-    With no positions that is a call, whose values are its parameters and then the function. Otherwise they are
-    those of each frame, outermost first, then the remarks, and then the result of the native call or the exception
-    that it raised. The remarks are None, or a tuple: whether the break lay ahead of the top frame's instruction
-    rather than in a call, and then the objects whose lifetime is watched.
+    With no positions it starts at a call, and its values are the parameters and then the function. Otherwise the values
+    are those of each frame, outermost first, then the break's state, and then the result of the native call or the
+    exception that it raised.
+
+    The break's state, which guards call "(the remarks)", is None or a tuple. The tuple says whether the break came
+    before the top frame's instruction rather than in a call, and then lists the finalisable objects.
     """
 
     positions: tuple[ResumePoint, ...] = ()
@@ -40,13 +42,15 @@ class Continuation(NamedTuple):
 
 
 class Ending(enum.Enum):
+    """How a segment ends, which decides what its epilogue returns."""
+
     RETURN = "the epilogue gives the result"
     RAISE = "the epilogue gives the exception"
     BREAK = "the epilogue gives the frames' values, and the callee, arguments and keywords of a native call"
 
 
 class BreakSite(NamedTuple):
-    """A graph break."""
+    """A graph break: where the frames wait, why, and how the native call is to be made."""
 
     positions: tuple[ResumePoint, ...]
     event: Break
@@ -73,6 +77,7 @@ class FrameValues(NamedTuple, Generic[T]):
 
 
 def split(positions: Sequence[ResumePoint], values: Sequence[T]) -> Iterator[FrameValues[T]]:
+    """Splits a continuation's flat list of values by frame."""
     start = 0
     for position in positions:
         stack = start + 3 + len(position.routine.slot_names)

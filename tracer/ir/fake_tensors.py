@@ -69,7 +69,7 @@ def fake_of(meta: TensorMeta, mode: FakeTensorMode) -> torch.Tensor:
 
 @contextlib.contextmanager
 def faked(values: Sequence[Any]) -> Iterator[list[Any]]:
-    """Gives `values` with fakes for their tensors, under a fake mode of its own. No hook sees what is saved."""
+    """Enters a new fake mode, and yields `values` with fakes for their tensors. Saved-tensor hooks are hidden."""
     env = importlib.import_module("torch.fx.experimental.symbolic_shapes").ShapeEnv()
     mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True, static_shapes=True)
     fakes = [mode.from_tensor(value) if isinstance(value, torch.Tensor) else value for value in values]

@@ -18,7 +18,7 @@ from tracer.ir.tensor_meta import TensorMeta
 
 
 def copy_module(module: GraphModule) -> GraphModule:
-    """A module with nodes and subgraphs of its own. It shares the values in their `meta`."""
+    """Copies a module with its nodes and subgraphs. The values in the nodes' `meta` are shared."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     copied = quiet_module(module, graph)
@@ -35,7 +35,7 @@ def with_subgraphs(module: GraphModule) -> list[GraphModule]:
 
 
 def all_nodes(module: GraphModule) -> Iterator[Node]:
-    """In subgraphs too."""
+    """The nodes of the module and of its subgraphs."""
     return (node for each in with_subgraphs(module) for node in each.graph.nodes)
 
 
@@ -44,7 +44,7 @@ def placeholders(graph: Graph) -> list[Node]:
 
 
 def value_of(argument: Any) -> Any:
-    """What a node gives. Any other argument stands for itself."""
+    """The `meta["value"]` of a node. Any other argument is returned as it is."""
     return argument.meta.get("value") if isinstance(argument, Node) else argument
 
 
@@ -57,7 +57,7 @@ def requiring_grad(nodes: Sequence[Any]) -> tuple[int, ...]:
 
 
 def ends_with_history(node: Any) -> bool:
-    """Whether a tensor that it gives has a `grad_fn` when the graph ends. A later write may have given it one."""
+    """Whether a result of the node has a `grad_fn` when the graph ends. A later write may have given it one."""
     return any(not meta.is_leaf or "gains_history" in node.meta for meta in tensors_in(value_of(node)))
 
 
@@ -83,14 +83,14 @@ def dtypes_of(module: GraphModule) -> set[torch.dtype]:
 
 
 def forget_source_with(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that FX has generated."""
+    """Drops the source of a function that FX has generated from FX's cache and `linecache`, once the function dies."""
     for sources in (graph_module._loader.eval_cache, linecache.cache):
         weakref.finalize(function, sources.pop, function.__code__.co_filename, None).atexit = False
     return function
 
 
 def quiet_module(root: Any, graph: Graph) -> GraphModule:
-    """FX's own wrapper prints a graph's error, which the user's code may be about to handle."""
+    """Makes a GraphModule that doesn't print errors, as FX's own does. The user's code may be about to handle them."""
     module = _LazyGraphModule(root, graph)
     type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]
     type(module)._real_recompile = _generate_code  # type: ignore[assignment,method-assign]
@@ -103,7 +103,7 @@ def _call_forward(module: GraphModule, _: GraphModule, *inputs: Any) -> Any:
 
 
 def _generate_code(module: _LazyGraphModule) -> Any:
-    """FX keeps names on the nodes while it writes code, so two threads at once would mix them up."""
+    """Generates code under a lock. FX keeps names on the nodes meanwhile, so two threads would mix them up."""
     with type(module)._generating:  # type: ignore[attr-defined]
         code = _LazyGraphModule._real_recompile(module)
         forget_source_with(type(module).forward)
@@ -111,12 +111,14 @@ def _generate_code(module: _LazyGraphModule) -> Any:
 
 
 class HigherOrder(torch.nn.Module):
+    """The base of higher-order operators: submodules that run subgraphs. See `support/higher_order.py`."""
+
     def __init__(self, *subgraphs: GraphModule) -> None:
         super().__init__()
         self.subgraphs = torch.nn.ModuleList(subgraphs)
 
     def __call__(self, *args: Any) -> Any:
-        """Past the hooks that a program may have put on all modules."""
+        """Bypasses the hooks that a program may have put on all modules."""
         return self.forward(*args)
 
     def function(self, index: int = 0, captured: Sequence[Any] = ()) -> Callable[..., Any]:
@@ -125,5 +127,5 @@ class HigherOrder(torch.nn.Module):
 
 
 def facts_of_module(module: GraphModule) -> Facts:
-    """Those of all its nodes, in subgraphs too."""
+    """The combined operator facts of all nodes, in subgraphs too."""
     return Facts.of_all(map(facts_of_node, all_nodes(module)))

@@ -1,4 +1,4 @@
-"""The settings of torch that traced code may change as it goes, such as grad mode and autocast."""
+"""Mode flags: the thread-local state of torch that traced code may change, such as grad mode and autocast."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tracer.torch_compat import modes
 
 
 class ModeFlag(NamedTuple):
-    """A setting of the thread: `read(*subject)` gives it, and `write(*subject, value)` changes it."""
+    """One part of that state. `read(*subject)` gives its value, and `write(*subject, value)` changes it."""
 
     read: Callable[..., Any]
     write: Callable[..., Any]
@@ -35,4 +35,4 @@ OUTSIDE_AUTOCAST: ModeValues = {
         (torch.get_autocast_dtype, torch.set_autocast_dtype, dtype),
     )
 }
-"""As a thread starts, and so as a backward pass finds it."""
+"""The autocast flags that a thread starts with, and so those that a backward pass finds."""

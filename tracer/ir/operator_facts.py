@@ -18,7 +18,7 @@ from torch.fx import Node
 
 
 class Facts(NamedTuple):
-    """Those of one call. A node keeps them in `meta["facts"]`, for all the ATen operators under it together."""
+    """What a call does besides giving a result. A node's `meta["facts"]` combines those of all its ATen operators."""
 
     draws: bool = False
     """Whether it takes numbers from a random generator."""
@@ -87,14 +87,17 @@ _NEVER_FAIL = frozenset(
     _amp_foreach_non_finite_check_and_unscale _amp_update_scale
     """.split()
 )
-"""Views and pointwise operators are known by their tags. A name stands for its in-place and foreach forms too."""
+"""Operators that don't fail once they have worked on fake tensors, but for the cases that `checks_values` tests.
+
+Views and pointwise operators are known by their tags. A name stands for its in-place and foreach forms too.
+"""
 
 _ONLY_FAIL_ON_TENSOR_PARAMETERS = ("bernoulli", "normal")
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 _NEED_AN_ELEMENT = ("max", "min", "aminmax", "linalg_vector_norm")
-"""Their fake kernels don't ask whether there is one."""
+"""Reductions that fail on an empty tensor, which their fake kernels don't check."""
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
-"""Their schemas don't admit that they write to the running mean and variance."""
+"""Operators that write to the running mean and variance, though their schemas don't say so."""
 
 _INDEX_ALONG_A_DIMENSION = ("gather", "scatter", "scatter_add", "scatter_reduce", "index_select", "index_add")
 _INDEX_ALONG_A_DIMENSION += ("index_copy", "index_fill")  # type: ignore[assignment]
@@ -104,7 +107,7 @@ _INDEXING = frozenset({*_INDEX_ALONG_A_DIMENSION, *_INDEX_EACH_DIMENSION, *_INDE
 
 
 def namespace_of(target: Any) -> str | None:
-    """None for anything but an operator."""
+    """The namespace of an operator, or None if the target is no operator."""
     return str(target).partition(".")[0] if isinstance(target, (OpOverload, OpOverloadPacket)) else None
 
 
@@ -128,14 +131,14 @@ def family_of(op: OpOverload) -> str:
 
 
 def arguments_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """By their names in the schema, defaults included."""
+    """A call's arguments by their names in the schema, defaults included."""
     parameters = op._schema.arguments
     defaults = {each.name: each.default_value for each in parameters}
     return {**defaults, **dict(zip((each.name for each in parameters), args, strict=False)), **kwargs}
 
 
 def facts_of_call(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Facts:
-    """The arguments are real or fake. Only their types and the numbers among them count."""
+    """The facts of one call. The arguments may be real or fake, since the data in tensors isn't read."""
     if is_exchange(op):
         return Facts(exchanges=True)
     if is_custom(op):
@@ -146,7 +149,7 @@ def facts_of_call(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 def facts_of_node(node: Node) -> Facts:
-    """A node that calls no operator, such as arithmetic on sizes, has none."""
+    """The facts of a node. All are false if it calls no operator, as in arithmetic on sizes."""
     return node.meta.get("facts") or Facts(exchanges=is_exchange(node.target), is_custom=is_custom(node.target))
 
 
@@ -178,7 +181,7 @@ def checks_values(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 @functools.cache
 def _is_listed(op: OpOverload) -> bool:
-    """A backward operator is as safe as its forward one."""
+    """Whether the lists above or the operator's tags cover it. A backward operator is as safe as its forward one."""
     family = family_of(op)
     forward = family.partition("_backward")[0].removesuffix("_dense")
     if op.is_view or not {torch.Tag.view_copy, torch.Tag.inplace_view, torch.Tag.pointwise}.isdisjoint(op.tags):
@@ -215,7 +218,7 @@ def _has_number_out_of_range(op: OpOverload, args: Sequence[Any], kwargs: Mappin
 
 @functools.cache
 def _number_parameters(op: OpOverload) -> list[tuple[int, str]]:
-    """Those that take a value rather than a size or a dimension. A number may stand for a tensor."""
+    """The parameters that take a value rather than a size or a dimension. A number may stand for a tensor."""
     kinds = ("number", "Optional[number]", "Tensor")
     return [(at, each.name) for at, each in enumerate(op._schema.arguments) if str(each.type) in kinds]
 

@@ -10,7 +10,10 @@ from tracer.ir.operator_facts import facts_of_node
 
 
 def tag_for_recomputation(nodes: list[fx.Node], region: int) -> None:
-    """Later regions have higher numbers. Random numbers are kept: not all of torch's passes can draw them again."""
+    """Tags the nodes of a checkpointed region. Later regions must have higher numbers.
+
+    Random operators are left out, since not all of torch's passes can draw their numbers again.
+    """
     for node in nodes:
         if not facts_of_node(node).draws:
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=region)
@@ -21,7 +24,7 @@ def forbid_recomputation(node: fx.Node) -> None:
 
 
 def tag_backward_pass(graph: fx.Graph) -> None:
-    """Torch recomputes for a backward pass inside the graph too, if it is shown that pass and there is only one."""
+    """Tags a backward pass inside the graph, so that torch recomputes for it too. That works only for a single pass."""
     passes = graph.find_nodes(op="call_function", target=torch.autograd.grad)
     if len(passes) == 1:
         passes[0].meta["autograd_backward"] = True

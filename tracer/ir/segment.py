@@ -1,4 +1,4 @@
-"""The two ends of a compilation: the call that needs a segment, and the segment that it gets."""
+"""The input and the output of a compilation: the request for a segment, and the compiled segment."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class CompileRequest(NamedTuple):
     settings: Settings
     limits: Limits
     main_code: CodeType
-    """That of the traced function."""
+    """The code of the traced function."""
     code: CodeType
-    """That of the outermost frame. It differs from `main_code` in a callback."""
+    """The code of the outermost frame. It differs from `main_code` in a callback."""
     continuation: Continuation
     values: list[Any]
     start: Stack
@@ -35,7 +35,7 @@ class CompileRequest(NamedTuple):
     rank: int
     """How many segments start at this place already."""
     known_entries: set[str]
-    """The entries of the disk cache that are among those. The disk cache adds to it."""
+    """The disk cache's entries for those segments. The disk cache adds to this set."""
     warn: Callable[..., None]
     """Takes a reason, a message, a stack and perhaps an exception, and warns unless it has done so already."""
 

@@ -115,5 +115,5 @@ def parts_of(record: Statement | Expression) -> Iterator[Statement | Expression]
 
 
 def needs_graph(statement: Statement) -> bool:
-    """Whether it names a result of the graph."""
+    """Whether the statement refers to a result of the graph."""
     return any(type(part) is GraphResult for part in parts_of(statement))

@@ -26,7 +26,7 @@ _TRUSTED = frozenset(
     new_zeros new_ones new_full new_empty_strided constant_pad_nd slice_scatter select_scatter as_strided_scatter
     diagonal_scatter lift_fresh_copy""".split()
 )
-"""These are common, and their fake kernels are right. So are those of views, and of most pointwise operators."""
+"""Common operators whose fake kernels give the right strides, as those of views and most pointwise operators do."""
 _MISJUDGED_POINTWISE = ("copysign", "xlogy", "special_xlog1py", "native_dropout_backward")
 _NOT_FOR_ZEROS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output, torch.Tag.inplace_view}
 
@@ -43,14 +43,15 @@ class _StandIn(NamedTuple):
 
 
 def may_be_misjudged(op: OpOverload, args: Sequence[Any]) -> bool:
+    """Whether the fake kernel may give other strides than the real one for these arguments."""
     tensors = (each for each in tree_leaves(args) if isinstance(each, Tensor))
-    return _is_doubtful(op) and not all(
+    return _is_untrusted(op) and not all(
         each.layout != torch.strided or is_contiguous_or_false(each) for each in tensors
     )
 
 
 @functools.cache
-def _is_doubtful(op: OpOverload) -> bool:
+def _is_untrusted(op: OpOverload) -> bool:
     name, returns = family_of(op), op._schema.returns
     if op.namespace != "aten" or name in _TRUSTED or "attention" in name or not _NOT_FOR_ZEROS.isdisjoint(op.tags):
         return False
@@ -61,7 +62,7 @@ def _is_doubtful(op: OpOverload) -> bool:
 
 
 def true_orders(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> dict[int, Order]:
-    """For each leaf of the fake `result` that the real kernel lays out differently, by its position."""
+    """The real kernel's order for each leaf of the fake `result` that has another, by the leaf's position."""
     if not may_be_misjudged(op, args):
         return {}
     leaves, structure = tree_flatten((args, kwargs))
@@ -78,7 +79,7 @@ def order_of(tensor: Tensor) -> Order:
 
 
 def has_order(tensor: Tensor, order: Order) -> bool:
-    """Dimensions of size 1 may lie anywhere."""
+    """Whether the tensor is laid out in this order. Dimensions of size 1 may lie anywhere."""
     if tensor.dim() != len(order):
         return True
     wide = {dim for dim, size in enumerate(tensor.shape) if _hint(size, default=2) > 1}
@@ -86,7 +87,7 @@ def has_order(tensor: Tensor, order: Order) -> bool:
 
 
 def in_order(tensor: Tensor, order: Order) -> Tensor:
-    """A copy that is no view."""
+    """A copy of the tensor that is laid out in this order, and is no view."""
     dense = tensor.permute(order).clone(memory_format=torch.contiguous_format)
     return dense.permute([order.index(dim) for dim in range(len(order))]).clone()
 

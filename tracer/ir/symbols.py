@@ -16,18 +16,20 @@ from tracer.ir.guards.sources import Formula, Source
 
 @dataclass(frozen=True)
 class Symbols:
+    """A trace's ShapeEnv, with the sources of its symbols."""
+
     env: ShapeEnv
     """Shape inference notes here what it assumes, and so does the backend."""
     sources: dict[sympy.Symbol, Source]
-    """For the symbols whose value is known before the graph runs."""
+    """The source of each symbol whose value is known before the graph runs."""
 
     def guards(self) -> Iterator[Guard]:
-        """On all that has been assumed so far."""
+        """Guards for all that has been assumed so far about the symbols that have a source."""
         env = self.env
         claims: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in env.replacements.items()]
         for symbol in self.sources:
             bounds = env.var_to_range[symbol]
-            # Unevaluated, or sympy would settle them by the very assumptions that they are to check.
+            # Unevaluated, or sympy would decide them by the very assumptions that they are to check.
             claims += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
             claims += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
         claims += [guard.expr for guard in env.guards]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 Size = Any
-"""An int, or the sympy expression of a size that isn't fixed."""
+"""An int, or the sympy expression of a symbolic size."""
 
 
 class TensorMeta(NamedTuple):
@@ -27,7 +27,7 @@ class TensorMeta(NamedTuple):
         return {*map(type, self.shape), *map(type, self.stride), type(self.offset)} == {int}
 
     def __str__(self) -> str:
-        """As in `f32[64, 204][204, 1]cuda:0`."""
+        """A short form, such as `f32[64, 204][204, 1]cuda:0`."""
         name = str(self.dtype).removeprefix("torch.")
         for long, short in (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
             name = name.replace(long, short)

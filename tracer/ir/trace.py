@@ -25,7 +25,7 @@ class RecordedGuards(NamedTuple):
 
     guards: Sequence[Guard]
     origin: Callable[[int], Stack]
-    """Where the guard with this index came to matter."""
+    """Gives the user's stack at which the guard with this index was added."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class RollbackPlan:
     """What to do when a graph raises. `recording/rollback.py` explains the choices."""
 
     modes: ModeValues
-    """The settings that the graph changes, as they were before it."""
+    """The mode flags that the graph changes, with the values that they had before it."""
     saved: tuple[int, ...]
     """The inputs to copy before each run."""
     random_devices: tuple[Any, ...]
@@ -42,7 +42,7 @@ class RollbackPlan:
     """Whether plain Python can take over from the start, once those are put back."""
     writes: bool
     early_statements: int
-    """If it can't: how many statements of the epilogue come before any operator that may fail."""
+    """If the graph can't be rerun, how many statements of the epilogue come before any operator that may fail."""
     checks_conditions: bool
     """Whether the graph checks a condition of the program's, in place of a graph break."""
 
@@ -52,7 +52,7 @@ class TracedGraph:
     """The tensor operators of a segment, with what a compiler and the runtime must know of them."""
 
     module: GraphModule
-    """`backends/job.py` says what its nodes carry. Their operator facts are in `meta["facts"]`."""
+    """The FX graph. `backends/job.py` says what its nodes carry. Their operator facts are in `meta["facts"]`."""
     operators: int
     inputs: tuple[Source, ...]
     static: frozenset[int]
@@ -70,11 +70,11 @@ class TracedGraph:
 
 @dataclass(frozen=True)
 class Trace:
-    """`compile/tracing.py` makes one, and `compile/compiler.py` turns it into a segment."""
+    """The result of tracing one segment. `compile/tracing.py` makes it, and `compile/compiler.py` compiles it."""
 
     guards: RecordedGuards
     symbols: Symbols | None
-    """None if nothing is symbolic. The guards on these are read off after the backend has added its own."""
+    """The symbolic sizes, if there are any. Their guards are read off after the backend has added its own."""
     graph: TracedGraph | None
     epilogue: Epilogue
     ending: Ending

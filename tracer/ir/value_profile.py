@@ -16,29 +16,31 @@ _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescr
 
 
 class ValueProfile:
+    """The values that traces from one entry point have met. A number or size that has changed becomes symbolic."""
+
     def __init__(self) -> None:
         self.unstable_sites: set[Hashable] = set()
-        """The places in the code where a guard has fixed too many values in turn. A function's points share it."""
-        self._fixed: dict[int, set[Hashable]] = {}
+        """The places in the code that have specialised on too many values. A function's entry points share this set."""
+        self._specialised: dict[int, set[Hashable]] = {}
         self._seen: dict[Hashable, Any] = {}
         self._counts: Counter[Hashable] = Counter()
         self.conditions_hold = True
-        """False once a graph has failed that took the side of a branch that doesn't raise for granted."""
+        """False once a graph has failed that assumed, of a branch whose one side raises, that it takes the other."""
 
     def changes(self, source: Source, aspect: Hashable, value: Any) -> bool:
         """Notes the value, and tells whether this aspect of the source has ever had another."""
         return self._note((_fingerprint(source), aspect), value)
 
     def keeps_changing(self, place: Hashable, source: Source, value: Hashable, has_changed: bool) -> bool:
-        """Notes a value that a guard is about to fix, and tells whether this place had better stop doing that."""
-        values = self._fixed.setdefault(_fingerprint(source), set())
+        """Notes a value that is about to be specialised, and tells whether this place should stop specialising."""
+        values = self._specialised.setdefault(_fingerprint(source), set())
         values.add(value)
         if len(values) > _MOST_VALUES:
             self.unstable_sites.add(place)
         return (has_changed or len(values) > 1) and place in self.unstable_sites
 
     def known(self) -> dict[Hashable, Any]:
-        """What another process can `learn` along with a stored segment."""
+        """The values seen so far, which another process can `learn` along with a stored segment."""
         return self._seen
 
     def learn(self, known: dict[Hashable, Any]) -> None:
@@ -53,13 +55,13 @@ class ValueProfile:
         return True
 
     def count(self, event: Hashable) -> int:
-        """Notes that something has happened, and tells how often it has in all traces from this point."""
+        """Notes that something has happened, and tells how often it has in all traces from this entry point."""
         self._counts[event] += 1
         return self._counts[event]
 
 
 def _fingerprint(source: Any) -> int:
-    """Equal for equal recipes, in any process. A collision only makes a number symbolic that need not have been."""
+    """A hash that is equal for equal sources, in any process. A collision only makes a number symbolic needlessly."""
     if isinstance(source, Literal):
         return _fingerprint(source.value) if type(source.value) in (int, float, str, tuple) else _by_name(source.value)
     if isinstance(source, tuple):

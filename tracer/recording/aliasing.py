@@ -1,7 +1,7 @@
 """Decides which tensors of a trace share memory. Nothing else changes a tensor's `storage`, `base` or `views`.
 
-Tensors that the graph makes alias just if they have the same `Storage`. Those from outside have one each, and may
-alias all the same: `ir/aliasing.py` has the guard that rules this out where it matters.
+Tensors that the graph makes alias exactly if they have the same `Storage`. Tensors from outside have one each, but may
+still alias: `ir/aliasing.py` has the guard that rules this out where it matters.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ class AliasTracker:
         self._known_apart: dict[TensorVariable, tuple[TensorVariable, ...]] = {}
 
     def note_allocated(self, tensor: TensorVariable, is_view: bool, version: int) -> None:
-        """An operator has given a new tensor in memory of its own. It may be a view of a temporary in there."""
+        """Notes that an operator has returned a tensor in new memory. It may be a view of the operator's temporary."""
         tensor.is_hidden_view, tensor.storage.version = is_view, version
 
     def note_alias(self, tensor: TensorVariable, parent: TensorVariable, operator: str, is_view: bool) -> None:
-        """An operator has given a new tensor in the memory of `parent`. The result of `detach` is no view."""
+        """Notes that an operator has returned a tensor in the memory of `parent`. The result of `detach` is no view."""
         tensor.storage = parent.storage
         tensor.may_overlap = operator in ("unfold", "as_strided") or may_overlap(parent)
         if is_view:
@@ -38,7 +38,7 @@ class AliasTracker:
             self._undo.append(tensor.base.views, tensor)
 
     def adopt_storage(self, tensor: TensorVariable, other: TensorVariable) -> None:
-        """As `tensor.data = other` does. The views of the old memory are no longer this tensor's."""
+        """Models `tensor.data = other`. The views of the old memory stop being this tensor's."""
         self._undo.assign(tensor.storage, "known", {})
         for storage in (tensor.storage, other.storage):
             self._undo.assign(storage, "version", None)
@@ -46,7 +46,7 @@ class AliasTracker:
         self._undo.assign(tensor, "views", [])
 
     def reallocate(self, tensor: TensorVariable) -> None:
-        """The graph gives a tensor from outside new memory, as it does for a lazy parameter."""
+        """Notes that the graph gives a tensor from outside new memory, as it does for a lazy parameter."""
         self._undo.assign(tensor, "storage", Storage())
 
     def guard_apart(self, tensor: TensorVariable, written: tuple[TensorVariable, ...]) -> bool:
@@ -60,28 +60,28 @@ class AliasTracker:
 
 
 def own_storage(tensor: TensorVariable) -> None:
-    """The tensor comes from outside, and so do all that will share its memory."""
+    """Marks a tensor from outside as the owner of its storage, so that its aliases are known to use outside memory."""
     tensor.storage.owner = tensor
 
 
 def family_of(tensor: TensorVariable) -> list[TensorVariable]:
-    """Its base and all views of that base, which gain a history together."""
+    """The tensor's base and all views of that base, which gain a history together."""
     base = tensor.base or tensor
     return [base, *base.views]
 
 
 def is_traced_view(tensor: TensorVariable) -> bool:
-    """Whether traced code has made it a view. One from outside may be a view all the same."""
+    """Whether traced code has made the tensor as a view. A tensor from outside may be a view even if this is false."""
     return tensor.base is not None or tensor.is_hidden_view
 
 
 def may_alias(tensor: TensorVariable, other: TensorVariable) -> bool:
-    """Any two tensors from outside may."""
+    """Whether two tensors may share memory. Any two whose memory is from outside may."""
     return tensor.storage is other.storage or None not in (tensor.storage.owner, other.storage.owner)
 
 
 def may_overlap(tensor: TensorVariable) -> bool:
-    """Whether two of its own elements may lie at one address."""
+    """Whether two elements of the tensor may lie at one address."""
     dimensions = zip(tensor.meta.shape, tensor.meta.stride, strict=True)
     return tensor.may_overlap or any(step == 0 and size not in (0, 1) for size, step in dimensions)
 
@@ -92,7 +92,7 @@ def aliasing_of(
     escaping: Iterable[VariableTracker],
     positions: Mapping[fx.Node, int],
 ) -> Aliasing:
-    """For a finished trace. `positions` are those of the graph's results."""
+    """The aliasing of a finished trace. `positions` maps each result of the graph to its position."""
     numbers: dict[Any, int] = {}
     results = []
     for tensor in escaping:

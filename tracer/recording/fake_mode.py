@@ -1,4 +1,4 @@
-"""The mode and the ShapeEnv under which operators are tried on fake tensors."""
+"""The fake tensor mode and the ShapeEnv under which operators are tried on fake tensors."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
 
 
 class QuietShapeEnv(ShapeEnv):
-    """Torch's logs search for the user's line. That imports much of Inductor, and would only find the tracer's own."""
+    """A ShapeEnv that logs no user frames. Finding one imports much of Inductor, and would only find the tracer's."""
 
     def _skip(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -34,25 +34,25 @@ class QuietShapeEnv(ShapeEnv):
     _log_guard = _log_create_unbacked_symbol = _skip
 
 
-class WatchingMode(FakeTensorMode):
-    """Shows the ATen operators under a torch-level call to a watcher, and mends what fake kernels misjudge."""
+class ObservedFakeMode(FakeTensorMode):
+    """A fake mode that reports each ATen operator under a torch-level call to `observer`, and corrects strides."""
 
-    watcher: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
+    observer: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, watcher = kwargs or {}, self.watcher
-        # A composite operator gets this far in inference mode. Those that it is made of come next.
+        kwargs, observer = kwargs or {}, self.observer
+        # A composite operator gets this far in inference mode. Its component operators are dispatched next.
         if not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim" or is_composite(func):
             return super().dispatch(func, types, args, kwargs)
-        if watcher is not None:
-            watcher(func, args, kwargs)
-        self.watcher = None  # What a fake kernel calls says nothing about the real one.
+        if observer is not None:
+            observer(func, args, kwargs)
+        self.observer = None  # What a fake kernel calls says nothing about the real one.
         try:
             if func in _CONVOLUTIONS and _is_plainly_laid_out(args[1:3] if func is _BACKWARD else args[:2]):
                 return self._convolve(func, types, args, kwargs)
             return self._with_true_strides(func, args, kwargs, super().dispatch(func, types, args, kwargs))
         finally:
-            self.watcher = watcher
+            self.observer = observer
 
     def _with_true_strides(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
         if result is NotImplemented or not (orders := true_orders(func, args, kwargs, result)):
@@ -62,7 +62,7 @@ class WatchingMode(FakeTensorMode):
             return structure.unflatten(in_order(x, orders[at]) if at in orders else x for at, x in enumerate(leaves))
 
     def _convolve(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Torch would guard on the sizes that pick a kernel, though all give the same layout for such tensors."""
+        """Infers a convolution without guards on the sizes that pick a kernel, since all give the same layout here."""
         if func is _BACKWARD:
             with self.shape_env.suppress_guards():  # type: ignore[union-attr]
                 return super().dispatch(func, types, args, kwargs)

@@ -30,11 +30,14 @@ class Gradient(NamedTuple):
 
 
 class NeedsRealBackward(Exception):
-    """A history that only the graph knows would have to outlive it. The trace starts over, with `must_be_real`."""
+    """Raised if a history that only the graph knows would outlive it. The trace starts over, with `must_be_real`."""
 
 
 class Gradients:
-    """Only autograd itself knows what depends on what, so the graph is run on fake tensors to ask it."""
+    """Records backward passes in the graph.
+
+    Only autograd itself knows what depends on what, so the graph is run on fake tensors to ask it.
+    """
 
     def __init__(self, graph: GraphBuilder, inference: ShapeInference, modes: ModeTracker, undo: UndoLog) -> None:
         self._graph, self._inference, self._modes, self._undo = graph, inference, modes, undo
@@ -42,7 +45,7 @@ class Gradients:
         self.made_leaves: dict[fx.Node, TensorVariable] = {}
         """The leaves that the graph makes. Some stand for a tensor from outside, whose flag or data was changed."""
         self.retained: dict[TensorVariable, None] = {}
-        """The tensors that are no leaves, and keep their gradient all the same."""
+        """The tensors that keep their gradient though they aren't leaves, as after `retain_grad()`."""
         self._passes: list[fx.Node] = []
         self._fakes: dict[fx.Node, Any] = {}
         self._starts: dict[Step, fx.Node] = {}
@@ -58,6 +61,7 @@ class Gradients:
     def differentiate(
         self, roots: list[Any], inputs: list[Any], seeds: list[Any], retain: bool, create: bool
     ) -> tuple[fx.Node, list[Gradient | None]]:
+        """Adds a call of `autograd.grad` to the graph. Returns its node, and each input's gradient if it has one."""
         options = {"retain_graph": retain, "create_graph": create, "allow_unused": True}
         node = self._graph.operator(torch.autograd.grad, (roots, inputs, seeds), options, None)
         self._undo.append(self._passes, node)
@@ -74,7 +78,7 @@ class Gradients:
         return node, gradients
 
     def forget(self, lost: Collection[fx.Node]) -> None:
-        """These nodes have moved to a subgraph, and their passes and leaves with them."""
+        """Forgets the backward passes, leaves and retained tensors among nodes that have moved to a subgraph."""
         kept = {
             "_passes": [node for node in self._passes if node not in lost],
             "made_leaves": {node: leaf for node, leaf in self.made_leaves.items() if node not in lost},
@@ -84,7 +88,10 @@ class Gradients:
             self._undo.assign(self, name, value)
 
     def detach_outputs(self, outputs: list[fx.Node]) -> list[int]:
-        """Detaches the leaves that the graph made, and the tensors whose history it used up. Tells the latter."""
+        """Detaches the outputs that are leaves made by the graph, or whose history a backward pass has used up.
+
+        Returns the positions of the latter.
+        """
         if not (self._passes or self.made_leaves or self.retained):
             return []
         owners = (tensor.storage.owner for tensor in self._graph.writes if tensor.storage.owner is not None)
@@ -100,7 +107,7 @@ class Gradients:
                 raise NeedsRealBackward from None  # Autograd refuses something, and eager mode is to say what.
         freeing: list[Any] = [root for node in self._passes if not node.kwargs["retain_graph"] for root in node.args[0]]  # type: ignore[union-attr]
         spent = self._walk(self._steps(freeing)).difference(self._starts)
-        saving = {step for step in spent if saves_tensors(step)}  # The others can be passed again.
+        saving = {step for step in spent if saves_tensors(step)}  # The others allow a second backward pass.
         used_up, escaping, live = [], set(), []
         for index, node in enumerate(outputs):
             for step in self._steps([node]):
@@ -120,7 +127,7 @@ class Gradients:
         return used_up
 
     def _can_outlive(self, step: Step, escaping: set[fx.Node]) -> bool:
-        """A compiled backward pass gives gradients to the graph's inputs alone."""
+        """Whether this history may outlive the graph, whose compiled backward pass gives gradients to inputs alone."""
         starts = [self._starts[each] for each in self._walk([step]) if each in self._starts]
         made = [node for node in starts if node in self.made_leaves]
         is_seen = any(node in escaping or node.meta.get("stands_for_another") for node in made)
@@ -140,7 +147,7 @@ class Gradients:
         return found
 
     def _run_on_fakes(self) -> None:
-        """Carries on from where the last run left off."""
+        """Runs the graph on fake tensors, from where the last run left off."""
         inference, initial = self._inference, self._modes.initial
         with inference.faking(), inference.env.ignore_fresh_unbacked_symbols():
             apply(initial)

@@ -27,13 +27,15 @@ from tracer.variables import InputScalar, Site, TensorVariable, VariableTracker
 
 
 class GraphBuilder:
+    """Adds nodes to the FX graph of one segment, each with its value and the user's stack."""
+
     def __init__(self, undo: UndoLog, sizes: Sizes, modes: ModeTracker, site: Callable[[], Site | None]) -> None:
         self._undo, self._sizes, self._modes, self._site = undo, sizes, modes, site
         self.user_stacks = UserStacks()
         self.graph = fx.Graph()
         self.inputs: dict[fx.Node, VariableTracker] = {}
         self.operators = 0
-        self.setting: ModeValues = {}
+        self.mode_changes: ModeValues = {}
         """The changes of mode that the graph has made so far."""
         self.submodules: dict[str, torch.nn.Module] = {}
         self.writes: list[TensorVariable] = []
@@ -46,7 +48,7 @@ class GraphBuilder:
         return tensor.node
 
     def size_node(self, size: Size) -> Any:
-        """A size that is known before the graph runs, worked out in the graph from its symbols."""
+        """The node that computes a size from its symbols, which must be known ahead. An int is returned as it is."""
         if type(size) is int:
             return size
         if size not in self._numbers or self._numbers[size]._erased:
@@ -86,7 +88,7 @@ class GraphBuilder:
         return node
 
     def operator(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> fx.Node:
-        """A call that depends on the modes. The target is a function, the name of a method, or a module."""
+        """Adds a call that depends on the modes. The target is a function, the name of a method, or a module."""
         self.set_modes(self._modes.changed)
         if _is_on_gpu(value) and not any(_is_on_gpu(arg.meta["value"]) for arg in args if isinstance(arg, fx.Node)):
             self._modes.read(CUDA_DEVICE)  # It decides what `device="cuda"` means.
@@ -112,7 +114,7 @@ class GraphBuilder:
         return self.submodules[node.target] if node.op == "call_module" else node.target  # type: ignore[index]
 
     def last_node(self) -> fx.Node | None:
-        """Inputs don't count, here and in `nodes_after`, since new ones are put at the start."""
+        """The last node that is no input. `nodes_after` skips inputs too, since new ones are put at the start."""
         return next((node for node in reversed(self.graph.nodes) if node not in self.inputs), None)
 
     def nodes_after(self, mark: fx.Node | None) -> list[fx.Node]:
@@ -120,7 +122,7 @@ class GraphBuilder:
         return [node for node in later if node not in self.inputs][::-1]
 
     def erase(self, node: fx.Node) -> None:
-        """It may be gone already, since it has moved to a subgraph."""
+        """Erases a node, unless it is gone already because it has moved to a subgraph."""
         if not node._erased:
             self.graph.erase_node(node)
 
@@ -129,21 +131,21 @@ class GraphBuilder:
         node.meta.update(value=value, stack=origin.stack, callers=origin.callers, stack_trace=origin.text)
         return node
 
-    def set_modes(self, setting: ModeValues) -> None:
-        if setting is not self.setting:
-            for switch, value in self._modes.steps(self.setting, setting):
-                self.call(switch.write, (*switch.subject, value)).meta["sets_mode"] = True
-            self._undo.assign(self, "setting", setting)
+    def set_modes(self, changes: ModeValues) -> None:
+        if changes is not self.mode_changes:
+            for flag, value in self._modes.steps(self.mode_changes, changes):
+                self.call(flag.write, (*flag.subject, value)).meta["sets_mode"] = True
+            self._undo.assign(self, "mode_changes", changes)
 
     def recompute(self, nodes: list[fx.Node]) -> None:
-        """Asks that these be computed again in the backward pass, rather than kept."""
+        """Asks that these nodes be computed again in the backward pass, rather than kept."""
         if nodes:
             tag_for_recomputation(nodes, len(self.graph.nodes))
             # AOTAutograd's cache doesn't read the tags, so a node that does nothing spells them out.
             self.call(torch._assert, (True, f"the {len(nodes)} nodes above are a checkpoint"))
 
     def finish(self, outputs: list[fx.Node]) -> fx.GraphModule:
-        """Afterwards `inputs` holds just the inputs that are needed, in order."""
+        """Ends the graph and returns its module. Afterwards `inputs` holds just the needed inputs, in order."""
         self.set_modes({})
         self._annotate(self.graph.output(tuple(outputs)), None)
         tag_backward_pass(self.graph)

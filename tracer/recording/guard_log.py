@@ -1,4 +1,4 @@
-"""Collects a segment's guards, each with the place that made it matter."""
+"""Collects a segment's guards, each with the place in the code that added it."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _MISSING = Literal(MISSING)
 
 
 class GuardLog:
+    """The guards of one trace, in order. Most methods answer a question about a value, and guard the answer."""
+
     def __init__(self, site: Callable[[], Site | None]) -> None:
         self._guards: list[Guard] = []
         self._sites: list[Site | None] = []
@@ -35,12 +37,12 @@ class GuardLog:
         self._sites.append(self._site())
 
     def recorded(self) -> RecordedGuards:
-        """Those so far. The user's stack for one is worked out only if somebody asks."""
+        """The guards so far. The user's stack for a guard is worked out only on demand."""
         stacks, sites = UserStacks(), tuple(self._sites)
         return RecordedGuards(tuple(self._guards), lambda index: stacks.of(sites[index]).stack)
 
     def identity(self, source: Source, value: object, other: object) -> bool:
-        """Whether `value`, which `source` gave, is the lasting object `other`."""
+        """Guards and returns whether `value`, which `source` gave, is `other`, an object that outlasts the call."""
         if type(source) is not Literal:
             self.add((Same if value is other else Different)(source, Literal(other)))
         return value is other
@@ -50,7 +52,7 @@ class GuardLog:
         return value is not MISSING
 
     def guarded_call(self, function: Callable[..., Any], *variables: VariableTracker) -> Any:
-        """The immutable result of a function without effects, on constants and on objects from outside."""
+        """Calls a pure function on constants and objects from outside, and guards its result, which is immutable."""
         result = function(*(variable.value for variable in variables))
         self.add(Equal(Computed(function, tuple(map(source_of, variables))), result))
         return result
@@ -63,12 +65,12 @@ class GuardLog:
         return self._answers[key]
 
     def tell_apart(self, variable: VariableTracker) -> None:
-        """The code relies on this object being none of the others that it uses as keys."""
+        """Notes that the code relies on this object being distinct from the others that it uses as keys."""
         if variable.source is not None:
             self._told_apart[variable] = None
 
     def note_change(self, variable: VariableTracker) -> None:
-        """The code changes this object, which must therefore be none of the others of its kind that it reads."""
+        """Notes that the code changes this object, which must then be distinct from the others of its kind."""
         if variable.source is not None:
             self._changed_kinds.add(_kind_of(variable))
 
@@ -79,7 +81,7 @@ class GuardLog:
 
 
 def _kind_of(variable: VariableTracker) -> type:
-    """Variables of one kind may stand for the same object on a later call: a class is guarded by its structure."""
+    """Groups the variables that may be one object on a later call, since classes are guarded by structure only."""
     if isinstance(variable, TensorVariable):
         return TensorVariable
     return ObjectVariable if isinstance(variable, (OpaqueTensorVariable, StorageVariable)) else type(variable)

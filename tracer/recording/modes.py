@@ -19,6 +19,8 @@ from tracer.variables import VariableTracker
 
 
 class ModeTracker:
+    """The mode flags and the torch function modes as traced code has set them, with guards on their initial state."""
+
     def __init__(self, guards: GuardLog, undo: UndoLog) -> None:
         self._guards, self._undo = guards, undo
         self.at_entry = modes.current_modes()
@@ -27,9 +29,9 @@ class ModeTracker:
             guards.guarded_call(overridden_operators) if self.at_entry.has_user_kernels else frozenset()
         )
         self.initial: ModeValues = {GRAD: self.at_entry.grad, FUNCTION_STATE: self.at_entry.function_state}
-        """What each switch that the code has touched was set to when the segment began."""
+        """The value that each flag which the code has touched had when the segment began."""
         self.changed: ModeValues = {}
-        """The switches that differ from that now. It is replaced, never updated."""
+        """The flags whose value differs from the initial one. This dict is replaced, never updated."""
         self.key: Hashable = (self.at_entry, ())
         """All of the modes that shape inference depends on."""
         self.function_modes: tuple[VariableTracker, ...] | None = None
@@ -39,17 +41,17 @@ class ModeTracker:
         self.transforms: tuple[str, ...] = ()
         """The `torch.func` transforms whose function is being traced, as in `("vmap", "grad")`."""
 
-    def read(self, switch: ModeFlag) -> Any:
-        if switch not in self.initial:
-            self.initial[switch] = switch.read(*switch.subject)
-            self._guards.add(Equal(Computed(switch.read, tuple(map(Literal, switch.subject))), self.initial[switch]))
-        return self.changed.get(switch, self.initial[switch])
+    def read(self, flag: ModeFlag) -> Any:
+        if flag not in self.initial:
+            self.initial[flag] = flag.read(*flag.subject)
+            self._guards.add(Equal(Computed(flag.read, tuple(map(Literal, flag.subject))), self.initial[flag]))
+        return self.changed.get(flag, self.initial[flag])
 
-    def write(self, switch: ModeFlag, value: Any) -> None:
-        if self.read(switch) != value:
-            changed = {each: now for each, now in {**self.changed, switch: value}.items() if now != self.initial[each]}
+    def write(self, flag: ModeFlag, value: Any) -> None:
+        if self.read(flag) != value:
+            changed = {each: now for each, now in {**self.changed, flag: value}.items() if now != self.initial[each]}
             self._undo.assign(self, "changed", changed)
-            self._undo.assign(self, "key", (self.at_entry, tuple(_of_operators(changed).items())))
+            self._undo.assign(self, "key", (self.at_entry, tuple(_graph_flags(changed).items())))
 
     @property
     def state(self) -> tuple[ModeValues, Any]:
@@ -57,15 +59,15 @@ class ModeTracker:
         return self.changed, None if self.function_modes == self.initial_function_modes else self.function_modes
 
     def pending_calls(self) -> Iterator[tuple[Any, ...]]:
-        """What leaves the real modes as the traced code has them now. Each is a function, and then its arguments."""
+        """The calls that bring the real modes to the traced state. Each is a function, and then its arguments."""
         if self.clears_autocast_cache:
             yield (torch.clear_autocast_cache,)
         is_watched = bool(self.at_entry.function_modes) and GRAD in self.changed
         if is_watched:  # The torch function modes have been told of this change already.
             yield modes.set_function_state, modes.ALL_DISABLED
-        for switch, value in self.changed.items():
-            if switch is not FUNCTION_STATE:
-                yield switch.write, *switch.subject, value
+        for flag, value in self.changed.items():
+            if flag is not FUNCTION_STATE:
+                yield flag.write, *flag.subject, value
         if is_watched or FUNCTION_STATE in self.changed:
             yield modes.set_function_state, self.read(FUNCTION_STATE)
         if (stack := self.state[1]) is not None:
@@ -73,10 +75,10 @@ class ModeTracker:
 
     def steps(self, old: ModeValues, new: ModeValues) -> Iterator[tuple[ModeFlag, Any]]:
         """The writes that lead from one set of changes to another."""
-        for switch in _of_operators(old | new):
-            value = new.get(switch, self.initial[switch])
-            if value != old.get(switch, self.initial[switch]):
-                yield switch, value
+        for flag in _graph_flags(old | new):
+            value = new.get(flag, self.initial[flag])
+            if value != old.get(flag, self.initial[flag]):
+                yield flag, value
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -85,14 +87,14 @@ class ModeTracker:
             apply(self.changed)
             yield
         finally:
-            apply({switch: self.initial[switch] for switch in self.changed})
+            apply({flag: self.initial[flag] for flag in self.changed})
 
 
-def _of_operators(setting: ModeValues) -> ModeValues:
-    return {switch: value for switch, value in setting.items() if switch.in_graph}
+def _graph_flags(values: ModeValues) -> ModeValues:
+    return {flag: value for flag, value in values.items() if flag.in_graph}
 
 
-def apply(setting: ModeValues) -> None:
-    """Sets the switches that operators depend on."""
-    for switch, value in _of_operators(setting).items():
-        switch.write(*switch.subject, value)
+def apply(values: ModeValues) -> None:
+    """Really sets those of the flags that operators depend on."""
+    for flag, value in _graph_flags(values).items():
+        flag.write(*flag.subject, value)

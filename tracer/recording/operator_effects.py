@@ -32,18 +32,20 @@ class Access(NamedTuple):
 
 
 class Update(NamedTuple):
-    """One operator reads `source` and writes `target`. It refuses to if they overlap."""
+    """One operator's read of `source` and write to `target`. The operator raises if they overlap."""
 
     target: Access
     source: Access
     is_elementwise: bool
-    """If so, the two may be the very same elements."""
+    """Whether the operator is elementwise, in which case the two may be the very same elements."""
 
 
 class OperatorEffects(NamedTuple):
+    """What one torch-level call does besides giving a result, summed over its ATen operators."""
+
     facts: Facts
     bounds: tuple[Bounds, ...] | None
-    """The call doesn't fail if its arguments are within these. None if it may fail all the same."""
+    """The bounds on indices within which the call can't fail. None if it may fail for another reason."""
     updates: tuple[Update, ...]
     drawn_into: tuple[TensorMeta, ...]
     """The parts of arguments that are filled with random numbers."""
@@ -52,6 +54,8 @@ class OperatorEffects(NamedTuple):
 
 
 class EffectRecorder:
+    """Observes the ATen operators under one call on fake tensors, and collects their `OperatorEffects`."""
+
     def __init__(self, arguments: dict[int, torch.Tensor]) -> None:
         self._positions = {storage_id(fake): position for position, fake in arguments.items()}
         self._facts = [Facts()]
@@ -62,7 +66,7 @@ class EffectRecorder:
         self.written: set[int] = set()
         """The positions of the arguments that are changed in place."""
 
-    def watch(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def observe(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         facts = operator_facts.facts_of_call(op, args, kwargs)
         self._facts.append(facts)
         self._operators.add(op._opname)
@@ -83,7 +87,7 @@ class EffectRecorder:
             self._updates += [Update(target, source, not facts.may_fail) for target in targets for source in sources]
 
     def note_check(self) -> None:
-        """Shape inference has assumed something that only the graph can check."""
+        """Notes that shape inference has assumed something that only the graph can check."""
         self._facts.append(Facts(may_fail=True))
         self._bounds.append(None)
 

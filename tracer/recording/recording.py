@@ -30,7 +30,7 @@ from tracer.variables import LazyVariable, Site, TensorVariable
 
 
 class Recording:
-    """A trace under construction. The interpreter is one, and models see its parts through their `space`."""
+    """A trace under construction. The interpreter derives from it, and models see its parts through their `space`."""
 
     def __init__(self, profile: ValueProfile, dynamic: bool | None) -> None:
         self.undo = UndoLog()
@@ -52,7 +52,7 @@ class Recording:
         self.dynamic = dynamic
 
     def finish(self, ending: Ending, break_site: BreakSite | None, result: Expression) -> tuple[Trace, list[Any]]:
-        """The trace, and the inputs that its graph has on this call. Raises NeedsRealBackward."""
+        """The trace, and the inputs that its graph has on this call. It may raise NeedsRealBackward."""
         graph = self._finish_graph() if self.graph.operators or self.side_effects.results else None
         self.guards.add_distinctness(list(self.variable_builder.seen.values()))
         epilogue = self.side_effects.finish(result)

@@ -1,4 +1,4 @@
-"""Tracks what a graph changes before an operator that may fail, so that a failure can be made to look eager's."""
+"""Plans the rollback of a graph that fails, so that the failure looks as it does in eager mode."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ from tracer.variables import TensorVariable, VariableTracker
 
 _CHEAP_BYTES = 1 << 18
 _BYTES_PER_COPY = 1 << 10
-"""Copying any tensor takes about as long as copying this much more."""
+"""The fixed cost of copying a tensor, as the number of bytes that take as long to copy."""
 _BYTES_WORTH_A_BREAK = 1 << 20
-"""Up to this much is saved rather than end the graph, which would cost fusion and more compilations."""
+"""Up to this many bytes are saved rather than end the graph, which would cost fusion and more compilations."""
 _SHARE_OF_TRAFFIC = 1 / 8
 """More may be saved, up to this share of the bytes that the graph's inputs and results have."""
 
 
 class RollbackPlanner:
-    """A graph that fails is run again as plain Python, which is right only if it has left no trace.
+    """Tracks what a graph changes ahead of an operator that may fail, and makes its `RollbackPlan`.
 
-    So the inputs that it changes ahead of an operator that may fail are saved before each run, and so is the random
-    state. Custom operators keep their results in a journal, which the second run reads in place of calling them.
-    Where that would cost too much, the graph ends ahead of the operator: see `semantics/tensors/failures.py`.
+    A graph that fails is run again as plain Python, which is right only if it has left no effects. So the inputs that
+    it changes ahead of such an operator are saved before each run, and so is the random state. Custom operators keep
+    their results in a journal, which the second run reads in place of calling them. Where that would cost too much, the
+    graph ends ahead of the operator: see `semantics/tensors/failures.py`.
     """
 
     def __init__(self, undo: UndoLog, graph: fx.Graph, hint: Callable[[Size], int]) -> None:
@@ -101,7 +102,7 @@ class RollbackPlanner:
         self._undo.assign(self, "_exposed_calls", len(self._custom_calls))
 
     def plan(self, inputs: Sequence[VariableTracker], modes: ModeValues) -> RollbackPlan:
-        """At the end of the trace. `modes` are the settings that the graph changes, as they were before it."""
+        """The plan for a finished trace. `modes` has the initial values of the flags that the graph changes."""
         self._mark_journaled_calls()
         exposed = set(itertools.islice(self.written, self._exposed))
         can_rerun = not self.written if self.statements_before_failure is None else self._can_rerun
@@ -116,7 +117,7 @@ class RollbackPlanner:
         )
 
     def _mark_journaled_calls(self) -> None:
-        """Those that have run by the time that something may fail."""
+        """Marks the custom calls that come before an operator that may fail."""
         for node in self._custom_calls[: self._exposed_calls]:
             node.meta["is_journaled"] = True
 

@@ -18,19 +18,21 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, compute_unbacked_bin
 from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import fake_of, meta_of, size_of, symint_of
 from tracer.ir.tensor_meta import Size, TensorMeta
-from tracer.recording.fake_mode import WatchingMode
+from tracer.recording.fake_mode import ObservedFakeMode
 from tracer.recording.modes import ModeTracker
 from tracer.recording.operator_effects import EffectRecorder, OperatorEffects
 from tracer.recording.sizes import Sizes
 from tracer.support.objects import call_by_names
 from tracer.torch_compat.modes import has_saved_tensor_hooks
 
+_MEMO_SIZE = 20_000
+
 # An argument's key is one of the following three, or `(type, value)` for a constant.
 
 
 class TensorKey(NamedTuple):
     position: int
-    """Among the call's distinct tensors, so that `x + x` and `x + y` differ."""
+    """The position among the call's distinct tensors, so that `x + x` and `x + y` differ."""
     meta: TensorMeta
 
 
@@ -50,7 +52,7 @@ class GroupKey(NamedTuple):
 class TensorResult:
     meta: TensorMeta
     same_as: int | None = None
-    """The position of the argument that it is."""
+    """The position of the argument that is returned itself, if one is."""
     shares_with: int | None = None
     """The position of an argument whose memory it uses."""
     is_view: bool = False
@@ -65,6 +67,8 @@ class GroupResult:
 
 @dataclass(frozen=True)
 class Inference:
+    """What trying one call on fake tensors has shown: its result, and what it does to its arguments."""
+
     result: Any
     written: dict[int, int]
     """The positions of the arguments that are changed in place, and by how much their `_version` grows."""
@@ -72,12 +76,15 @@ class Inference:
     """The arguments whose metadata changes."""
     effects: OperatorEffects
     equates: bool
-    """Whether it has taken sizes to be equal, which torch then writes alike."""
+    """Whether the call has assumed two sizes to be equal, so that torch replaces one symbol by the other."""
     bindings: dict[Any, Any] | None
     """Where in the result each new data-dependent symbol is found. None if the operator made no such symbol."""
 
 
-_MEMO_SIZE = 20_000
+class UnusualResult(Exception):
+    """The operator gives a tensor of a kind that graphs don't hold."""
+
+
 _memo: dict[Hashable, Inference] = {}
 
 
@@ -95,15 +102,17 @@ def forget() -> None:
 
 
 class ShapeInference:
+    """Tries the calls of one trace on fake tensors. Answers that involve no symbols are shared between traces."""
+
     def __init__(self, sizes: Sizes, modes: ModeTracker) -> None:
         self._sizes, self._modes = sizes, modes
-        self._mode: WatchingMode | None = None
+        self._mode: ObservedFakeMode | None = None
         self._symbolic_memo: dict[Hashable, Inference] = {}
 
     @property
-    def mode(self) -> WatchingMode:
+    def mode(self) -> ObservedFakeMode:
         if self._mode is None:
-            self._mode = WatchingMode(shape_env=self.env, allow_fallback_kernels=True)
+            self._mode = ObservedFakeMode(shape_env=self.env, allow_fallback_kernels=True)
             self._mode.cache_enabled = False
         return self._mode
 
@@ -114,14 +123,14 @@ class ShapeInference:
     def infer(
         self, function: Callable[..., Any], args: GroupKey, keywords: tuple[str, ...], symbolic: bool
     ) -> Inference:
-        """The last of `args` are passed by keyword. Raises whatever the operator raises on fake tensors."""
-        # An answer about symbols holds only in the ShapeEnv that has taken down the guards that it rests on.
+        """Infers one call, whose last `args` are passed by keyword. Raises what the call raises on fake tensors."""
+        # An answer about symbols holds only in the ShapeEnv that has recorded the guards that it rests on.
         memo = self._symbolic_memo if symbolic else _memo
         key = function, args, keywords, self._modes.key
         inference = memo.get(key)
         if inference is None:
             inference = self._try_either_way(function, args, keywords, symbolic)
-            if inference.bindings is None and not inference.equates and _is_lasting(function):
+            if inference.bindings is None and not inference.equates and _is_memoisable(function):
                 if len(memo) > _MEMO_SIZE:
                     memo.clear()
                 memo[key] = inference
@@ -129,7 +138,7 @@ class ShapeInference:
 
     @contextlib.contextmanager
     def faking(self, symbolic: bool | None = None) -> Iterator[None]:
-        """For work on fake tensors, under the modes that the traced code has set.
+        """A context for work on fake tensors, under the modes that the traced code has set.
 
         Symbolic sizes need torch's Python kernels. Those in C++ are quicker, and closer to what eager mode does.
         """
@@ -153,7 +162,7 @@ class ShapeInference:
     def _try_either_way(
         self, function: Callable[..., Any], key: GroupKey, keywords: tuple[str, ...], symbolic: bool
     ) -> Inference:
-        """An operator may make symbols of its own, out of the values in its arguments."""
+        """Tries the C++ kernels if it can, and then the Python ones: an operator may make symbols out of its values."""
         if not symbolic:
             with contextlib.suppress(Exception):
                 return self._try(function, key, keywords, symbolic=False)
@@ -164,24 +173,24 @@ class ShapeInference:
         values = self._rebuild(key, fakes)
         before = {position: (meta_of(fake), fake.shape, fake.stride()) for position, fake in fakes.items()}
         versions = {position: _version(fake) for position, fake in fakes.items()}
-        watcher = EffectRecorder(fakes)
+        recorder = EffectRecorder(fakes)
         symbols, replacements = len(self.env.var_to_range), len(self.env.replacements)
         checks = sum(map(len, self.env.deferred_runtime_asserts.values()))
         try:
-            self.mode.watcher = watcher.watch
+            self.mode.observer = recorder.observe
             with self.faking(symbolic):
                 result = call_by_names(function, keywords, *values)
         finally:
-            self.mode.watcher = None
+            self.mode.observer = None
         if sum(map(len, self.env.deferred_runtime_asserts.values())) > checks:
-            watcher.note_check()
+            recorder.note_check()
         bindings = _bindings(self.env, result) if len(self.env.var_to_range) > symbols else None
         after = {position: meta_of(fake) for position, fake in fakes.items()}
         return Inference(
             _describe(result, fakes),
-            {at: _version(fake) - versions[at] for at, fake in fakes.items() if at in watcher.written},
+            {at: _version(fake) - versions[at] for at, fake in fakes.items() if at in recorder.written},
             tuple((position, meta) for position, meta in after.items() if meta != _restated(*before[position])),
-            watcher.effects(),
+            recorder.effects(),
             len(self.env.replacements) > replacements,
             bindings,
         )
@@ -200,7 +209,7 @@ class ShapeInference:
 
 
 def _restated(meta: TensorMeta, shape: Any, stride: Any) -> TensorMeta:
-    """An operator may have shown two symbols to be equal, which changes how sizes are written but not the sizes."""
+    """Rewrites `meta` in the current symbols. Showing two to be equal changes how sizes are written, not the sizes."""
     return meta._replace(shape=tuple(map(size_of, shape)), stride=tuple(map(size_of, stride)))
 
 
@@ -208,15 +217,15 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _is_lasting(function: Any) -> bool:
-    """Whether its answers hold for good. A custom operator's fake kernel is the user's code, and may be replaced."""
+def _is_memoisable(function: Any) -> bool:
+    """Whether answers about it may be memoised. A custom operator's fake kernel is user code, and may be replaced."""
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return str(function).startswith("aten.")
     return isinstance(function, functools.partial) or not hasattr(function, "__dict__")
 
 
 def _bindings(env: ShapeEnv, result: Any) -> Any:
-    """Some symbols are used up inside a composite operator, and appear in no result."""
+    """Finds the new data-dependent symbols in the result. Those that a composite operator uses up aren't there."""
     try:
         return compute_unbacked_bindings(env, result) or {}
     except torch.fx.experimental.symbolic_shapes.PendingUnbackedSymbolNotFound:
@@ -241,7 +250,3 @@ def _describe(result: Any, fakes: dict[int, torch.Tensor]) -> Any:
     storage = storage_id(result)
     shared = next((position for position, fake in fakes.items() if storage_id(fake) == storage), None)
     return TensorResult(meta_of(result), shares_with=shared, is_view=result._is_view(), version=_version(result))
-
-
-class UnusualResult(Exception):
-    """The operator gives a tensor of a kind that graphs don't hold."""

@@ -59,7 +59,7 @@ class SideEffects:
         """The nodes that the graph must return, with their positions."""
         self._gathered: dict[Source, int] = {}
         self.snapshots: dict[SnapshotVariable, int] = {}
-        """Those that still name the tensor itself, with the positions of their statements."""
+        """The snapshots that still refer to the tensor itself, with the positions of their statements."""
         self.shows_objects = False
         """Whether deferred output shows an object that may hold any tensor."""
         self.has_output = False
@@ -79,7 +79,7 @@ class SideEffects:
         self._undo.append(self.statements, statement)
 
     def effect(self, function: Callable[..., Any], *arguments: VariableTracker) -> None:
-        """The epilogue will call `function` on the real objects."""
+        """Adds a statement that calls `function` on the real objects."""
         start = len(self.statements)
         self.add(Effect(self.call(function, *arguments)))
         self._undo.append(self.calls, LoggedCall(function, arguments, range(start, len(self.statements))))
@@ -115,11 +115,11 @@ class SideEffects:
         return table[key]
 
     def bind(self, variable: VariableTracker, expression: Expression) -> None:
-        """The real object exists already, as a part of another, and `expression` gives it."""
+        """Marks a variable as materialised: its object is a part of another, and `expression` gives it."""
         self._undo.store(self.materialised, variable, expression)
 
     def _materialise(self, variable: VariableTracker) -> None:
-        """First the empty object and then its content, so that it may refer to itself."""
+        """Reconstructs the empty object first and then its content, so that it may refer to itself."""
         expression = variable.reconstruct(self)
         if variable in self.materialised:
             return  # One of its parts refers to it, and has materialised it.
@@ -142,7 +142,7 @@ class SideEffects:
         self._undo.store(self.snapshots, snapshot, len(self.statements) - 1)
 
     def redirect_snapshot(self, snapshot: SnapshotVariable, copy: fx.Node) -> None:
-        """Its tensor is about to change, so it names a copy from here on."""
+        """Points a snapshot at a copy of its tensor, which is about to change."""
         position, local = self.snapshots[snapshot], self.materialised[snapshot]
         assert isinstance(local, Local)
         self._undo.later(self.statements.__setitem__, position, self.statements[position])
@@ -153,7 +153,7 @@ class SideEffects:
         self._undo.store(self.stale_generators, generator, None)
 
     def store_frames(self) -> None:
-        """At the end of the segment. A frame may hold another generator, which is then stale in its turn."""
+        """Stores the stale generators' frames at the segment's end. A frame may hold one more generator to store."""
         while self.stale_generators:
             self.stale_generators.popitem()[0].store_frame(self)
 

@@ -25,7 +25,7 @@ _DEEPEST_FOLLOWED = 24
 
 @dataclasses.dataclass(frozen=True)
 class _SymbolName(torch._guards.Source):
-    """The ShapeEnv wants a name for each symbol."""
+    """A torch source that only names a symbol, since the ShapeEnv requires one."""
 
     number: int
 
@@ -56,7 +56,7 @@ class Sizes:
         return self._env
 
     def new_symbol(self, source: Source, value: int, is_size: bool) -> Size:
-        """A size is taken to be 2 or more, since 0 and 1 broadcast and stride differently."""
+        """Makes a symbol for a source. A size is assumed to be 2 or more: 0 and 1 broadcast and stride differently."""
         create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
         symbol = create(value, _SymbolName(len(self.inputs)), DimDynamic.DYNAMIC)
         self.inputs[symbol] = self._scalars[symbol] = InputScalar(source, value)
@@ -99,7 +99,7 @@ class Sizes:
         return int(size) if size.is_number else size
 
     def are_equal(self, shape: tuple[Size, ...], other: tuple[Size, ...]) -> bool:
-        """Guards the answer. Sizes that only the graph knows count as equal if they are written alike."""
+        """Compares two shapes, and guards the answer. Sizes that only the graph knows must be written alike."""
         pairs = [(self.simplify(one), self.simplify(two)) for one, two in zip(shape, other, strict=False)]
         return len(shape) == len(other) and all(
             one == two
@@ -111,7 +111,7 @@ class Sizes:
         return type(size) is int or all(symbol in self.inputs for symbol in size.free_symbols)
 
     def hint(self, size: Size) -> int:
-        """Its value on this call, with no guard. One that only the graph knows counts as 1."""
+        """The size's value on this call, with no guard. A size that only the graph knows counts as 1."""
         if type(size) is int or not self.is_known_ahead(size):
             return size if type(size) is int else 1
         return int(size.xreplace({symbol: self.inputs[symbol].value for symbol in size.free_symbols}))
@@ -125,12 +125,12 @@ class Sizes:
         return self._scalars[size]
 
     def specialise(self, scalar: InputScalar) -> None:
-        """Tells shape inference about a number that a guard has fixed, so that it can work with the constant."""
+        """Tells shape inference about a number that has been specialised, so that it can use the constant."""
         size = self._expressions.get(scalar.source)
         if size is not None and type(size) is not int:
             int(symint_of(size, self.env))
 
     def symbols(self) -> Symbols | None:
-        """None if nothing has been symbolic."""
+        """The symbols for the `Trace`, or None if nothing has been symbolic."""
         sources = {symbol: scalar.source for symbol, scalar in self.inputs.items()}
         return None if self._env is None else Symbols(self._env, sources)

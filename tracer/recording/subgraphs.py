@@ -20,12 +20,14 @@ BOXED_FLOAT = TensorMeta(torch.float64, torch.device("cpu"), (), (), 0, False)
 
 
 class Subgraph:
-    def __init__(self, builder: GraphBuilder, setting: Any) -> None:
-        """Starts one, which will be run with the modes of `setting`."""
+    """A subgraph under construction. `cut` moves its nodes out of the main graph, and `close` makes its module."""
+
+    def __init__(self, builder: GraphBuilder, mode_changes: Any) -> None:
+        """Starts a subgraph at the end of the main graph. It will be run with these changes of mode."""
         self._builder = builder
-        self._outer_setting, self._start = builder.setting, builder.last_node()
-        builder.set_modes(setting)
-        self._setting, self._body_start = setting, builder.last_node()
+        self._outer_mode_changes, self._start = builder.mode_changes, builder.last_node()
+        builder.set_modes(mode_changes)
+        self._mode_changes, self._body_start = mode_changes, builder.last_node()
         self._graph = fx.Graph()
         self._parameters: list[fx.Node] = []
         self.captured: dict[fx.Node, fx.Node] = {}
@@ -35,9 +37,9 @@ class Subgraph:
         return self._builder.add("placeholder", "parameter", (), None, meta)
 
     def cut(self, results: Sequence[fx.Node | None]) -> set[fx.Node]:
-        """Ends it, and tells which nodes the main graph has lost."""
+        """Moves the nodes since the start into the subgraph, and returns those that the main graph has lost."""
         builder = self._builder
-        builder.set_modes(self._setting)
+        builder.set_modes(self._mode_changes)
         copies: dict[fx.Node, fx.Node] = {}
 
         def copy_of(node: fx.Node) -> fx.Node:
@@ -54,17 +56,17 @@ class Subgraph:
         lost = builder.nodes_after(self._start)
         for node in reversed(lost):
             builder.erase(node)
-        builder.setting = self._outer_setting
+        builder.mode_changes = self._outer_mode_changes
         return set(lost)
 
     def _capture(self, node: fx.Node) -> fx.Node:
-        """`close` puts a placeholder in its place."""
+        """Makes a stand-in for a node of the main graph. `close` replaces it with a real input."""
         stand_in = self._graph.create_node("placeholder", node.name, name=f"outer_{node.name}")
         stand_in.meta.update(node.meta)
         return stand_in
 
     def close(self, captured: Sequence[fx.Node]) -> fx.GraphModule:
-        """`captured` may hold more than this subgraph needs, as when two branches share their operands."""
+        """Makes the module. `captured` may hold more than it needs, as when two branches share their operands."""
         graph = self._graph
         first = next(node for node in graph.nodes if node.op != "placeholder")
         for parameter in self._parameters:

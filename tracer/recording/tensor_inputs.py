@@ -15,11 +15,13 @@ from tracer.support.tensors import PLAIN_TENSORS, marked_dimensions
 
 
 class TensorInputs:
+    """Gives tensors from outside their metadata, with symbols for the sizes that are dynamic."""
+
     def __init__(self, guards: GuardLog, sizes: Sizes, profile: ValueProfile, dynamic: bool | None) -> None:
         self._guards, self._sizes, self._profile, self._dynamic = guards, sizes, profile, dynamic
 
     def describe(self, source: Source, tensor: torch.Tensor, is_state: bool) -> TensorMeta:
-        """`is_state`: a buffer, whose sizes stay fixed even under `dynamic=True`."""
+        """Guards a tensor and returns its metadata. `is_state` marks a buffer, which `dynamic=True` leaves static."""
         with torch._C.DisableTorchFunction():
             meta = meta_of(tensor) if type(tensor) in PLAIN_TENSORS else _meta_of_subclass(tensor)
         marks = marked_dimensions(tensor)
@@ -54,7 +56,7 @@ class TensorInputs:
         return self._sizes.new_symbol(Computed(reader, (source, Literal(dim))), value, is_size=True)  # type: ignore[arg-type]
 
     def _strides(self, source: Source, meta: TensorMeta, shape: tuple[Size, ...], loose: list[int]) -> tuple[Size, ...]:
-        """A stride that spans the next inner dimension is said so, which lets torch see that a tensor is dense."""
+        """Writes each stride as an inner stride times its size where it can, so that torch sees a dense tensor."""
         spans: dict[int, Size] = {0: 0, 1: 1}
         stride = list(meta.stride)
         symbolic = any(type(size) is not int for size in shape)
@@ -76,6 +78,6 @@ class TensorInputs:
 
 
 def _meta_of_subclass(tensor: torch.Tensor) -> TensorMeta:
-    """Its class may override `shape`, `stride` and the rest."""
+    """The metadata of a subclass's instance, bypassing any override of `shape`, `stride` and the rest."""
     flags = {name: getattr(torch.Tensor, name).__get__(tensor) for name in ("requires_grad", "is_leaf")}
     return meta_of(torch.Tensor.as_subclass(tensor, torch.Tensor))._replace(**flags)

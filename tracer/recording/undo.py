@@ -7,12 +7,16 @@ from typing import Any
 
 
 class UndoLog:
-    """Changes are logged. What was merely learnt is not: guards stay, and so do the values that they cover."""
+    """Logs changes to the state of a trace, so that they can be undone.
+
+    What was merely learnt is not logged: guards stay, and so do the values that they cover.
+    """
 
     def __init__(self) -> None:
         self.steps: list[tuple[Any, ...]] = []
 
     def later(self, function: Callable[..., Any], *args: Any) -> None:
+        """Logs a call to be made when the log is rolled back."""
         self.steps.append((function, *args))
 
     def assign(self, owner: object, name: str, value: object) -> None:
@@ -28,7 +32,7 @@ class UndoLog:
         items.append(item)
 
     def snapshot(self, owner: object, name: str) -> None:
-        """Ahead of any change to the container `owner.name`."""
+        """Logs the whole content of the container `owner.name`. It must be called before the container changes."""
         container = getattr(owner, name)
         self.steps.append((_refill, container, container.copy()))
 

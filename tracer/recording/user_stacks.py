@@ -1,4 +1,4 @@
-"""Turns the interpreter's sites into the stacks that users see."""
+"""Maps a position in the traced code to the user's file, line and callers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class UserStack(NamedTuple):
 
 
 class UserStacks:
-    """Works out the origin of each caller once, however many operators run below it."""
+    """Works out the user's stack for each site once, however many operators run below it."""
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[Site, UserStack]] = {}

@@ -117,6 +117,8 @@ def constant_variable(value: Any) -> ConstantVariable:
 
 
 class VariableBuilder:
+    """Picks the tracker for each value from outside, and guards the facts that the choice rests on."""
+
     def __init__(self, guards: GuardLog, tensors: TensorInputs, profile: ValueProfile, dynamic: bool | None) -> None:
         self._guards, self._tensors, self._profile, self._dynamic = guards, tensors, profile, dynamic
         self.seen: dict[int, VariableTracker] = {}
@@ -131,14 +133,14 @@ class VariableBuilder:
         return variable.resolved
 
     def literal(self, value: Any) -> VariableTracker:
-        """An object that is the same on every call: a constant, or a function, class or table of a library."""
+        """The variable of an object that is the same on every call: a constant, or a library's function or table."""
         if is_constant(value):
             return constant_variable(value)
         if type(value) is tuple:
             return TupleVariable(map(self.literal, value))
-        return self.seen.get(id(value)) if self._is_pinned(value) else self.build(Literal(value), value)  # type: ignore[return-value]
+        return self.seen.get(id(value)) if self._is_seen_as_literal(value) else self.build(Literal(value), value)  # type: ignore[return-value]
 
-    def _is_pinned(self, value: Any) -> bool:
+    def _is_seen_as_literal(self, value: Any) -> bool:
         known = self.seen.get(id(value))
         return known is not None and type(known.source) is Literal
 
@@ -192,7 +194,7 @@ class VariableBuilder:
         return known
 
     def _guard_layout(self, cls: ClassVariable) -> None:
-        """The kind of variable follows from these flags. Without them, None could pass for an instance of any class."""
+        """Guards the class's flags, which pick the tracker. Otherwise None could pass for an instance of any class."""
         if type(cls.source) is not Literal:
             flags = Computed(operator.and_, (Attribute(cls.source, "__flags__"), Literal(_LAYOUT_FLAGS)))
             self._guards.add(Equal(flags, cls.value.__flags__ & _LAYOUT_FLAGS))

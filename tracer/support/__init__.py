@@ -1,1 +1,1 @@
-"""What guards, graphs and epilogues call at run time. A process that only loads segments needs no tracer above it."""
+"""What guards, graphs and epilogues call at run time. A process that only loads segments needs no interpreter."""

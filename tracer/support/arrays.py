@@ -13,17 +13,17 @@ from tracer.support.objects import call_by_names
 
 _SHARED = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64")
 TORCH_DTYPES: dict[Any, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in (*_SHARED, "complex128")}
-NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
+NUMPY_DTYPES = {dtype: numpy_dtype for numpy_dtype, dtype in TORCH_DTYPES.items()}
 SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 _NUMBERS = SCALAR_TYPES | {bool, int, float, complex}
 
 
 @np.errstate(divide="raise", over="raise", invalid="raise")
 def evaluate(serial: int, function: Callable[..., Any], keywords: str, *operands: Any) -> Any:
-    """A call in the prologue, whose last operands are passed by keyword.
+    """Calls a NumPy function in the prologue. The last operands are passed by the names in `keywords`.
 
-    What NumPy would warn of fails the guards, so that it is said at the user's line. Equal recipes are evaluated
-    once, and `serial` keeps two arrays apart that are made alike.
+    Whatever NumPy would warn of fails the guards, so that the warning comes from the user's line. Equal sources are
+    evaluated once, so `serial` keeps apart two arrays that are made by equal calls.
     """
     return call_by_names(function, tuple(keywords.split()), *operands)
 
@@ -39,7 +39,7 @@ def errors_are_mild() -> bool:
 
 
 def errors_are_ignored() -> bool:
-    """Whether none of them is even a warning."""
+    """Whether NumPy ignores division by zero, overflow and invalid operations, without even a warning."""
     settings = np.geterr()
     return all(settings[kind] == "ignore" for kind in ("divide", "over", "invalid"))
 

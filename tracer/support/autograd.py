@@ -1,4 +1,4 @@
-"""Looks at the autograd state of real tensors."""
+"""Reads and changes the autograd state of real tensors, and helps with `torch.utils.checkpoint`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch.utils import checkpoint as torchs
 
 
 def attribute_of(tensor: torch.Tensor, name: str) -> Any:
-    """Past any `__torch_function__`."""
+    """Reads an attribute, bypassing any `__torch_function__`."""
     with torch._C.DisableTorchFunction():
         return getattr(tensor, name)
 
@@ -47,11 +47,11 @@ def _may_have_hooked_accumulator(tensor: torch.Tensor) -> bool:
 
 
 def ends_recomputation(error: BaseException) -> bool:
-    """A checkpoint around the traced code raises this from inside an operator, once it has all that it needs."""
+    """Whether this is the error by which a checkpoint around the traced code stops recomputing, inside an operator."""
     return (type(error).__module__, type(error).__name__) == ("torch.utils.checkpoint", "_StopRecomputationError")
 
 
 def warn_of_default_reentrancy() -> None:
-    """Torch's own warning, about a call that doesn't say `use_reentrant`."""
+    """Triggers torch's own warning about a call of `checkpoint` that doesn't pass `use_reentrant`."""
     with torch.enable_grad():
         torchs.checkpoint(len, torch.empty(1, requires_grad=True))

@@ -1,4 +1,4 @@
-"""The autograd node that a call of a compiled graph leaves behind. Nothing here imports a compiler."""
+"""Finds and inspects autograd nodes, such as those of compiled graphs. Nothing here imports a compiler."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 next_node_number = torch.autograd._get_sequence_nr
-"""The nodes that a thread makes are numbered in order."""
+"""Gives the sequence number of the thread's next autograd node. A thread numbers its nodes in order."""
 
 
 def is_compiled_node(node: Any, first_number: int) -> bool:
@@ -34,7 +34,7 @@ def saves_tensors(node: Any) -> bool:
 
 
 def saved_by(node: Any) -> tuple[Any, ...] | None:
-    """For a node that has just been made. None under hooks on saved tensors, which would notice being asked."""
+    """The tensors that a new node has saved. None under saved-tensor hooks, which would notice the access."""
     if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
         with contextlib.suppress(RuntimeError):
             return tuple(node.saved_tensors)
@@ -42,7 +42,7 @@ def saved_by(node: Any) -> tuple[Any, ...] | None:
 
 
 def backward_retains_graph() -> bool:
-    """For a hook: whether the backward pass that it is called by has `retain_graph=True`."""
+    """Whether the backward pass that is calling the current hook has `retain_graph=True`."""
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
@@ -56,7 +56,11 @@ def version_of(value: Any) -> int | None:
 
 
 def grad_fn_of(value: Any) -> Any:
-    """None too for a view from `no_grad` whose base has gained a history since. Torch refuses to differentiate that."""
+    """The `grad_fn` of a tensor, or None.
+
+    It is None too for a view from `no_grad` whose base has since gained a history, which torch refuses to
+    differentiate.
+    """
     try:
         return value.grad_fn if isinstance(value, torch.Tensor) else None
     except RuntimeError:
@@ -64,6 +68,6 @@ def grad_fn_of(value: Any) -> Any:
 
 
 def is_batched(tensor: torch.Tensor | None) -> bool:
-    """By `torch.vmap`, or by the older one that `is_grads_batched` uses."""
+    """Whether the tensor is batched by `torch.vmap`, or by the older vmap that `is_grads_batched` uses."""
     functorch = torch._C._functorch
     return tensor is not None and (functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor))

@@ -27,10 +27,12 @@ class _Hashed:
 
 
 def as_hash(number: int) -> int:
+    """What `hash` gives for an object whose `__hash__` returns this number."""
     return hash(_Hashed(number))
 
 
 def hash_of_parts(base: Any, *numbers: int) -> int:
+    """The hash of a tuple or frozenset, as `base` says, whose items have these hashes."""
     return hash(base(map(_Hashed, numbers)))
 
 
@@ -64,15 +66,17 @@ def joined(separator: str, *parts: str) -> str:
 
 
 def position_of(getter: Any) -> int:
+    """The index that a named tuple's field descriptor reads."""
     return getter.__reduce__()[1][0]
 
 
 def differs_from_the_rest(size: int, *scalars: Any) -> bool:
-    """The scalars come in groups of this size."""
+    """Whether the first group of `size` scalars differs from each later group."""
     return all(scalars[:size] != scalars[start : start + size] for start in range(size, len(scalars), size))
 
 
 def holds_just(members: Any, base: Any, texts: frozenset[str]) -> bool:
+    """Whether a set holds exactly these strings, in any order."""
     return base.__eq__(members, texts) and {*map(type, base.__iter__(members))} <= {str}
 
 

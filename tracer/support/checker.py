@@ -33,7 +33,7 @@ def _load_constant(value: object) -> object:
 
 @cache
 def _interned(modes: Modes) -> Modes:
-    """One object for all equal modes, so that the evaluator compares addresses."""
+    """Interns modes, so that the evaluator can compare them by address."""
     return modes
 
 
@@ -44,7 +44,7 @@ def uses_shortcuts() -> bool:
 
 
 def bind_torch(*, portable: bool) -> bool:
-    """Tell all checkers how to read tensors and modes, and say whether that is by the fast route."""
+    """Tells all checkers how to read tensors and modes, and returns whether that is by the fast route."""
     shortcuts = None if portable else find_shortcuts()
     readers = tuple(Reader(reader.read) if portable else reader for reader in find_readers())
     _native.bind_tensors(Probes(), shortcuts)

@@ -1,4 +1,4 @@
-"""The node that gives results the backward pass of an `autograd.Function`."""
+"""The higher-order operator that attaches an `autograd.Function`'s backward pass to its results."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class BackwardCase(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """What `forward` has told its `ctx`. The first three hold positions."""
+    """What an `autograd.Function`'s `forward` has told its `ctx`."""
 
     dirty: tuple[int, ...]
-    """Among the outputs."""
+    """Positions among the outputs."""
     non_differentiable: tuple[int, ...]
-    """Among the outputs."""
+    """Positions among the outputs."""
     saved: tuple[int, ...]
-    """Among the captured values. The rest were plain attributes."""
+    """Positions among the captured values. The other values were plain attributes of `ctx`."""
     materializes: bool
     only_once: bool
     """Whether the backward pass is `once_differentiable`."""
@@ -82,7 +82,7 @@ class _AttachOnce(_Attach):
 
 
 class TransformedBackward(CustomBackward):
-    """For use inside `torch.func`, which must be shown each tensor as an argument, and be given new ones back."""
+    """The variant for use inside `torch.func`, which needs each tensor as an argument, and new tensors as results."""
 
     def forward(self, inputs: Tensors, outputs: Tensors, captured: Sequence[Any]) -> Any:
         tensors = [value for value in captured if isinstance(value, Tensor)]
@@ -96,7 +96,7 @@ class TransformedBackward(CustomBackward):
 
 @dataclass
 class _Work:
-    """No pytree, so that transforms don't look inside."""
+    """The arguments of `_AttachInTransform` that aren't tensors. It is no pytree, so transforms don't look inside."""
 
     node: CustomBackward
     inputs: int

@@ -1,4 +1,4 @@
-"""Looks at process groups, and knows where torch keeps its distributed code."""
+"""Reads process groups and reductions, and names the files of torch's distributed code."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
 
 
 def is_native_question(function: Any) -> bool:
-    """Whether it is a function in C++ that only reads a placement or a group. A property's getter has no name."""
+    """Whether this is a C++ function that only reads a placement or a group. A property's getter has no name."""
     if getattr(function, "__module__", None) == "torch._C._distributed":
         return function.__name__ in ("", "__eq__", "is_shard", "is_replicate", "is_partial")
     members = vars(dist.ProcessGroup)
@@ -30,7 +30,7 @@ def is_native_question(function: Any) -> bool:
 
 
 def describe_group(group: Any) -> tuple[str, int] | None:
-    """Its name and size. None if this process is not in it, or its collectives are being gathered into a batch."""
+    """A group's name and size. None if this process is not in it, or if its collectives are being coalesced."""
     group = dist.group.WORLD if group is None else group
     if not isinstance(group, dist.ProcessGroup) or group in dist.distributed_c10d._world.pg_coalesce_state:
         return None
@@ -38,7 +38,7 @@ def describe_group(group: Any) -> tuple[str, int] | None:
 
 
 def name_of_reduction(op: Any) -> str | None:
-    """As functional collectives spell it. None for one that carries data of its own."""
+    """The name that functional collectives use for a reduction. None if it carries data of its own."""
     if type(op) is not dist.ReduceOp.RedOpType:
         return None
     return op.name.lower() if op.name in _REDUCTIONS else None

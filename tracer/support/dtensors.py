@@ -1,4 +1,4 @@
-"""Takes DTensors apart and puts them together. Their module is slow to import, and only the program imports it."""
+"""Recognises and builds DTensors without importing their module, which is slow and is left to the program."""
 
 from __future__ import annotations
 

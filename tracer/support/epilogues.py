@@ -24,6 +24,6 @@ def compile_epilogue(source: str, constants: dict[str, Any]) -> Callable[..., An
 
 
 def parts_of(value: Any) -> tuple[str, dict[str, Any]] | None:
-    """What an epilogue was compiled from. None for anything else."""
+    """The source and the constants that an epilogue was compiled from. None if the value is no epilogue."""
     is_epilogue = type(value) is FunctionType and value.__code__.co_filename.startswith(_FILE)
     return (value.source, value.constants) if is_epilogue else None

@@ -11,18 +11,18 @@ from tracer import _native
 from tracer.cpython.lru_caches import cached_result, function_of
 from tracer.ir.guards.sources import MISSING
 
+CacheWrapper: Any = functools._lru_cache_wrapper
+KeyWrapper: Any = type(functools.cmp_to_key(operator.sub))
+
 
 def make_accessor(cls: Any, arguments: tuple[Any, Any]) -> Any:
     return cls(*arguments[0], **arguments[1])
 
 
 def arguments_of(accessor: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """What it was made with."""
+    """The arguments and keywords that an `attrgetter`, `itemgetter` or `methodcaller` was made with."""
     maker, args = accessor.__reduce__()
     return ((*maker.args, *args), maker.keywords) if isinstance(maker, functools.partial) else (args, {})
-
-
-CacheWrapper: Any = functools._lru_cache_wrapper
 
 
 def parameters_of(wrapper: Any) -> tuple[int | None, bool]:
@@ -35,16 +35,18 @@ def read_statistic(wrapper: Any, name: str) -> int:
 
 
 def is_absent_or(expected: Any, *call: Any) -> bool:
+    """Whether an `lru_cache` holds either no result for the call, or the expected one."""
     found = cached_result(*call)
     return found is MISSING or (type(found) is type(expected) and repr(found) == repr(expected))
 
 
 def call_cached(wrapper: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Counts a call and, if it is a miss, stores the result. The function doesn't run."""
+    """Counts a call in an `lru_cache` and, if it is a miss, stores `result`. The cached function doesn't run."""
     _call_with_answer(wrapper, lambda: result, args, kwargs)
 
 
 def count_failure(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Counts a call that has raised in an `lru_cache`. The cached function doesn't run."""
     try:
         _call_with_answer(wrapper, iter(()).__next__, args, kwargs)
     except StopIteration:
@@ -67,9 +69,6 @@ def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any])
 
 def has_dict(partial: Any) -> bool:
     return bool(partial.__reduce__()[2][3])
-
-
-KeyWrapper: Any = type(functools.cmp_to_key(operator.sub))
 
 
 def comparer_of(key: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Generators that outlive a segment.
+"""The run-time form of generators that outlive a segment.
 
-CPython can't make a generator that is half run. So the frame is kept as data in a SuspendedGenerator, and the
-program holds a real generator, its shell, which passes on whatever is sent or thrown. A later trace looks through
-the shell and carries on with the frame.
+CPython can't make a generator that is half run. So the frame is kept as data in a SuspendedGenerator, and the program
+holds a real generator, its proxy, which passes on whatever is sent or thrown. A later trace finds the frame behind the
+proxy and carries on with it.
 """
 
 from __future__ import annotations
@@ -18,11 +18,14 @@ from tracer.cpython.reentry import Yielded, reraise, resume
 
 _PRIME = object()
 _STATES: weakref.WeakKeyDictionary[Any, Callable[[], SuspendedGenerator | None]] = weakref.WeakKeyDictionary()
-"""Only the shell holds its state, since the frame in that may refer back to the shell."""
+"""The state of each proxy, held weakly: the frame in the state may refer back to the proxy."""
 
 
 class SuspendedGenerator:
-    """`frame` is (globals, handled exception, slots..., stack...), or None while running and once finished."""
+    """The state of a traced generator between segments.
+
+    `frame` is (globals, handled exception, slots..., stack...), or None while it runs and once it has finished.
+    """
 
     __slots__ = ("__weakref__", "code", "frame", "pc", "proxy", "running", "started")
     proxy: Callable[[], Any]
@@ -73,7 +76,7 @@ class SuspendedGenerator:
         return self.finish(routine.code, globals_, lambda: resume(routine, globals_, pc, slots, stack, handled, thrown))
 
     def finish(self, code: CodeType, globals_: dict[str, Any], run: Callable[[], Any]) -> Any:
-        """Ends a step that `run` takes natively, as a generator's `send` does."""
+        """Advances the frame natively by `run`, and then stores it or raises, as a generator's `send` does."""
         try:
             outcome = run()
         except BaseException as error:
@@ -93,7 +96,7 @@ FINISHED.started = True
 
 
 def new_generator_proxy(call: Callable[..., Any], name: str, qualname: str) -> Any:
-    """`call(function, *args)` is the driver's way to run a function under the tracer."""
+    """Makes a proxy with an empty state. `call(function, *args)` is how the driver runs a function under the tracer."""
     state = SuspendedGenerator()
     proxy: Any = _proxy(state, call)
     proxy.__name__, proxy.__qualname__ = name, qualname
@@ -128,7 +131,7 @@ def _throw(state: SuspendedGenerator, exception: BaseException) -> Any:
 
 
 def state_of(generator: Any) -> SuspendedGenerator | None:
-    """None for a generator that CPython made."""
+    """The state behind a proxy, or None for an ordinary generator. A state is returned as it is."""
     if type(generator) is not GeneratorType:
         return generator
     if (reference := _STATES.get(generator)) is None:

@@ -1,7 +1,7 @@
-"""The nodes that run graphs of their own: `torch.func` transforms and control flow.
+"""The higher-order operators, which run subgraphs: `torch.func` transforms and control flow.
 
-Each is a module that hands its subgraphs to torch's real construct, so it is right when run as it is, and
-AOTAutograd traces through it. A subgraph takes its parameters and then the values that it has captured.
+Each is a module that hands its subgraphs to torch's real construct, so it is right when run uncompiled, and AOTAutograd
+traces through it. A subgraph takes its parameters and then the values that it has captured.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ Tensors = Sequence[Tensor]
 
 
 def accept_fake_mode(kind: type[FakeTensorMode]) -> None:
-    """Torch's control flow knows modes by their exact class."""
+    """Registers a subclass of FakeTensorMode with `cond` and `while_loop`, which look modes up by their exact class."""
     for construct in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
         rules = construct.python_key_table
         if kind not in rules and FakeTensorMode in rules:
@@ -49,7 +49,10 @@ class Vmap(HigherOrder):
 
 
 class Derivative(HigherOrder):
-    """The subgraph takes the primals and the other arguments. It gives `count` results, and then auxiliary ones."""
+    """The base of the operators that differentiate a subgraph.
+
+    The subgraph takes the primals and the other arguments. It gives `count` results, and then auxiliary ones.
+    """
 
     def __init__(self, body: GraphModule, count: int) -> None:
         super().__init__(body)
@@ -81,7 +84,7 @@ class Jvp(Derivative):
 
 
 class Vjp(Derivative):
-    """A graph can't hold the function that `vjp` gives, so each product runs the forward pass again."""
+    """`torch.func.vjp`. A graph can't hold the function that it returns, so each product reruns the forward pass."""
 
     def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any], cotangents: Any = None) -> Any:
         results, pull_back, auxiliary = torch.func.vjp(self.of_primals(others, captured), *primals, has_aux=True)  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Looks into the iterators of `itertools` and the builtins, and makes those that traced code has left half used."""
+"""Reads the state of builtin and `itertools` iterators, and reconstructs those that traced code has left half used."""
 
 from __future__ import annotations
 
@@ -12,15 +12,6 @@ from typing import Any, NoReturn
 
 from tracer.cpython.iterators import skip
 
-
-def make_zip(iterators: tuple[Any, ...], strict: bool) -> Any:
-    return zip(*iterators, strict=strict)
-
-
-def make_map(function: Any, iterators: tuple[Any, ...]) -> Any:
-    return map(function, *iterators)
-
-
 ENDLESS = -1
 BATCHED = [itertools.batched] if hasattr(itertools, "batched") else []
 TAKE_A_FUNCTION = (itertools.dropwhile, itertools.takewhile, itertools.filterfalse, itertools.starmap)
@@ -32,6 +23,14 @@ IDLE_ARGUMENTS: dict[Any, tuple[Any, ...]] = {
     **dict.fromkeys((itertools.compress, *TAKE_A_FUNCTION), ((), ())),
 }
 """For each class, arguments that make an instance which is never asked for an item."""
+
+
+def make_zip(iterators: tuple[Any, ...], strict: bool) -> Any:
+    return zip(*iterators, strict=strict)
+
+
+def make_map(function: Any, iterators: tuple[Any, ...]) -> Any:
+    return map(function, *iterators)
 
 
 @functools.cache
@@ -53,13 +52,14 @@ def _continued(base: Any) -> Any:
 
 
 def continue_with(base: Any, items: Iterator[Any]) -> Any:
+    """An instance of a subclass of the `itertools` class `base` that yields `items`."""
     iterator = _continued(base)(*IDLE_ARGUMENTS[base])
     iterator.items = items
     return iterator
 
 
 def state_of_count(counter: Any) -> tuple[Any, Any]:
-    """The next number and the step, which only its `repr` tells on every Python."""
+    """The next number and the step of an `itertools.count`. Only its `repr` tells them on every Python."""
     start, _, step = repr(counter).removeprefix("count(").removesuffix(")").partition(", ")
     return int(start) if start.isdecimal() else ast.literal_eval(start), ast.literal_eval(step) if step else 1
 
@@ -73,7 +73,7 @@ def state_of_repeat(repeater: Any) -> tuple[Any, int]:
 
 
 class InvalidatedIterator:
-    """Stands for an iterator whose container was changed under it."""
+    """Stands for an iterator whose container has changed during iteration. Every step raises a RuntimeError."""
 
     def __init__(self, error_message: str) -> None:
         self.error_message = error_message

@@ -12,5 +12,5 @@ def give_memory(parameter: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
 
 
 def runs_only_once(graph: fx.Graph) -> bool:
-    """The module is no longer lazy afterwards, so such a graph isn't worth compiling, nor could AOTAutograd."""
+    """Whether the graph initialises a lazy module, and so runs once. AOTAutograd couldn't compile it, nor need it."""
     return bool(graph.find_nodes(op="call_function", target=give_memory))

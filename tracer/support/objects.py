@@ -1,4 +1,4 @@
-"""Small functions that guards and epilogues call to reach what Python has no attribute for."""
+"""What guards and epilogues call to read, make and change objects where Python has no plain attribute or call."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ def values_of(mapping: dict[Any, Any]) -> list[Any]:
 
 
 def members_of(collection: Any, base: Any) -> tuple[Any, ...]:
-    """The items of a set or deque, past any `__iter__` of a subclass."""
+    """The items of a set or deque, bypassing any `__iter__` of a subclass."""
     return tuple(base.__iter__(collection))
 
 
 def new_super_object(start: type, owner: Any, cls: type) -> Any:
-    """The class follows from the other two."""
+    """Makes a `super` object. `cls` is unused, since it follows from the other two arguments."""
     return super(start, owner)
 
 
@@ -56,17 +56,18 @@ def traceback_entry(inner: TracebackType | None, code: CodeType, pc: int, global
 
 
 def keep_alive(entry: TracebackType, values: tuple[Any, ...]) -> None:
+    """Makes a traceback entry hold these values, as a real one holds the locals of its frame."""
     entry.tb_frame.f_locals.setdefault(".kept", []).append(values)
 
 
 def call_by_names(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
-    """The last values are those of the keywords in `names`."""
+    """Calls the function, and passes the last values by the keywords in `names`."""
     positional = len(values) - len(names)
     return function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
 
 
 def set_field(owner: Any, name: str, value: Any) -> None:
-    """Sets a slot or a field kept in C, past any `__setattr__`, and past a property that hides it."""
+    """Sets a slot or a field kept in C, bypassing any `__setattr__` and any property that hides it."""
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
         if isinstance(descriptor, (types.MemberDescriptorType, types.GetSetDescriptorType)):
@@ -85,5 +86,5 @@ def delete_slot(owner: Any, descriptor: Any) -> None:
 
 
 def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
-    """`serial` keeps the prologue from taking two equal calls for one."""
+    """Calls `make(*args)` in the prologue. `serial` keeps two equal calls from being merged into one."""
     return make(*args)

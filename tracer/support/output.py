@@ -13,7 +13,7 @@ from tracer.events import SourceSpan
 
 
 def is_users_stream(file: Any) -> bool:
-    """Whether writing to it may run the program's own code. Notebooks and test runners have streams in Python too."""
+    """Whether writing to the file may run the user's code. The Python streams of notebooks and test runners don't."""
     write = getattr(type(file), "write", None)
     return write is None or _is_users(write)
 

@@ -12,7 +12,7 @@ RandomState = tuple[tuple[torch.Generator, torch.Tensor], ...]
 
 
 def random_state_of(devices: Iterable[torch.device]) -> RandomState:
-    """That of the generators which operators on these devices draw from by default."""
+    """The state of the default generators of these devices."""
     return tuple((generator, generator.get_state()) for generator in map(_default_generator, devices))
 
 

@@ -1,4 +1,7 @@
-"""Makes the results of compiled code stand to one another, and to autograd, as eager mode's would."""
+"""Repairs a compiled graph's results, so that their identity, views and history are as in eager mode.
+
+`compile/results.py` decides which repairs an epilogue makes.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +25,14 @@ def spend_history(results: list[torch.Tensor], position: int) -> None:
 
 
 def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:
+    """Gives the result at `position` a tensor object of its own, if it is the same object as an earlier result."""
     if results[position] is results[earlier]:
         with torch._C.DisableTorchFunction():
             results[position] = results[earlier].detach()
 
 
 def make_inference_tensors(results: list[torch.Tensor], positions: list[int]) -> None:
-    """Over the same memory."""
+    """Replaces the results at `positions` with inference tensors over the same memory."""
     with torch._C.DisableTorchFunction(), torch.inference_mode():
         for position in positions:
             if not (result := results[position]).is_inference():

@@ -1,4 +1,4 @@
-"""Python twins of the context managers that torch has in C++. A graph break inside one can leave it half way."""
+"""Python versions of torch's context managers, whose state can be kept across a graph break inside the block."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tracer.torch_compat.modes import function_state, set_function_state, set_in
 
 
 class FunctionStateScope:
-    """`DisableTorchFunction` and `DisableTorchFunctionSubclass`."""
+    """Stands for `DisableTorchFunction` and `DisableTorchFunctionSubclass`, which torch has in C++."""
 
     def __init__(self, state: int) -> None:
         self.state = state
@@ -24,7 +24,7 @@ class FunctionStateScope:
 
 
 class InferenceScope:
-    """The guard that `torch.inference_mode` holds."""
+    """Stands for the C++ guard that `torch.inference_mode` holds."""
 
     def __init__(self, enabled: bool) -> None:
         self.outer = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
@@ -37,7 +37,7 @@ class InferenceScope:
 
 
 class CudnnScope:
-    """`torch.backends.cudnn.flags`, as an object that can be entered late."""
+    """Stands for `torch.backends.cudnn.flags`. It is really entered only if it outlasts the segment."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs

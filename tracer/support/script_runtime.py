@@ -1,4 +1,4 @@
-"""What Python that was translated from TorchScript calls, and how guards look into a scripted module."""
+"""The run-time helpers of Python code that was translated from TorchScript, and of guards on scripted modules."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ def call(script: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def refuse() -> Any:
-    """Stands for what has no translation. If it is reached, TorchScript itself runs the call."""
+    """Stands for TorchScript code that has no translation. If it is reached, TorchScript itself runs the call."""
     raise NotImplementedError
 
 
 def checked(value: Any, *kinds: type) -> Any:
-    """An argument, if TorchScript would take it as it is."""
+    """Returns an argument if TorchScript would take it without conversion, and refuses the call otherwise."""
     return value if type(value) in kinds else refuse()
 
 
@@ -40,7 +40,7 @@ def held_by(method: Any, *path: str) -> Any:
 
 
 def attribute_of(module: Any, name: str) -> Any:
-    """`module.__getattr__(name)`, which would put a method in the module's `__dict__` under the guards' feet."""
+    """As `module.__getattr__(name)`, but it doesn't cache a method in the module's `__dict__`, which guards read."""
     if name in module._modules or not module._c._has_method(name):
         return module.__getattr__(name)
     methods = _METHODS.setdefault(module, {})

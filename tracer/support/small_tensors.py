@@ -11,7 +11,7 @@ from tracer.support.objects import call_by_names
 
 
 def has_its_own_memory(tensor: torch.Tensor) -> bool:
-    """The storage's Python object is one of its two users."""
+    """Whether no other tensor uses this one's storage. The storage's Python object counts as the second user."""
     return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2
 
 
@@ -26,7 +26,7 @@ def indices_are_within(indices: torch.Tensor, low: int, high: int, ignored: int 
 
 
 def on_copies(function: Callable[..., Any], keywords: tuple[str, ...], *operands: Any) -> tuple[Any, ...]:
-    """Gives the result, and then each distinct tensor among the operands as the call has left its copy."""
+    """Calls the function on copies of its tensors. Returns the result, and then the copy of each distinct tensor."""
     copies: dict[int, torch.Tensor] = {}
 
     def copied(operand: Any) -> Any:

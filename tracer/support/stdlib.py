@@ -23,7 +23,7 @@ def slot_names(cls: type) -> tuple[str, ...]:
 
 
 def draw(state: Any, method: Any, names: tuple[str, ...], *values: Any) -> tuple[Any, Any]:
-    """The result and the next state."""
+    """Calls a method of `Random` on a new stream with this state. Returns the result and the next state."""
     stream = Random.__new__(Random)
     stream.setstate(state)
     return really_draw(stream, method, names, *values), stream.getstate()

@@ -1,4 +1,4 @@
-"""Frames that wait on a call and are kept as real values: finishes them natively, one at a time."""
+"""Finishes suspended and spilled frames natively, one at a time, from their real values."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def frame_values_of(routine: Routine, values: list[Any]) -> FrameValues[Any]:
 
 
 def return_through(spilled: Any, outcome: Any, throws: bool) -> Any:
-    """The bottom frame of a continuation with parked frames. `spilled` is (frame, how many, the rest), or None."""
+    """Returns through the spilled frames, innermost first. Its own frame is the outermost of their continuation.
+
+    `spilled` is a linked list: (frame, depth, the rest), or None. See `interpreter/spilling.py`.
+    """
     while spilled is not None:
         frame, _, spilled = spilled
         try:
@@ -57,7 +60,7 @@ def return_through(spilled: Any, outcome: Any, throws: bool) -> Any:
 
 
 def resume_spilled(frame: SpilledFrame | None, outcome: Any, throws: bool) -> Any:
-    """Gives a parked frame the outcome of its call. With no frame, it is the outcome of this call."""
+    """Resumes a spilled frame with the outcome of its call. With no frame, it returns or raises the outcome itself."""
     if frame is None:
         return reraise(outcome) if throws else outcome
     code, pc, *values = frame
@@ -67,4 +70,4 @@ def resume_spilled(frame: SpilledFrame | None, outcome: Any, throws: bool) -> An
 
 
 def periodic_break() -> None:
-    """A graph break on every few calls, so that no segment depends on the whole depth."""
+    """Does nothing natively. Its model breaks the graph every few calls, so no segment depends on the whole depth."""

@@ -1,4 +1,4 @@
-"""Tells the tensors that a graph can hold from those that it can't."""
+"""Helpers for real tensors: which kinds a graph can hold, marks on dimensions, storages and NumPy views."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def marked_dimensions(tensor: torch.Tensor) -> dict[int, bool]:
 
 
 def mark_dimensions(tensor: torch.Tensor, dimensions: set[int], dynamic: bool) -> None:
-    """The marks are torch's own, so that they mean the same to `torch.compile`."""
+    """Marks dimensions as dynamic or static. The marks are torch's own, so they mean the same to `torch.compile`."""
     for name, wanted in (("_dynamo_weak_dynamic_indices", dynamic), ("_dynamo_static_indices", not dynamic)):
         marked = tensor.__dict__.get(name, set())
         tensor.__dict__[name] = marked | dimensions if wanted else marked - dimensions

@@ -1,4 +1,4 @@
-"""Keeps the work of graphs and compilers from the `__torch_function__` handlers of the program."""
+"""Hides the work of graphs and compilers from the program's `__torch_function__` handlers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tracer.torch_compat.overridable import TensorBase
 
 @contextlib.contextmanager
 def without_users_modes() -> Iterator[None]:
-    """As in a program that has none. Torch's compilers need `__torch_function__` for their own proxies."""
+    """Removes the user's torch function modes, but enables `__torch_function__`, which torch's compilers need."""
     state, stack = function_state(), torch.overrides._get_current_function_mode_stack()
     set_function_modes()
     set_function_state(ALL_ENABLED)
@@ -39,7 +39,7 @@ def run_without_torch_function(graph: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _is_subclassed(value: Any) -> bool:
-    """The graph fills in a lazy parameter itself, so it needs the very one."""
+    """Whether an input needs a plain alias. A lazy parameter gets none, since the graph fills in that very object."""
     return (
         type(value) not in PLAIN_TENSORS and isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
     )

@@ -1,1 +1,1 @@
-"""Guards, and the sources that they check. The evaluator, the messages and the form on disk derive from these."""
+"""Guards, and the sources that they check. The evaluator's program, messages and the stored form derive from them."""

@@ -88,13 +88,13 @@ def _cause(guard: Guard, value_of: Evaluation) -> str | None:
 
 
 def _is_fixed(source: Source, value: Any) -> bool:
-    """Of two values that used to be one, a literal or a member taken from its enum is the one that hasn't changed."""
+    """Whether this side of a failed identity guard can't have changed: a literal, or a member read from its enum."""
     is_member = issubclass(type(value), enum.Enum) and f"{show(type(value))}." in spell(source)
     return is_member or isinstance(source, Literal)
 
 
 def _value_cause(source: Source, before: Any, now: Any, value_of: Evaluation) -> str:
-    """For a condition, it also gives the operands that the condition now has."""
+    """Describes a changed value. For a condition, it also shows the current values of the operands."""
     cause = _change(spell(source).removesuffix(".__code__"), before, now)
     if type(now) is bool and isinstance(source, Computed | Formula):
         parts = [part for part in source.operands if not isinstance(part, Literal)]

@@ -9,6 +9,8 @@ from tracer.ir.guards.sources import Source
 
 
 class Guard:
+    """The base class of guards. A guard is a plain record, which `program.py` turns into a step for the evaluator."""
+
     __slots__ = ()
 
 
@@ -30,9 +32,10 @@ class Different(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Equal(Guard):
-    """An equal value of the very same type, inside tuples too. `-0.0` isn't `0.0`, and NaN equals NaN.
+    """The source gives `value`, with exactly the same type, inside tuples too. `-0.0` isn't `0.0`, and NaN equals NaN.
 
-    Code objects must also agree in their file, so that a reloaded or unpickled one matches but no stranger does.
+    Code objects must also come from the same file. So a reloaded or unpickled one matches, but an unrelated one
+    doesn't.
     """
 
     source: Source
@@ -41,7 +44,7 @@ class Equal(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Length(Guard):
-    """The size of a list, tuple, dict, set or deque, past any `__len__` of a subclass."""
+    """A list, tuple, dict, set or deque has this length. A subclass's `__len__` is bypassed."""
 
     source: Source
     length: int
@@ -49,7 +52,7 @@ class Length(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Keys(Guard):
-    """A dict has these keys, compared as by `Equal`, in this order. An OrderedDict's order is its own."""
+    """A dict has these keys, compared as by `Equal`, in this order. For an OrderedDict, its own order counts."""
 
     source: Source
     keys: tuple[Any, ...]
@@ -57,9 +60,9 @@ class Keys(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class TensorLike(Guard):
-    """A dense tensor with this metadata and no dispatch key beyond a plain tensor's. None: any size or stride.
+    """The source gives a dense tensor with this metadata, and no dispatch key beyond a plain tensor's.
 
-    An earlier guard has checked the class.
+    A size or stride of None matches any. An earlier guard has checked the class.
     """
 
     source: Source
@@ -73,7 +76,7 @@ class TensorLike(Guard):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Distinct(Guard):
-    """No two of these are the same object."""
+    """No two of the sources give the same object."""
 
     sources: tuple[Source, ...]
 

@@ -1,4 +1,4 @@
-"""Flattens guards into a straight program for the evaluator in `tracer/runtime/native/`.
+"""Flattens guards into a straight-line program for the evaluator in `tracer/runtime/native/`.
 
 A step is a name followed by the numbers of the registers that it reads. A source's step fills the next register,
 counting from 0, and comes just before the first guard that needs it. Register `~n` holds constant `n`.
@@ -19,8 +19,12 @@ from tracer.ir.guards.sources import Literal, Source
 
 Step = tuple[Any, ...]
 
+_IDENTITY_FUNCTIONS = frozenset(map(id, (operator.is_, operator.is_not, id)))
+
 
 class GuardProgram(NamedTuple):
+    """A segment's guards and the sources to gather, in the flat form that the evaluator runs."""
+
     steps: tuple[Step, ...]
     constants: tuple[Any, ...]
     gathered: tuple[int, ...]
@@ -28,7 +32,7 @@ class GuardProgram(NamedTuple):
 
 
 class Expression(NamedTuple):
-    """Stands among the constants for the function of a `Formula`, which couldn't be pickled."""
+    """The text of a `Formula`. It stands among the constants for the compiled function, which can't be pickled."""
 
     text: str
     arity: int
@@ -57,7 +61,10 @@ def inputs_of(source: Source) -> tuple[Source, ...]:
 
 
 def in_order(root: Source, is_done: Callable[[Source], bool]) -> Iterator[Source]:
-    """What `root` needs and then `root`, with no recursion. Each must be done by the time the next is asked for."""
+    """Yields the sources that `root` depends on, and then `root`, without recursion.
+
+    The caller must make `is_done` true of each source before it asks for the next.
+    """
     pending = [(root, False)]
     while pending:
         source, ready = pending.pop()
@@ -69,7 +76,7 @@ def in_order(root: Source, is_done: Callable[[Source], bool]) -> Iterator[Source
 
 
 def flatten(guards: Iterable[Guard], gathered: Sequence[Source]) -> GuardProgram:
-    """Equal recipes share a register, and a guard that repeats an earlier one is left out."""
+    """Builds the program. Equal sources share a register, and a guard that repeats an earlier one is left out."""
     builder = _Builder()
     for guard in guards:
         builder.steps.setdefault(builder.guard_step(guard))
@@ -77,21 +84,18 @@ def flatten(guards: Iterable[Guard], gathered: Sequence[Source]) -> GuardProgram
     return GuardProgram(tuple(builder.steps), tuple(builder.constants), registers)
 
 
-_SEE_IDENTITY = frozenset(map(id, (operator.is_, operator.is_not, id)))
-
-
 def compared_by_identity(program: GuardProgram) -> list[Any]:
     """The constants for which an equal copy wouldn't do."""
     registers: set[int] = set()
     for name, *operands in program.steps:
-        sees_identity = name == "computed" and id(program.constants[~operands[0]]) in _SEE_IDENTITY
+        sees_identity = name == "computed" and id(program.constants[~operands[0]]) in _IDENTITY_FUNCTIONS
         if sees_identity or name in ("same", "different", "distinct"):
             registers.update(operands)
     return [program.constants[~register] for register in sorted(registers) if register < 0]
 
 
 def _value_key(value: Any) -> Hashable:
-    """Equal for values that nothing but `is` tells apart. It runs no `__eq__` or `__hash__` of the user's."""
+    """A key that is equal for values that only `is` can tell apart. It runs no `__eq__` or `__hash__` of the user's."""
     kind: Any = type(value)
     if kind is str or kind is int:
         return kind, value
@@ -103,9 +107,11 @@ def _value_key(value: Any) -> Hashable:
 
 
 class _Builder:
+    """Allocates registers and constants for a `GuardProgram`, and merges equal steps."""
+
     def __init__(self) -> None:
         self.steps: dict[Step, int | None] = {}
-        """In order, each with the register that it fills."""
+        """The steps in order, each with the register that it fills. A guard's step fills none."""
         self.constants: list[Any] = []
         self._constant_registers: dict[Hashable, int] = {}
         self._source_registers: dict[Source, int] = {}
@@ -127,7 +133,7 @@ class _Builder:
         return self._constant(_value_key(value), value)
 
     def _operand(self, source: Source) -> int:
-        """For a place where a literal's value counts, and not its identity."""
+        """The register of an operand for which a literal's value counts, and not its identity."""
         return self._value(source.value) if type(source) is Literal else self.register(source)
 
     def _is_done(self, source: Source) -> bool:
@@ -164,7 +170,7 @@ class _Builder:
             case sources.Argument():
                 return "argument", self._value(source.index)
             case sources.Computed():
-                operand = register if id(source.function) in _SEE_IDENTITY else self._operand
+                operand = register if id(source.function) in _IDENTITY_FUNCTIONS else self._operand
                 return "computed", self._object(source.function), *map(operand, source.operands)
         assert isinstance(source, sources.Formula)
         expression = Expression(source.expression, len(source.operands))

@@ -26,7 +26,7 @@ class Unreachable(LookupError):
 
 
 class Evaluation:
-    """The values of sources in one call. Each is found once."""
+    """Evaluates sources on the values of one call, and remembers each result."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values = values
@@ -90,7 +90,7 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def _native_attribute(owner: Any, name: str) -> Any:
-    """By the lookup of the nearest ancestor that is written in C."""
+    """Reads an attribute with the `__getattribute__` of the nearest base class that is written in C."""
     cls: Any = type(owner)
     while type(lookup := _native.type_lookup(cls, "__getattribute__", None)) is not types.WrapperDescriptorType:
         cls = vars(type)["__base__"].__get__(cls)
@@ -113,7 +113,7 @@ def true_keys(mapping: Any) -> tuple[Any, ...] | None:
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:
-    """All that can be told about a compound value. A set's order can be told."""
+    """The parts by which a compound value is compared, or None for any other value. A set's order counts."""
     kinds: tuple[Any, ...] = (tuple, list, set, frozenset)
     if type(value) is slice or type(value) is range:
         return value.start, value.stop, value.step

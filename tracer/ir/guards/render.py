@@ -1,4 +1,4 @@
-"""Spells sources and guards as the user would have written them."""
+"""Renders sources and guards as Python text, spelt as the user would have written them."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ _READERS = {
     "keys_of": "list({0})",
     "values_of": "list({0}.values())",
 }
-"""Those of the tracer's own functions in guards that have a spelling in plain Python."""
+"""Templates that spell the tracer's own guard functions in plain Python, by the name of the function."""
 _PLAIN = frozenset(map(id, (bool, float, complex, str, bytes, range, types.NoneType, types.EllipsisType)))
 _TORCH_VALUES = frozenset(map(id, (torch.dtype, torch.layout, torch.memory_format)))
 
@@ -146,12 +146,12 @@ def show(value: Any, depth: int = 3) -> str:
 
 
 def spell(source: Source) -> str:
-    """As in `self.layers[0].weight`. A `label` in a source's `__dict__` wins."""
+    """The source as Python text, such as `self.layers[0].weight`. A `label` in its `__dict__` takes precedence."""
     return _spelling(source).text
 
 
 def name_after_parameter(source: Source, name: str) -> None:
-    """A value with no name of the user's, such as `args[0]` or the next item of a loop, takes its parameter's."""
+    """Labels a source that has no name in the user's code, such as `args[0]` or a loop's next item, with `name`."""
     match source:
         case Element(Argument(_, "args")) | Entry(Argument(_, "kwargs")) | Attribute(Argument(), "__self__"):
             is_nameless = True
@@ -212,7 +212,7 @@ def _compose(source: Source, text_of: Callable[[Source], _Text]) -> _Text:
 
 
 def _named(table: Source, name: str, atom: Callable[[Source], str]) -> str | None:
-    """How the user reaches an entry of a dict that holds variables or attributes."""
+    """Spells an entry of a dict of globals or attributes as the user reaches it. None for any other dict."""
     match table:
         case Attribute(_, "__globals__" | "__builtins__"):
             return name
@@ -293,17 +293,19 @@ def describe(guard: Guard) -> str:
             others = f" or with {_spell_all(read)}" if read else ""
             return f"{_spell_all(written)} share no memory with one another{others}"
         case predicates.SameModes(modes):
-            settings = [(name, value) for name, value in named_settings(modes).items() if _is_telling(name, value)]
+            settings = [
+                (name, value) for name, value in named_settings(modes).items() if _is_worth_showing(name, value)
+            ]
             return f"torch's modes are the same: {', '.join(f'{name} {show(value)}' for name, value in settings)}, ..."
     raise TypeError(f"a {type(guard).__name__} is not a guard that can be described")
 
 
-def _is_telling(setting: str, value: object) -> bool:
+def _is_worth_showing(setting: str, value: object) -> bool:
     return setting == "grad mode" or (bool(value) and setting.endswith(("autocast", "inference mode")))
 
 
 def prologue_text(gathered_names: Mapping[str, Source]) -> str:
-    """Python lines that compute those of the sources that are arithmetic. What two of them share is said once."""
+    """The prologue as Python text, which computes each source that is arithmetic. Shared parts get a temporary."""
 
     def is_arithmetic(source: Source) -> bool:
         return isinstance(source, Computed | Formula)

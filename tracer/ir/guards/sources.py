@@ -1,6 +1,6 @@
 """Sources: recipes that find a value again on a later call, without running any of the user's code.
 
-Those that look something up give MISSING where it is absent, so that absence is guarded like any other value.
+A source that looks something up gives MISSING if it is absent, so that absence is guarded like any other value.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ MISSING = Absence.MISSING
 
 
 class Source:
-    """Sources compare by identity, so that deep ones hash quickly. Equal recipes merge when guards are compiled."""
+    """The base class of sources.
+
+    Sources compare by identity, so that deep ones hash quickly. Equal recipes merge when guards are compiled.
+    """
 
     __slots__ = ("__dict__",)
 
@@ -64,7 +67,7 @@ class Entry(Source):
 
 @dataclass(frozen=True, eq=False)
 class Element(Source):
-    """`base[index]` of a list or tuple, past any override. A negative index counts from the end."""
+    """`base[index]` of a list or tuple, bypassing any override. A negative index counts from the end."""
 
     base: Source
     index: Source
