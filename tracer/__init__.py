@@ -31,7 +31,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The rest is imported on first use, so that the command line can answer without importing torch."""
+    """Imports the public names on first use, so that the command line can answer without importing torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     for module in ("tracer.report",) if name == "Report" else ("tracer.api", "tracer.marks"):

@@ -39,7 +39,7 @@ def call_unhooked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
 
 @final
 class Checker:
-    """Runs a `tracer.ir.guards.program.Program`."""
+    """The guard evaluator for one segment: runs a `tracer.ir.guards.program.GuardProgram`."""
 
     def __new__(
         cls, steps: tuple[Any, ...], constants: tuple[Any, ...], gathered: tuple[int, ...], missing: object, /
@@ -58,19 +58,19 @@ class Loop:
     """Runs cached segments, and leaves all else to the methods of its subclass `tracer.runtime.driver.Driver`."""
 
     def __init__(self, starts: dict[int, Any], listeners: list[Any], /) -> None:
-        """`starts` has the Point at which a code object starts, by the code's address."""
+        """`starts` has the EntryPoint at which each code object starts, by the code's address."""
 
     def enter(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
         """Call a traced function from outside the tracer. The first plain frame that it starts is traced."""
 
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
-        """As `enter`, but no event tells of it. Generators take their steps this way."""
+        """As `enter`, but emits no `Called` event. Generators take their steps this way."""
 
     def run_frame(self, function: FunctionType, values: list[Any], /) -> Any:
         """The hook's callback: run a frame as segments."""
 
     def run_from(self, point: Any, values: list[Any], /) -> Any:
-        """Run the frames that wait at a point."""
+        """Run the frames that wait at an entry point."""
 
 def bind_tensors(probes: tuple[Any, ...], shortcuts: tuple[int, ...] | None, /) -> None:
     """Tell all checkers how to look at a tensor: `torch_compat.probes.Probes` and `shortcuts.Shortcuts`."""

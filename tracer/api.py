@@ -1,4 +1,4 @@
-"""What users touch."""
+"""The public functions that trace code and report on it: `trace`, `reset`, `record` and `explain`."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
 @contextlib.contextmanager
 def override_backend(backend: Backend) -> Iterator[None]:
-    """All that is decorated inside the block uses this backend, whatever it asks for."""
+    """Makes everything that is decorated inside the block use this backend, whichever one it asks for."""
     backends.check_settings(Settings(backend))
     _backend_overrides.append(backend)
     try:

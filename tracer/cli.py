@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from tracer.commands import cache, doctor, explain, reasons, saved
-from tracer.commands.status import INTERRUPTED, WRONG_CALL, WrongCall
+from tracer.commands.status import INTERRUPTED, USAGE_ERROR, UsageError
 from tracer.report.layout import printable
 
 
@@ -19,11 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = parser.parse_args(argv)
         if options.command is None:
             parser.print_help(sys.stderr)
-            return WRONG_CALL
+            return USAGE_ERROR
         return int(options.command(options))
-    except WrongCall as error:
+    except UsageError as error:
         print("tracer:", printable(str(error)).replace("\n", "\\n"), file=sys.stderr)
-        return WRONG_CALL
+        return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise WrongCall(f"{message} (see `{self.prog} --help`)")
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
 def _parser() -> argparse.ArgumentParser:

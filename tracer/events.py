@@ -49,17 +49,17 @@ class SourceSpan(NamedTuple):
 
 
 Stack = tuple[SourceSpan, ...]
-"""Outermost frame first."""
+"""A call stack, outermost frame first."""
 
 
 def innermost_user_span(stack: Stack) -> SourceSpan:
-    """The innermost place in the user's own code, or else the innermost of all."""
-    return next((place for place in reversed(stack) if not place.in_library), stack[-1])
+    """The innermost span in the user's own code, or else the innermost of all."""
+    return next((span for span in reversed(stack) if not span.in_library), stack[-1])
 
 
-def from_users_code(stack: Stack) -> Stack:
-    """A stack that lies wholly in libraries, with the running frames ahead of it that lead there from the user's."""
-    if not all(place.in_library for place in stack):
+def with_user_callers(stack: Stack) -> Stack:
+    """Extends a stack that lies wholly in libraries with the running frames that lead there from the user's code."""
+    if not all(each.in_library for each in stack):
         return stack
     callers: list[SourceSpan] = []
     frame = inspect.currentframe()
@@ -95,10 +95,10 @@ class Node:
     code: str
     inputs: tuple[str, ...]
     value: str
-    """What it gives, such as `f32[2, 3][3, 1]cpu`."""
+    """The node's result, such as `f32[2, 3][3, 1]cpu`."""
     stack: Stack
     callers: tuple[str, ...]
-    """For each place of `stack`, what was running there: `Linear.forward` for a method, by the class of `self`."""
+    """For each frame of `stack`, what was running there: `Linear.forward` for a method, by the class of `self`."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Listing:
 
 @dataclass(frozen=True, eq=False)
 class SegmentInfo:
-    """All that runs between two breaks. One with no operators has no graph."""
+    """What reports know of a segment. A segment with no operators has no graph."""
 
     id: int
     function: str
@@ -127,7 +127,7 @@ class SegmentInfo:
     trace_seconds: float
     compile_seconds: float
     listing: Callable[[], Listing]
-    """Takes time, so it is worked out on demand."""
+    """Works the listing out on demand, since that takes time."""
     storage: str = ""
     """What the disk cache did: "loaded", "stored", why it could not store the segment, or "" if it is off."""
     check: str = ""
@@ -144,6 +144,8 @@ class Called:
 
 @dataclass(frozen=True)
 class Compiled:
+    """A segment was compiled, or loaded from the disk cache."""
+
     segment: SegmentInfo
 
 
@@ -182,7 +184,7 @@ class FellBack:
 
 @dataclass(frozen=True)
 class Refused:
-    """Under `fullgraph=True`, this is about to be raised as an error."""
+    """Under `fullgraph=True`, a break or a fallback is about to be raised as an error."""
 
     stop: Break
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Limit(NamedTuple):
+    """One bound: the environment variable that sets it, and its default."""
+
     variable: str
     default: int
 

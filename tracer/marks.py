@@ -1,4 +1,4 @@
-"""The functions by which a program speaks to the tracer. They mean little until the tracer meets them."""
+"""The directives by which a program steers the tracer, such as `graph_break`, and the wrapper of a traced function."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _dimensions(tensor: torch.Tensor, given: int | Iterable[int] | None) -> set[
 
 
 def traced(target: Callable[..., Any], run: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """The function that `trace` returns. A trace that meets it goes straight on into the target, as does Dynamo."""
+    """Makes the wrapper that `trace` returns. A trace that meets the wrapper inlines the target, as does Dynamo."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():

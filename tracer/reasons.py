@@ -11,16 +11,18 @@ from typing import Any
 
 from tracer import events
 from tracer.errors import GraphBreakError
-from tracer.events import Stack, from_users_code
+from tracer.events import Stack, with_user_callers
 
 CATALOGUE: dict[str, Reason] = {}
 
 
 @dataclass(frozen=True)
 class Reason:
+    """One cause of graph breaks or fallbacks, in the user's words. Making one adds it to the catalogue."""
+
     slug: str
     what: str
-    """A format string for one occurrence."""
+    """The message for one occurrence, as a format string."""
     why: str
     hint: str
     traces_callbacks: bool = False
@@ -48,19 +50,31 @@ class AbortTrace(_Interruption):
 
 
 def explain(reason: Reason, what: str, stack: Stack) -> str:
-    """The text of an error."""
+    """The text of an error: the message, the user's stack, why it matters and how to avoid it."""
     lines = [f"{what} [{reason.slug}]"]
-    for place in from_users_code(stack):
-        lines.append(f'  File "{place.file}", line {place.line}, in {place.function}')
-        if source := linecache.getline(place.file, place.line).strip():
+    for span in with_user_callers(stack):
+        lines.append(f'  File "{span.file}", line {span.line}, in {span.function}')
+        if source := linecache.getline(span.file, span.line).strip():
             lines.append(f"    {source}")
     return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {reason.hint}"])
 
 
 def refusal(reason: Reason, what: str, stack: Stack) -> GraphBreakError:
-    """The error for `fullgraph=True`. Reports hear of it, so that they show the break that ended the run."""
+    """Makes the error for `fullgraph=True`, and emits an event so that reports show the break that ended the run."""
     events.emit(events.Refused(events.Break(reason.slug, what, stack)))
     return GraphBreakError(explain(reason, what, stack))
+
+
+def title_of(function: Callable[..., Any] | types.CodeType) -> str:
+    """The name by which messages refer to a function, as users would write it."""
+    if isinstance(function, types.CodeType):
+        return function.co_qualname
+    name = getattr(function, "__qualname__", None) or str(function)
+    module = getattr(function, "__module__", None)
+    name = re.sub(r"(pybind11_\w+|PyCapsule)\.", "", name)
+    name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
+    module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
+    return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"
 
 
 # Graph breaks
@@ -288,14 +302,3 @@ INTERNAL_ERROR = Reason(
     why="Nothing of the trace was applied, and the code runs as plain Python.",
     hint="Please report it, with the traceback that `fullgraph=True` gives.",
 )
-
-
-def title_of(function: Callable[..., Any] | types.CodeType) -> str:
-    if isinstance(function, types.CodeType):
-        return function.co_qualname
-    name = getattr(function, "__qualname__", None) or str(function)
-    module = getattr(function, "__module__", None)
-    name = re.sub(r"(pybind11_\w+|PyCapsule)\.", "", name)
-    name = name.replace("_VariableFunctionsClass.", "").replace("TensorBase.", "Tensor.")
-    module = {"posix": "os", "nt": "os", "_operator": "operator"}.get(module, module)  # type: ignore[arg-type]
-    return name if module in (None, "builtins") or name.startswith(("aten", f"{module}.")) else f"{module}.{name}"

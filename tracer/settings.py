@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of `trace`, with `options` as pairs. `tracer.api.trace` says what each means."""
+
     backend: str | Callable[..., Any] = "inductor"
     fullgraph: bool = False
     dynamic: bool | None = None

@@ -1,10 +1,10 @@
-"""`tracer cache info|clear`."""
+"""`tracer cache info|clear`: shows or empties the disk cache."""
 
 from __future__ import annotations
 
 import argparse
 
-from tracer.commands.status import WrongCall
+from tracer.commands.status import UsageError
 from tracer.disk_cache import storage
 from tracer.report.layout import printable
 
@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> int:
         else:
             print(f"Folder  {printable(str(folder))}\nHolds   {describe_usage()}")
     except OSError as error:
-        raise WrongCall(f"can't use the cache folder {folder}: {error.strerror}") from None
+        raise UsageError(f"can't use the cache folder {folder}: {error.strerror}") from None
     return 0
 
 

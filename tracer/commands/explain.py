@@ -17,7 +17,7 @@ from tracer import events
 from tracer.commands import outputs
 from tracer.commands.imports import after_import
 from tracer.commands.program import Outcome, Program
-from tracer.commands.status import FAILED_CHECK, WrongCall
+from tracer.commands.status import FAILED_CHECK, UsageError
 from tracer.commands.targets import CompileRouter, Target
 from tracer.disk_cache import storage
 from tracer.report import Report, page, summary, terminal
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
                 stream.flush()
         if rank is not None:
             report.run.notes.append(f"This is rank {rank} of {os.environ['WORLD_SIZE']}.")
-        excesses = _excesses(report, options)
+        excesses = _exceeded_budgets(report, options)
         try:
             for path, render in files.items():
                 outputs.write(path, render(report))
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
     if missed := [target for target in targets if not target.applied]:
         raise missed[0].error(f"the script never imported {missed[0].module}, or never reached the definition")
     if not summary.was_traced(report) and (options.max_breaks, options.max_recompiles) != (None, None):
-        raise WrongCall("nothing was traced, so the budget can't be checked")
+        raise UsageError("nothing was traced, so the budget can't be checked")
     return FAILED_CHECK if excesses else 0
 
 
@@ -73,7 +73,7 @@ def _program(options: argparse.Namespace) -> Program:
     if words[:1] == ["--"]:
         del words[0]
     if not words:
-        raise WrongCall("explain needs a script, or -m and a module (see `tracer explain --help`)")
+        raise UsageError("explain needs a script, or -m and a module (see `tracer explain --help`)")
     return Program(words[0], is_module, words[1:])
 
 
@@ -83,7 +83,7 @@ def _files(options: argparse.Namespace, program: Program, rank: int | None) -> d
         if name is None:
             continue
         if name.endswith(".py"):
-            raise WrongCall(f"won't write a report to {name}: --json and --html each take a file name of their own")
+            raise UsageError(f"won't write a report to {name}: --json and --html each take a file name of their own")
         path = outputs.check(name, [program.name, *files])
         files[path] = render
     return {path if rank is None else path.with_stem(f"{path.stem}.rank{rank}"): each for path, each in files.items()}
@@ -134,8 +134,11 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
     return report, outcome
 
 
-def _excesses(report: Report, options: argparse.Namespace) -> list[str]:
-    """A fallback counts as a break: otherwise a function that isn't captured at all would pass."""
+def _exceeded_budgets(report: Report, options: argparse.Namespace) -> list[str]:
+    """A message for each budget that is exceeded.
+
+    A fallback counts as a break: otherwise a function that isn't captured at all would pass.
+    """
     excesses = []
     if options.max_breaks is not None and len(report.breaks) + len(report.fallbacks) > options.max_breaks:
         found = summary.counted(len(report.breaks), "graph break")
@@ -148,7 +151,7 @@ def _excesses(report: Report, options: argparse.Namespace) -> list[str]:
 
 
 def _show(report: Report, rank: int | None, stdout: TextIO) -> None:
-    """Ranks share a terminal, so only the first prints in full."""
+    """Prints the report. Ranks share a terminal, so only the first prints in full."""
     if rank:
         print(f"Rank {rank}: {summary.verdict(report).headline} {report.run.failure}".rstrip(), file=stdout)
     else:

@@ -22,6 +22,8 @@ def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
+    """An import hook that runs an action after one module has been imported."""
+
     def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self._name, self._action = name, action
         self._stands_aside = False

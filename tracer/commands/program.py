@@ -17,7 +17,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from tracer.commands.status import INTERRUPTED, WrongCall
+from tracer.commands.status import INTERRUPTED, UsageError
 
 Rewrite = Callable[[ast.Module, dict[str, Any]], None]
 """Changes the program's syntax tree, and may add to its globals."""
@@ -34,6 +34,8 @@ class _Terminated(BaseException):
 
 @dataclass(frozen=True)
 class Program:
+    """The script or module that `tracer explain` runs, with its arguments."""
+
     name: str
     is_module: bool
     arguments: list[str]
@@ -55,13 +57,13 @@ class Program:
             folder = os.path.dirname(os.path.realpath(self.name))
         if not self.is_module and not os.access(self.name, os.R_OK):
             problem = "permission denied" if os.path.exists(self.name) else "there is no such file"
-            raise WrongCall(f"can't run {self.name}: {problem}")
+            raise UsageError(f"can't run {self.name}: {problem}")
         if not sys.flags.safe_path:
             sys.path[0] = folder
         sys.argv[:] = ["-m" if self.is_module else self.name, *self.arguments]
 
     def run(self, rewrite: Rewrite | None) -> Outcome:
-        """Run to the end, whatever that is, and wait for the program's threads. A failure is printed as usual."""
+        """Run the program until it ends in any way, and wait for its threads. A failure is printed as usual."""
         _raise_on_sigterm()
         outcome = _outcome_of(lambda: self._execute(rewrite))
         if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):
@@ -91,7 +93,7 @@ class Program:
                 rewrite(source, vars(main))
             code = compile(source, file, "exec", dont_inherit=True)
         elif (code := loader.get_code(spec.name if spec else "__main__")) is None:
-            raise WrongCall(f"can't run {self.name}: it has no Python code")
+            raise UsageError(f"can't run {self.name}: it has no Python code")
         sys.modules["__main__"] = main
         exec(code, vars(main))
 
@@ -101,7 +103,7 @@ class Program:
             importer = pkgutil.get_importer(os.path.abspath(self.name))
             spec = importer and importer.find_spec("__main__", None)
             if importer and not spec:
-                raise WrongCall(f"can't run {self.name}: it has no __main__.py")
+                raise UsageError(f"can't run {self.name}: it has no __main__.py")
             return spec or None
         spec = _module_spec(self.name)
         return spec if spec.submodule_search_locations is None else _module_spec(f"{self.name}.__main__")
@@ -117,14 +119,14 @@ def _module_spec(name: str) -> ModuleSpec:
             raise  # The package exists, and an import of its own has failed.
     if spec is None:
         advice = "; leave out -m to run a file" if name.endswith(".py") else ""
-        raise WrongCall(f"can't run -m {name}: there is no such module{advice}")
+        raise UsageError(f"can't run -m {name}: there is no such module{advice}")
     return spec
 
 
 def _outcome_of(action: Callable[[], None]) -> Outcome:
     try:
         action()
-    except WrongCall:
+    except UsageError:
         raise
     except SystemExit as stop:
         if not isinstance(stop.code, int | None):

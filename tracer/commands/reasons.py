@@ -7,7 +7,7 @@ import difflib
 import functools
 import string
 
-from tracer.commands.status import WrongCall
+from tracer.commands.status import UsageError
 from tracer.reasons import CATALOGUE, Reason
 from tracer.report.layout import Drawing, Sheet, plain, prose
 
@@ -38,11 +38,11 @@ def _find(word: str) -> Reason:
         return CATALOGUE[slug]
     close = difflib.get_close_matches(slug, CATALOGUE, n=1)
     advice = f"did you mean {close[0]}?" if close else "`tracer reasons` lists them"
-    raise WrongCall(f"there is no reason called {word!r}; {advice}")
+    raise UsageError(f"there is no reason called {word!r}; {advice}")
 
 
 def _what(reason: Reason) -> str:
-    """The message, with the name of each blank in its place."""
+    """The reason's message, with the name of each placeholder in capitals."""
     return "".join(text + (blank or "").upper() for text, blank, _, _ in string.Formatter().parse(reason.what))
 
 

@@ -9,7 +9,7 @@ import webbrowser
 from pathlib import Path
 
 from tracer.commands import outputs
-from tracer.commands.status import WrongCall
+from tracer.commands.status import UsageError
 from tracer.report import Report, page
 from tracer.report.codec import ReportError
 from tracer.report.diff import render as render_diff
@@ -36,19 +36,19 @@ def _load(name: str) -> Report:
     try:
         return Report.load(name)
     except OSError as error:
-        raise WrongCall(f"can't read {name}: {error.strerror}") from None
+        raise UsageError(f"can't read {name}: {error.strerror}") from None
     except ReportError as error:
-        raise WrongCall(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _page_beside(report: str) -> str:
     path = Path(report).with_suffix(".html")
     if os.path.isfile(path) and os.access(path, os.R_OK) and page.SIGNATURE.encode() not in path.read_bytes():
-        raise WrongCall(f"{path} exists and isn't a report's page; choose a name with --output")
+        raise UsageError(f"{path} exists and isn't a report's page; choose a name with --output")
     return str(path)
 
 
 def _has_screen() -> bool:
-    """Over ssh, `webbrowser` would start a text browser, which can't show the page."""
+    """Whether to open a browser. Over ssh, `webbrowser` would start a text browser, which can't show the page."""
     desktop = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     return bool(os.environ.get("BROWSER")) or (desktop and sys.stdout.isatty())

@@ -15,14 +15,14 @@ from typing import Any
 
 import tracer
 from tracer.commands.imports import after_import
-from tracer.commands.status import WrongCall
+from tracer.commands.status import UsageError
 
 _Definition = ast.FunctionDef | ast.ClassDef
 _COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
 
 
 class Target:
-    """One `--target MODULE:NAME`."""
+    """One `--target MODULE:NAME`: finds that function or module class, and wraps it in `trace`."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -32,8 +32,8 @@ class Target:
         if not self.module or not all(part.isidentifier() for part in self.name.split(".")):
             raise self.error("write it as MODULE:NAME, such as model:Net or train:step")
 
-    def error(self, problem: str) -> WrongCall:
-        return WrongCall(f"bad --target {self._text}: {problem}")
+    def error(self, problem: str) -> UsageError:
+        return UsageError(f"bad --target {self._text}: {problem}")
 
     def apply_on_import(self) -> None:
         package = self.module.partition(".")[0]
@@ -46,7 +46,7 @@ class Target:
             watch()
 
     def apply_to_script(self, tree: ast.Module, namespace: dict[str, Any]) -> None:
-        """The script calls what it defines before any import could end, so its definition gets a decorator."""
+        """Adds a decorator to a definition in the script itself, which calls it before any import could end."""
         definitions = list(_definitions(tree, ""))
         matches = [node for name, node in definitions if name == self.name]
         if not matches:

@@ -40,7 +40,7 @@ def epilogue_function(epilogue: Epilogue, repairs: Sequence[Repair] = ()) -> Cal
 
 
 def epilogue_listing(epilogue: Epilogue, repairs: Sequence[Repair]) -> str:
-    """The same source for a reader, with comments that say what the gathered values are."""
+    """The epilogue's source for a reader, with comments that say what the gathered values are."""
     text = []
     for line, record in _Printer().lines(epilogue, repairs):
         used = dict.fromkeys(part.position for part in parts_of(record) if type(part) is Gathered) if record else {}
@@ -51,15 +51,17 @@ def epilogue_listing(epilogue: Epilogue, repairs: Sequence[Repair]) -> str:
 
 
 class _Printer:
+    """Prints one epilogue, and names the constants that it uses."""
+
     def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
-        """The globals of the function."""
+        """The globals of the generated function."""
         self._names: dict[int, str] = {}
 
     def lines(
         self, epilogue: Epilogue, repairs: Sequence[Repair]
     ) -> Iterator[tuple[str, Statement | Expression | None]]:
-        """Each with the record that it stands for."""
+        """Yields each line of source with the record that it stands for."""
         yield "def epilogue(given, out, call):", None
         if repairs:
             yield "    out = list(out)", None

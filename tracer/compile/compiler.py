@@ -13,7 +13,7 @@ import torch
 from tracer import backends, events, reasons
 from tracer.compile import progress
 from tracer.compile.codegen import epilogue_function
-from tracer.compile.listing import lister
+from tracer.compile.listing import lazy_listing
 from tracer.compile.results import repairs_for
 from tracer.errors import BackendError, TracerError, TracerWarning
 from tracer.events import FellBack, SegmentInfo, Stack, innermost_user_span
@@ -27,7 +27,7 @@ from tracer.settings import Settings
 
 
 class _Reporter(NamedTuple):
-    """Tells the user that a graph runs uncompiled. A check may do so on a later call, so this holds no values."""
+    """Tells the user that a graph runs uncompiled. A check may keep it for a later call, so it holds no arguments."""
 
     name: str
     start: Stack
@@ -47,7 +47,11 @@ class _Reporter(NamedTuple):
 def compile_trace(
     trace: Trace, inputs: Sequence[Any], settings: Settings, name: str, start: Stack, warn: Callable[..., None]
 ) -> CompiledSegment:
-    """`inputs` are examples for the graph, which pass the trace's guards. The last three are a `CompileRequest`'s."""
+    """Compiles a trace into a segment.
+
+    `inputs` are example inputs for the graph, which pass the trace's guards. `name`, `start` and `warn` are those of
+    the `CompileRequest`.
+    """
     began, graph = time.perf_counter(), trace.graph
     compiled, added = None, list[Guard]()
     if graph is not None:
@@ -65,7 +69,7 @@ def compile_trace(
         backend=backends.backend_name(settings),
         trace_seconds=0.0,
         compile_seconds=seconds,
-        listing=lister(trace, guards.guards, repairs, compiled),
+        listing=lazy_listing(trace, guards.guards, repairs, compiled),
         check=compiled.check if compiled else "",
     )
     return CompiledSegment(
@@ -87,7 +91,7 @@ def compile_trace(
 def _compile_graph(
     trace: Trace, graph: TracedGraph, inputs: Sequence[Any], settings: Settings, reporter: _Reporter
 ) -> tuple[backends.CompiledGraph, list[Guard]]:
-    """With the guards that the compiled code needs, apart from those on sizes."""
+    """Gives the compiled graph, and the guards that its code needs apart from those on sizes."""
     written = graph.aliasing.written
     job = backends.Job(graph.module, inputs, trace.symbols.env if trace.symbols else None, written, graph.static)
     guards = []
@@ -125,12 +129,12 @@ def _script_note(module: torch.fx.GraphModule) -> str:
 
 
 def _with_guards(trace: Trace, added: list[Guard]) -> RecordedGuards:
-    """No line of the program accounts for the added ones, so they point at the segment's end."""
+    """The trace's guards and the added ones. No line of the program causes those, so they point at the trace's end."""
     (own, origin), end = trace.guards, trace.end
     return RecordedGuards([*own, *added], lambda index: origin(index) if index < len(own) else end)
 
 
 def _early_epilogue(epilogue: Epilogue, count: int) -> Callable[..., Any] | None:
-    """The first `count` statements, as far as they can do without the results of a graph that has failed."""
+    """Compiles the first `count` statements, as far as they can do without the results of a graph that has failed."""
     statements = tuple(itertools.takewhile(lambda each: not needs_graph(each), epilogue.statements[:count]))
     return epilogue_function(Epilogue(statements, Constant(None), epilogue.gathered)) if statements else None

@@ -21,8 +21,8 @@ _forking = threading.local()
 
 
 @contextlib.contextmanager
-def compiling_alone() -> Iterator[None]:
-    """The program finds all as it was afterwards."""
+def exclusive_compilation() -> Iterator[None]:
+    """Holds the compiler's lock, and afterwards restores the global state that compiling changes."""
     with (
         COMPILER_LOCK,
         restored_if_interrupted(),
@@ -35,7 +35,7 @@ def compiling_alone() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recursion_limit_kept() -> Iterator[None]:
-    """Inductor raises it for good."""
+    """Restores the recursion limit, which Inductor raises and never lowers."""
     limit = sys.getrecursionlimit()
     try:
         yield
@@ -46,10 +46,10 @@ def _recursion_limit_kept() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _garbage_collected() -> Iterator[None]:
-    """A trace holds the program's tensors in reference cycles, which must not wait for a full collection.
+    """Frees a trace's reference cycles at once: they hold the program's tensors, and can't wait for a full collection.
 
-    So what is made in the block is kept out of the oldest generation, and one collection of the others frees it.
-    That also spares a compilation the full collections that it would set off.
+    What is made in the block is kept out of the oldest generation, so one collection of the others frees it. That also
+    spares a compilation the full collections that it would set off.
     """
     thresholds = gc.get_threshold()
     try:
@@ -61,7 +61,7 @@ def _garbage_collected() -> Iterator[None]:
 
 
 def _before_fork() -> None:
-    """A child would inherit half-imported modules and half-changed settings from a thread that it doesn't have."""
+    """Waits for any compilation, or the child would inherit half-imported modules and half-changed settings."""
     _forking.has_lock = COMPILER_LOCK.acquire(timeout=_SECONDS_TO_DELAY_A_FORK)
 
 

@@ -8,7 +8,7 @@ from tracer.ir.guards.predicates import Guard
 
 
 class Failure(NamedTuple):
-    """Calls that pass these guards would fail in the same way, so they run natively."""
+    """A failed compilation. Calls that pass its guards would fail in the same way, so they run natively."""
 
     error: Exception
     """An AbortTrace, with its reason. Anything else is a bug of ours."""

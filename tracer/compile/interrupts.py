@@ -1,4 +1,4 @@
-"""Mends torch's state after an interrupt, which may strike half way into or out of any `with` block."""
+"""Restores torch's state after an interrupt, which may strike half way into or out of any `with` block."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def restored_if_interrupted() -> Iterator[None]:
             if not isinstance(error, Exception):
                 # A block that was entered and never left changes the state once more when it is freed.
                 traceback.clear_frames(error.__traceback__)
-                for fix in restorers:
-                    fix()
+                for restore in restorers:
+                    restore()
             raise
 
 
@@ -36,36 +36,36 @@ def _function_modes() -> Callable[[], None]:
     modes = [_C._get_function_stack_at(index) for index in range(_C._len_torch_function_stack())]
     state = _C._get_torch_function_state()
 
-    def fix() -> None:
+    def restore() -> None:
         _C._set_torch_function_state(state)
         while _C._len_torch_function_stack():
             _C._pop_torch_function_stack()
         for mode in modes:
             _C._push_on_torch_function_stack(mode)
 
-    return fix
+    return restore
 
 
 def _dispatch_modes() -> Callable[[], None]:
     count = _C._len_torch_dispatch_stack()
 
-    def fix() -> None:
+    def restore() -> None:
         while _C._len_torch_dispatch_stack() > count:
             _C._pop_torch_dispatch_stack(None)
 
-    return fix
+    return restore
 
 
 def _dispatch_keys() -> Callable[[], None]:
     included, excluded = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
 
-    def fix() -> None:
+    def restore() -> None:
         for key in _C.DispatchKey.__members__.values():
             if 0 < int(key) < int(_C.DispatchKey.StartOfDenseBackends):
                 _C._dispatch_tls_set_dispatch_key_included(key, included.has(key))
                 _C._dispatch_tls_set_dispatch_key_excluded(key, excluded.has(key))
 
-    return fix
+    return restore
 
 
 def _dispatch_flags() -> Callable[[], None]:

@@ -21,9 +21,10 @@ from tracer.ir.trace import Trace
 _KINDS = {"placeholder": "input", "get_attr": "input", "output": "output"}
 
 
-def lister(
+def lazy_listing(
     trace: Trace, guards: Sequence[Guard], repairs: Sequence[Repair], compiled: backends.CompiledGraph | None
 ) -> Callable[[], Listing]:
+    """Gives a function that builds the segment's listing on first use."""
     module, epilogue = trace.graph.module if trace.graph else None, trace.epilogue
     gathered = [*epilogue.gathered, *(trace.graph.inputs if trace.graph else ())]
 
@@ -44,7 +45,7 @@ def lister(
 
 
 def _text_of(write: Callable[..., str], *subjects: Any) -> str:
-    """Graphs may hold anything that is callable. One that has no name must not cost the user the whole report."""
+    """Calls `write`, or gives a comment if it fails: a nameless callable in a graph mustn't cost the whole report."""
     try:
         return write(*subjects)
     except Exception as error:
@@ -52,7 +53,7 @@ def _text_of(write: Callable[..., str], *subjects: Any) -> str:
 
 
 def _is_about_structure(guard: Guard) -> bool:
-    """The many guards on classes, functions and absent attributes seldom fail, so they are listed last."""
+    """Whether this is a guard on a class, a function or an absent attribute. Those seldom fail, and are listed last."""
     if isinstance(guard, Equal):
         return isinstance(guard.value, CodeType)
     if isinstance(guard, Length):
@@ -61,7 +62,7 @@ def _is_about_structure(guard: Guard) -> bool:
 
 
 def _describe_nodes(module: fx.GraphModule) -> Iterator[Node]:
-    """Inner graphs, such as the branches of `torch.cond`, come last. Their nodes' names start with the graph's."""
+    """Describes all nodes. Subgraphs, such as `torch.cond`'s branches, come last, with their path in each name."""
     for path, inner in module.named_modules():
         if isinstance(inner, fx.GraphModule):
             yield from (_describe_node(node, f"{path}." if path else "") for node in inner.graph.nodes)

@@ -15,7 +15,7 @@ from tracer.support.torch_function import without_users_modes
 
 
 def segment_for(request: CompileRequest) -> CompiledSegment | Failure:
-    """The caller holds `compiling_alone()`."""
+    """Loads or compiles the segment for a call. The caller must be inside `exclusive_compilation()`."""
     disk = DiskCache(request)
     with progress.shown(request.name):
         progress.note("loading from the disk cache")

@@ -41,7 +41,7 @@ def note(stage: str) -> None:
 
 
 def _terminal() -> int | None:
-    """The descriptor of standard error, if that is a terminal and this process isn't running behind another."""
+    """The descriptor of standard error, if that is a terminal and this process is in its foreground."""
     try:
         descriptor = sys.stderr.fileno()
         in_front = os.isatty(descriptor) and os.tcgetpgrp(descriptor) == os.getpgrp()

@@ -1,4 +1,4 @@
-"""Plans the repairs that an epilogue makes to the graph's results, so that they stand as they would in eager mode.
+"""Plans the repairs that an epilogue makes to the graph's results, so that they alias and track gradients as in eager.
 
 Compiled code gives results without a history as separate tensors over the same memory. If something that needs a
 gradient were written into one of them later, the others would hold its values and pass no gradient back. It may also

@@ -19,7 +19,7 @@ from tracer.recording.gradients import NeedsRealBackward
 
 
 def trace_call(request: CompileRequest) -> tuple[Trace, list[Any]] | Failure:
-    """The trace, and the inputs that its graph has on this call. Under `fullgraph=True` a break raises."""
+    """Gives the trace, and the inputs that its graph has on this call. Under `fullgraph=True` a break raises."""
     # The second attempt starts outside any handler, since traced code can see the exception that is handled.
     with contextlib.suppress(NeedsRealBackward):
         return _attempt(request, real_backward=False)

@@ -1,6 +1,6 @@
 """Translates a straight run of instructions into Python statements.
 
-Each place on the stack is a variable. Values that were pushed last are held back as expressions, so that
+Each stack entry is a variable. Values that were pushed last are held back as expressions, so that
 `LOAD a, LOAD b, APPLY add, STORE c` becomes `c = a + b`. Before any statement they are stored, from the bottom up,
 which keeps the order of evaluation.
 """
@@ -18,7 +18,7 @@ from tracer.cpython import expressions, intrinsics
 from tracer.cpython.flow import ENDS_FLOW, Content, Shape, class_slot
 from tracer.cpython.frames import cell_content, unbound_local_message
 from tracer.cpython.instructions import Instruction, Marker, Op
-from tracer.cpython.scope import Handling, Scope, assign, assign_all, delete, update
+from tracer.cpython.scope import ExceptionState, Scope, assign, assign_all, delete, update
 from tracer.cpython.syntax import is_pooled, load, located, unpacked_call
 
 _MOST_INSTRUCTIONS_HELD_BACK = 48
@@ -37,14 +37,14 @@ def _new_cell(content: object) -> CellType:
 
 
 def _bind_super(callee: Any, class_cell: CellType, first: Any) -> Any:
-    """`super()` under another name would look for its arguments in a frame that is laid out differently."""
+    """Gives `super` its arguments. Under another name it would seek them in a frame that is laid out differently."""
     if callee is not super:
         return callee
     return functools.partial(super, class_cell.cell_contents, cell_content(first) if type(first) is CellType else first)
 
 
 class Block:
-    """The instructions from `start` up to `end`, which are entered only at the first and share one handler."""
+    """Translates the basic block from `start` up to `end`, which is entered only at its start and has one handler."""
 
     def __init__(self, scope: Scope, shapes: dict[int, Shape], start: int, end: int) -> None:
         self.scope = scope
@@ -54,7 +54,7 @@ class Block:
         self.statements: list[ast.stmt] = []
         self.held_back: list[ast.expr] = []
         self.stored = len(shapes[start])
-        """How many places of the stack, from the bottom, are in their variables."""
+        """How many stack entries, from the bottom, are in their variables."""
         self.occupied = self.stored
         """How many of the variables hold something. Those above the stack are cleared, so that objects can die."""
         self.last_stored_at = start
@@ -94,21 +94,21 @@ class Block:
         if self.held_back:
             return self.held_back.pop()
         self.stored -= 1
-        return self.scope.place(self.stored)
+        return self.scope.stack_entry(self.stored)
 
     def pop_many(self, count: int) -> list[ast.expr]:
         return [self.pop() for _ in range(count)][::-1]
 
     def pop_stored(self, count: int) -> list[ast.expr]:
-        """Operands that may be evaluated in any order, and more than once."""
+        """Pops operands as variables, which may be evaluated in any order and more than once."""
         self.store_held_back()
         return self.pop_many(count)
 
     def claim(self, count: int) -> list[ast.expr]:
-        """Pushes places that the caller is about to fill. Nothing may be held back."""
+        """Pushes stack entries that the caller is about to fill. Nothing may be held back."""
         self.stored += count
         self.occupied = max(self.occupied, self.stored)
-        return [self.scope.place(index) for index in range(self.stored - count, self.stored)]
+        return [self.scope.stack_entry(index) for index in range(self.stored - count, self.stored)]
 
     def store_held_back(self) -> None:
         self.last_stored_at = self.pc
@@ -117,8 +117,8 @@ class Block:
             self.write(assign(self.claim(1)[0], value))
 
     def leftovers(self) -> list[ast.stmt]:
-        places = range(self.stored, self.occupied)
-        return [assign(self.scope.place(index), ast.Constant(None)) for index in places]
+        indexes = range(self.stored, self.occupied)
+        return [assign(self.scope.stack_entry(index), ast.Constant(None)) for index in indexes]
 
     def write(self, *statements: ast.stmt) -> None:
         self.statements += [located(statement, self.instruction.position) for statement in statements]
@@ -178,11 +178,11 @@ class Block:
 
     def copy(self, distance: int) -> None:
         self.store_held_back()
-        self.push(self.scope.place(self.stored - distance))
+        self.push(self.scope.stack_entry(self.stored - distance))
 
     def swap(self, distance: int) -> None:
         self.store_held_back()
-        top, other = self.scope.place(self.stored - 1), self.scope.place(self.stored - distance)
+        top, other = self.scope.stack_entry(self.stored - 1), self.scope.stack_entry(self.stored - distance)
         self.write(assign_all([top, other], ast.Tuple([other, top], ast.Load())))
 
     def build_tuple(self, count: int) -> None:
@@ -272,7 +272,7 @@ class Block:
 
     def jump_if_exhausted(self, target: int) -> None:
         self.store_held_back()
-        self.branch(self.scope.is_marker(self.scope.place(self.stored - 1), Marker.EXHAUSTED), target)
+        self.branch(self.scope.is_marker(self.scope.stack_entry(self.stored - 1), Marker.EXHAUSTED), target)
 
     def return_value(self, _: None) -> None:
         value = self.pop()
@@ -281,7 +281,7 @@ class Block:
 
     def yield_value(self, _: None) -> None:
         self.store_held_back()
-        stack = ast.List([self.scope.place(index) for index in range(self.stored)], ast.Load())
+        stack = ast.List([self.scope.stack_entry(index) for index in range(self.stored)], ast.Load())
         outcome = ast.Tuple([ast.Constant(self.pc), stack], ast.Load())
         self.write(assign(self.scope.register("outcome"), outcome), *self.scope.go_to(self.scope.suspension))
 
@@ -290,16 +290,16 @@ class Block:
 
     def reraise(self, _: None) -> None:
         self.run(assign(self.scope.register("outcome"), self.pop()))
-        self.write(*self.scope.go_to(self.scope.landing(self.instruction.handler)))
+        self.write(*self.scope.go_to(self.scope.landing_pad(self.instruction.handler)))
 
     def enter_handler(self, _: None) -> None:
         (exception,) = self.pop_stored(1)
-        previous = self.scope.call(Handling.switch_to, self.scope.register("handling"), exception)
+        previous = self.scope.call(ExceptionState.switch_to, self.scope.register("handling"), exception)
         self.run(assign_all(self.claim(2), ast.Tuple([previous, exception], ast.Load())))
 
     def leave_handler(self, _: None) -> None:
         previous = self.pop()
-        self.run(ast.Expr(self.scope.call(Handling.switch_to, self.scope.register("handling"), previous)))
+        self.run(ast.Expr(self.scope.call(ExceptionState.switch_to, self.scope.register("handling"), previous)))
 
 
 _TRANSLATIONS: dict[Op, Callable[[Block, Any], None]] = {

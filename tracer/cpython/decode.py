@@ -1,4 +1,4 @@
-"""Turns a code object into a `Routine`."""
+"""Decodes a code object into a `Routine`: reads its opcodes, lowers them, and links jumps and handlers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tracer.cpython.flow import JUMPS, stack_shapes
 from tracer.cpython.instructions import Handler, Instruction, Op, Routine
 from tracer.cpython.lowering import INTRINSIC_STOPITERATION_ERROR, LOWERINGS, end_loop_before_opcode
 from tracer.cpython.native_opcodes import ONE_OPCODE
-from tracer.cpython.opcodes import Opcode, Protection, read_opcodes
+from tracer.cpython.opcodes import ExceptionEntry, Opcode, read_opcodes
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -26,7 +26,7 @@ _FRAME_READING_NAMES = frozenset({"locals", "_getframe", "currentframe", "f_loca
 _routines: weakref.WeakValueDictionary[int, Routine] = weakref.WeakValueDictionary()
 _latest: collections.deque[Routine] = collections.deque(maxlen=2048)
 _latest_without_file: collections.deque[Routine] = collections.deque(maxlen=128)
-"""A program that uses `exec` may make new code without end."""
+"""Has a smaller bound of its own, since a program that uses `exec` may make new code without end."""
 
 
 class Unsupported(Exception):
@@ -63,14 +63,14 @@ def _decode(code: CodeType) -> Routine:
 
 
 def _drop_generator_handlers(opcodes: list[Opcode]) -> None:
-    """Whoever runs a routine converts StopIteration, and `yield from` is lowered with a handler of its own."""
+    """Drops CPython's implicit handlers: a routine's runner converts StopIteration, and `yield from` gets its own."""
     for opcode in opcodes:
-        while opcode.protection is not None:
-            first = opcodes[opcode.protection.target]
+        while opcode.exception_entry is not None:
+            first = opcodes[opcode.exception_entry.target]
             converts = (first.name, first.arg) == ("CALL_INTRINSIC_1", INTRINSIC_STOPITERATION_ERROR)
             if not converts and first.name != "CLEANUP_THROW":
                 break
-            opcode.protection = None if converts else first.protection
+            opcode.exception_entry = None if converts else first.exception_entry
 
 
 def _lower(code: CodeType, opcodes: list[Opcode]) -> Emitter:
@@ -90,13 +90,15 @@ def _lower(code: CodeType, opcodes: list[Opcode]) -> Emitter:
 
 def _link(out: Emitter) -> list[Instruction]:
     """Replaces labels by indexes, and gives each instruction its handler."""
-    handlers: dict[Protection | None, Handler | None] = {None: None}
-    for protection in {opcode.protection for opcode in out.opcodes}:
-        if protection is not None:
-            target, depth, lasti = protection
-            handlers[protection] = Handler(out.labels[target], depth, lasti, _catches(out.opcodes, protection))
+    handlers: dict[ExceptionEntry | None, Handler | None] = {None: None}
+    for exception_entry in {opcode.exception_entry for opcode in out.opcodes}:
+        if exception_entry is not None:
+            target, depth, lasti = exception_entry
+            handlers[exception_entry] = Handler(
+                out.labels[target], depth, lasti, _catches(out.opcodes, exception_entry)
+            )
     instructions = [
-        Instruction(op, out.labels[arg] if op in JUMPS else arg, handlers[at.protection], at.offset, at.position)
+        Instruction(op, out.labels[arg] if op in JUMPS else arg, handlers[at.exception_entry], at.offset, at.position)
         for op, arg, at in out.drafts
     ]
     shapes = stack_shapes(instructions) if out.delegations else {}
@@ -108,28 +110,28 @@ def _link(out: Emitter) -> list[Instruction]:
     return instructions
 
 
-def _catches(opcodes: list[Opcode], protection: Protection | None) -> bool:
-    while protection is not None:
-        if _is_except_clause(opcodes, protection.target):
+def _catches(opcodes: list[Opcode], exception_entry: ExceptionEntry | None) -> bool:
+    while exception_entry is not None:
+        if _is_except_clause(opcodes, exception_entry.target):
             return True
-        protection = opcodes[protection.target].protection
+        exception_entry = opcodes[exception_entry.target].exception_entry
     return False
 
 
 def _is_except_clause(opcodes: list[Opcode], start: int) -> bool:
-    """True too of a `finally` that drops the exception with `return`, `break` or `continue`."""
+    """Whether a handler is an `except`, or a `finally` that drops the exception by `return`, `break` or `continue`."""
     if opcodes[start].name != "PUSH_EXC_INFO" or opcodes[start + 1].name == "WITH_EXCEPT_START":
         return False
-    cleanup = opcodes[start].protection
+    cleanup = opcodes[start].exception_entry
     return opcodes[start + 1].name == "POP_TOP" or any(
-        opcode.protection == cleanup
+        opcode.exception_entry == cleanup
         and (opcode.name in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH") or following.name == "POP_EXCEPT")
         for opcode, following in zip(opcodes[start:], opcodes[start + 1 :], strict=False)
     )
 
 
 def _reads_own_frame(code: CodeType, instructions: list[Instruction]) -> bool:
-    """A method that is named like one of the builtins, as in `model.eval()`, doesn't count."""
+    """Whether the code may look at its own frame. A method named like a builtin, as `model.eval` is, doesn't count."""
     if not _FRAME_READING_NAMES.isdisjoint(code.co_names):
         return True
     if _FRAME_READING_BUILTINS.isdisjoint(code.co_names):

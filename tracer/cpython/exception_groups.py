@@ -27,13 +27,13 @@ def split_group(exception: BaseException | None, classes: Any) -> tuple[Any, Any
 
 
 def start_traceback(wrapper: BaseException) -> None:
-    """Gives it an entry for the frame that has called `split_group`."""
+    """Gives the group a traceback entry for the frame that has called `split_group`."""
     frame = sys._getframe(2)
     wrapper.__traceback__ = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
 
 
 def combine_raised(original: BaseException, outcomes: list[BaseException | None]) -> BaseException | None:
-    """What leaves the statement, given what each clause raised and what none of them handled."""
+    """The exception that leaves a `try` with `except*`, given what each clause raised and what none of them handled."""
     if not isinstance(original, BaseExceptionGroup):
         return outcomes[0] if outcomes else None
     raised: list[BaseException] = []

@@ -5,7 +5,7 @@ HEAP_TYPE = 1 << 9
 HAS_CACHED_LOOKUPS = 1 << 19
 MATCHES_SELF = 1 << 22
 BUILTIN_BASES = 0xFF << 24
-"""One each for the subclasses of int, list, tuple, bytes, str, dict, BaseException and type."""
+"""One bit each for the subclasses of int, list, tuple, bytes, str, dict, BaseException and type."""
 
 
 def is_immutable(cls: type) -> bool:

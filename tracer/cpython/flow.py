@@ -1,4 +1,4 @@
-"""Where control goes from an instruction, and what is on the stack when it gets there."""
+"""Control flow analysis: where control goes from an instruction, and what is on the stack when it gets there."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from tracer.cpython.instructions import Instruction, Marker, Op, Routine
-from tracer.cpython.versions import EXIT_METHOD_PLACES
+from tracer.cpython.versions import EXIT_METHOD_ENTRIES
 
 JUMPS = frozenset({Op.JUMP, Op.JUMP_IF_TRUE, Op.JUMP_IF_FALSE, Op.JUMP_IF_EXHAUSTED})
 ENDS_FLOW = frozenset({Op.JUMP, Op.RETURN, Op.RAISE, Op.RERAISE})
 
 
 class Content(enum.Enum):
-    """What is known about a place on the stack without running the code."""
+    """What is known about a stack entry without running the code."""
 
     VALUE = enum.auto()
     NULL = enum.auto()
@@ -77,12 +77,12 @@ def yields_inside_a_block(routine: Routine) -> bool:
 
 
 def enclosing_blocks(routine: Routine, pc: int) -> Iterator[int | None]:
-    """For each `with` around an instruction, the place of its `__exit__` on the stack. For each `try`, None."""
+    """For each `with` around an instruction, the index of its `__exit__` on the stack. For each `try`, None."""
     handler = routine.instructions[pc].handler
     while handler is not None:
         first = routine.instructions[handler.target]
         if first.op is Op.ENTER_HANDLER:
-            yield handler.depth - EXIT_METHOD_PLACES if handler.lasti else None
+            yield handler.depth - EXIT_METHOD_ENTRIES if handler.lasti else None
         handler = first.handler
 
 

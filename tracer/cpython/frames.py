@@ -16,14 +16,17 @@ from tracer.cpython import syntax
 from tracer.cpython.instructions import Marker, Routine
 
 Caller = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-Visible = tuple[Routine, int, dict[str, Any], Sequence[Any]]
+VisibleFrame = tuple[Routine, int, dict[str, Any], Sequence[Any]]
 """A frame's routine, program counter, globals and slots."""
+
+BEFORE_START = -1
+"""The program counter of a generator that has not run yet."""
 
 _CALL_PARTS = ("callee", "args", "kwargs")
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _NO_GLOBALS: dict[str, Any] = {}
 
-# By instruction, and by the names of the locals where those are the user's.
+# The code of each stand-in, by its instruction and, if it shows the user's locals, by their names.
 _stand_ins: weakref.WeakKeyDictionary[Routine, dict[tuple[int, tuple[str, ...] | None], CodeType]]
 _stand_ins = weakref.WeakKeyDictionary()
 
@@ -33,7 +36,7 @@ def stand_in(routine: Routine, pc: int, globals: dict[str, Any]) -> Caller:
     return FunctionType(_stand_in_code(routine, pc, None), globals)
 
 
-def call_with_locals(frames: Iterable[Visible], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_with_locals(frames: Iterable[VisibleFrame], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls like `stand_in`, from frames, innermost first, whose locals are the user's bound variables and no more."""
     pools = []
     for routine, pc, globals, slots in frames:
@@ -76,21 +79,18 @@ def _stand_in_code(routine: Routine, pc: int, variables: tuple[str, ...] | None)
     return code
 
 
-BEFORE_START = -1
-"""The program counter of a generator that has not run yet."""
-
-
 def line_of(routine: Routine, pc: int) -> int:
     return routine.code.co_firstlineno if pc == BEFORE_START else routine.instructions[pc].position[0]
 
 
 def new_traceback(inner: TracebackType | None, routine: Routine, pc: int, globals: dict[str, Any]) -> TracebackType:
+    """A traceback entry for an instruction, ahead of `inner`, with a frame that has never run."""
     offset = 0 if pc == BEFORE_START else routine.instructions[pc].offset
     return TracebackType(inner, _native.new_frame(_without_cells(routine.code), globals), offset, line_of(routine, pc))
 
 
 def _without_cells(code: CodeType) -> CodeType:
-    """A frame that never ran has no closure, and CPython crashes if `f_locals` looks for one."""
+    """The code without free variables. A frame that never ran has no closure, and `f_locals` would crash CPython."""
     if not code.co_freevars:
         return code
     blank = bytes([opcode.opmap["NOP"], 0]) * (len(code.co_code) // 2)

@@ -14,7 +14,7 @@ from typing import Any
 
 
 class Marker(enum.Enum):
-    """Values that only the machinery sees."""
+    """Sentinel values that the program never sees."""
 
     NULL = "the unused one of the two places under a call's arguments"
     UNBOUND = "the content of a local variable that has no value"
@@ -23,7 +23,7 @@ class Marker(enum.Enum):
 
 @enum.unique
 class Op(enum.Enum):
-    """The argument of each instruction comes first, in brackets."""
+    """The instructions, each with its stack effect as its value. An instruction's argument comes first, in brackets."""
 
     CONST = "[value] -- value"
     LOAD = "[slot] -- value; raises UnboundLocalError"

@@ -1,6 +1,6 @@
-"""What APPLY calls where no builtin does an opcode's job.
+"""The functions that APPLY calls where no builtin does an opcode's job.
 
-These run natively at a graph break, and are traced like user code. So they are plain Python, raise CPython's own
+They run natively at a graph break, and are traced like user code. So they are plain Python, raise CPython's own
 messages, and don't use the opcode that they stand for.
 """
 
@@ -216,7 +216,7 @@ def make_function(
     annotations: Any,
     closure: tuple[CellType, ...] | None,
 ) -> Any:
-    """`annotations` is a tuple of names and values by turns, or from Python 3.14 the function that gives them."""
+    """Makes a function. `annotations` is a tuple of names and values by turns, or from Python 3.14 a function."""
     function: Any = FunctionType(code, globals, None, defaults, closure)
     if kwdefaults is not None:
         function.__kwdefaults__ = kwdefaults
@@ -301,7 +301,7 @@ def _is_exception_class(cls: Any) -> bool:
 
 
 def exception_matches(exception: BaseException | None, classes: Any) -> bool:
-    """An `except` clause goes by the real bases, whatever a metaclass says about subclasses."""
+    """Whether an `except` clause matches. It goes by the real bases, whatever a metaclass says about subclasses."""
     matches = False
     for cls in classes if isinstance(classes, tuple) else (classes,):
         if not _is_exception_class(cls):

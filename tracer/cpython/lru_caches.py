@@ -10,7 +10,7 @@ _POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
 class Parts(NamedTuple):
-    """The last of the objects that a wrapper holds."""
+    """The fields of an `lru_cache` wrapper, which are the last of the objects that `gc` lists for it."""
 
     table: dict[Any, Any]
     function: Any

@@ -29,21 +29,22 @@ _STATE, _ERROR = ".state", ".error"
 
 
 @dataclass(frozen=True)
-class Machine:
-    """Its code takes a list, which it empties: the block, an exception, a `Handling`, the slots and the stack.
+class StateMachine:
+    """A routine that has been compiled to Python code which can start at any of `entries`.
 
-    It returns RETURN and a value, RERAISE and an exception, or YIELD and `(pc, stack), slots`.
+    The code takes a list, which it empties: the block, an exception, an `ExceptionState`, the slots and the stack. It
+    returns RETURN and a value, RERAISE and an exception, or YIELD and `(pc, stack), slots`.
     """
 
     code: CodeType
     constants: dict[str, Any]
-    """What the pool has to hold. Unless the routine reads its own frame, the code has its pool already."""
+    """What the constant pool has to hold. Unless the routine reads its own frame, the code has its pool already."""
     entries: frozenset[int]
-    landings: dict[Handler | None, int]
+    landing_pads: dict[Handler | None, int]
     stack_size: int
 
 
-def build_machine(routine: Routine, entry: int) -> Machine:
+def build_state_machine(routine: Routine, entry: int) -> StateMachine:
     """A machine that can start at `entry`, at any jump target and after any yield."""
     scope = Scope(routine)
     shapes = stack_shapes(routine.instructions)
@@ -51,12 +52,12 @@ def build_machine(routine: Routine, entry: int) -> Machine:
     starts = sorted(_block_starts(routine, shapes) | {entry})
     ends = [*starts[1:], len(routine.instructions)]
     blocks = {start: Block(scope, shapes, start, end).translate() for start, end in zip(starts, ends, strict=True)}
-    landing_of = {start: scope.landing(routine.instructions[start].handler) for start in starts}
-    way_out = scope.landing(None)
+    landing_of = {start: scope.landing_pad(routine.instructions[start].handler) for start in starts}
+    way_out = scope.landing_pad(None)
     if routine.is_generator:
         blocks[scope.suspension] = _suspension(scope)
-    for handler, number in scope.landings.items():
-        blocks[number] = _landing(scope, handler, stack_size)
+    for handler, number in scope.landing_pads.items():
+        blocks[number] = _landing_pad(scope, handler, stack_size)
     landing_of = {number: landing_of.get(number, way_out) for number in blocks}
 
     body = [*_prologue(scope, stack_size), _loop(scope, blocks, landing_of)]
@@ -65,7 +66,7 @@ def build_machine(routine: Routine, entry: int) -> Machine:
     code = syntax.compile_like(routine.code, [_STATE], body, list(cells), names | cells)
     if not routine.reads_own_frame:
         code = syntax.with_pool(code, syntax.new_pool(scope.constants))
-    return Machine(code, scope.constants, frozenset(starts), scope.landings, stack_size)
+    return StateMachine(code, scope.constants, frozenset(starts), scope.landing_pads, stack_size)
 
 
 def _block_starts(routine: Routine, shapes: dict[int, Shape]) -> set[int]:
@@ -87,7 +88,7 @@ def _prologue(scope: Scope, stack_size: int) -> list[ast.stmt]:
     registers = [scope.register(name) for name in ("pc", "outcome", "handling")]
     state = syntax.load(_STATE)
     return [
-        assign_all([*registers, *map(scope.slot, slots), *map(scope.place, range(stack_size))], state),
+        assign_all([*registers, *map(scope.slot, slots), *map(scope.stack_entry, range(stack_size))], state),
         ast.Expr(scope.call(list.clear, state)),
         delete(state),
         *(statement for slot in slots for statement in scope.unbind_if_marked(slot)),
@@ -105,7 +106,7 @@ def _loop(scope: Scope, blocks: dict[int, list[ast.stmt]], landing_of: dict[int,
 
 
 def _dispatch(scope: Scope, blocks: list[tuple[int, list[ast.stmt]]]) -> list[ast.stmt]:
-    """A binary search. It has no `else`, so a block that ends without a jump runs on into the next."""
+    """Picks the block for `pc` by binary search. There is no `else`, so a block without a jump falls into the next."""
     if len(blocks) == 1:
         return blocks[0][1]
     middle = len(blocks) // 2
@@ -120,12 +121,12 @@ def _suspension(scope: Scope) -> list[ast.stmt]:
     return [*map(scope.copy_slot, slots, copies), scope.leave(Op.YIELD, outcome)]
 
 
-def _landing(scope: Scope, handler: Handler | None, stack_size: int) -> list[ast.stmt]:
-    """Cuts the stack and pushes the exception. Tracebacks hold this frame, so it must not go on holding them."""
+def _landing_pad(scope: Scope, handler: Handler | None, stack_size: int) -> list[ast.stmt]:
+    """Cuts the stack and pushes the exception. Tracebacks hold this frame, so it must let go of the exception."""
     outcome, nothing = scope.register("outcome"), ast.Constant(None)
     depth = 0 if handler is None else handler.depth
-    cut = [assign(scope.place(index), nothing) for index in reversed(range(depth, stack_size))]
+    cut = [assign(scope.stack_entry(index), nothing) for index in reversed(range(depth, stack_size))]
     if handler is None:
         return [*cut, ast.Try([scope.leave(Op.RERAISE, outcome)], [], [], [assign(outcome, nothing)])]
-    pushed = assign(scope.place(depth + handler.lasti), outcome)
+    pushed = assign(scope.stack_entry(depth + handler.lasti), outcome)
     return [*cut, pushed, assign(outcome, nothing), *scope.go_to(handler.target)]

@@ -21,7 +21,7 @@ _CACHE = dis.opmap["CACHE"]
 _WORD = 2
 
 
-class Protection(NamedTuple):
+class ExceptionEntry(NamedTuple):
     """An entry of the exception table. `target` is the index of an opcode."""
 
     target: int
@@ -31,17 +31,19 @@ class Protection(NamedTuple):
 
 @dataclass(slots=True)
 class Opcode:
+    """One of CPython's own instructions, before it is lowered."""
+
     name: str
     arg: int
     offset: int
     position: Position
     target: int = -1
     """The index of the opcode that this one jumps to."""
-    protection: Protection | None = None
+    exception_entry: ExceptionEntry | None = None
 
 
 def read_opcodes(code: CodeType) -> list[Opcode]:
-    """The opcodes without their caches and prefixes. One that has no line takes that of the one before it."""
+    """The opcodes without their caches and prefixes. An opcode that has no line takes the previous one's position."""
     data = code.co_code
     opcodes: list[Opcode] = []
     index_at: list[int] = []  # By word. A prefix counts to the opcode after it, and a cache to the one before.
@@ -60,14 +62,14 @@ def read_opcodes(code: CodeType) -> list[Opcode]:
             following = bisect.bisect_right(index_at, index)
             opcode.target = index_at[following + (-opcode.arg if "BACKWARD" in opcode.name else opcode.arg)]
     for entry in dis.Bytecode(code).exception_entries if code.co_exceptiontable else ():  # type: ignore[attr-defined]
-        protection = Protection(index_at[entry.target // _WORD], entry.depth, entry.lasti)
+        exception_entry = ExceptionEntry(index_at[entry.target // _WORD], entry.depth, entry.lasti)
         for covered in opcodes[index_at[entry.start // _WORD] : index_at[entry.end // _WORD - 1] + 1]:
-            covered.protection = protection
+            covered.exception_entry = exception_entry
     return opcodes
 
 
 def _positions(code: CodeType) -> Iterator[Any]:
-    """Generated code may have fewer than it has words."""
+    """The position of each word. Generated code may have fewer positions than words, so they are padded."""
     return itertools.chain(code.co_positions(), itertools.repeat((None, None, None, None)))
 
 

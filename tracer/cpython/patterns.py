@@ -50,7 +50,7 @@ def match_class(subject: object, cls: Any, keywords: tuple[str, ...], positional
 
 
 def _positional_names(cls: type, count: int) -> tuple[Any, ...] | None:
-    """None for a class like `int`, whose one sub-pattern is matched against the subject itself."""
+    """The attributes that positional sub-patterns match, or None if, as for `int`, one matches the subject itself."""
     names: Any = getattr(cls, "__match_args__", NULL)
     matches_self = names is NULL and cls.__flags__ & MATCHES_SELF != 0
     if names is NULL:

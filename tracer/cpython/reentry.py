@@ -12,12 +12,14 @@ from tracer.cpython import syntax
 from tracer.cpython.flow import is_delegating
 from tracer.cpython.frames import add_traceback
 from tracer.cpython.instructions import Marker, Op, Routine
-from tracer.cpython.machine import Machine, build_machine
-from tracer.cpython.scope import Handling
+from tracer.cpython.machine import StateMachine, build_state_machine
+from tracer.cpython.scope import ExceptionState
 
 
 @dataclass(slots=True)
 class Returned:
+    """A frame that has returned."""
+
     value: Any
 
 
@@ -41,7 +43,7 @@ def _finished_generator() -> Generator[None, None, None]:
 reraise = _finished_generator().throw
 """Raises an exception without giving it a new `__context__`."""
 
-_machines: weakref.WeakKeyDictionary[Routine, list[Machine]] = weakref.WeakKeyDictionary()
+_machines: weakref.WeakKeyDictionary[Routine, list[StateMachine]] = weakref.WeakKeyDictionary()
 
 
 def resume(
@@ -63,13 +65,13 @@ def resume(
         machine = _machine(routine, block)
     else:
         machine = _machine(routine, None)
-        block = machine.landings[routine.instructions[pc].handler]
+        block = machine.landing_pads[routine.instructions[pc].handler]
         _note_throw(thrown, routine, pc, globals, handled)
     closure = tuple(slots[slot] if type(slots[slot]) is CellType else CellType() for slot in sorted(routine.cell_slots))
     pool = syntax.new_pool(machine.constants) if routine.reads_own_frame else None
     code = machine.code if pool is None else syntax.with_pool(machine.code, pool)
     function = FunctionType(code, globals, None, None, closure)
-    handling = Handling(handled)
+    handling = ExceptionState(handled)
     state = [block, thrown, handling, *slots, *stack, *[None] * (machine.stack_size - len(stack))]
     slots.clear()
     stack.clear()
@@ -101,13 +103,13 @@ def _make_cells(routine: Routine, pc: int, slots: list[Any]) -> int:
     return pc
 
 
-def _machine(routine: Routine, entry: int | None) -> Machine:
-    """An entry in the middle of a block gets a machine of its own, so that the others keep their long blocks."""
+def _machine(routine: Routine, entry: int | None) -> StateMachine:
+    """A state machine for `entry`. One in the middle of a block gets its own, so the others keep their long blocks."""
     machines = _machines.setdefault(routine, [])
     for machine in machines:
         if entry is None or entry in machine.entries:
             return machine
-    machines.append(build_machine(routine, entry or 0))
+    machines.append(build_state_machine(routine, entry or 0))
     return machines[-1]
 
 

@@ -12,8 +12,8 @@ from tracer.cpython.instructions import Handler, Marker, Op, Routine
 from tracer.cpython.syntax import is_pooled, load, pooled
 
 
-class Handling:
-    """Shows the thread what a frame is handling, and what its callers are whenever it is handling nothing."""
+class ExceptionState:
+    """Keeps the thread's handled exception right for one frame: the frame's own, or else that of its callers."""
 
     __slots__ = ("callers", "current")
 
@@ -52,10 +52,11 @@ def delete(target: ast.expr) -> ast.stmt:
 
 
 class Scope:
-    """Names start with a dot, so that none is a global of the user's.
+    """Names the variables of one state machine, and builds the syntax that reads and writes them.
 
-    A variable of the user's is a real local, and really unbound when it has no value. A cell is kept in a register,
-    and is also in the function's closure, which makes its content one of the frame's locals.
+    Names start with a dot, so that none is a global of the user's. A variable of the user's is a real local, and really
+    unbound when it has no value. A cell is kept in a register, and is also in the function's closure, which makes its
+    content one of the frame's locals.
     """
 
     def __init__(self, routine: Routine) -> None:
@@ -63,22 +64,22 @@ class Scope:
         self.first_free_slot = len(routine.slot_names) - len(routine.code.co_freevars)
         self.constants: dict[str, Any] = {}
         self.suspension = len(routine.instructions)
-        """The block that gathers the variables at a yield. Those that begin to handle an exception follow it."""
-        self.landings: dict[Handler | None, int] = {}
+        """The number of the block that gathers the variables at a yield. The landing pads follow it."""
+        self.landing_pads: dict[Handler | None, int] = {}
         self._constant_names: dict[int, str] = {}
 
     def register(self, name: str) -> ast.expr:
-        """Code that reads its own frame keeps these in the pool, where `locals()` doesn't see them."""
+        """A variable of the machine's own. Code that reads its frame keeps it in the pool, out of `locals()`."""
         return pooled(name) if self.routine.reads_own_frame else load(f".{name}")
 
-    def place(self, index: int) -> ast.expr:
+    def stack_entry(self, index: int) -> ast.expr:
         return self.register(f"stack{index}")
 
     def local_name(self, slot: int) -> str:
         return f".local{slot}"
 
     def cell_name(self, slot: int) -> str:
-        """Padded, because a closure is in the alphabetical order of its names."""
+        """A cell's name in the closure. It is padded, because a closure is in the alphabetical order of its names."""
         return f".free{slot:06}"
 
     def slot(self, slot: int) -> ast.expr:
@@ -108,9 +109,9 @@ class Scope:
             return []
         return [ast.If(self.is_marker(self.slot(slot), Marker.UNBOUND), [delete(self.slot(slot))], [])]
 
-    def landing(self, handler: Handler | None) -> int:
+    def landing_pad(self, handler: Handler | None) -> int:
         """The block that takes the exception in the `outcome` register to a handler, or out of the frame."""
-        return self.landings.setdefault(handler, self.suspension + 1 + len(self.landings))
+        return self.landing_pads.setdefault(handler, self.suspension + 1 + len(self.landing_pads))
 
     def go_to(self, block: int) -> list[ast.stmt]:
         return [assign(self.register("pc"), ast.Constant(block)), ast.Continue()]

@@ -1,4 +1,7 @@
-"""Builds functions whose frames pass for those of the user's code."""
+"""Builds functions whose frames pass for those of the user's code.
+
+They reach our values through a constant pool: an object among the code's constants, with an attribute for each value.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def load(name: str) -> ast.Name:
 
 
 def pooled(name: str) -> ast.Attribute:
-    """An attribute of the pool: the way to a value that goes through neither the user's globals nor the locals."""
+    """An attribute of the constant pool, which reaches a value through neither the user's globals nor the locals."""
     return ast.Attribute(ast.Constant(_POOL), name, ast.Load())
 
 
@@ -38,7 +41,7 @@ def is_pooled(node: ast.expr) -> TypeGuard[ast.Attribute]:
 
 
 def new_pool(values: Mapping[str, Any]) -> ModuleType:
-    """A module, because CPython reads its attributes quickest and code that holds one can still be hashed."""
+    """Makes a pool. It is a module, whose attributes CPython reads quickest, and which leaves the code hashable."""
     pool = ModuleType(_POOL)
     vars(pool).update(values)
     return pool
@@ -50,7 +53,7 @@ def with_pool(code: CodeType, pool: ModuleType) -> CodeType:
 
 
 def unpacked_call(callee: ast.expr, args: ast.expr, kwargs: ast.expr) -> ast.expr:
-    """Some C functions refuse even an empty dict of keywords, so none is passed. Evaluates `kwargs` first."""
+    """`callee(*args, **kwargs)`, with `kwargs` evaluated first, and left out if empty: some C functions refuse it."""
     starred: list[ast.expr] = [ast.Starred(args, ast.Load())]
     return ast.IfExp(kwargs, ast.Call(callee, starred, [ast.keyword(None, kwargs)]), ast.Call(callee, starred, []))
 

@@ -1,4 +1,4 @@
-"""Finds the tools that watch a program line by line."""
+"""Finds the debuggers and coverage tools that watch a program line by line."""
 
 from __future__ import annotations
 

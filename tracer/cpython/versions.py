@@ -19,8 +19,8 @@ FUNCTION_ATTRIBUTES_FOLLOW = _MINOR >= 13
 """Whether SET_FUNCTION_ATTRIBUTE opcodes take the place of MAKE_FUNCTION's flags."""
 UNPACKED_CALL_HAS_KEYWORD_PLACE = _MINOR >= 14
 """Whether CALL_FUNCTION_EX finds NULL on top when there are no keywords, rather than having a flag."""
-EXIT_METHOD_PLACES = 2 if _MINOR >= 14 else 1
-"""How many places `__exit__` takes on the stack during a `with` block."""
+EXIT_METHOD_ENTRIES = 2 if _MINOR >= 14 else 1
+"""How many stack entries `__exit__` takes during a `with` block."""
 ANNOTATIONS_ARE_LAZY = _MINOR >= 14
 UNPACK_ERROR_TELLS_LENGTH = _MINOR >= 14
 WITH_ERROR_NAMES_METHOD = _MINOR >= 14
@@ -44,4 +44,4 @@ def _wrapper_has_traceback() -> bool:
 
 
 WRAPPER_HAS_TRACEBACK = _wrapper_has_traceback()
-"""Whether the group that `except*` puts around a lone exception has one. That changed in patch releases."""
+"""Whether the group that `except*` puts around a lone exception has a traceback. Patch releases differ in that."""

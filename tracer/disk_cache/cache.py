@@ -25,7 +25,7 @@ _warned_about: set[Path | None] = set()
 
 
 class DiskCache:
-    """The stored segments that start at one point, under the settings of this moment."""
+    """Loads and stores the segments that start at one entry point, under the settings of this moment."""
 
     def __init__(self, request: CompileRequest) -> None:
         self._request = request
@@ -44,7 +44,7 @@ class DiskCache:
         for entry in self._unseen_entries():
             try:
                 segment = load_segment(storage.read(entry), self._request)
-            except (Absent, FileNotFoundError):  # It is another program's, or has just been evicted.
+            except (Absent, FileNotFoundError):  # The entry is another program's, or has just been evicted.
                 continue
             except Exception as error:
                 with contextlib.suppress(OSError):
@@ -58,7 +58,7 @@ class DiskCache:
         return None
 
     def store(self, segment: CompiledSegment, trace: Trace, inputs: Sequence[Any]) -> str:
-        """Gives the text for `SegmentInfo.storage`."""
+        """Stores a segment if it can, and gives the outcome as text for `SegmentInfo.storage`."""
         if self._key is None:
             return self._why_no_key
         request = self._request
@@ -83,14 +83,14 @@ class DiskCache:
         return [entry for entry in entries if entry.name not in self._request.known_entries]
 
     def _warn(self, what: str, error: Exception) -> None:
-        """Once for each folder."""
+        """Warns once for each cache folder."""
         if (folder := storage.folder()) not in _warned_about:
             _warned_about.add(folder)
             hint = f"Its folder is {folder}. Set TRACER_CACHE_DIR to another, or to `off`."
             warning = TracerWarning(f"{what}: {_describe(error)}. {hint}")
             warning.__cause__ = error
-            place = innermost_user_span(self._request.start)
-            warnings.warn_explicit(warning, TracerWarning, place.file, place.line)
+            span = innermost_user_span(self._request.start)
+            warnings.warn_explicit(warning, TracerWarning, span.file, span.line)
 
 
 def _describe(error: Exception) -> str:
@@ -98,7 +98,7 @@ def _describe(error: Exception) -> str:
 
 
 def _key_for(request: CompileRequest) -> str:
-    """All that a segment depends on and that no guard checks. The code of the frames that it resumes is such."""
+    """Hashes all that a segment depends on and that no guard checks, such as the code of the frames that it resumes."""
     settings, continuation = request.settings, request.continuation
     if settings.backend != "inductor":
         raise Unstorable("only Inductor's work is kept")

@@ -1,7 +1,7 @@
 """Names functions, classes and the like so that another process can find them again, or tell that it has others.
 
 That process may have patched anything, as in `torch.sin = torch.cos`. A guard that compared `torch.sin` with whatever
-has that name now would always pass. So each name comes with a mark of the object's own, which the find must bear too.
+has that name now would always pass. So each name comes with the object's fingerprint, which what is found must match.
 """
 
 from __future__ import annotations
@@ -33,38 +33,40 @@ _LITERALS = (type(None), type(...), bool, float, complex, str, bytes)
 
 
 class Unstorable(Exception):
-    """The message completes "The segment isn't stored, because ..."."""
+    """A segment can't be stored. The message completes "The segment isn't stored, because ..."."""
 
 
 class Absent(Exception):
-    """This process has nothing under the name, or something else."""
+    """This process has nothing under a stored name, or has a different object there."""
 
 
 class Name(NamedTuple):
+    """How to find an object in another process: call `find(*arguments)`, and compare the result's fingerprint."""
+
     find: Callable[..., Any]
     arguments: tuple[Any, ...]
-    """They may need names in their turn."""
-    mark: str
+    """The arguments may need names in their turn."""
+    fingerprint: str
 
 
 def name_for(value: Any) -> Name:
-    for find, *arguments in _ways_to(value):
+    for find, *arguments in _candidate_lookups(value):
         try:
             if find(*arguments) is value:
-                return Name(find, tuple(arguments), _mark(value))
+                return Name(find, tuple(arguments), _fingerprint(value))
         except (AttributeError, LookupError, ImportError):
             continue
     raise Unstorable(f"it refers to {title_of(value)}, which another process couldn't find")
 
 
-def find_again(find: Callable[..., Any], arguments: tuple[Any, ...], mark: str) -> Any:
+def find_again(find: Callable[..., Any], arguments: tuple[Any, ...], fingerprint: str) -> Any:
     try:
         value = find(*arguments)
-        if _mark(value) == mark:
+        if _fingerprint(value) == fingerprint:
             return value
     except (AttributeError, LookupError, ImportError, Unstorable) as error:
-        raise Absent(mark) from error
-    raise Absent(mark)
+        raise Absent(fingerprint) from error
+    raise Absent(fingerprint)
 
 
 def title_of(value: Any) -> str:
@@ -73,7 +75,7 @@ def title_of(value: Any) -> str:
 
 
 def code_digest(code: types.CodeType) -> str:
-    """Equal in all processes for the same code from the same file. `marshal` doesn't promise that."""
+    """A hash that is equal in all processes for the same code from the same file. `marshal` doesn't promise that."""
     return hashlib.sha256(_spell(tuple(getattr(code, name) for name in _CODE_FIELDS)).encode()).hexdigest()
 
 
@@ -94,7 +96,7 @@ def _spell(value: Any) -> str:
     return ascii(value)
 
 
-def _mark(value: Any) -> str:
+def _fingerprint(value: Any) -> str:
     kind = type(value)
     parts: list[Any] = [kind.__module__, kind.__qualname__]
     if kind is types.FunctionType:
@@ -104,7 +106,7 @@ def _mark(value: Any) -> str:
     elif kind is types.BuiltinFunctionType or kind in _DESCRIPTORS:
         parts += [getattr(value, "__module__", None), value.__qualname__]
     elif kind is staticmethod:
-        parts += [_mark(value.__func__)]
+        parts += [_fingerprint(value.__func__)]
     elif isinstance(value, _OPERATORS):
         parts += [str(value), str(getattr(value, "_schema", ""))]
     elif isinstance(value, types.ModuleType) or callable(value):
@@ -112,12 +114,12 @@ def _mark(value: Any) -> str:
     return " ".join(map(str, parts))
 
 
-def _ways_to(value: Any) -> Iterator[tuple[Any, ...]]:
-    """Each is a function and its arguments. One may well lead nowhere."""
+def _candidate_lookups(value: Any) -> Iterator[tuple[Any, ...]]:
+    """Yields lookups that may find the value, each as a function and its arguments. Any of them may fail."""
     kind = type(value)
     if kind in _DESCRIPTORS:
         yield _in_class, value.__objclass__, value.__name__
-    elif kind is staticmethod:  # One that is written in C knows its class, but has no attribute for it.
+    elif kind is staticmethod:  # A static method in C knows its class, but has no attribute for it.
         owners = [each for each in gc.get_referents(value.__func__) if isinstance(each, type)]
         yield from ((_in_class, owner, value.__func__.__name__) for owner in owners)
     elif isinstance(value, _OPERATORS):
@@ -138,13 +140,13 @@ def _ways_to(value: Any) -> Iterator[tuple[Any, ...]]:
 
 
 def _own_globals_that_are(value: Any) -> Iterator[tuple[Any, ...]]:
-    """The tracer's globals are bound by the same code in each process, which can't be said of anyone else's."""
+    """Yields lookups in the tracer's globals: only those are sure to be bound by the same code in each process."""
     for module in sorted(name for name in list(sys.modules) if name.startswith("tracer.")):
         yield from ((_in_module, module, name) for name, each in vars(sys.modules[module]).items() if each is value)
 
 
 def _in_module(module: str, path: str) -> Any:
-    """No module of the user's is imported: if the program hasn't done so, it can't be using what is in there."""
+    """Looks up a dotted path. A user's module isn't imported: a program that hasn't done so can't be using it."""
     if module not in sys.modules and module.partition(".")[0] in _SAFE_TO_IMPORT:
         importlib.import_module(module)
     found = sys.modules[module]
@@ -158,7 +160,7 @@ def _in_class(cls: type, name: str) -> Any:
 
 
 def _builtin_class(module: str, qualname: str) -> type:
-    """Many classes that are written in C, such as `list_iterator`, are in no module."""
+    """Finds a C class among the subclasses of `object`. Many, such as `list_iterator`, are in no module."""
     found, pending = set(), [object]
     while pending:
         cls = pending.pop()

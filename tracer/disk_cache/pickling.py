@@ -1,4 +1,4 @@
-"""Pickles the parts of a segment. Values are copied, other objects go by name, and what has none is refused."""
+"""Pickles the parts of a segment. Values are copied, other objects go by name, and those without a name are refused."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _TRUSTED = frozenset({"tracer", "torch", "numpy", *sys.stdlib_module_names})
 _SINGLETONS = (type(...), type(NotImplemented), torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 
 _copied_code: weakref.WeakValueDictionary[str, types.CodeType] = weakref.WeakValueDictionary()
-"""By digest, so that two segments that stop at the same place lead to the same continuation."""
+"""Unpickled code by its digest, so that two segments that break at the same instruction share a continuation."""
 
 
 def dumps(value: Any) -> bytes:
-    """Raises Unstorable. Lists, dicts and sets are copied, so those of the program must come through `constant`."""
+    """Pickles a value, or raises Unstorable. Lists, dicts and sets are copied, so pass the program's to `constant`."""
     file = io.BytesIO()
     try:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
@@ -41,12 +41,12 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes, live_code: Iterable[types.CodeType] = ()) -> Any:
-    """Raises Absent. Where `live_code` or a function inside it equals a pickled code object, that one is used."""
+    """Unpickles, or raises Absent. Code in `live_code`, or nested in it, replaces pickled code that equals it."""
     return _Unpickler(data, live_code).load()
 
 
 def constant(value: Any) -> Any:
-    """What to pickle for an object that a guard or an epilogue holds."""
+    """What to pickle for an object that a guard or an epilogue holds. A mutable container must go by name."""
     if type(value) in _MUTABLE:
         return _ByName(value)
     if type(value) in (tuple, frozenset):
@@ -84,7 +84,7 @@ _REDUCERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Pickle asks about all but the builtin scalars and containers."""
+        """Chooses how to pickle an object. Pickle asks about all but the builtin scalars and containers."""
         kind = type(value)
         if kind in _REDUCERS:
             return _REDUCERS[kind](value)
@@ -101,7 +101,7 @@ def _package(value: Any) -> str:
 
 
 def _is_own_definition(value: Any) -> bool:
-    """The key of the disk cache covers the tracer's source, so its names are safe as they are."""
+    """Whether this is a class or function of the tracer's. The key covers their source, so a plain name is safe."""
     is_definition = isinstance(value, (type, types.FunctionType)) and "<" not in value.__qualname__
     return is_definition and _package(value) == "tracer"
 

@@ -21,10 +21,16 @@ from tracer.libraries import is_torch_file
 from tracer.support.tensors import has_python_dispatch
 
 _NATIVE_PACKAGES = ("torch", "builtins", "math", "_operator", "None")
+_NAMESPACES = ("aten", "prims", "profiler", "quantized", "inductor", "_c10d_functional", "_c10d_functional_autograd")
+_WHOLLY_IN_THE_GRAPH = (
+    *("cond", "while_loop", "map_impl", "scan", "associative_scan", "flex_attention"),
+    *("wrap", "tag_activation_checkpoint", "autograd_function_apply"),
+)
+"""The higher-order operators whose bodies are subgraphs. Others look their bodies up in tables."""
 
 
 def check_graph(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
-    """Raises Unstorable."""
+    """Raises Unstorable if the graph could mean something else in another process."""
     for each in inputs:
         if isinstance(each, torch.Tensor) and has_python_dispatch(each):
             raise Unstorable(f"the backend ran the `__torch_dispatch__` of `{type(each).__qualname__}`")
@@ -52,10 +58,10 @@ def _check_callable(value: Any) -> None:
         for part in filter(callable, (value.func, *value.args, *value.keywords.values())):
             _check_callable(part)
     elif isinstance(value, (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)):
-        if not is_torchs_operator(value):
+        if not is_torch_operator(value):
             raise Unstorable(f"its graph calls the operator `{value}`, whose definition no guard covers")
     elif _is_torchs_or_ours(value):
-        name_for(value)  # A closure has none, and may hold anything.
+        name_for(value)  # This raises for a closure, which has no name and may hold anything.
     else:
         raise Unstorable(f"its graph calls {title_of(value)}, whose code no guard covers")
 
@@ -67,15 +73,7 @@ def _is_torchs_or_ours(value: Any) -> bool:
     return package in (*_NATIVE_PACKAGES, "tracer")
 
 
-_NAMESPACES = ("aten", "prims", "profiler", "quantized", "inductor", "_c10d_functional", "_c10d_functional_autograd")
-_WHOLLY_IN_THE_GRAPH = (
-    *("cond", "while_loop", "map_impl", "scan", "associative_scan", "flex_attention"),
-    *("wrap", "tag_activation_checkpoint", "autograd_function_apply"),
-)
-"""Other higher-order operators look their bodies up in tables."""
-
-
-def is_torchs_operator(operator: Any) -> bool:
+def is_torch_operator(operator: Any) -> bool:
     if isinstance(operator, torch._ops.HigherOrderOperator):
         return operator.name() in _WHOLLY_IN_THE_GRAPH
     return str(operator).partition(".")[0] in _NAMESPACES

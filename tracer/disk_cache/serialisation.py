@@ -1,4 +1,4 @@
-"""A segment as bytes, in four parts. Each is read only once it is needed, the guards first."""
+"""Turns a compiled segment into bytes and back. Each of its four parts is read only once it is needed, guards first."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tracer.support.checker import load_checker
 class _Parts(NamedTuple):
     program: bytes
     body: bytes
-    """The rest of the segment, and the profile of the numbers and sizes that its point has met."""
+    """The rest of the segment, and the value profile of its entry point."""
     graph: bytes
     details: bytes
     """What only reports and explanations need."""
@@ -35,14 +35,14 @@ class _Parts(NamedTuple):
 
 class _Details(NamedTuple):
     sources: list[Source]
-    """Each after those that it is made from, so that pickle doesn't recurse along a long prologue."""
+    """Each source comes after those that it is made from, so that pickle doesn't recurse along a long prologue."""
     guards: Sequence[Guard]
     origins: list[Stack]
     listing: Listing
 
 
 def dump_segment(segment: CompiledSegment, request: CompileRequest) -> bytes:
-    """Raises Unstorable."""
+    """Serialises a segment, or raises Unstorable."""
     program = segment.program
     for value in compared_by_identity(program):
         if not pickling.keeps_identity(value):
@@ -61,7 +61,7 @@ def dump_segment(segment: CompiledSegment, request: CompileRequest) -> bytes:
 
 
 def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None:
-    """None if its guards fail for this call. Raises Absent if they refer to what this process lacks."""
+    """Loads a segment, or gives None if its guards fail for this call. Raises Absent if this process lacks a part."""
     began = time.perf_counter()
     parts: _Parts = pickle.loads(data)
     program = _bound_to(pickling.loads(parts.program), request.values)
@@ -72,7 +72,7 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
     body, profile = pickling.loads(parts.body, live)
     try:
         graph = backends.load_graph(parts.graph) if parts.graph else None
-    except ValueError as error:  # It is for other GPUs, whose machine shares the folder.
+    except ValueError as error:  # The graph is for other GPUs, whose machine shares the folder.
         raise Absent(str(error)) from error
     request.profile.learn(profile)
     details = functools.cache(functools.partial(_load_details, parts.details))
@@ -90,7 +90,10 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
 
 
 def _bound_to(program: GuardProgram, values: list[Any]) -> GuardProgram | None:
-    """Checks the guards. The result holds this process's own strings and code, which compare quickly, by address."""
+    """Checks the guards, and gives None if they fail.
+
+    Otherwise it gives the program with this process's own strings and code, which compare quickly, by address.
+    """
     constants = [_interned(each) for each in program.constants]
     comparisons = [step for step in program.steps if step[0] == "equal" and type(constants[~step[2]]) is CodeType]
     found = load_checker(GuardProgram(program.steps, tuple(constants), tuple(step[1] for step in comparisons)))(values)

@@ -24,16 +24,16 @@ _TRIMS_PER_LIMIT = 32
 """Trimming looks at every file, so a process trims again only after it has written this share of the limit."""
 
 _written_since_trim: dict[Path, int] = {}
-_switches: list[bool] = []
+_turned_off: list[bool] = []
 
 
 class Damaged(OSError):
-    """An entry isn't what was written."""
+    """An entry's content doesn't match its checksum."""
 
 
 def folder() -> Path | None:
-    """None if the cache is turned off. The folder need not exist yet."""
-    if _switches:
+    """The cache's folder, which need not exist yet, or None if the cache is turned off."""
+    if _turned_off:
         return None
     chosen = os.environ.get("TRACER_CACHE_DIR")
     if chosen is not None:
@@ -44,12 +44,12 @@ def folder() -> Path | None:
 
 @contextlib.contextmanager
 def turned_off() -> Iterator[None]:
-    """For all threads of this process, but not for the programs that it starts."""
-    _switches.append(False)
+    """Turns the cache off for all threads of this process, but not for the programs that it starts."""
+    _turned_off.append(False)
     try:
         yield
     finally:
-        _switches.pop()
+        _turned_off.pop()
 
 
 def usage() -> tuple[int, int, int]:
@@ -59,7 +59,7 @@ def usage() -> tuple[int, int, int]:
 
 
 def clear() -> int:
-    """Gives the number of entries that were removed. Files that aren't ours stay."""
+    """Removes all entries, and gives their number. Files that aren't ours stay."""
     paths = [path for path, _ in _files()]
     for path in paths:
         remove(path)
@@ -67,12 +67,12 @@ def clear() -> int:
 
 
 def entries(key: str) -> list[Path]:
-    """By rank, and within one the most recently used first."""
+    """The entries of a key by `CompileRequest.rank`, and within one rank the most recently used first."""
     return sorted((path for path, _ in _files(key) if path.suffix == _ENTRY), key=lambda path: path.name[:3])
 
 
 def read(entry: Path) -> bytes:
-    """Entries hold code that will be run, so one that another user could have written is refused."""
+    """Reads an entry. It holds code that will be run, so one that another user could have written is refused."""
     with entry.open("rb") as file:
         status = os.fstat(file.fileno())
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -89,7 +89,7 @@ def mark_used(entry: Path) -> None:
 
 
 def write(key: str, rank: int, data: bytes) -> Path:
-    """Readers see all of the entry or nothing."""
+    """Writes an entry atomically, and evicts the least recently used ones that are over the limits."""
     root = _root()
     assert root is not None, "the cache is turned off"
     root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -112,7 +112,7 @@ def write(key: str, rank: int, data: bytes) -> Path:
 
 def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # It has other entries.
+    with contextlib.suppress(OSError):  # The key's folder has other entries.
         path.parent.rmdir()
 
 
@@ -132,7 +132,7 @@ def _checksum(key: str, data: bytes) -> str:
 
 
 def _files(key: str | None = None) -> list[tuple[Path, os.stat_result]]:
-    """Those of one key or of all, the most recently used first."""
+    """The files of one key or of all keys, the most recently used first."""
     root = _root()
     if root is None:
         return []

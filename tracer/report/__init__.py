@@ -1,4 +1,4 @@
-"""Events to terminal, JSON and HTML."""
+"""Turns events into terminal text, JSON and HTML."""
 
 from tracer.report.report import Report
 

@@ -1,4 +1,4 @@
-"""Findings to JSON and back. The records' annotations are the schema, and reading checks every value against it."""
+"""Turns findings into JSON and back. The records' annotations are the schema, and reading checks every value."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def encode(findings: Findings) -> dict[str, Any]:
 
 
 def decode(content: bytes) -> Findings:
-    """Takes UTF-8, UTF-16 or UTF-32, with or without a byte order mark. An error's text follows the file's name."""
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark. An error's text follows the file's name."""
     document = _parse(content)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ReportError("is JSON, but not a tracer report; `tracer explain --json FILE` writes one")

@@ -1,4 +1,4 @@
-"""What came and went between two reports. Findings are matched by their code, since line numbers move."""
+"""Compares two reports for `tracer diff`. Findings are matched by their source code, since line numbers move."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _NEIGHBOURS = (-2, -1, 1, 2)
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """A break, a recompilation or a fallback, with what is needed to recognise it in another report."""
+
     kind: str
     """A reason, or the value that changed: only entries of one kind can be the same."""
     message: str
@@ -67,7 +69,7 @@ def _entries(findings: Findings, items: Sequence[Interruption | Recompile]) -> l
 
 
 def _match(old: list[Entry], new: list[Entry]) -> Changes:
-    """Pair the most alike first."""
+    """Pair old entries with new ones, the most alike first."""
     pairs = [(likeness, a, b) for a in old for b in new if (likeness := _likeness(a, b))]
     partners: dict[Entry, Entry] = {}
     for _, a, b in sorted(pairs, key=lambda pair: pair[0], reverse=True):

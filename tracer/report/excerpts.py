@@ -21,6 +21,8 @@ _HEADS = {
 
 
 class Excerpts:
+    """Turns source spans into a report's frames, and saves each file's text in `sources`."""
+
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = sources
         self._heads: dict[str, dict[_Span, _Span]] = {}
@@ -30,21 +32,21 @@ class Excerpts:
             linecache.checkcache(file)
             self._sources[file] = "".join(linecache.getlines(file))
 
-    def frame(self, place: SourceSpan) -> Frame:
-        self.keep(place.file)
-        return Frame(*place, library=place.in_library)
+    def frame(self, span: SourceSpan) -> Frame:
+        self.keep(span.file)
+        return Frame(*span, library=span.in_library)
 
-    def narrow_frame(self, place: SourceSpan) -> Frame:
-        """Python may place the test of an `if` at the whole statement, body and all. This gives just the condition."""
-        self.keep(place.file)
-        if place.file not in self._heads:
-            self._heads[place.file] = _heads(self._sources[place.file])
-        span = place.line, place.end_line, place.column, place.end_column
-        return Frame(place.file, place.function, *self._heads[place.file].get(span, span), library=place.in_library)
+    def narrow_frame(self, span: SourceSpan) -> Frame:
+        """As `frame`, but narrows a whole `if` or other compound statement, which Python may give, to its condition."""
+        self.keep(span.file)
+        if span.file not in self._heads:
+            self._heads[span.file] = _heads(self._sources[span.file])
+        position = span.line, span.end_line, span.column, span.end_column
+        return Frame(span.file, span.function, *self._heads[span.file].get(position, position), library=span.in_library)
 
 
 def _heads(source: str) -> dict[_Span, _Span]:
-    """From the span of each compound statement to that of the expression that it starts with."""
+    """Maps the span of each compound statement to that of the expression that it starts with."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)

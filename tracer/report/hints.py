@@ -1,4 +1,4 @@
-"""Chooses the fix to suggest: for a break by its reason and its place, for a recompilation by what changed."""
+"""Chooses the fix to suggest: for a break by its reason and its file, for a recompilation by what changed."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _FOR_CAUSES = {
         "or an item. To save this compilation, pass it as a tensor."
     ),
 }
-"""By a pattern for the words of `tracer.ir.guards.explain`. The first that matches holds."""
+"""Hints by a pattern for the text of `tracer.ir.guards.explain`. The first that matches holds."""
 _FOR_OTHER_CAUSES = "A graph for each of a few cases does no harm. If there are many, keep this the same between calls."
 
 
@@ -44,8 +44,8 @@ def for_reason(slug: str) -> str:
 
 
 def for_break(stop: Break) -> str:
-    """A break in torch's own Python code is as good as one at the call of it."""
-    in_library = any(place.in_library and _TORCH not in place.file for place in stop.stack[-1:])
+    """The reason's hint, and one more for a break inside a library. One in torch's code counts as one at its call."""
+    in_library = any(span.in_library and _TORCH not in span.file for span in stop.stack[-1:])
     return f"{for_reason(stop.reason)} {_LIBRARY_HINT}" if in_library else for_reason(stop.reason)
 
 

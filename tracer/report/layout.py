@@ -1,4 +1,4 @@
-"""Lines of styled text for a terminal. Nothing here reads markup, so users' text stays text."""
+"""Lays out lines of styled text for a terminal. Nothing here reads markup, so users' text stays text."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _TO_ASCII = str.maketrans("─│·µ…✓✗█", "-|-u~+x#")
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Escape the control characters that a terminal would obey."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text).replace("\t", "    ")
 
 
@@ -101,7 +101,7 @@ class Sheet:
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """`rich` would exit with 1, which is the status of a failed budget."""
+        """Raise, where `rich` would exit with 1, which is the status of a failed budget."""
         raise BrokenPipeError
 
 

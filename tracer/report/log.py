@@ -48,9 +48,11 @@ class _LastResort(logging.Handler):
 
 @dataclass(frozen=True, eq=False)
 class _Log:
+    """The listener that logs the events of the chosen topics."""
+
     topics: frozenset[str]
     fallbacks: set[events.FellBack] = field(default_factory=set)
-    """Those that have been logged. One recurs with every call."""
+    """The fallbacks that have been logged. Each recurs with every call, and is logged once."""
 
     def __call__(self, event: events.Event) -> None:
         for topic, message in self._messages(event):
@@ -80,12 +82,12 @@ def _contents(segment: events.SegmentInfo) -> Iterator[tuple[str, str]]:
 
 
 def _explain(finding: events.Break | events.FellBack, hint: str) -> str:
-    inside = [f"Inside {place} in {place.function}" for place in finding.stack[-1:] if place.in_library]
+    inside = [f"Inside {span} in {span.function}" for span in finding.stack[-1:] if span.in_library]
     return f"{finding.what} [{finding.reason}]{_indented([*inside, hint])}"
 
 
 def _where(stack: events.Stack) -> str:
-    return f"{events.innermost_user_span(events.from_users_code(stack))}: " if stack else ""
+    return f"{events.innermost_user_span(events.with_user_callers(stack))}: " if stack else ""
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""A report as one HTML file that needs no network."""
+"""Renders a report as one HTML file that needs no network."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def render(findings: Findings) -> str:
 
 
 def render_framed(findings: Findings) -> str:
-    """For a notebook: in a frame of its own, the page's styles and keys don't meet the notebook's."""
+    """The page in an iframe, for a notebook, so that its styles and keys don't meet the notebook's."""
     return (
         '<iframe title="tracer report" sandbox="allow-scripts allow-downloads" '
         f'style="width: 100%; height: 680px; border: 0" srcdoc="{html.escape(render(findings))}"></iframe>'

@@ -27,7 +27,7 @@ from tracer.report.records import (
     Segment,
 )
 
-_SECONDS_A_HIT = 1e-3
+_SECONDS_PER_HIT = 1e-3
 """The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
 
 _SHORTEST_PAUSE = 2e-4
@@ -37,6 +37,8 @@ _NOWHERE = events.SourceSpan("<unknown>", "<unknown>", 0)
 
 
 class _Thread(threading.local):
+    """What the recorder keeps for each thread, to relate an event to those before it."""
+
     def __init__(self) -> None:
         self.called: dict[str, Function] = {}
         self.recompiling: Recompile | None = None
@@ -52,6 +54,8 @@ class _Thread(threading.local):
 
 
 class Recorder:
+    """Updates a report's findings with each event, from any thread."""
+
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._excerpts = Excerpts(findings.sources)
@@ -96,7 +100,7 @@ class Recorder:
         self._thread.recompiling = None  # The last one may have ended in a fallback.
 
     def _compiled(self, info: events.SegmentInfo) -> None:
-        segment = self._segments.get(info) or self._meet(info)
+        segment = self._segments.get(info) or self._add_segment(info)
         seconds = info.trace_seconds + info.compile_seconds
         segment.compiled_at = max(0.0, time.perf_counter() - self._began - seconds)
         segment.trace_seconds, segment.compile_seconds = info.trace_seconds, info.compile_seconds
@@ -106,7 +110,7 @@ class Recorder:
         self._thread.pauses.append((time.perf_counter(), seconds))
 
     def _recompiled(self, event: events.Recompiled) -> None:
-        place = self._locate(_without_layers(events.from_users_code(event.stack)))
+        place = self._locate(_without_layers(events.with_user_callers(event.stack)))
         recompile = Recompile(cause=event.cause, hint=hints.for_recompilation(event.cause), **place)
         index, change = len(self._findings.recompiles), event.cause.rpartition("`: ")[2]
         if (first := self._thread.changes.setdefault(change, index)) != index:
@@ -116,7 +120,7 @@ class Recorder:
 
     def _ran(self, event: events.Ran) -> None:
         native_seconds = max(0.0, event.native_seconds - self._thread.paused_in_last(event.native_seconds))
-        segment = self._segments.get(event.segment) or self._meet(event.segment)
+        segment = self._segments.get(event.segment) or self._add_segment(event.segment)
         segment.runs += 1
         segment.guard_seconds += event.guard_seconds
         segment.run_seconds += event.run_seconds
@@ -138,8 +142,8 @@ class Recorder:
         self._findings.breaks.sort(key=self._cost, reverse=True)
 
     def _cost(self, stop: Break) -> float:
-        """The slowest of several hits is left out: it is mostly the first, which sets things up."""
-        return stop.count * _SECONDS_A_HIT + stop.native_seconds - self._slowest_hit.get(stop, 0.0) * (stop.count > 1)
+        """The cost by which breaks are ranked. Of several hits the slowest is left out: mostly it sets things up."""
+        return stop.count * _SECONDS_PER_HIT + stop.native_seconds - self._slowest_hit.get(stop, 0.0) * (stop.count > 1)
 
     def _fell_back(self, event: events.FellBack) -> None:
         key = (event.function, _identity(event.reason, event.stack))
@@ -155,8 +159,8 @@ class Recorder:
             self._findings.links.append(link)
         link.count += 1
 
-    def _meet(self, info: events.SegmentInfo) -> Segment:
-        start = _lead(info.start)
+    def _add_segment(self, info: events.SegmentInfo) -> Segment:
+        start = _user_span(info.start)
         self._excerpts.keep(start.file)
         segment = Segment(
             id=len(self._segments) + 1,
@@ -184,7 +188,7 @@ class Recorder:
         return self._breaks[key]
 
     def _add_break(self, stop: events.Break) -> Break:
-        """One call into a library may break at a dozen lines, and the user can change only the call."""
+        """Adds a break, or merges it with one on the same user's line: a library call may break at a dozen lines."""
         breaks = self._findings.breaks
         new = Break(id=len(breaks) + 1, hint=hints.for_break(stop), **self._describe(stop))
         for known in breaks:
@@ -197,15 +201,15 @@ class Recorder:
 
     def _describe(self, finding: events.Break | events.FellBack) -> dict[str, Any]:
         why = CATALOGUE[finding.reason].why if finding.reason in CATALOGUE else ""
-        place = self._locate(events.from_users_code(finding.stack))
+        place = self._locate(events.with_user_callers(finding.stack))
         return {"reason": finding.reason, "what": finding.what, "why": why, **place}
 
     def _locate(self, stack: events.Stack) -> dict[str, Any]:
-        place, frames = _lead(stack), list(map(self._excerpts.narrow_frame, stack))
+        place, frames = _user_span(stack), list(map(self._excerpts.narrow_frame, stack))
         return {"file": place.file, "line": place.line, "function": place.function, "stack": frames}
 
     def _listing(self, listing: events.Listing) -> Listing:
-        """Nodes share most of their stacks, so these are stored once, as a tree."""
+        """Converts a listing for the report. Nodes share most of their stacks, so these are stored once, as a tree."""
         scopes: list[Scope] = []
         known: dict[tuple[int | None, str, events.SourceSpan], int] = {}
         nodes = []
@@ -223,18 +227,18 @@ class Recorder:
         return Listing(nodes, scopes, list(listing.guards), *texts)
 
 
-def _lead(stack: events.Stack) -> events.SourceSpan:
+def _user_span(stack: events.Stack) -> events.SourceSpan:
     return events.innermost_user_span(stack) if stack else _NOWHERE
 
 
 def _without_layers(stack: events.Stack) -> events.Stack:
-    """Which line of `torch.nn` first looked at a tensor is of no interest."""
+    """Drops the innermost frames in `torch.nn`: which of its lines first looked at a tensor is of no interest."""
     while len(stack) > 1 and stack[-1].in_library and _LAYERS in stack[-1].file:
         stack = stack[:-1]
     return stack
 
 
 def _identity(reason: str, stack: events.Stack) -> object:
-    """The reason, the innermost line, and the line of the user's from which that was reached."""
-    lead, innermost = _lead(stack), _lead(stack[-1:])
+    """The key of a finding: the reason, the innermost line, and the user's line from which that was reached."""
+    lead, innermost = _user_span(stack), _user_span(stack[-1:])
     return reason, lead.file, lead.line, innermost.file, innermost.line

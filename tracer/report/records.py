@@ -52,7 +52,7 @@ class Listing:
 
 @dataclass(eq=False)
 class Segment:
-    """All that runs between two breaks. `stop` is the id of the break that ends it."""
+    """A segment, with its counts and times. `stop` is the id of the break that ends it."""
 
     id: int
     function: str
@@ -71,7 +71,7 @@ class Segment:
     guard_seconds: float = 0.0
     run_seconds: float = 0.0
     check: str = field(default="", metadata={"may_be_missing": True})
-    """How its check against eager's kernels has ended."""
+    """How the graph's check against eager's kernels has ended."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,7 +87,7 @@ class Finding:
 
 @dataclass(eq=False, kw_only=True)
 class Interruption(Finding):
-    """One place where code ran outside a compiled graph. One that isn't a graph break is called a fallback."""
+    """A line at which code ran outside a compiled graph: a fallback, unless it is of the subclass `Break`."""
 
     reason: str
     what: str
@@ -97,6 +97,8 @@ class Interruption(Finding):
 
 @dataclass(eq=False, kw_only=True)
 class Break(Interruption):
+    """A line at which a graph breaks."""
+
     id: int
     native_seconds: float = 0.0
     also_inside: list[Frame] = field(default_factory=list, repr=False)
@@ -105,6 +107,8 @@ class Break(Interruption):
 
 @dataclass(eq=False, kw_only=True)
 class Recompile(Finding):
+    """One recompilation. `segment` is the id of the segment that it made, if it made one."""
+
     cause: str
     segment: int | None = None
     seconds: float = 0.0
@@ -114,6 +118,8 @@ class Recompile(Finding):
 
 @dataclass(eq=False)
 class Function:
+    """A traced function, with its totals over all calls."""
+
     name: str
     file: str
     line: int
@@ -145,10 +151,12 @@ class Run:
 
 @dataclass(eq=False, repr=False)
 class Findings:
+    """All the data of a report: the top-level object of its JSON."""
+
     run: Run = field(default_factory=Run)
     functions: list[Function] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
-    """The costliest first."""
+    """The graph breaks, costliest first."""
     recompiles: list[Recompile] = field(default_factory=list)
     fallbacks: list[Interruption] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
@@ -156,4 +164,4 @@ class Findings:
     graphless: list[Segment] = field(default_factory=list)
     """The segments that have no operator."""
     sources: dict[str, str] = field(default_factory=dict)
-    """Last, because working out a listing adds the files that it mentions."""
+    """The text of each file. It comes last, because working out a listing adds the files that it mentions."""

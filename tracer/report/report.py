@@ -69,5 +69,5 @@ def as_json(findings: Findings) -> str:
 
 
 def _view(name: str) -> ModuleType:
-    """The views are loaded on first use, since `rich` is slow to import."""
+    """Imports a view on first use, since `rich` is slow to import."""
     return importlib.import_module(f"tracer.report.{name}")

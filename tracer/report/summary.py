@@ -1,4 +1,4 @@
-"""The verdict, and the wording that the terminal and the page share."""
+"""Sums a report up in a verdict, and has the wording that the terminal and the page share."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The top of a report: a headline, where to start, the key figures, and the time spent in each stage."""
+
     headline: str
     advice: str
     tone: Tone
@@ -52,13 +54,13 @@ def was_traced(findings: Findings) -> bool:
     return bool(findings.functions or findings.graphs or findings.graphless or findings.fallbacks)
 
 
-def graphs_a_call(findings: Findings) -> str:
+def graphs_per_call(findings: Findings) -> str:
     functions = findings.functions
     return average(sum(each.graph_runs for each in functions), sum(each.calls for each in functions))
 
 
 def _headline(findings: Findings) -> str:
-    graphs = graphs_a_call(findings)
+    graphs = graphs_per_call(findings)
     parts = [
         f"{graphs} graph{'' if graphs == '1' else 's'} a call",
         counted(len(findings.breaks), "graph break", zero="no"),
@@ -104,7 +106,7 @@ def _figures(findings: Findings) -> list[Figure]:
     wasted = duration(sum(recompile.seconds for recompile in recompiles))
     held = f"{counted(len(findings.graphs), 'graph')} with {operators}, in {calls}"
     return [
-        Figure("Graphs a call", graphs_a_call(findings), held, "plain"),
+        Figure("Graphs a call", graphs_per_call(findings), held, "plain"),
         Figure(
             "Graph breaks",
             f"{len(breaks):,}",
@@ -127,7 +129,7 @@ def _figures(findings: Findings) -> list[Figure]:
 
 
 def recompiles_by_place(findings: Findings) -> list[list[Recompile]]:
-    """The place with the most comes first. One that follows from another counts at that one's place."""
+    """Groups recompilations by line, the largest group first. One that follows from another joins that one's group."""
     groups: dict[object, list[Recompile]] = {}
     for recompile in findings.recompiles:
         first = recompile if recompile.follows is None else findings.recompiles[recompile.follows]
@@ -137,7 +139,7 @@ def recompiles_by_place(findings: Findings) -> list[list[Recompile]]:
 
 
 def short_path(findings: Findings, file: str) -> str:
-    """From the folder of installed packages, or else from the run's. The report may come from another system."""
+    """A path relative to the installed packages, or else to the run's folder. It may come from another system."""
     if installed := re.match(r".*[/\\](?:site-packages|dist-packages|lib[/\\]python3\.\d+)[/\\]", file):
         return file[installed.end() :]
     folder = findings.run.folder
@@ -151,7 +153,7 @@ def location(findings: Findings, file: str, line: int) -> str:
 
 
 def source_lines(findings: Findings, file: str) -> list[str]:
-    """Split as Python counts lines: `splitlines` would also split at a form feed."""
+    """A file's lines as Python counts them: `splitlines` would also split at a form feed."""
     text = findings.sources.get(file, "")
     return text.removesuffix("\n").split("\n") if text else []
 

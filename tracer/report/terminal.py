@@ -1,4 +1,4 @@
-"""A report for the terminal: the verdict, then the breaks, the recompilations and what ran natively."""
+"""Renders a report for the terminal: the verdict, then the breaks, the recompilations and what ran natively."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tracer.report.records import Break, Finding, Findings, Frame, Interruption,
 from tracer.report.summary import average, counted, duration, location, source_lines
 
 _IN_FULL = 12
-"""Later findings get two lines each."""
+"""How many findings of a kind are shown in full. Later ones get two lines each."""
 _ROWS = 8
 _FRAMES = 5
 _BODY = 4
@@ -129,7 +129,7 @@ def _title(sheet: Sheet, findings: Findings, rank: int, finding: Finding, cost: 
 
 
 def _place(sheet: Sheet, findings: Findings, stack: list[Frame], tone: str) -> None:
-    """The user's own line, then the library's line beneath it, then the user's calls that led there."""
+    """Shows where a finding is: the user's line, the library's line beneath it, and the user's calls that led there."""
     if not stack:
         return
     *callers, lead = [frame for frame in stack if not frame.library] or stack[-1:]

@@ -1,4 +1,4 @@
-"""The segments in memory. Functions with the same code and settings share them."""
+"""The in-memory cache of segments. Functions with the same code and settings share one."""
 
 from __future__ import annotations
 
@@ -16,23 +16,26 @@ _KEPT_WITHOUT_OWNER = 64
 
 
 class CodeCache:
-    """It refers to code, but to no function, module or tensor of the user's."""
+    """The entry points of one traced code object under one set of settings, each with its segments.
+
+    The cache refers to code, but to no function, module or tensor of the user's.
+    """
 
     def __init__(self, code: CodeType, settings: Settings) -> None:
         self.code, self.settings = code, settings
         self.starts: dict[int, EntryPoint] = {}
-        """By the address of the code."""
+        """The entry point at the start of each code object, by the code's address."""
         self._by_content: dict[tuple[str, CodeType], EntryPoint] = {}
         self.continuations: dict[Continuation, EntryPoint] = {}
         self.drivers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        """By the function, so that tracing it again doesn't start its count of recompilations afresh."""
+        """The driver of each function, so that tracing it again doesn't start its count of recompilations afresh."""
         self.unstable_sites: set[Hashable] = set()
-        """What the histories of all its points share."""
+        """`ValueProfile.unstable_sites`, which the value profiles of all these entry points share."""
         self.warnings: set[str] = set()
         """The reasons that the user has been warned of."""
 
     def start_of(self, code: CodeType) -> EntryPoint:
-        """Code that is made anew on each call, by `exec`, shares the point of its first copy."""
+        """The entry point at a code's start. Code that `exec` makes anew on each call shares its first copy's."""
         point = self._by_content.setdefault((code.co_filename, code), EntryPoint(Continuation(), code))
         return self.starts.setdefault(id(point.code), point)
 
@@ -46,7 +49,7 @@ class CodeCache:
 
 _caches: weakref.WeakValueDictionary[Hashable, CodeCache] = weakref.WeakValueDictionary()
 _recent: deque[CodeCache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
-"""Keeps `trace(f)(x)` from compiling anew on every call, though nothing holds the traced function."""
+"""Keeps the latest caches alive, so that `trace(f)(x)` doesn't compile on every call, though its wrapper dies."""
 
 
 def cache_for(code: CodeType, settings: Settings) -> CodeCache:
@@ -68,7 +71,7 @@ def cache_for(code: CodeType, settings: Settings) -> CodeCache:
 
 
 def _identity(backend: Any) -> Hashable:
-    """A bound method is a new object each time that it is named."""
+    """A key for a callable backend. A bound method is a new object each time that it is named, so its parts count."""
     return (id(backend.__self__), id(backend.__func__)) if hasattr(backend, "__func__") else id(backend)
 
 

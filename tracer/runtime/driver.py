@@ -27,7 +27,7 @@ from tracer.libraries import runs_as_a_whole
 from tracer.runtime import native_calls
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.misses import MissHandler
-from tracer.runtime.rollback import Backup, recover
+from tracer.runtime.rollback import Backup, roll_back
 from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.support.autograd import ends_recomputation
 from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo
@@ -45,10 +45,10 @@ def _may_catch(point: EntryPoint) -> bool:
 
 
 class Driver(Loop):
-    """There is one for each function or module that is traced."""
+    """Runs the calls of one traced function or module. `Loop` has the fast path, and this class the slow ones."""
 
     call_beside_other_hook = staticmethod(_call_hooked_without_dynamo)
-    """Inside a call of `torch.compile`, its hook would compile the tracer's own frames."""
+    """Turns our hook on and Dynamo's off: inside a call of `torch.compile`, it would compile the tracer's frames."""
 
     def __init__(self, cache: CodeCache, name: str, *, is_module: bool = False) -> None:
         super().__init__(cache.starts, listeners)
@@ -59,7 +59,7 @@ class Driver(Loop):
         return self._cache.start_of(code)
 
     def resolve(self, point: EntryPoint, values: list[Any]) -> Match:
-        """No segment fits, or a debugger is on."""
+        """Handles a cache miss. It is also called for every segment while a debugger is on."""
         return self._misses.resolve(point, values)
 
     def on_callback(self, function: FunctionType, values: list[Any]) -> Any:
@@ -72,11 +72,11 @@ class Driver(Loop):
         return self.run_frame(function, values)
 
     def native_call_failed(self, error: BaseException) -> BaseException:
-        """Gives the exception to the continuation."""
+        """Gives the exception that the continuation receives: the same one, without our frames in its traceback."""
         native_calls.drop_own_frames(error)
         return error
 
-    # Each of the next three ends the frames that wait at the point, and gives the result of the outermost.
+    # Each of the next three ends the frames that wait at the entry point, and gives the result of the outermost.
 
     def fall_back(self, point: EntryPoint, values: list[Any], segment: Segment) -> Any:
         if listeners and segment.fallback is not None:
@@ -84,7 +84,7 @@ class Driver(Loop):
         return native_calls.finish(point.continuation, values) if point.continuation.positions else RUN_UNHOOKED
 
     def interrupted(self, point: EntryPoint, values: list[Any], error: BaseException) -> Any:
-        """No line of the program has raised this, as with Ctrl-C. Its `with` and `finally` blocks must still end."""
+        """Throws in an error that no line of the program raised, such as Ctrl-C, so `with` and `finally` blocks end."""
         try:
             if isinstance(error, TracerError):  # Its message says where in the program to look.
                 error.__traceback__ = None
@@ -104,14 +104,15 @@ class Driver(Loop):
         given: tuple[Any, ...],
         backup: Backup | None,
     ) -> Any:
+        """Rolls back a graph that has raised, and runs its code again. If that can't be done, the error stands."""
         rollback, info = segment.rollback, segment.info
         assert rollback is not None and info is not None
         custom_calls = journal.take_entries()
         try:
-            left_no_trace = call_without_torch_function(recover, rollback, error, given[segment.first_input :], backup)
+            rolled_back = call_without_torch_function(roll_back, rollback, error, given[segment.first_input :], backup)
             if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):
                 return self.interrupted(point, values, error)
-            if not left_no_trace:
+            if not rolled_back:
                 if segment.early_epilogue is not None:
                     segment.early_epilogue(given, (), self.call)
                 # The graph may have left a `try` before it failed, so no `except` gets the error.
@@ -121,7 +122,7 @@ class Driver(Loop):
         finally:
             del error
         if rollback.checks_conditions and not self._cache.settings.fullgraph:
-            self._misses.stop_assuming(point, segment)
+            self._misses.stop_assuming_conditions(point, segment)
             if not custom_calls:
                 return self.run_from(point, values)
         fallback = events.FellBack(self._name, reasons.GRAPH_FAILED.slug, what, info.start)
@@ -138,7 +139,7 @@ class Driver(Loop):
     # These two are called only while something listens.
 
     def note_call(self) -> None:
-        self._misses.calls_heard += 1
+        self._misses.observed_calls += 1
         code = self._cache.code
         events.emit(events.Called(self._name, events.SourceSpan(code.co_filename, self._name, code.co_firstlineno)))
 

@@ -46,6 +46,6 @@ def link(compiled: CompiledSegment, cache: CodeCache) -> Segment:
 
 
 def native_segment(guards: Sequence[Guard], fallback: FellBack) -> Segment:
-    """Says that the calls which pass these guards run natively."""
+    """A segment with guards and no code: the calls that pass the guards run natively."""
     recorded_guards = RecordedGuards(guards, lambda index: fallback.stack)
     return Segment(make_checker(guards, ()), fallback=fallback, recorded_guards=lambda: recorded_guards)

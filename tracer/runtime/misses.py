@@ -10,7 +10,7 @@ from typing import Any
 
 from tracer import events, reasons
 from tracer._native import first_match
-from tracer.compile.exclusion import compiling_alone
+from tracer.compile.exclusion import exclusive_compilation
 from tracer.compile.failure import Failure
 from tracer.compile.pipeline import segment_for
 from tracer.cpython import tools
@@ -24,7 +24,7 @@ from tracer.limits import current_limits
 from tracer.reasons import AbortTrace, Reason, refusal
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.linking import link, native_segment
-from tracer.runtime.recompiles import stack_of, why_none_fits
+from tracer.runtime.recompiles import recompile_reason, stack_of
 from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
 
@@ -33,8 +33,8 @@ _WORTH_A_WARNING = (reasons.RECOMPILE_LIMIT, reasons.TRACE_LIMIT, reasons.INTERN
 
 
 @dataclass
-class _PointState:
-    """What one traced function or module has done at one point."""
+class _EntryPointState:
+    """What one traced function or module has compiled at one entry point."""
 
     profile: ValueProfile
     compilations: int = 0
@@ -42,13 +42,13 @@ class _PointState:
 
 
 class MissHandler:
-    """There is one for each driver. It counts compilations against the limit, and warns of fallbacks."""
+    """Handles one driver's cache misses, counts its compilations against the limit, and warns of fallbacks."""
 
     def __init__(self, cache: CodeCache, name: str, is_module: bool) -> None:
         self._cache, self._name, self._is_module = cache, name, is_module
-        self._states: weakref.WeakKeyDictionary[EntryPoint, _PointState] = weakref.WeakKeyDictionary()
-        self.calls_heard = 0
-        """Calls are counted only while something listens."""
+        self._states: weakref.WeakKeyDictionary[EntryPoint, _EntryPointState] = weakref.WeakKeyDictionary()
+        self.observed_calls = 0
+        """How many calls there have been while something listened to events."""
 
     def resolve(self, point: EntryPoint, values: list[Any]) -> Match:
         if (tool := tools.line_watcher()) is not None:
@@ -57,36 +57,36 @@ class MissHandler:
         state = self._state_at(point)
         if state.over_limit is not None:
             return state.over_limit, ()
-        with compiling_alone():
+        with exclusive_compilation():
             return first_match(point.candidates, values) or self._add_segment(point, values, state)
 
-    def _state_at(self, point: EntryPoint) -> _PointState:
-        """Two models may share all their code and differ in every size, so each has a history of its own."""
-        state = self._states.setdefault(point, _PointState(ValueProfile() if self._is_module else point.profile))
+    def _state_at(self, point: EntryPoint) -> _EntryPointState:
+        """Each module has a value profile of its own, since two may share all their code and differ in every size."""
+        state = self._states.setdefault(point, _EntryPointState(ValueProfile() if self._is_module else point.profile))
         state.profile.unstable_sites = self._cache.unstable_sites
         return state
 
-    def stop_assuming(self, point: EntryPoint, failed: Segment) -> None:
-        """The program does raise its error at times. From here on its conditions are graph breaks."""
+    def stop_assuming_conditions(self, point: EntryPoint, failed: Segment) -> None:
+        """Drops a segment whose graph checked a condition and failed. Later traces from here break on conditions."""
         self._state_at(point).profile.conditions_hold = False
         point.candidates = [segment for segment in point.candidates if segment is not failed]
         cause = "a condition that the graph had only checked has failed"
         events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
 
-    def _add_segment(self, point: EntryPoint, values: list[Any], state: _PointState) -> Match:
+    def _add_segment(self, point: EntryPoint, values: list[Any], state: _EntryPointState) -> Match:
         code, settings = self._cache.code, self._cache.settings
         start, limits = stack_of(point, code), current_limits()
         if (modes := current_modes()).foreign:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
-            return _keep(point, self._native([SameModes(modes)], cause, start)), ()
+            return _add_candidate(point, self._native([SameModes(modes)], cause, start)), ()
         if state.compilations >= limits.recompiles:
-            change, stack = why_none_fits(point, values) or ("another result of a native call", start)
+            change, stack = recompile_reason(point, values) or ("another result of a native call", start)
             cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=change)
             state.over_limit = Segment(fallback=self._fallback(cause, stack or start))
             return state.over_limit, ()
         # The segments that a module finds on its first call are those of others with the same code.
-        is_new = self._is_module and self.calls_heard == 1 and not state.compilations
-        if events.listeners and not is_new and (why := why_none_fits(point, values)) is not None:
+        is_new = self._is_module and self.observed_calls == 1 and not state.compilations
+        if events.listeners and not is_new and (why := recompile_reason(point, values)) is not None:
             events.emit(events.Recompiled(self._name, why[0], why[1] or start))
         request = CompileRequest(
             name=self._name,
@@ -107,11 +107,11 @@ class MissHandler:
         return match
 
     def _new_match(self, point: EntryPoint, request: CompileRequest) -> Match:
-        """A new segment's guards fail if another thread has just changed something. The second trace expects that."""
+        """Compiles a segment that fits, in two tries: the first one's guards fail if another thread changes a value."""
         for _ in range(2):
             segment = self._new_segment(request)
             if match := first_match([segment], request.values):
-                _keep(point, segment)
+                _add_candidate(point, segment)
                 return match
         assert segment.recorded_guards is not None
         failure = first_failure(segment.recorded_guards().guards, request.values)
@@ -154,12 +154,12 @@ class MissHandler:
             self._cache.warnings.add(reason.slug)
             warning = TracerWarning(f"{message}. {reason.hint}")
             warning.__cause__ = cause
-            place = innermost_user_span(stack)
-            warnings.warn_explicit(warning, TracerWarning, place.file, place.line)
+            span = innermost_user_span(stack)
+            warnings.warn_explicit(warning, TracerWarning, span.file, span.line)
 
 
-def _keep(point: EntryPoint, segment: Segment) -> Segment:
-    """The newest is tried first. But a checkpoint makes its calls twice, and each must get the same graph again."""
+def _add_candidate(point: EntryPoint, segment: Segment) -> Segment:
+    """Adds a segment to be tried first, or last inside a checkpoint, whose second run must get the same graphs."""
     others = point.candidates[:_MOST_CANDIDATES]
     point.candidates = [*others, segment] if has_saved_tensor_hooks() else [segment, *others]
     return segment

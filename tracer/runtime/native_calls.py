@@ -1,4 +1,4 @@
-"""Runs code for real: the one call at a graph break, or all that is left of a continuation's frames."""
+"""Runs code natively: the one call at a graph break, or all that is left of a continuation's frames."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ from tracer.ir.continuation import BreakSite, Continuation, split
 from tracer.support.suspended_frames import drop_own_frames, finish_call, finish_frame
 
 NativeCall = Callable[[Any, list[Any], Any, tuple[Any, ...], dict[str, Any]], Any]
-"""Takes the hook's callback, the frames' values, and the callee with its arguments."""
+"""Makes the call at a break, given the hook's callback, the frames' values, and the callee with its arguments."""
 
 _STAND_INS = 4
 """How many of the user's frames a native call can see above it, for `stacklevel` and the like."""
 
 
 def native_call_for(stop: BreakSite) -> NativeCall | None:
-    """None if the callee is simply called: the test of a tensor looks at no frame and calls nothing back."""
+    """Builds the function that makes a break's call from stand-ins for the user's frames.
+
+    Gives None if the callee can simply be called: a tensor's truth test looks at no frame and calls nothing back.
+    """
     if stop.reason == reasons.TENSOR_BRANCH.slug and not stop.traces_callbacks:
         return None
     indexes = split(stop.positions, range(sum(len(position.names) for position in stop.positions)))
@@ -56,6 +59,7 @@ def _innermost_handled(candidates: list[Any]) -> Any:
 
 
 def _handling(exception: BaseException | None, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Makes a call during which `exception` is the one being handled, as inside an `except` block."""
     if exception is None:
         return callee(*args, **kwargs)
     previous = _native.swap_handled(exception)
@@ -72,7 +76,7 @@ def _handling(exception: BaseException | None, callee: Any, args: tuple[Any, ...
 
 
 def _drop_stand_ins(error: BaseException, count: int) -> None:
-    """The user's frames are added again as the exception really leaves each."""
+    """Takes the stand-ins out of a traceback. The user's frames are added as the exception really leaves each."""
     for _ in range(count):
         drop_own_frames(error)
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
@@ -80,7 +84,7 @@ def _drop_stand_ins(error: BaseException, count: int) -> None:
 
 
 def start(values: list[Any]) -> Any:
-    """Makes the call whose parameters and function these are."""
+    """Calls a function natively from its start. `values` holds its parameters, and then the function."""
     *parameters, function = values
     code = function.__code__
     count, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount

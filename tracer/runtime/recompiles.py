@@ -1,4 +1,4 @@
-"""Says where a segment starts, and why none of those that are there will do."""
+"""Explains a recompilation: where in the user's code the segment starts, and which guard failed."""
 
 from __future__ import annotations
 
@@ -15,16 +15,19 @@ from tracer.support.suspended_frames import return_through
 
 
 def stack_of(point: EntryPoint, main_code: CodeType) -> Stack:
-    """`main_code` stands in where all the frames are the tracer's own."""
+    """The user's frames at an entry point. `main_code` stands in where all the frames are the tracer's own."""
     positions = point.continuation.positions
-    places = [SourceSpan.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
+    spans = [SourceSpan.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
     code = main_code if positions or is_own_file(point.code.co_filename) else point.code
-    users = tuple(place for place in places if not is_own_file(place.file))
+    users = tuple(span for span in spans if not is_own_file(span.file))
     return users or (SourceSpan(code.co_filename, code.co_qualname, code.co_firstlineno),)
 
 
-def why_none_fits(point: EntryPoint, values: list[Any]) -> tuple[str, Stack] | None:
-    """Compares with the nearest segment. None if this is a first compilation, or just the other side of a branch."""
+def recompile_reason(point: EntryPoint, values: list[Any]) -> tuple[str, Stack] | None:
+    """Describes the failed guard of the segment that came nearest to fitting, and gives that guard's stack.
+
+    Gives None for a first compilation, the other side of a branch, and the end of a loop or of a recursion.
+    """
     all_recorded = [segment.recorded_guards() for segment in point.candidates if segment.recorded_guards is not None]
     found = [
         (*failure, recorded_guards)
@@ -47,7 +50,7 @@ def _is_end_of_loop(guard: Any) -> bool:
 
 
 def _is_end_of_recursion(point: EntryPoint, source: Source | None) -> bool:
-    """Only the frames that wait differ: there are fewer of them, or none."""
+    """Whether the failed guard is on the spilled frames of a recursion: there are fewer of them, or none."""
     if point.code is not return_through.__code__ or source is None:
         return False
     return any(isinstance(part, Argument) and part.name == "spilled" for part in in_order(source, lambda _: False))

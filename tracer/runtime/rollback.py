@@ -1,4 +1,4 @@
-"""Puts things back after a graph has raised, so that plain Python can raise the error in its own way."""
+"""Rolls back a graph that has raised, so that plain Python can raise the error in its own way."""
 
 from __future__ import annotations
 
@@ -16,18 +16,19 @@ Backup = tuple[list[torch.Tensor], RandomState]
 
 
 def back_up(rollback: RollbackPlan, inputs: Sequence[Any]) -> Backup:
+    """Saves what a rollback needs before the graph runs: copies of some inputs, and the random state."""
     copies = clone_all([inputs[index] for index in rollback.saved]) if rollback.saved else []
     return copies, random_state_of(rollback.random_devices)
 
 
-def recover(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
-    """Whether all is now as it was before the graph. The modes are, in any case."""
+def roll_back(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
+    """Undoes a failed graph, and tells whether all is as it was before. Torch's modes are restored in any case."""
     for switch, value in rollback.modes.items():
         switch.write(*switch.subject, value)
     torch.clear_autocast_cache()
     if isinstance(error, TrialRunFailed):
         return True
-    # These can strike anywhere, and so after any of the changes.
+    # Memory can run out at any operator, and so after any of the graph's writes.
     is_sudden = isinstance(error, (MemoryError, torch.OutOfMemoryError)) and rollback.writes
     if not isinstance(error, Exception) or is_sudden or not rollback.can_rerun:
         return False

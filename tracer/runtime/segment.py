@@ -1,4 +1,4 @@
-"""A segment that is ready to run, and the place in the program that it starts from."""
+"""A segment that is ready to run, and the entry point that it starts from."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ class Segment(NamedTuple):
 
     checker: Checker | None = None
     back_up: Callable[..., Any] | None = None
-    """Takes the graph's inputs, and saves what its recovery needs."""
+    """Takes the graph's inputs, and saves what a rollback needs."""
     graph: Callable[..., Sequence[Any]] | None = None
     first_input: int = 0
     """The checker gathers the epilogue's values, and from this index on the graph's inputs."""
     epilogue: Callable[..., Any] | None = None
-    """With none, the segment only says that calls like this one run natively, and `fallback` says why."""
+    """If this is None, the calls that pass the guards run natively, and `fallback` says why."""
     raises: bool = False
     native_call: Callable[..., Any] | None = None
     after_return: EntryPoint | None = None
@@ -46,9 +46,9 @@ class EntryPoint:
 
     continuation: Continuation
     code: CodeType
-    """That of the outermost frame."""
+    """The code of the outermost frame."""
     profile: ValueProfile = field(default_factory=ValueProfile)
     candidates: list[Segment] = field(default_factory=list, repr=False)
-    """In the order of trial. The list is replaced, never changed, since other threads may be walking it."""
+    """The segments, in the order they are tried. Other threads may be walking the list, so it is only replaced."""
     stored: set[str] = field(default_factory=set)
     """The entries of the disk cache that are among the candidates."""

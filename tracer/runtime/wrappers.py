@@ -96,14 +96,14 @@ class _TracedForward:
 
 
 class TracedModule(torch.nn.Module):
-    """Comes first among the bases of a traced module's class, ahead of the original's class.
+    """The base of a traced module's class. It comes first among the bases, ahead of the original's class.
 
     The traced module has the very same `__dict__` as its original. So it has the same parameters, hooks, flags and
     `state_dict` keys, and a change through either is seen by both.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """The original's bases may keep a register of their subclasses, which this one must stay out of."""
+        """Does nothing, to keep the traced class out of any registry of subclasses that the original's bases keep."""
 
     # These are slots of the final class, since the original's class may have slots too.
     _tracer_call: Callable[..., Any]
@@ -114,14 +114,14 @@ class TracedModule(torch.nn.Module):
     forward = _TracedForward()
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
-        """A method that makes another of its kind, as a slice of a Sequential does, makes a plain one."""
+        """Makes an untraced module, for methods that make another of their class, as slicing a Sequential does."""
         return cls.__bases__[-1](*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._tracer_call(self._tracer_original, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        """The original may have slots, or have changed its class since, as a parametrization makes it do."""
+        """Asks the original, which may have slots, or have changed its class since, as under a parametrization."""
         return getattr(object.__getattribute__(self, "_tracer_original"), name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -162,7 +162,7 @@ def _traced_class(cls: type[torch.nn.Module]) -> Any:
 
 
 def traced_class(cls: type, settings: Settings) -> type:
-    """Traces the calls of its instances, as `torch.compile` does."""
+    """Traces the calls of the class's instances, as `torch.compile` does."""
     cls.__call__ = traced_function(cls.__call__, settings)  # type: ignore[method-assign]
     return cls
 

@@ -11,7 +11,7 @@ from torch.utils import checkpoint
 
 _APPLY = vars(Function)["apply"]
 APPLY = getattr(_APPLY, "__func__", _APPLY)
-"""It takes the class first. From torch 2.14 on it is written in C."""
+"""The function behind `Function.apply`, which takes the class first. From torch 2.14 on it is written in C."""
 
 CHECKPOINT = inspect.unwrap(checkpoint.checkpoint)
 PACKED_CHECKPOINT = getattr(checkpoint, "_checkpoint_impl", None)
@@ -19,6 +19,6 @@ PACKED_CHECKPOINT = getattr(checkpoint, "_checkpoint_impl", None)
 
 
 def class_of_native_apply(function: Any) -> type | None:
-    """`Square` for `Square.apply`, where that is written in C."""
+    """Gives `Square` for `Square.apply` where `apply` is written in C, and None for anything else."""
     is_apply = isinstance(function, types.BuiltinMethodType) and function.__name__ == "apply"
     return function.__self__ if is_apply and isinstance(function.__self__, type(Function)) else None

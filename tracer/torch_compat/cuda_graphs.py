@@ -10,7 +10,7 @@ from torch._inductor import cudagraph_trees
 
 
 def prepare_thread_for_cuda_graphs() -> None:
-    """Torch 2.11 makes the state of its CUDA graphs only for the thread that has imported them."""
+    """Gives this thread the state of CUDA graphs, which torch 2.11 makes only for the thread that imports them."""
     local = cudagraph_trees.local
     for name, make in (("tree_manager_containers", dict), ("tree_manager_locks", lambda: defaultdict(threading.Lock))):
         if not hasattr(local, name) and not torch._C._is_key_in_tls(name):

@@ -22,7 +22,7 @@ _RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictio
 
 
 def is_dynamo(file: str) -> bool:
-    """The wrappers that `torch.compile` and `torch.compiler.disable` return are defined there."""
+    """Whether this is a file of Dynamo's, which defines the wrappers of `torch.compile` and `compiler.disable`."""
     return file.startswith(_DYNAMO)
 
 
@@ -31,7 +31,7 @@ def is_dynamos(function: Callable[..., Any]) -> bool:
 
 
 def only_forwards(function: Callable[..., Any]) -> bool:
-    """For one of Dynamo's: whether it only passes calls and attributes on to a module that it has wrapped."""
+    """Whether this function of Dynamo's only passes calls and attributes on to a module that it has wrapped."""
     return function.__code__.co_qualname.startswith(_FORWARDERS)
 
 
@@ -45,7 +45,7 @@ def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def hides_from_dynamo(file: str) -> bool:
-    """Whether `hidden_from_dynamo` makes its wrappers there. Torch puts them on many of its own functions."""
+    """Whether this file defines the wrappers of `hidden_from_dynamo`. Torch puts them on many of its own functions."""
     return file == torch._compile.__file__
 
 
@@ -59,13 +59,13 @@ def is_dynamos_patch(function: Callable[..., Any]) -> bool:
 
 
 def is_disabled_for_dynamos_sake(function: Callable[..., Any]) -> bool:
-    """Once it has run, Dynamo disables the parts of `torch.optim` that it can't trace."""
+    """Whether this is a part of `torch.optim` that Dynamo, once it has run, disables because it can't trace it."""
     message = vars(function).get("_torchdynamo_disable_msg")
     return is_dynamos(function) and isinstance(message, str) and "optimizer" in message and _is_torchs(function)
 
 
 def is_allowed_in_graph(function: Callable[..., Any]) -> bool:
-    """Only what the program has added to Dynamo's table counts, so the table is never made to load."""
+    """Whether the program has passed this to `allow_in_graph`. Torch's entries don't count, so no table is loaded."""
     table = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", None)
     return id(function) in (getattr(table, "function_ids", None) or ()) and not _is_torchs(function)
 
@@ -79,7 +79,7 @@ def is_assumed_constant(function: Callable[..., Any]) -> bool:
 
 
 def constant_result(function: Callable[..., Any], *args: Any) -> Any:
-    """The function is called once in each process for the same arguments."""
+    """The result of an `assume_constant_result` function, which runs once in each process for the same arguments."""
     results = _RESULTS.setdefault(function, {})
     if args not in results:
         results[args] = function(*args)

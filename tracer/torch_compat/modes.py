@@ -19,6 +19,8 @@ ALL_ENABLED, SUBCLASSES_DISABLED, ALL_DISABLED = range(3)
 
 
 class Modes(NamedTuple):
+    """A snapshot of torch's settings, which a segment is guarded on. Dynamo calls this the global state."""
+
     grad: bool
     inference: bool
     autocast: tuple[torch.dtype | None, ...]
@@ -27,7 +29,7 @@ class Modes(NamedTuple):
     function_modes: int
     """How many torch function modes are active. `torch.set_default_device` is one."""
     function_state: int
-    """Whose `__torch_function__` is honoured: EVERYONES, MODES_ONLY or NOBODYS."""
+    """Whose `__torch_function__` is honoured: ALL_ENABLED, SUBCLASSES_DISABLED or ALL_DISABLED."""
     foreign: bool
     """Whether a dispatch mode, a `torch.func` transform, forward AD or the JIT tracer is active."""
     has_user_kernels: bool
@@ -53,7 +55,7 @@ def set_function_modes(*modes: object) -> None:
 
 
 def set_inference_mode(enabled: bool) -> None:
-    """Torch has only a guard that puts back what it found. Two that end in the wrong order leave the mode set."""
+    """Sets the mode for good. Torch has only a scoped guard, but two that end in the wrong order leave the mode set."""
     grad = torch.is_grad_enabled()
     first, second = _C._InferenceMode(enabled), _C._InferenceMode(enabled)
     first.__enter__()
@@ -76,6 +78,12 @@ def set_autocast_nesting(depth: int) -> None:
 
 def has_saved_tensor_hooks() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def saved_tensor_hooks_hidden() -> contextlib.AbstractContextManager[Any]:
+    """Hides any hooks behind a pair that does nothing. With none it adds none, since `torch.func` refuses all hooks."""
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
+    return hooks if has_saved_tensor_hooks() else contextlib.nullcontext()
 
 
 def attention_order() -> tuple[int, ...]:
@@ -120,14 +128,8 @@ ATTENTION_SETTINGS: list[tuple[Any, Any]] = [
 """How to read and write each flag of `sdpa_kernel`."""
 
 
-def saved_tensor_hooks_hidden() -> contextlib.AbstractContextManager[Any]:
-    """Behind a pair that does nothing. There is none without need, since `torch.func` refuses to work under any."""
-    hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
-    return hooks if has_saved_tensor_hooks() else contextlib.nullcontext()
-
-
 def current_modes() -> Modes:
-    """Whatever this reads needs a reader in `shortcuts.py` too, which is how guards notice that it has changed."""
+    """Reads the settings. Each needs a reader in `shortcuts.py` too, which is how guards notice that it has changed."""
     return Modes(
         grad=torch.is_grad_enabled(),
         inference=torch.is_inference_mode_enabled(),
@@ -164,7 +166,7 @@ def named_settings(modes: Modes) -> dict[str, object]:
 
 @contextlib.contextmanager
 def modes_restored() -> Iterator[None]:
-    """A graph that fails half way may leave grad mode or autocast switched."""
+    """Restores grad mode and autocast, which a graph that fails half way may leave switched."""
     grad = torch.is_grad_enabled()
     autocast = [(name, torch.is_autocast_enabled(name), torch.get_autocast_dtype(name)) for name in AUTOCAST_DEVICES]
     try:
@@ -179,7 +181,7 @@ def modes_restored() -> Iterator[None]:
 
 @contextlib.contextmanager
 def autocast_cache_off() -> Iterator[None]:
-    """For a run that the program mustn't notice. The cache would keep the run's casts of weights."""
+    """Turns off autocast's cache, which would keep the casts of weights from a run that the program mustn't notice."""
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:

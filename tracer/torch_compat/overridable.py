@@ -1,4 +1,4 @@
-"""What torch's C code tells `__torch_function__` about a call, and how the tracer keeps its own work from it."""
+"""Which calls torch's C code offers to `__torch_function__`, and what it tells the handler about them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OFFERED_TO_MODES = (torch._C._set_grad_enabled, torch.device)
 
 
 def is_accessor(function: Any) -> bool:
-    """Such as `Tensor.shape.__get__`."""
+    """Whether this is the getter or setter of a tensor's property in C, such as `Tensor.shape.__get__`."""
     if type(function) is not types.MethodWrapperType:
         return False
     return type(function.__self__) is types.GetSetDescriptorType and function.__self__.__objclass__ is TensorBase
@@ -39,7 +39,7 @@ def is_offered(function: Any, is_operator: bool) -> bool:
 
 
 def presented_as(function: Any) -> Any:
-    """`x + y` is shown as `Tensor.add`."""
+    """The function that a handler is given: `Tensor.add` for `x + y`."""
     name = _PRESENTED_AS.get(function.__name__) if is_method(function) else None
     return function if name is None else getattr(torch.Tensor, name)
 
@@ -49,6 +49,7 @@ def always_passes_keywords(function: Any) -> bool:
 
 
 def all_declined(function: Any, mode: object, overriders: tuple[Any, ...]) -> TypeError:
+    """Torch's error for a call for which every handler has returned NotImplemented."""
     place = "torch.Tensor" if is_method(function) else str(getattr(function, "__module__", "torch"))
     handlers = [] if mode is None else [f"  - mode object {mode!r}\n"]
     handlers += [f"  - tensor subclass {type(each)!r}\n" for each in overriders]

@@ -87,7 +87,7 @@ def matches(tensor: torch.Tensor, description: tuple[Any, ...]) -> bool:
 
 
 def memory_range(tensor: torch.Tensor) -> tuple[int, int]:
-    """The addresses from its first element to its last. A storage with no real address stands for itself, as a byte."""
+    """The addresses that a tensor's elements span. A storage with no real address counts as one byte at its own."""
     with _C.DisableTorchFunction():
         storage, shape, stride = TensorBase.untyped_storage(tensor), TensorBase.size(tensor), TensorBase.stride(tensor)
         width, offset = TensorBase.element_size(tensor), TensorBase.storage_offset(tensor)
@@ -116,7 +116,7 @@ def provided_attribute(name: str) -> Callable[[torch.Tensor], Any] | None:
 
 
 class Probes(NamedTuple):
-    """What `runtime/native/tensors.c` needs of torch, in its order."""
+    """The Python functions through which `runtime/native/tensors.c` looks at tensors, in the order that it expects."""
 
     tensor_type: type = TensorBase
     matches: Callable[..., bool] = matches

@@ -25,19 +25,19 @@ _BYTE, _INT, _POINTER = 2**8 - 1, 2**32 - 1, 2**64 - 1
 _FUNCTION_STATE = "_ZN2at4impl22PythonTorchFunctionTLS"
 _AUTOCAST, _DEVICE = "_ZN2at8autocast", "EN3c1010DeviceTypeE"
 _DEVICE_TYPES = dict(cpu=0, cuda=1, maia=8, xla=9, xpu=12, mps=13, hpu=15, ipu=18, mtia=19, privateuseone=20)
-"""As `c10::DeviceType` numbers them."""
+"""The number of each device in `c10::DeviceType`."""
 _NEWEST_KNOWN = (2, 14)
 """A symbol's name spells its signature, but not how an enum is numbered. We have checked that up to this version."""
 
 
 class Shortcuts(NamedTuple):
-    """What `runtime/native/tensors.c` needs of torch, in its order."""
+    """The offsets and C functions through which `runtime/native/tensors.c` reads a tensor, in the order it expects."""
 
     handle_offset: int
-    """Of the `TensorImpl *` in a Python tensor."""
+    """The offset of the `TensorImpl *` in a Python tensor."""
     keys_offset: int
     storage_offset: int
-    """These two are in a `TensorImpl`, and the next two in a `StorageImpl`."""
+    """`keys_offset` and `storage_offset` are in a `TensorImpl`, and the next two in a `StorageImpl`."""
     data_offset: int
     byte_count_offset: int
     unusual_keys: int
@@ -64,9 +64,9 @@ class Reader(NamedTuple):
     arguments: tuple[int, ...] = (0, 0, 0)
     mask: int = _BYTE
     indirect: bool = False
-    """The function gives the address of its result."""
+    """Whether the C++ function gives the address of its result."""
     follows: bool = False
-    """`read` has nothing to say while the C++ function before it gives 0."""
+    """Whether `read` can be skipped while the reader before this one gives 0."""
 
 
 @cache
@@ -80,7 +80,7 @@ def _library() -> ctypes.PyDLL | None:
 
 
 def _address(symbol: str) -> int:
-    """0 if torch doesn't export it."""
+    """The address of a symbol, or 0 if torch doesn't export it."""
     function = getattr(_library(), symbol, None)
     return 0 if function is None else ctypes.cast(function, c_void_p).value or 0
 
@@ -154,6 +154,7 @@ def _agrees(found: Shortcuts, tensor: torch.Tensor) -> bool:
 
 
 def find_shortcuts() -> Shortcuts | None:
+    """Finds the shortcuts and tests them on sample tensors. Gives None if any is absent or disagrees with Python."""
     with _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableFuncTorch(), torch.inference_mode(False):
         try:
             samples = _samples()

@@ -13,11 +13,11 @@ _REGISTERED: set[str] = torch.library._impls
 """Each kernel that Python code has registered, as in `aten/add.Tensor/CPU`."""
 
 count_python_kernels = _REGISTERED.__len__
-"""It is quick, and changes when a kernel is registered or removed."""
+"""A quick count that changes when a kernel is registered or removed."""
 
 
 def overridden_operators() -> frozenset[str]:
-    """Their names, without overloads or a closing underscore."""
+    """The names of the operators that have a user's kernel, without overloads or a closing underscore."""
     return _overridden_among(frozenset(_REGISTERED))
 
 
@@ -28,7 +28,7 @@ def _overridden_among(registered: frozenset[str]) -> frozenset[str]:
 
 
 def _is_users(name: str, key: str) -> bool:
-    """Torch registers a few kernels from Python itself. Those that name `library.py` were made on a caller's behalf."""
+    """Whether the program registered this kernel, and not torch. `library.py` registers on its caller's behalf."""
     listing = torch._C._dispatch_dump(f"aten::{name}")
     place = re.search(rf"^{key}(?:\[alias\])?: registered at (.*):\d+ ::", listing, re.MULTILINE)
     return place is None or not is_torch_file(place[1]) or place[1] == torch.library.__file__

@@ -19,13 +19,13 @@ def torch_is_in(since: str, before: str | None) -> bool:
 
 
 def torch_build() -> tuple[str, str]:
-    """Tells one build of torch from another."""
+    """The version and the commit, which tell one build of torch from another."""
     return str(torch.__version__), torch.version.git_version
 
 
 @functools.cache
 def warn_if_untested() -> None:
-    """Once in a process."""
+    """Warns, once in a process, if torch's version is outside the tested range."""
     version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if not OLDEST <= version <= NEWEST:
         message = (
@@ -36,7 +36,7 @@ def warn_if_untested() -> None:
 
 
 def clone_all(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Copies with no history, in one call where torch has such an operator."""
+    """Copies tensors without their autograd history, in one call where torch has such an operator."""
     with torch._C.DisableTorchFunction(), torch.no_grad():
         if hasattr(torch, "_foreach_clone"):
             return list(torch._foreach_clone(tensors))

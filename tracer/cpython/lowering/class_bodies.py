@@ -1,4 +1,4 @@
-"""The opcodes with which the body of a class uses its namespace."""
+"""Lowers the opcodes with which the body of a class uses its namespace."""
 
 from __future__ import annotations
 

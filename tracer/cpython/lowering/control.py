@@ -255,7 +255,7 @@ def load_special(out: Emitter, which: int) -> None:
 @lowers("WITH_EXCEPT_START")
 def exit_context(out: Emitter, arg: int) -> None:
     """exit lasti previous exception -- exit lasti previous exception suppress"""
-    out.emit(Op.COPY, 3 + versions.EXIT_METHOD_PLACES)
+    out.emit(Op.COPY, 3 + versions.EXIT_METHOD_ENTRIES)
     out.null()
     out.emit(Op.COPY, 3)
     out.apply(type, 1)

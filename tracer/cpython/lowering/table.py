@@ -1,4 +1,4 @@
-"""The lowering of each opcode, by its name."""
+"""The table of lowerings by opcode name, and the decorator that fills it."""
 
 from __future__ import annotations
 

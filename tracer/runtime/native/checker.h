@@ -34,7 +34,7 @@ typedef struct {
     PyObject *description; /* A borrowed constant: dtype, device, shape, stride, requires_grad, is_inference. */
     bool requires_grad;
     bool has_kind;
-    TensorKind kind; /* That of the last tensor which the portable check passed. */
+    TensorKind kind; /* The kind of the last tensor that passed the check in Python. */
     int64_t rank;
     int64_t extents[]; /* Sizes, then strides. ANY_EXTENT matches all. */
 } TensorPattern;

@@ -4,7 +4,7 @@
 
 #include "dicts.h"
 
-/* `operands[0]` is the function. */
+/* Call the function in `operands[0]` on the other operands. Gives NULL if it fails, or if a source is missing. */
 static PyObject *
 compute(PyObject *const *registers, const int32_t *operands, Py_ssize_t count, PyObject *missing)
 {
@@ -43,7 +43,7 @@ entry_holds(const Step *step, PyObject *found, PyObject *const *registers)
     return (PyObject *)Py_TYPE(found) == expected && length_of(found) == step->number;
 }
 
-/* Take this joined step, and as many of the next as read the same dict. Gives the last one taken, or NULL if it fails. */
+/* Run this fused step, and as many of the next as read the same dict. Gives the last one run, or NULL if it fails. */
 static Py_NO_INLINE const Step *
 check_entries(const Step *step, PyObject *const *registers, PyObject *missing)
 {
@@ -63,7 +63,7 @@ check_entries(const Step *step, PyObject *const *registers, PyObject *missing)
     return found != NULL && entry_holds(step, found, registers) ? step : NULL;
 }
 
-/* Run until a step fails or none is left, and say whether none is. `*end` is then the first empty register. */
+/* Run until a step fails or none is left, and say whether all passed. `*end` is then the first empty register. */
 static bool
 run_steps(Checker *checker, PyObject *values, PyObject **registers, PyObject ***end)
 {

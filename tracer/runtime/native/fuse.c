@@ -7,7 +7,7 @@
 
 typedef void (*Visitor)(int32_t *operand, int32_t *table);
 
-/* Only registers that a step fills are of interest, not constants. */
+/* Visits the operands that are registers filled by a step, and skips the constants. */
 static void
 visit_all(int32_t *operands, int32_t count, Visitor visit, int32_t *table)
 {
@@ -51,7 +51,7 @@ constant_in(Checker *checker, int32_t operand)
     return operand < 0 ? PyTuple_GET_ITEM(checker->constants, ~operand) : NULL;
 }
 
-/* "It isn't MISSING" goes without saying where its type is taken, or where it must be some other constant. */
+/* Drops the check that a value isn't MISSING if its type is taken, or if it must be some other constant. */
 static void
 drop_implied_presence(Checker *checker, int32_t *implied)
 {

@@ -14,7 +14,7 @@ static PyObject *monitoring_tool; /* sys.monitoring.get_tool */
 #endif
 
 static _Thread_local PyObject *thread_callback;
-static _Thread_local struct _PyInterpreterFrame *thread_passed_on; /* The frame that another hook has from us. */
+static _Thread_local struct _PyInterpreterFrame *thread_passed_on; /* The frame that we passed to another hook. */
 static _Thread_local int thread_pauses;
 
 static int hooked_threads;

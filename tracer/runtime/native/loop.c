@@ -6,10 +6,10 @@
 
 #include <time.h>
 
-#define FRAMES_TO_COMPILE 1000 /* However deep the program is, the compiler has as many as a fresh interpreter. */
+#define FRAMES_TO_COMPILE 1000 /* However deep the program is, the compiler may recurse as in a fresh interpreter. */
 #define FRAMES_OF_WRAPPER (PY_VERSION_HEX < 0x030C0000 ? 2 : 1) /* 3.11 counts the call of `enter` too. */
 
-/* The first fields of `segment.Segment`, in its order. */
+/* The first fields of `tracer.runtime.segment.Segment`, in its order. */
 enum { CHECKER, BACK_UP, GRAPH, FIRST_INPUT, EPILOGUE, RAISES, NATIVE_CALL, AFTER_RETURN, AFTER_THROW, FIELD_COUNT };
 /* What the epilogue of a segment with a break gives. */
 enum { VALUES, CALLEE, ARGS, KWARGS, PART_COUNT };
@@ -30,10 +30,10 @@ typedef struct {
     PyObject *run_frame, *call, *on_callback; /* Bound once, since each call passes them on. */
 } Loop;
 
-/* A frame on its way through the segments. It owns all that it refers to. */
+/* The state of one frame as it goes from segment to segment. It owns all that it refers to. */
 typedef struct {
     Loop *loop;
-    PyObject *point, *values; /* Where the next segment starts. The point is NULL once the frame has ended. */
+    PyObject *point, *values; /* The next segment's entry point and values. `point` is NULL once the frame ends. */
     PyObject *segment, *given;
     PyObject *previous; /* The segment whose break led here, or NULL. */
     bool timed;
@@ -191,7 +191,8 @@ note_run(Run *run)
     return answer != NULL;
 }
 
-/* Gives the frame's result if it ends in this segment. Otherwise it sets the next point, and gives something to drop. */
+/* Gives the frame's result if it ends in this segment. Otherwise sets the next entry point, and gives a value that the
+ * caller drops. */
 static PyObject *
 run_segment(Run *run)
 {
@@ -296,7 +297,7 @@ run_from(Loop *self, PyObject *const *args, Py_ssize_t count)
     return PyList_Check(args[1]) ? run_segments(self, Py_NewRef(args[0]), args[1]) : malformed("a frame");
 }
 
-/* `call` is a function, its arguments and its keyword arguments. */
+/* Makes a call with the hook on. `call` is a function, its arguments and its keyword arguments. */
 static PyObject *
 call_traced(Loop *self, PyObject *const *call)
 {
@@ -319,7 +320,7 @@ enter(Loop *self, PyObject *const *args, Py_ssize_t count)
         }
         Py_DECREF(answer);
     }
-    /* So a traced function can call itself as deeply as a plain one. */
+    /* The wrapper's frames don't count, so that a traced function can call itself as deeply as a plain one. */
     int *left = frames_left(PyThreadState_Get());
     *left += FRAMES_OF_WRAPPER;
     PyObject *result = call_traced(self, args);
@@ -337,7 +338,8 @@ call(Loop *self, PyObject *args)
         return PyErr_Format(PyExc_TypeError, "call() takes a function and its arguments");
     }
     PyObject *rest = PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX);
-    PyObject *result = rest == NULL ? NULL : call_traced(self, (PyObject *[]){PyTuple_GET_ITEM(args, 0), rest, Py_None});
+    PyObject *result =
+        rest == NULL ? NULL : call_traced(self, (PyObject *[]){PyTuple_GET_ITEM(args, 0), rest, Py_None});
     Py_XDECREF(rest);
     return result;
 }

@@ -5,7 +5,7 @@
 #define MAX_READERS 64
 #define REMEMBERED 8
 
-/* As `shortcuts.Reader`. */
+/* How to read one setting: `Reader` of `tracer/torch_compat/shortcuts.py`. */
 typedef struct {
     PyObject *read;
     uintptr_t (*function)(uintptr_t, uintptr_t, uintptr_t);

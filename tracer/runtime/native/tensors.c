@@ -59,7 +59,8 @@ impl_of(void *handle)
     return *(void **)handle;
 }
 
-/* NULL unless the shortcuts are bound and this tensor is dense and plain, so that none of them throws or calls back. */
+/* The tensor's handle, or NULL unless the shortcuts are bound and it is dense and plain. Only then is it sure that no
+ * shortcut throws or calls back. */
 static inline void *
 plain_handle(PyObject *tensor)
 {
@@ -136,7 +137,8 @@ extents_match(void *handle, const TensorPattern *pattern)
     return true;
 }
 
-/* We know no number for any dtype, device or dispatch key, but learn them from a tensor that passes in Python. */
+/* Checks a tensor against a pattern. The numbers for its dtype, device and dispatch keys aren't built in, but are
+ * learnt from a tensor that passes the check in Python. */
 int
 tensor_like(PyObject *tensor, TensorPattern *pattern)
 {
@@ -221,7 +223,7 @@ call_on_tensors(PyObject *function, PyObject *const *args, Py_ssize_t count)
     return result;
 }
 
-/* Takes a tensor, a name and MISSING. A subclass's property doesn't hide the one that torch provides. */
+/* Reads an attribute, given a tensor, a name and MISSING. A subclass's property doesn't hide torch's own. */
 static PyObject *
 read_attribute(PyObject *unused, PyObject *const *args, Py_ssize_t count)
 {
@@ -277,7 +279,7 @@ narrow_to_span(void *handle, Memory *memory)
     return true;
 }
 
-/* Unless it is to be `exact`, this may give all of the tensor's storage. */
+/* Finds the memory that a tensor spans. Unless it is to be `exact`, this may give all of the tensor's storage. */
 static bool
 find_memory(PyObject *tensor, bool exact, Memory *memory)
 {
@@ -317,7 +319,7 @@ sort_by_start(Memory *ranges, Py_ssize_t count, Memory *spare)
     }
 }
 
-/* In the order of their starts, a range overlaps an earlier one if it starts before the furthest of their ends. */
+/* The ranges are sorted by start, so one overlaps an earlier one if it starts before the furthest of their ends. */
 static bool
 overlaps_a_write(const Memory *ranges, Py_ssize_t count)
 {

@@ -34,7 +34,7 @@ native_lookup(PyTypeObject *type)
     return PyObject_GenericGetAttr;
 }
 
-/* The offset at which a function keeps this attribute, or NULL in place of None. 0 for other names. */
+/* The offset of the field in which a function keeps this attribute, or 0 if there is none. NULL there means None. */
 int32_t
 function_field(PyObject *name)
 {
@@ -81,7 +81,7 @@ element(PyObject *sequence, PyObject *index)
     return Py_NewRef(PySequence_Fast_GET_ITEM(sequence, position < 0 ? position + size : position));
 }
 
-/* For anything but a dict. -1 if it isn't a builtin container. */
+/* The length of any builtin container but a dict, or -1 for another object. */
 Py_ssize_t
 true_length(PyObject *container)
 {
@@ -109,7 +109,7 @@ tuple_of(getiterfunc iterate, PyObject *container)
     return items;
 }
 
-/* A tuple of all that can be told about a compound value, or None if it isn't one. A set's order can be told. */
+/* A tuple of the parts of a compound value, or None if it isn't one. A set's order counts, since it can be seen. */
 static PyObject *
 parts_of(PyObject *value)
 {
@@ -195,7 +195,7 @@ has_keys(PyObject *dict, PyObject *keys)
     return matched == size;
 }
 
-/* Puts the addresses in a hash table that is at most a quarter full. */
+/* Whether no two operands are the same object. Puts their addresses in a hash table that is at most a quarter full. */
 int
 all_distinct(PyObject *const *registers, const int32_t *operands, Py_ssize_t count)
 {
