@@ -25,7 +25,7 @@ def is_torch_file(file: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def runs_as_a_whole(file: str) -> bool:
+def is_skipped_file(file: str) -> bool:
     """Whether a break in this file's code makes the whole call into it run natively.
 
     That holds for most of the standard library and of torch's internals: they have no tensor work to capture, and

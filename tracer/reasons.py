@@ -41,7 +41,7 @@ class _Interruption(Exception):
 class GraphBreak(_Interruption):
     """Raised while tracing, by whatever can't model the current call exactly. That call then runs natively."""
 
-    is_absolute = False
+    skips_callees = False
     """Whether nothing below the call may be traced either, as in a function that `vmap` or `checkpoint` runs."""
 
 
@@ -59,7 +59,7 @@ def explain(reason: Reason, what: str, stack: Stack) -> str:
     return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {reason.hint}"])
 
 
-def refusal(reason: Reason, what: str, stack: Stack) -> GraphBreakError:
+def fullgraph_error(reason: Reason, what: str, stack: Stack) -> GraphBreakError:
     """Makes the error for `fullgraph=True`, and emits an event so that reports show the break that ended the run."""
     events.emit(events.Refused(events.Break(reason.slug, what, stack)))
     return GraphBreakError(explain(reason, what, stack))

@@ -12,7 +12,7 @@ from tracer.settings import Settings
 _compile_graph = backends.compile_graph
 
 
-def compile_graph(job, settings, complain=None):
+def compile_graph(job, settings, on_mismatch=None):
     compiled = _compile_graph(job, Settings(backend="eager"))
     return dataclasses.replace(compiled, save=job.module.code.encode)
 

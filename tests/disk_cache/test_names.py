@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tracer.disk_cache import pickling
-from tracer.disk_cache.names import Absent, Unstorable, code_digest
+from tracer.disk_cache.names import NameNotFound, Unstorable, code_digest
 from tracer.ir.guards.sources import MISSING
 
 
@@ -79,7 +79,7 @@ def test_an_object_of_the_programs_is_refused(value):
 )
 def test_another_object_under_the_name_is_not_taken(monkeypatch, owner, name, impostor):
     data = pickling.dumps(getattr(owner, name))
-    with monkeypatch.context() as patches, pytest.raises(Absent):
+    with monkeypatch.context() as patches, pytest.raises(NameNotFound):
         patches.setattr(owner, name, impostor)
         pickling.loads(data)
 
@@ -87,7 +87,7 @@ def test_another_object_under_the_name_is_not_taken(monkeypatch, owner, name, im
 def test_no_module_of_the_users_is_imported(monkeypatch):
     data = pickling.dumps(helper)
     monkeypatch.delitem(sys.modules, __name__)
-    with pytest.raises(Absent):
+    with pytest.raises(NameNotFound):
         pickling.loads(data)
     assert __name__ not in sys.modules
 

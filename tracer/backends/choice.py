@@ -16,7 +16,7 @@ from tracer.backends.inductor.options import inductor_options, mode_options
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.first_run import OnMismatch, checked
 from tracer.backends.verify.strict import verified
-from tracer.ir.graph import copy_module, devices_drawn_on, facts_of_module
+from tracer.ir.graph import copy_module, facts_of_module, rng_devices
 from tracer.settings import Settings
 from tracer.support.lazy_modules import runs_only_once
 from tracer.torch_compat.modes import modes_restored
@@ -63,7 +63,7 @@ def compile_graph(
     compile_job = functools.partial(_compile, settings=settings)
     compiled = compile_job(journal.with_notes(job))
     if facts_of_module(job.module).is_custom:
-        compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run, devices_drawn_on(job.module)))
+        compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run, rng_devices(job.module)))
     if settings.verify:
         return verified(compiled, job, compile_job)
     is_checked = settings.backend == "inductor" and not runs_only_once(job.module.graph)

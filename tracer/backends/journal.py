@@ -139,7 +139,7 @@ def _add_note(node: Node) -> None:
 
 
 def journaled(run: Run, drawn_on: Sequence[torch.device]) -> Run:
-    """Wraps `run` so that, if it fails, `take_entries` gives the records of its custom operators."""
+    """Wraps `run` so that, if it fails, `take_failure_records` gives the records of its custom operators."""
 
     def run_with_journal(*inputs: Any) -> Sequence[Any]:
         outer, entries = (_journal.entries, _journal.drawn_on), list[CallRecord]()
@@ -167,6 +167,6 @@ def note_failure(entries: Sequence[CallRecord]) -> None:
     _journal.of_failure = entries
 
 
-def take_entries() -> Sequence[CallRecord]:
+def take_failure_records() -> Sequence[CallRecord]:
     entries, _journal.of_failure = _journal.of_failure, ()
     return entries

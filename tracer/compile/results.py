@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tracer.ir.aliasing import ResultAlias, ViewBase
 from tracer.ir.trace import TracedGraph
-from tracer.support.results import make_inference_tensors, relate, separate, spend_history
+from tracer.support.results import make_inference_tensors, make_views_of_one_base, separate_objects, spend_history
 
 
 class Repair(NamedTuple):
@@ -38,7 +38,7 @@ def _separate_equal_results(results: list[ResultAlias]) -> Iterator[Repair]:
     first: dict[Any, int] = {}
     for result in results:
         if (earlier := first.setdefault((result.storage, result.meta), result.position)) != result.position:
-            yield Repair(separate, (result.position, earlier))
+            yield Repair(separate_objects, (result.position, earlier))
 
 
 def _relate_views(results: list[ResultAlias]) -> Iterator[Repair]:
@@ -49,4 +49,4 @@ def _relate_views(results: list[ResultAlias]) -> Iterator[Repair]:
             families.setdefault(result.base, {})[result.position] = None
     for (_, _, base_position), positions in families.items():
         if len(positions) > 1:
-            yield Repair(relate, (base_position, [each for each in positions if each != base_position]))
+            yield Repair(make_views_of_one_base, (base_position, [each for each in positions if each != base_position]))

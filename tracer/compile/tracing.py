@@ -14,7 +14,7 @@ from tracer.interpreter.interpreter import Interpreter
 from tracer.interpreter.segments import trace_segment
 from tracer.ir.segment import CompileRequest
 from tracer.ir.trace import Trace
-from tracer.reasons import AbortTrace, GraphBreak, refusal
+from tracer.reasons import AbortTrace, GraphBreak, fullgraph_error
 from tracer.recording.gradients import NeedsRealBackward
 
 
@@ -49,10 +49,10 @@ def _run(interpreter: Interpreter, request: CompileRequest) -> tuple[Trace, list
         ending, site, result = trace_segment(interpreter, request.continuation, request.values)
     except GraphBreak as cause:
         if fullgraph:
-            raise refusal(cause.reason, str(cause), request.start) from None
+            raise fullgraph_error(cause.reason, str(cause), request.start) from None
         raise AbortTrace(cause.reason, str(cause)) from None
     except RecursionError:
         raise AbortTrace(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
     if site is not None and fullgraph:
-        raise refusal(reasons.CATALOGUE[site.reason], site.event.what, site.event.stack or request.start)
+        raise fullgraph_error(reasons.CATALOGUE[site.reason], site.event.what, site.event.stack or request.start)
     return interpreter.finish(ending, site, result)

@@ -65,7 +65,7 @@ def skip(iterator: Any, count: int) -> None:
     next(itertools.islice(iterator, count, count), None)
 
 
-def count_on(counter: enumerate[Any]) -> int:
+def advance_enumerate(counter: enumerate[Any]) -> int:
     """Gives an `enumerate`'s next index and moves it on, but not the iterator inside, which a trace steps itself."""
     stored = ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
     index: int = stored.value

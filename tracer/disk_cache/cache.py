@@ -13,7 +13,7 @@ from typing import Any
 from tracer import backends
 from tracer.backends.inductor.options import caches_are_disabled
 from tracer.disk_cache import storage
-from tracer.disk_cache.names import Absent, Unstorable, code_digest
+from tracer.disk_cache.names import NameNotFound, Unstorable, code_digest
 from tracer.disk_cache.portability import check_graph
 from tracer.disk_cache.serialisation import dump_segment, load_segment
 from tracer.errors import TracerWarning
@@ -44,7 +44,7 @@ class DiskCache:
         for entry in self._unseen_entries():
             try:
                 segment = load_segment(storage.read(entry), self._request)
-            except (Absent, FileNotFoundError):  # The entry is another program's, or has just been evicted.
+            except (NameNotFound, FileNotFoundError):  # The entry is another program's, or has just been evicted.
                 continue
             except Exception as error:
                 with contextlib.suppress(OSError):

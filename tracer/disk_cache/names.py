@@ -36,7 +36,7 @@ class Unstorable(Exception):
     """A segment can't be stored. The message completes "The segment isn't stored, because ..."."""
 
 
-class Absent(Exception):
+class NameNotFound(Exception):
     """This process has nothing under a stored name, or has a different object there."""
 
 
@@ -65,8 +65,8 @@ def find_again(find: Callable[..., Any], arguments: tuple[Any, ...], fingerprint
         if _fingerprint(value) == fingerprint:
             return value
     except (AttributeError, LookupError, ImportError, Unstorable) as error:
-        raise Absent(fingerprint) from error
-    raise Absent(fingerprint)
+        raise NameNotFound(fingerprint) from error
+    raise NameNotFound(fingerprint)
 
 
 def title_of(value: Any) -> str:

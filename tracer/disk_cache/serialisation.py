@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tracer import backends
 from tracer.disk_cache import pickling
-from tracer.disk_cache.names import Absent, Unstorable, title_of
+from tracer.disk_cache.names import NameNotFound, Unstorable, title_of
 from tracer.events import Listing, Stack
 from tracer.ir.guards.predicates import Guard
 from tracer.ir.guards.program import GuardProgram, compared_by_identity, in_order
@@ -73,7 +73,7 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
     try:
         graph = backends.load_graph(parts.graph) if parts.graph else None
     except ValueError as error:  # The graph is for other GPUs, whose machine shares the folder.
-        raise Absent(str(error)) from error
+        raise NameNotFound(str(error)) from error
     request.profile.learn(profile)
     details = functools.cache(functools.partial(_load_details, parts.details))
     info = dataclasses.replace(

@@ -154,7 +154,7 @@ class Interpreter(TraceState):
         except (GraphBreak, NotModelled) as cause:
             if not isinstance(cause, GraphBreak):
                 cause = GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function="this call", arguments="these arguments")
-            self.undo.roll_back()
+            self.undo.undo_to()
             raise Suspended(cause, self._break_site or self.site(), call, self._break_site is not None) from None
 
     def _spend(self, instructions: int) -> None:

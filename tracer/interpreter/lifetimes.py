@@ -128,5 +128,5 @@ class Lifetimes:
                 return True
         except (GraphBreak, NotModelled, Raised):
             pass
-        space.undo.roll_back(mark)
+        space.undo.undo_to(mark)
         return False

@@ -131,7 +131,7 @@ def _suspend(space: Interpreter, suspended: Suspended) -> tuple[BreakSite, Expre
     return BreakSite(
         tuple(ResumePoint(frame.routine, frame.pc, len(frame.stack)) for frame in space.frames),
         Break(reason.slug, str(suspended.cause), space.graph.user_stacks.of(suspended.site).stack),
-        (reason.traces_callbacks or suspended.is_nested) and not suspended.cause.is_absolute,
+        (reason.traces_callbacks or suspended.is_nested) and not suspended.cause.skips_callees,
         space.handled_exception() is not space.ambient_exception,
     ), expression
 

@@ -21,7 +21,7 @@ def copy_module(module: GraphModule) -> GraphModule:
     """Copies a module with its nodes and subgraphs. The values in the nodes' `meta` are shared."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    copied = quiet_module(module, graph)
+    copied = make_graph_module(module, graph)
     for name, child in copied.named_children():
         if isinstance(child, HigherOrder):
             child = copy.copy(child)
@@ -73,7 +73,7 @@ def devices_of(graph: Graph) -> set[torch.device]:
     return {meta.device for node in graph.nodes for meta in tensors_in(value_of(node))}
 
 
-def devices_drawn_on(module: GraphModule) -> tuple[torch.device, ...]:
+def rng_devices(module: GraphModule) -> tuple[torch.device, ...]:
     devices = devices_of(module.graph) if facts_of_module(module).draws else ()
     return tuple(device for device in devices if device.type != "meta")
 
@@ -89,7 +89,7 @@ def forget_source_with(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def quiet_module(root: Any, graph: Graph) -> GraphModule:
+def make_graph_module(root: Any, graph: Graph) -> GraphModule:
     """Makes a GraphModule that doesn't print errors, as FX's own does. The user's code may be about to handle them."""
     module = _LazyGraphModule(root, graph)
     type(module)._wrapped_call = _call_forward  # type: ignore[attr-defined]

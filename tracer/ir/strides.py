@@ -42,7 +42,7 @@ class _StandIn(NamedTuple):
         return torch.zeros(length, dtype=self.dtype, device=self.device).as_strided(self.shape, self.stride)
 
 
-def may_be_misjudged(op: OpOverload, args: Sequence[Any]) -> bool:
+def fake_strides_may_differ(op: OpOverload, args: Sequence[Any]) -> bool:
     """Whether the fake kernel may give other strides than the real one for these arguments."""
     tensors = (each for each in tree_leaves(args) if isinstance(each, Tensor))
     return _is_untrusted(op) and not all(
@@ -61,9 +61,9 @@ def _is_untrusted(op: OpOverload) -> bool:
     return name in _MISJUDGED_POINTWISE or not is_pointwise
 
 
-def true_orders(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> dict[int, Order]:
+def eager_dim_orders(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> dict[int, Order]:
     """The real kernel's order for each leaf of the fake `result` that has another, by the leaf's position."""
-    if not may_be_misjudged(op, args):
+    if not fake_strides_may_differ(op, args):
         return {}
     leaves, structure = tree_flatten((args, kwargs))
     try:

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_tru
 from torch.utils._pytree import tree_flatten
 
 from tracer.ir.operator_facts import is_composite
-from tracer.ir.strides import in_order, true_orders
+from tracer.ir.strides import eager_dim_orders, in_order
 from tracer.recording import fake_kernels  # noqa: F401 (importing it registers its kernels)
 
 _NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
@@ -55,7 +55,7 @@ class ObservedFakeMode(FakeTensorMode):
             self.observer = observer
 
     def _with_true_strides(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
-        if result is NotImplemented or not (orders := true_orders(func, args, kwargs, result)):
+        if result is NotImplemented or not (orders := eager_dim_orders(func, args, kwargs, result)):
             return result
         leaves, structure = tree_flatten(result)
         with self:

@@ -14,7 +14,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tracer.ir.fake_tensors import symint_of
-from tracer.ir.graph import quiet_module
+from tracer.ir.graph import make_graph_module
 from tracer.ir.guards.render import spell
 from tracer.ir.modes import CUDA_DEVICE, ModeValues
 from tracer.ir.recomputation import tag_backward_pass, tag_for_recomputation
@@ -65,7 +65,7 @@ class GraphBuilder:
         result = sympy_interp(PythonReferenceAnalysis, operands, size).node
         while node is not result:
             node = node.next
-            self._undo.later(self.erase, node)
+            self._undo.on_undo(self.erase, node)
             self._annotate(node, node.target(*fx.map_arg(node.args, lambda operand: operand.meta["value"])))
         return result
 
@@ -106,7 +106,7 @@ class GraphBuilder:
 
     def add(self, op: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, value: Any) -> fx.Node:
         node = self.graph.create_node(op, target, args, kwargs)
-        self._undo.later(self.erase, node)
+        self._undo.on_undo(self.erase, node)
         return self._annotate(node, value)
 
     def callable_of(self, node: fx.Node) -> Any:
@@ -154,7 +154,7 @@ class GraphBuilder:
         for node in [node for node in self.inputs if not node.users and node not in symbols]:
             self.graph.erase_node(node)
             del self.inputs[node]
-        return quiet_module(self.submodules, self.graph)
+        return make_graph_module(self.submodules, self.graph)
 
 
 def _is_on_gpu(value: Any) -> bool:

@@ -29,7 +29,7 @@ class GuardLog:
         self._sites: list[Site | None] = []
         self._site = site
         self._answers: dict[tuple[Any, ...], Any] = {}
-        self._told_apart: dict[VariableTracker, None] = {}
+        self._distinct: dict[VariableTracker, None] = {}
         self._changed_kinds: set[type] = set()
 
     def add(self, guard: Guard) -> None:
@@ -64,10 +64,10 @@ class GuardLog:
             self._answers[key] = self.guarded_call(function, *variables)
         return self._answers[key]
 
-    def tell_apart(self, variable: VariableTracker) -> None:
+    def require_distinct(self, variable: VariableTracker) -> None:
         """Notes that the code relies on this object being distinct from the others that it uses as keys."""
         if variable.source is not None:
-            self._told_apart[variable] = None
+            self._distinct[variable] = None
 
     def note_change(self, variable: VariableTracker) -> None:
         """Notes that the code changes this object, which must then be distinct from the others of its kind."""
@@ -75,7 +75,7 @@ class GuardLog:
             self._changed_kinds.add(_kind_of(variable))
 
     def add_distinctness(self, seen: list[VariableTracker]) -> None:
-        group = self._told_apart | {variable: None for variable in seen if _kind_of(variable) in self._changed_kinds}
+        group = self._distinct | {variable: None for variable in seen if _kind_of(variable) in self._changed_kinds}
         if len(group) > 1:
             self.add(Distinct(tuple(map(source_of, group))))
 

@@ -145,9 +145,9 @@ class SideEffects:
         """Points a snapshot at a copy of its tensor, which is about to change."""
         position, local = self.snapshots[snapshot], self.materialised[snapshot]
         assert isinstance(local, Local)
-        self._undo.later(self.statements.__setitem__, position, self.statements[position])
+        self._undo.on_undo(self.statements.__setitem__, position, self.statements[position])
         self.statements[position] = Reconstruct(local, self.graph_result(copy))
-        self._undo.later(self.snapshots.__setitem__, snapshot, self.snapshots.pop(snapshot))
+        self._undo.on_undo(self.snapshots.__setitem__, snapshot, self.snapshots.pop(snapshot))
 
     def store_frame_later(self, generator: GeneratorVariable) -> None:
         self._undo.store(self.stale_generators, generator, None)

@@ -15,7 +15,7 @@ class UndoLog:
     def __init__(self) -> None:
         self.steps: list[tuple[Any, ...]] = []
 
-    def later(self, function: Callable[..., Any], *args: Any) -> None:
+    def on_undo(self, function: Callable[..., Any], *args: Any) -> None:
         """Logs a call to be made when the log is rolled back."""
         self.steps.append((function, *args))
 
@@ -36,7 +36,7 @@ class UndoLog:
         container = getattr(owner, name)
         self.steps.append((_refill, container, container.copy()))
 
-    def roll_back(self, mark: int = 0) -> None:
+    def undo_to(self, mark: int = 0) -> None:
         while len(self.steps) > mark:
             function, *args = self.steps.pop()
             function(*args)

@@ -23,14 +23,14 @@ from tracer.backends import TrialRunFailed, journal
 from tracer.cpython.reentry import reraise
 from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
-from tracer.libraries import runs_as_a_whole
+from tracer.libraries import is_skipped_file
 from tracer.runtime import native_calls
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.misses import MissHandler
 from tracer.runtime.rollback import Backup, roll_back
 from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.support.autograd import ends_recomputation
-from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo
+from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo_file
 from tracer.torch_compat.probes import call_without_torch_function
 
 
@@ -65,9 +65,9 @@ class Driver(Loop):
     def on_callback(self, function: FunctionType, values: list[Any]) -> Any:
         """The hook's callback during the native call of a break."""
         file = function.__code__.co_filename
-        if is_dynamo(file) or file.startswith("<frozen importlib"):
+        if is_dynamo_file(file) or file.startswith("<frozen importlib"):
             return RUN_UNHOOKED
-        if is_own_file(file) or runs_as_a_whole(file) or hides_from_dynamo(file):
+        if is_own_file(file) or is_skipped_file(file) or hides_from_dynamo(file):
             return RUN_FRAME
         return self.run_frame(function, values)
 
@@ -107,7 +107,7 @@ class Driver(Loop):
         """Rolls back a graph that has raised, and runs its code again. If that can't be done, the error stands."""
         rollback, info = segment.rollback, segment.info
         assert rollback is not None and info is not None
-        custom_calls = journal.take_entries()
+        custom_calls = journal.take_failure_records()
         try:
             rolled_back = call_without_torch_function(roll_back, rollback, error, given[segment.first_input :], backup)
             if not isinstance(error, Exception) or isinstance(error, VerificationError) or ends_recomputation(error):

@@ -21,7 +21,7 @@ from tracer.ir.guards.predicates import Guard, SameModes
 from tracer.ir.segment import CompiledSegment, CompileRequest
 from tracer.ir.value_profile import ValueProfile
 from tracer.limits import current_limits
-from tracer.reasons import AbortTrace, Reason, refusal
+from tracer.reasons import AbortTrace, Reason, fullgraph_error
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.linking import link, native_segment
 from tracer.runtime.recompiles import recompile_reason, stack_of
@@ -144,7 +144,9 @@ class MissHandler:
     def _fallback(self, cause: AbortTrace, stack: Stack) -> FellBack:
         if cause.reason in _WORTH_A_WARNING:
             if self._cache.settings.fullgraph:
-                raise refusal(cause.reason, f"`{self._name}` can't be compiled: {cause}", stack) from cause.__cause__
+                raise fullgraph_error(
+                    cause.reason, f"`{self._name}` can't be compiled: {cause}", stack
+                ) from cause.__cause__
             self._warn(cause.reason, f"`{self._name}` runs as plain Python: {cause}", stack, cause.__cause__)
         return FellBack(self._name, cause.reason.slug, str(cause), stack)
 

@@ -23,8 +23,8 @@ def back_up(rollback: RollbackPlan, inputs: Sequence[Any]) -> Backup:
 
 def roll_back(rollback: RollbackPlan, error: BaseException, inputs: Sequence[Any], backup: Backup | None) -> bool:
     """Undoes a failed graph, and tells whether all is as it was before. Torch's modes are restored in any case."""
-    for switch, value in rollback.modes.items():
-        switch.write(*switch.subject, value)
+    for flag, value in rollback.modes.items():
+        flag.write(*flag.subject, value)
     torch.clear_autocast_cache()
     if isinstance(error, TrialRunFailed):
         return True

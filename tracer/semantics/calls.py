@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer import reasons
-from tracer.libraries import runs_as_a_whole
+from tracer.libraries import is_skipped_file
 from tracer.reasons import GraphBreak, title_of
 from tracer.semantics import catalogue
 from tracer.semantics.per_trace import PerTrace
@@ -107,4 +107,4 @@ def _call_function(
         space.callee = function
         return run_model(space, model, code, args, kwargs)
     outcome = inline(space, function, args, kwargs)
-    return space.run_to_end(outcome) if runs_as_a_whole(code.co_filename) else outcome
+    return space.run_to_end(outcome) if is_skipped_file(code.co_filename) else outcome

@@ -21,7 +21,7 @@ from tracer import _native
 from tracer.semantics.autograd.functions import bound_apply_model
 from tracer.semantics.builtins.numbers import pure_function_model
 from tracer.semantics.builtins.text import repr_model
-from tracer.semantics.higher_order.vmap import index_by_examples
+from tracer.semantics.higher_order.vmap import index_under_vmap
 from tracer.semantics.protocol.attributes import attribute_method_model
 from tracer.semantics.registry import GETTERS, SETTERS, adapt, listed_model
 from tracer.semantics.space import Model
@@ -30,7 +30,7 @@ from tracer.semantics.tensors import directives
 from tracer.semantics.tensors.checks import assume_no_error
 from tracer.semantics.tensors.operators import torch_operator_model
 from tracer.semantics.tensors.settings import setting_model
-from tracer.semantics.tensors.torch_function import accessor_model, offer_to_overriders
+from tracer.semantics.tensors.torch_function import accessor_model, dispatch_torch_function
 from tracer.torch_compat import dynamo
 
 _PACKAGES = ["protocol", "builtins", "stdlib", "tensors", "autograd", "higher_order"]
@@ -53,24 +53,24 @@ _CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = []
 
 _MARKED: list[tuple[Callable[[Any], bool], Model]] = [
     (dynamo.is_disabled_for_dynamos_sake, adapt(directives.hidden_from_dynamo)),
-    (dynamo.is_dynamos_patch, adapt(directives.past_dynamos_patch)),
+    (dynamo.is_dynamos_patch, adapt(directives.skip_dynamo_patch)),
     (dynamo.is_assumed_constant, adapt(directives.assumed_constant)),
     (dynamo.is_allowed_in_graph, adapt(directives.allowed_in_graph)),
-    (dynamo.is_dynamos, adapt(directives.call_into_dynamo)),
+    (dynamo.is_dynamo_function, adapt(directives.call_into_dynamo)),
 ]
 """Tests and models for Python functions that are marked, as by `torch.compiler.allow_in_graph`. The first wins."""
 
-_INTERCEPTORS: list[Callable[[Any, Model], Model]] = [offer_to_overriders, assume_no_error]
+_INTERCEPTORS: list[Callable[[Any, Model], Model]] = [dispatch_torch_function, assume_no_error]
 """The interceptors, innermost first. Each takes the callable and its model so far, and gives the model to use."""
 
 # Torch imports NumPy wherever it is installed. Before version 2 its promotion depends on values, so every call breaks.
 if int(getattr(sys.modules.get("numpy"), "__version__", "0").partition(".")[0]) >= 2:
     from tracer.semantics.numpy.calls import array_method_model
-    from tracer.semantics.numpy.conversions import take_numpy_values
+    from tracer.semantics.numpy.conversions import accept_numpy_values
 
     _PACKAGES.append("numpy")
     _FAMILIES.append(array_method_model)
-    _INTERCEPTORS.append(take_numpy_values)
+    _INTERCEPTORS.append(accept_numpy_values)
 
 if torch.distributed.is_available():
     from tracer.semantics.distributed import collectives, dtensors, groups, wrappers
@@ -83,9 +83,9 @@ if torch.distributed.is_available():
         groups.query_model,
         wrappers.wrapper_step_model,
     ]
-    _INTERCEPTORS += [collectives.run_just_once, dtensors.take_dtensors, groups.make_placements]
+    _INTERCEPTORS += [collectives.run_just_once, dtensors.accept_dtensors, groups.make_placements]
 
-_INTERCEPTORS.append(index_by_examples)
+_INTERCEPTORS.append(index_under_vmap)
 
 for _package in (importlib.import_module(f"tracer.semantics.{name}") for name in _PACKAGES):
     for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):

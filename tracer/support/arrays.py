@@ -33,7 +33,7 @@ def holds_numbers(items: Any) -> bool:
     return _NUMBERS.issuperset(map(type, items))
 
 
-def errors_are_mild() -> bool:
+def errors_at_most_warn() -> bool:
     """Whether an overflow or a division by zero is at most a warning."""
     return {"ignore", "warn"}.issuperset(np.geterr().values())
 

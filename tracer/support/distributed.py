@@ -21,7 +21,7 @@ DDP = os.path.join(TORCH, "nn", "parallel", "distributed.py")
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
 
 
-def is_native_question(function: Any) -> bool:
+def is_native_query(function: Any) -> bool:
     """Whether this is a C++ function that only reads a placement or a group. A property's getter has no name."""
     if getattr(function, "__module__", None) == "torch._C._distributed":
         return function.__name__ in ("", "__eq__", "is_shard", "is_replicate", "is_partial")

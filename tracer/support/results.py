@@ -24,7 +24,7 @@ def spend_history(results: list[torch.Tensor], position: int) -> None:
         results[position] = with_failing_history(results[position], _SPENT)
 
 
-def separate(results: list[torch.Tensor], position: int, earlier: int) -> None:
+def separate_objects(results: list[torch.Tensor], position: int, earlier: int) -> None:
     """Gives the result at `position` a tensor object of its own, if it is the same object as an earlier result."""
     if results[position] is results[earlier]:
         with torch._C.DisableTorchFunction():
@@ -41,7 +41,7 @@ def make_inference_tensors(results: list[torch.Tensor], positions: list[int]) ->
                 torch._C._set_neg(tensor, result.is_neg())
 
 
-def relate(results: list[torch.Tensor], base_position: int | None, positions: list[int]) -> None:
+def make_views_of_one_base(results: list[torch.Tensor], base_position: int | None, positions: list[int]) -> None:
     """Makes the results at `positions` views of one base, unless they are views already."""
     base = None if base_position is None else results[base_position]
     with torch._C.DisableTorchFunction(), torch.enable_grad():

@@ -21,13 +21,13 @@ _ASK_FOR_THEIR_CALLERS = (TORCH + "_utils.py", _DYNAMO, TORCH + "compiler")
 _RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def is_dynamo(file: str) -> bool:
+def is_dynamo_file(file: str) -> bool:
     """Whether this is a file of Dynamo's, which defines the wrappers of `torch.compile` and `compiler.disable`."""
     return file.startswith(_DYNAMO)
 
 
-def is_dynamos(function: Callable[..., Any]) -> bool:
-    return is_dynamo(function.__code__.co_filename)
+def is_dynamo_function(function: Callable[..., Any]) -> bool:
+    return is_dynamo_file(function.__code__.co_filename)
 
 
 def only_forwards(function: Callable[..., Any]) -> bool:
@@ -49,7 +49,7 @@ def hides_from_dynamo(file: str) -> bool:
     return file == torch._compile.__file__
 
 
-def is_torchs_own(file: str) -> bool:
+def asks_for_torch_itself(file: str) -> bool:
     """Whether code in this file that calls `is_compiling` wants to know for torch's own sake."""
     return file.startswith(TORCH) and not file.startswith(_ASK_FOR_THEIR_CALLERS)
 
@@ -61,7 +61,7 @@ def is_dynamos_patch(function: Callable[..., Any]) -> bool:
 def is_disabled_for_dynamos_sake(function: Callable[..., Any]) -> bool:
     """Whether this is a part of `torch.optim` that Dynamo, once it has run, disables because it can't trace it."""
     message = vars(function).get("_torchdynamo_disable_msg")
-    return is_dynamos(function) and isinstance(message, str) and "optimizer" in message and _is_torchs(function)
+    return is_dynamo_function(function) and isinstance(message, str) and "optimizer" in message and _is_torchs(function)
 
 
 def is_allowed_in_graph(function: Callable[..., Any]) -> bool:

@@ -18,4 +18,4 @@ WITHOUT_HOOKS = vmap.doesnt_support_saved_tensors_hooks(print)
 SWAP_TENSOR = _named_member_accessor.swap_tensor
 
 choose_arguments = eager_transforms._slice_argnums
-spread_over = _pytree._broadcast_to_and_flatten
+broadcast_to_tree = _pytree._broadcast_to_and_flatten

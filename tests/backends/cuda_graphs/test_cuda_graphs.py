@@ -49,7 +49,7 @@ def test_results_keep_their_history_when_a_segment_starts_with_grad_off():
 
 def test_no_memory_is_given_back_while_a_backward_is_pending(monkeypatch):
     steps, x = [], torch.randn(3, requires_grad=True)
-    monkeypatch.setattr("tracer.backends.inductor.invoke.begin_cuda_graph_step", lambda: steps.append(1))
+    monkeypatch.setattr("torch._inductor.cudagraph_trees.mark_step_begin", lambda: steps.append(1))
     generator, critic = (
         in_steps(compiled(f, x, backend="aot_eager").run) for f in (lambda x: x.sin(), lambda x: x.exp())
     )

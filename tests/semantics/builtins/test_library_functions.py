@@ -264,3 +264,36 @@ def test_strings_of_changing_numbers_need_no_new_segments(jit):
         return x, texts, "%d: %.1f" % (step, x.sum().item()), math.isclose(step, 0, abs_tol=99)
 
     return [f(torch.ones(step), step, [0.5] * step) for step in range(2, 8)]
+
+
+class NumberedPath:
+    def __fspath__(self):
+        return 3
+
+
+def started():
+    generator = (number for number in (1, 2))
+    next(generator)
+    return generator
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: os.fspath(NumberedPath()),
+        lambda: types.MethodType(3, 4),
+        lambda: types.MethodType(len, None),
+        lambda: started().throw(ValueError, KeyError("inner")),
+        lambda: started().throw(KeyError("one"), KeyError("other")),
+        lambda: started().throw(KeyError, KeyError(), "no traceback"),
+    ],
+)
+def test_arguments_that_the_real_function_refuses_or_converts(call):
+    def program(x):
+        try:
+            return probe(x), call()
+        except Exception as error:
+            return probe(x), repr(error)
+
+    assert compare_with_eager(program, torch.ones(2)).breaks == ["unsupported-arguments"]

@@ -16,12 +16,12 @@ from tracer.backends.job import Job
 from tracer.backends.passes.editing import operation
 from tracer.backends.script import forward_source
 from tracer.ir.graph import (
-    devices_drawn_on,
     ends_with_history,
     facts_of_module,
     is_tensor,
     placeholders,
     requiring_grad,
+    rng_devices,
     value_of,
 )
 from tracer.ir.tensor_meta import TensorMeta
@@ -74,7 +74,7 @@ class EagerGraph:
             statistics,
             frozenset(overwritten - statistics),
             tuple(at for at, meta in metas.items() if _may_gain_history(meta)),
-            devices_drawn_on(job.module),
+            rng_devices(job.module),
             not facts.exchanges and (has_eager_draws or not facts.draws),
             modes.grad,
             modes.autocast,

@@ -30,7 +30,7 @@ from tracer.backends.artifacts import dump_chain
 from tracer.backends.calling import chain
 from tracer.backends.job import CompiledGraph, Job
 from tracer.ir.aliasing import storage_id
-from tracer.ir.graph import ends_with_history, is_tensor, placeholders, quiet_module, tensors_in, value_of
+from tracer.ir.graph import ends_with_history, is_tensor, make_graph_module, placeholders, tensors_in, value_of
 
 _FEWEST_OPERATORS = 3
 """A compiled node costs as much to call and to differentiate as a few eager operators do."""
@@ -191,11 +191,11 @@ class _JobBuilder:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.meta.get("sets_mode"):
                 self._switched[_switch_of(node)] = node
-        for switch, node in list(self._switched.items()):
-            if node.args == self._resets[switch].args:
-                del self._switched[switch]
+        for flag, node in list(self._switched.items()):
+            if node.args == self._resets[flag].args:
+                del self._switched[flag]
             else:
-                graph.node_copy(self._resets[switch])
+                graph.node_copy(self._resets[flag])
         for node in outputs:
             if is_tensor(node):
                 copies[node].meta["value"] = self._meta_at(node, part.span.stop)
@@ -206,7 +206,11 @@ class _JobBuilder:
         fakes = [flow.fakes[node] for node in inputs]
         written = frozenset(at for at, fake in enumerate(fakes) if self._is_written(fake, part))
         static = frozenset(at for at, node in enumerate(inputs) if node in self._static)
-        return Job(quiet_module(self._job.module, graph), fakes, self._job.shape_env, written, static), inputs, outputs
+        return (
+            Job(make_graph_module(self._job.module, graph), fakes, self._job.shape_env, written, static),
+            inputs,
+            outputs,
+        )
 
     def last_used_in(self, part: _Part, inputs: list[Node]) -> list[Node]:
         later = part.span.stop

@@ -28,7 +28,7 @@ from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import EagerKernel, Replacement
 from tracer.ir import operator_facts
 from tracer.ir.graph import all_nodes
-from tracer.ir.strides import has_order, in_order, may_be_misjudged, order_of, true_orders
+from tracer.ir.strides import eager_dim_orders, fake_strides_may_differ, has_order, in_order, order_of
 from tracer.torch_compat.user_kernels import overridden_operators
 
 aten = torch.ops.aten
@@ -143,7 +143,7 @@ class Decomposer:
         with disable_proxy_modes_tracing():
             expected = op(*args, **kwargs)
         orders = {at: order_of(x) for at, x in enumerate(tree_leaves(expected)) if isinstance(x, Tensor)}
-        orders |= true_orders(op, args, kwargs, expected)
+        orders |= eager_dim_orders(op, args, kwargs, expected)
         leaves, structure = tree_flatten(result)
         for at, leaf in enumerate(leaves):
             if at in orders and isinstance(leaf, Tensor) and not has_order(leaf, orders[at]):
@@ -157,10 +157,10 @@ def _are_contiguous(args: Sequence[Any]) -> bool:
 
 def _is_misjudged(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether the fake kernel lays the result out differently from the real one."""
-    if not may_be_misjudged(op, args):
+    if not fake_strides_may_differ(op, args):
         return False
     with disable_proxy_modes_tracing():
-        return bool(true_orders(op, args, kwargs, op(*args, **kwargs)))
+        return bool(eager_dim_orders(op, args, kwargs, op(*args, **kwargs)))
 
 
 @contextlib.contextmanager

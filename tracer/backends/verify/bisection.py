@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.verify.comparison import Comparison
-from tracer.ir.graph import is_tensor, quiet_module, value_of
+from tracer.ir.graph import is_tensor, make_graph_module, value_of
 
 _MODE_SWITCHES = (torch._C._set_grad_enabled, torch.set_autocast_enabled, torch.set_autocast_dtype)
 
@@ -58,7 +58,7 @@ def _up_to(module: GraphModule, last: Node) -> GraphModule:
                 detach = differentiates and is_tensor(result)
                 results.append(graph.call_function(torch.detach, (result,)) if detach else result)
     graph.output(tuple(results))
-    return quiet_module(module, graph)
+    return make_graph_module(module, graph)
 
 
 def _flattened(node: Node) -> list[Node]:

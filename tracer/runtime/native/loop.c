@@ -401,7 +401,7 @@ loop_dealloc(Loop *self)
 static PyMethodDef methods[] = {
     FASTCALL(enter, "Call a traced function from outside the tracer."),
     FASTCALL(run_frame, "The hook's callback: run a frame as segments."),
-    FASTCALL(run_from, "Run the frames that wait at a point."),
+    FASTCALL(run_from, "Run the frames that wait at an entry point."),
     {"call", (PyCFunction)call, METH_VARARGS, PyDoc_STR("Call a function under the tracer, as generators do.")},
     {NULL},
 };

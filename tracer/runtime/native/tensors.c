@@ -5,7 +5,7 @@
 #include "checker.h"
 
 /* In the order of `probes.Probes`. */
-enum { TENSOR_TYPE, MATCHES, MEMORY_RANGE, GRAD_OF, CALL_PLAINLY, SIZE, STRIDE, STORAGE_OFFSET, PROBE_COUNT };
+enum { TENSOR_TYPE, MATCHES, MEMORY_RANGE, GRAD_OF, CALL_WITHOUT_TORCH_FUNCTION, SIZE, STRIDE, STORAGE_OFFSET, PROBE_COUNT };
 static PyObject *probes[PROBE_COUNT];
 
 /* In the order of `shortcuts.Shortcuts`. All zero if they can't be used. A handle points at a `TensorImpl *`. */
@@ -218,7 +218,7 @@ call_on_tensors(PyObject *function, PyObject *const *args, Py_ssize_t count)
     }
     call[0] = function;
     memcpy(call + 1, args, count * sizeof(*args));
-    PyObject *result = probe(CALL_PLAINLY, call, count + 1);
+    PyObject *result = probe(CALL_WITHOUT_TORCH_FUNCTION, call, count + 1);
     FREE_SCRATCH(call, small);
     return result;
 }

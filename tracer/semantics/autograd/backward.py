@@ -18,7 +18,7 @@ from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.recording.gradients import Gradient
 from tracer.semantics.autograd.state import get_grad, set_grad
-from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.frames import inline_callee
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_identical, is_true
 from tracer.semantics.registry import Realised, models
@@ -131,7 +131,7 @@ def _grad(
 @models(torch.Tensor.backward)
 def _backward_method(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Traces the method's own code, so that a break is at the engine's call and none of its callbacks is traced."""
-    return unmodelled(space, args, kwargs)
+    return inline_callee(space, args, kwargs)
 
 
 @models(torch.autograd.backward)

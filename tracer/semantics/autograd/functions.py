@@ -22,7 +22,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.attributes import missing
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import namespace_of
-from tracer.semantics.protocol.frames import code_of, inline, unmodelled
+from tracer.semantics.protocol.frames import code_of, inline, inline_callee
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import (
@@ -219,8 +219,8 @@ def _apply_backward_hooks(
 ) -> Outcome:
     """Breaks for a module's backward hooks: they sit on real autograd nodes, which must lie between our graphs."""
     try:
-        return space.run_to_end(unmodelled(space, (hook, register, args)))
+        return space.run_to_end(inline_callee(space, (hook, register, args)))
     except GraphBreak:
         stop = GraphBreak(reasons.TENSOR_STATE, action="a module has backward hooks, which torch's own engine calls")
-        stop.is_absolute = True
+        stop.skips_callees = True
         raise stop from None

@@ -9,14 +9,14 @@ from tracer.cpython.intrinsics import make_function
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.sources import Attribute
 from tracer.semantics.protocol import mappings
-from tracer.semantics.protocol.classes import ancestors, is_subclass, lookup_in, name_of
+from tracer.semantics.protocol.classes import ancestors, is_subclass, lookup, lookup_in, name_of
 from tracer.semantics.protocol.descriptors import bind, bound_method, stored_fields, write_through
 from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.protocol.frames import code_of
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import wrap
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, models, models_each, reads, replaces
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import (
@@ -125,7 +125,7 @@ def _get_explicitly(space: ObjectSpace, descriptor: Realised, instance: Realised
 
 def _check_applies(space: ReadSpace, descriptor: VariableTracker, instance: VariableTracker) -> None:
     if type(descriptor) is not FunctionVariable:
-        owner: Any = space.realise(apply_outside(space, getattr, descriptor, ConstantVariable("__objclass__")))
+        owner: Any = space.realise(call_in_guards(space, getattr, descriptor, ConstantVariable("__objclass__")))
         if not is_subclass(space, instance.cls, owner):
             names = descriptor.value.__name__, name_of(space, owner), name_of(space, instance.cls)
             raise space.error(
@@ -143,11 +143,13 @@ def _set_explicitly(space: ObjectSpace, descriptor: Realised, instance: Realised
 def _name_of_native_method(space: ReadSpace, method: Realised) -> Outcome:
     if (function := getattr(method, "fields", {}).get("__func__")) is not None:
         return ConstantVariable(function.value.__name__)
-    return apply_outside(space, getattr, method, ConstantVariable("__name__"))
+    return call_in_guards(space, getattr, method, ConstantVariable("__name__"))
 
 
 @models(types.MethodType)
-def _new_method(space: ReadSpace, function: VariableTracker, owner: VariableTracker) -> VariableTracker:
+def _new_method(space: ReadSpace, function: Realised, owner: VariableTracker) -> VariableTracker:
+    if lookup(space, function.cls, "__call__") is None or is_identical(space, owner, NONE):
+        raise NotModelled
     return bound_method(function, owner)
 
 

@@ -13,7 +13,7 @@ from tracer.semantics.protocol.attributes import find_or_none
 from tracer.semantics.protocol.classes import is_subclass, name_of
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import field, realised_field, store_field
-from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.frames import inline_callee
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.tracebacks import traceback_of
@@ -154,7 +154,7 @@ def _matches(space: ObjectSpace, error: Realised, classes: Realised) -> Outcome:
     )
     root = fixed_class(BaseException)
     if not all(isinstance(each, ClassVariable) and is_subclass(space, each, root) for each in candidates):
-        return unmodelled(space, (error, classes))
+        return inline_callee(space, (error, classes))
     return boolean(any(is_subclass(space, error.cls, each) for each in candidates))  # type: ignore[arg-type]
 
 

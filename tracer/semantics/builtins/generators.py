@@ -15,7 +15,7 @@ from tracer.semantics.protocol.classes import is_subclass, lookup
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.iteration import steps
 from tracer.semantics.protocol.operators import is_identical
-from tracer.semantics.protocol.tracebacks import extend_traceback
+from tracer.semantics.protocol.tracebacks import extend_traceback, traceback_of
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import (
     NotModelled,
@@ -111,7 +111,7 @@ def throw(
     traceback: VariableTracker = NONE,
 ) -> Outcome:
     generator = _resumable(space, target)
-    if value is not None and not isinstance(value, ExceptionVariable):
+    if value is not None and not _is_plain_triple(space, thrown, value, traceback):
         raise NotModelled
     if not isinstance(thrown, ExceptionVariable) and not (
         isinstance(thrown, ClassVariable) and is_subclass(space, thrown, fixed_class(BaseException))
@@ -128,6 +128,16 @@ def throw(
     frame = _resume(space, generator, generator.frame)
     frame.thrown = exception
     return frame
+
+
+def _is_plain_triple(
+    space: ObjectSpace, kind: VariableTracker, value: VariableTracker, traceback: VariableTracker
+) -> bool:
+    """Whether `throw(kind, value, traceback)` means just `throw(value)`, as it does for `sys.exc_info()`."""
+    if not (isinstance(kind, ClassVariable) and isinstance(value, ExceptionVariable)):
+        return False
+    is_same = is_identical(space, traceback, NONE) or is_identical(space, traceback, traceback_of(space, value))
+    return is_same and is_subclass(space, value.cls, kind)
 
 
 @models(GeneratorType.close)

@@ -15,7 +15,7 @@ from tracer.semantics.protocol.descriptors import bind, call_special, chain, sto
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.protocol.operators import is_identical, is_true, logical_not
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, models, models_each, reads, replaces, writes
 from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.support.builtin_types import lasting_flags
@@ -111,7 +111,7 @@ def type_of(space: ReadSpace, instance: Realised) -> VariableTracker:
 
 
 @writes(vars(object)["__class__"])
-def become(space: WriteSpace, instance: ObjectVariable, cls: Realised) -> VariableTracker:
+def assign_class(space: WriteSpace, instance: ObjectVariable, cls: Realised) -> VariableTracker:
     """Assigns `__class__`, but only between Python classes with the same layout, where that can't fail."""
     if not isinstance(cls, ClassVariable) or cls.fixed or _layout(instance.cls.value) != _layout(cls.value):
         raise NotModelled
@@ -132,7 +132,7 @@ def _resolution_order(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
 
 @models(type.__subclasses__)
 def _subclasses(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
-    return apply_outside(space, type.__subclasses__, cls)
+    return call_in_guards(space, type.__subclasses__, cls)
 
 
 @replaces(type.__dir__)
@@ -276,4 +276,4 @@ def _flags(space: ReadSpace, cls: ClassVariable) -> VariableTracker:
 
 @models_each(type.__or__, type.__ror__, types.UnionType.__or__, types.UnionType.__ror__)
 def _union(space: ReadSpace, method: Any, cls: VariableTracker, other: VariableTracker) -> VariableTracker:
-    return apply_outside(space, method, cls, other)
+    return call_in_guards(space, method, cls, other)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from tracer.cpython.iterators import count_on, parts_of
+from tracer.cpython.iterators import advance_enumerate, parts_of
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.semantics.protocol import polyfills
 from tracer.semantics.protocol.descriptors import chain
@@ -94,15 +94,15 @@ def _enumerate(space: ObjectSpace, /, iterable: VariableTracker, start: Realised
 def _step_enumerate(space: ObjectSpace, wrapper: ObjectVariable) -> Outcome:
     outcome = next_item(space, _parts(space, wrapper)[0], EXHAUSTED)
     if type(outcome) is Frame:
-        return chain(space, outcome, polyfills.numbered, space.literal(count_on), wrapper)
+        return chain(space, outcome, polyfills.numbered, space.literal(advance_enumerate), wrapper)
     return EXHAUSTED if outcome is EXHAUSTED else TupleVariable([_count_on(space, wrapper), outcome])  # type: ignore[list-item]
 
 
-@models(count_on)
+@models(advance_enumerate)
 def _count_on(space: WriteSpace, wrapper: ObjectVariable) -> VariableTracker:
     index = _parts(space, wrapper)[1]
     space.undo.store(wrapper.fields, "second", compute(space, operator.add, index, _ONE))
-    space.record_mutation(wrapper, count_on)
+    space.record_mutation(wrapper, advance_enumerate)
     return index
 
 

@@ -116,7 +116,7 @@ def _pop(space: ObjectSpace, method: Any, target: ListVariable, *keys: Realised)
     is_at_an_end = type(index) is int and index in (0, -1) and len(keys) <= (method is list.pop)
     if is_at_an_end and index == -1 and target.items and (method is list.pop or not target.loaded):
         item = target.items.pop()
-        space.undo.later(target.items.append, item)
+        space.undo.on_undo(target.items.append, item)
     elif is_at_an_end and (item := at_an_end(space, target, index)) is not None:
         front, back = target.popped
         space.undo.assign(target, "popped", (front + (index == 0), back + (index == -1)))
@@ -161,7 +161,7 @@ def _set_item(
         return NONE
     index, items = subscript(space, key), items_of(space, target)
     if type(index) is int and -len(items) <= index < len(items):
-        space.undo.later(items.__setitem__, index, items[index])
+        space.undo.on_undo(items.__setitem__, index, items[index])
         items[index] = value
         space.record_mutation(target, method, ConstantVariable(index), value)
     else:

@@ -10,7 +10,7 @@ from types import NoneType
 from typing import Any
 
 from tracer.ir.side_effects import Call, Constant, Effect
-from tracer.semantics.builtins.text import frozen_for_output
+from tracer.semantics.builtins.text import snapshot_for_output
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import length
 from tracer.semantics.protocol.scalars import constant_of
@@ -50,7 +50,7 @@ def _print(space: ObjectSpace, /, *values: VariableTracker, **options: Realised)
     if (file := _users_stream(space, options.get("file", NONE))) is not None:
         return space.tail_call(print_to, file, TupleVariable(values), *texts, options.get("flush", NONE))
     effects = space.side_effects
-    arguments = tuple(effects.reference(frozen_for_output(space, _as_text(space, value))) for value in values)
+    arguments = tuple(effects.reference(snapshot_for_output(space, _as_text(space, value))) for value in values)
     keywords = tuple((name, effects.reference(option)) for name, option in options.items())
     effects.add(Effect(Call(Constant(print), arguments, keywords)))
     space.side_effects.note_output()
@@ -125,7 +125,7 @@ def _log(
     level = constant_of(space, kwargs.get("stacklevel", _ONE))
     space.side_effects.note_output()
     return _defer_from_user_frames(
-        space, method, level, [logger, *(frozen_for_output(space, arg) for arg in args)], kwargs
+        space, method, level, [logger, *(snapshot_for_output(space, arg) for arg in args)], kwargs
     )
 
 

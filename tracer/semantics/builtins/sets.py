@@ -71,7 +71,7 @@ def _init(space: ObjectSpace, members: SetVariable, *iterables: Realised) -> Out
 def add(space: ObjectSpace, members: SetVariable, item: VariableTracker) -> VariableTracker:
     key = key_in(space, members, item)
     if key not in members.keys:
-        space.undo.later(members.keys.discard, key)
+        space.undo.on_undo(members.keys.discard, key)
         members.keys.add(key)
         space.undo.store(members.members, key, item)
         space.record_mutation(members, set.add, item)
@@ -115,7 +115,7 @@ def _length(space: ReadSpace, members: SetVariable) -> VariableTracker:
 def _remove(space: ObjectSpace, method: Any, members: SetVariable, item: VariableTracker) -> VariableTracker:
     key = _sought_key(space, members, item)
     if key in keys_of_set(space, members):
-        space.undo.later(members.keys.add, key)
+        space.undo.on_undo(members.keys.add, key)
         members.keys.remove(key)
         space.record_mutation(members, set.remove, item)
     elif method is set.remove:

@@ -18,7 +18,7 @@ from tracer.semantics.protocol.descriptors import chain
 from tracer.semantics.protocol.iteration import drain_then, plain_items
 from tracer.semantics.protocol.operators import special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, defer, fold
-from tracer.semantics.protocol.values import apply_outside, apply_pure, plain_value
+from tracer.semantics.protocol.values import apply_pure, call_in_guards, plain_value
 from tracer.semantics.registry import Realised, adapt, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.support.builtin_types import escape_non_ascii, holds_only_scalars, is_plain_scalar, joined
@@ -45,7 +45,7 @@ _EMPTY = ConstantVariable("")
 _MAX_DEPTH = 3
 
 
-def frozen_for_output(
+def snapshot_for_output(
     space: WriteSpace, variable: VariableTracker, copies: dict[Any, Any] | None = None
 ) -> VariableTracker:
     """A snapshot of the variable, so that the epilogue shows it as it is at this point, despite later changes."""
@@ -59,12 +59,12 @@ def frozen_for_output(
         space.side_effects.take_snapshot(snapshot)
         return snapshot
     if isinstance(variable, NumpyNdarrayVariable) and variable.source is None:
-        tensor = frozen_for_output(space, variable.fields["tensor"])  # type: ignore[arg-type]
+        tensor = snapshot_for_output(space, variable.fields["tensor"])  # type: ignore[arg-type]
         return NumpyNdarrayVariable(variable.cls, **{**variable.fields, "tensor": tensor})
     if isinstance(variable, NumpyNdarrayVariable) and variable.is_scalar:
         return variable
     if kind in (list, tuple, torch.Size, dict) and getattr(variable, "loaded", False):
-        return _frozen_container(space, variable, {} if copies is None else copies)
+        return _snapshot_of_container(space, variable, {} if copies is None else copies)
     if kind in (list, tuple, dict) and _is_plain(space, variable):
         return variable
     if not isinstance(variable, (*SCALAR_VARIABLES, ClassVariable, BoxedVariable)):
@@ -72,20 +72,22 @@ def frozen_for_output(
     return variable
 
 
-def _frozen_container(space: WriteSpace, container: Any, copies: dict[Any, Any]) -> VariableTracker:
+def _snapshot_of_container(space: WriteSpace, container: Any, copies: dict[Any, Any]) -> VariableTracker:
     """A copy of the container with frozen items. `copies` is a memo, for a container that holds itself."""
     if container in copies:
         return copies[container]
     if isinstance(container, TupleVariable):
-        items = [frozen_for_output(space, item, copies) for item in container.items]
+        items = [snapshot_for_output(space, item, copies) for item in container.items]
         return copies.setdefault(container, TupleVariable(items, container.cls))
     if isinstance(container, ListVariable):
         copies[container] = ListVariable([])
-        copies[container].items += [frozen_for_output(space, item, copies) for item in container.items]
+        copies[container].items += [snapshot_for_output(space, item, copies) for item in container.items]
     else:
         copies[container] = DictVariable()
         entries = mappings.entries_of(space, container).items()
-        copies[container].entries = {at: (key, frozen_for_output(space, value, copies)) for at, (key, value) in entries}
+        copies[container].entries = {
+            at: (key, snapshot_for_output(space, value, copies)) for at, (key, value) in entries
+        }
     return copies[container]
 
 
@@ -110,7 +112,7 @@ def render(space: ObjectSpace, function: Any, /, *args: Realised, **kwargs: Real
     except (NotModelled, GraphBreak):
         if function.__name__ not in ("__repr__", "__str__") and space.is_catching():
             raise GraphBreak(reasons.TENSOR_VALUE, value="a string that may fail to format") from None
-        frozen = [frozen_for_output(space, operand) for operand in operands]
+        frozen = [snapshot_for_output(space, operand) for operand in operands]
         return defer(space, str, call_by_names, space.literal(function), ConstantVariable(tuple(kwargs)), *frozen)
     return fold(space, function, *values)
 
@@ -124,7 +126,7 @@ def _rendered_in_prologue(
     if all(type(leaf) is ConstantVariable for leaf in leaves) or not all(_is_plain(space, leaf) for leaf in leaves):
         return None
     call = map(ConstantVariable, (function, tuple(kwargs)))
-    text = apply_outside(space, call_by_names, *call, *operands)
+    text = call_in_guards(space, call_by_names, *call, *operands)
     space.guards.presence(source_of(text), text.value)  # With other data, formatting may raise.
     return InputScalar(source_of(text), text.value)
 

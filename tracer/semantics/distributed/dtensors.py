@@ -25,7 +25,7 @@ from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
 from tracer.semantics.protocol.sequences import items_of
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.space import (
     CallSpace,
     GraphSpace,
@@ -206,7 +206,7 @@ def _new_dtensor(space: ReadSpace, local: TensorVariable, spec: Any) -> Variable
     return DTensorVariable(cls, **{LOCAL: local, SPEC: space.literal(spec)})
 
 
-def take_dtensors(function: Any, model: Model) -> Model:
+def accept_dtensors(function: Any, model: Model) -> Model:
     """Wraps an operator's model, so that a call that it refuses because of a DTensor is traced by its plan.
 
     DTensors are looked for only after the refusal, so programs without any pay nothing here.
@@ -244,7 +244,7 @@ def _set_grad(model: Model, space: GraphSpace, args: Arguments, kwargs: Keywords
 def _method(space: GraphSpace, args: Arguments, kwargs: Keywords) -> VariableTracker:
     function = space.callee.value
     if function.__name__ == "to_local" and len(args) == 1 and not kwargs and _is_differentiable_input(space, args[0]):
-        return apply_outside(space, function, args[0])  # It sends nothing, so the prologue can add it to the history.
+        return call_in_guards(space, function, args[0])  # It sends nothing, so the prologue can add it to the history.
     if function.__name__ == "from_local" and all(space.realise(each) is NONE for each in _meshes(args, kwargs)):
         raise NotModelled  # The current mesh is state of the thread.
     return _distributed_call(space, function, None, args, kwargs)

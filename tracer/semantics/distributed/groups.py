@@ -16,7 +16,7 @@ from tracer.reasons import GraphBreak, title_of
 from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, adapt
 from tracer.semantics.space import (
     CallSpace,
@@ -26,7 +26,7 @@ from tracer.semantics.space import (
     Outcome,
     ReadSpace,
 )
-from tracer.support.distributed import C10D, DEVICE_MESH, is_native_question
+from tracer.support.distributed import C10D, DEVICE_MESH, is_native_query
 from tracer.support.dtensors import is_placement
 from tracer.variables import NONE, VariableTracker
 
@@ -51,7 +51,7 @@ def _query(space: CallSpace, args: Sequence[VariableTracker], kwargs: Mapping[st
     function = space.callee
     if tuple(kwargs) != function.value.__code__.co_varnames[len(args) : len(args) + len(kwargs)]:
         raise NotModelled
-    return apply_outside(space, function.value, *args, *kwargs.values())
+    return call_in_guards(space, function.value, *args, *kwargs.values())
 
 
 def query_model(code: CodeType) -> Model | None:
@@ -87,13 +87,13 @@ _PYBIND_MODELS: dict[Any, Any] = {
 
 
 def _native_query(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
-    return apply_outside(space, function, *args)
+    return call_in_guards(space, function, *args)
 
 
 def native_query_model(function: Any) -> Model | None:
     if function in _PYBIND_MODELS:
         return adapt(_PYBIND_MODELS[function])
-    return adapt(_native_query, function) if is_native_question(function) else None
+    return adapt(_native_query, function) if is_native_query(function) else None
 
 
 def make_placements(function: Any, model: Model) -> Model:

@@ -11,7 +11,7 @@ from torch._higher_order_ops.associative_scan import associative_scan
 
 from tracer.semantics.higher_order.bodies import Body, close, flatten, plain_tensors, record_higher_order, unflatten
 from tracer.semantics.higher_order.regions import all_or_nothing
-from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.frames import inline_callee
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
 from tracer.semantics.registry import Realised, models
@@ -89,7 +89,7 @@ def _while_loop(
 @models(associative_scan)
 def _associative_scan(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
     """Traces the scan's generic form, which is Python code over `vmap` and gives what the form for GPUs gives."""
-    frame: Any = unmodelled(space, args, kwargs)
+    frame: Any = inline_callee(space, args, kwargs)
     parameters = frame.routine.slot_names
     with all_or_nothing("associative_scan"):
         tensors = plain_tensors(space, flatten(space, frame.slots[parameters.index("xs")])[0])

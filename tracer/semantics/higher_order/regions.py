@@ -129,7 +129,7 @@ def all_or_nothing(operator: str) -> Iterator[Refusal]:
         stop = refusal("takes or returns something other than plain tensors, or has options that aren't modelled")
     except GraphBreak as cause:
         stop = cause
-    stop.is_absolute = True
+    stop.skips_callees = True
     raise stop
 
 

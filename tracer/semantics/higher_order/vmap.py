@@ -84,7 +84,7 @@ def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], str
     """Gives one entry of `out_dims` for each result that is a tensor."""
     dims = flatten(space, given)[0]
     if len(leaves) != 1 or len(dims) != 1:
-        spread = space.apply(functorch.spread_over, given, structure)
+        spread = space.apply(functorch.broadcast_to_tree, given, structure)
         dims = [] if spread is NONE else all_items(space, spread)
     if len(dims) != len(leaves):
         raise NotModelled
@@ -96,7 +96,7 @@ def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], str
     return [dim for is_tensor, dim in pairs if is_tensor]
 
 
-def index_by_examples(function: Any, model: Model) -> Model:
+def index_under_vmap(function: Any, model: Model) -> Model:
     """Wraps the model of `Tensor.__getitem__`, so that under `vmap` a 0-d integer index stays a tensor.
 
     Torch reads the number out of a 0-d index, but under `vmap` such a tensor may stand for many numbers.

@@ -17,7 +17,7 @@ from tracer.semantics.numpy.equivalents import FUNCTIONS, METHODS, Equivalent
 from tracer.semantics.numpy.in_graph import GraphCall
 from tracer.semantics.numpy.in_prologue import PrologueCall
 from tracer.semantics.numpy.memory import NotEquivalent
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, add_model, models
 from tracer.semantics.space import (
     NO_KEYWORDS,
@@ -174,7 +174,7 @@ for _cls in SCALAR_TYPES:
 def _limits_of_floats(space: ReadSpace, cls: Realised, dtype: Realised) -> VariableTracker:
     if cls.value is not np.finfo:
         raise NotModelled
-    return apply_outside(space, np.finfo, dtype)
+    return call_in_guards(space, np.finfo, dtype)
 
 
 @models(np.ufunc.__call__, type(np.sum).__call__)

@@ -97,7 +97,7 @@ class _Translation:
         return space.apply(slice, *items) if kind is slice else (ListVariable, TupleVariable)[kind is tuple](items)
 
 
-def take_numpy_values(function: Any, model: Model) -> Model:
+def accept_numpy_values(function: Any, model: Model) -> Model:
     """Wraps the model of a torch operator, or of a method that `np.float64` inherits, to accept NumPy's values."""
     if function in _INFERS_DTYPE or function in _LEGACY or function is TensorBase.new_tensor:
         retry = _make_tensor

@@ -23,7 +23,7 @@ from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Constant, models
 from tracer.semantics.space import GraphSpace, NotModelled, Raised, ReadSpace
-from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES, errors_are_mild
+from tracer.support.arrays import NUMPY_DTYPES, TORCH_DTYPES, errors_at_most_warn
 from tracer.variables import (
     NONE,
     ConstantVariable,
@@ -63,7 +63,7 @@ class GraphCall:
     def __init__(
         self, space: GraphSpace, args: Sequence[VariableTracker], kwargs: Mapping[str, VariableTracker]
     ) -> None:
-        if not space.guards.guarded_call_once(errors_are_mild):
+        if not space.guards.guarded_call_once(errors_at_most_warn):
             raise NotEquivalent("`np.errstate` asks for errors that torch doesn't detect")
         self._space = space
         self._stand_ins: dict[NumpyNdarrayVariable, Any] = {}
@@ -135,7 +135,7 @@ class GraphCall:
                 check_for_warnings(space, equivalent, result, [variable for _, variable in self._args])
             return self._conform(result, expected)
         except (NotEquivalent, GraphBreak, NotModelled, Raised) as cause:
-            space.undo.roll_back(mark)
+            space.undo.undo_to(mark)
             raise NotEquivalent(_describe(cause)) from None
 
     def _dtypes(self, expected: Any) -> list[Any]:

@@ -51,7 +51,7 @@ def address_key(space: ReadSpace, keys: Iterable[Key], number: VariableTracker) 
         return None
     realised = space.realise(target)
     if not _is_guarded_by_value(realised):
-        space.guards.tell_apart(realised)
+        space.guards.require_distinct(realised)
         return Address(realised)
     candidates = (key for key in keys if type(key) is Address and space.realise(key.target).cls is realised.cls)
     return next((key for key in candidates if is_identical(space, key.target, target)), Address(target))

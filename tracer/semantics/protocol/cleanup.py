@@ -11,7 +11,7 @@ from tracer.semantics.space import CallSpace, ReadSpace
 from tracer.variables import FunctionVariable, VariableTracker
 
 
-def reacts_to_errors(space: CallSpace) -> bool:
+def has_enclosing_handler(space: CallSpace) -> bool:
     """Whether an `except`, `finally` or `with` encloses this point, other than a `with` that only switches modes."""
     if space.is_catching():
         return True

@@ -56,7 +56,7 @@ def inline(space: WriteSpace, function: FunctionVariable, args: Sequence[Variabl
     return frame
 
 
-def unmodelled(space: ObjectSpace, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
+def inline_callee(space: ObjectSpace, args: Sequence[VariableTracker], kwargs: Keywords = NO_KEYWORDS) -> Outcome:
     """Lets the model of a Python function fall back on inlining that function, which is `space.callee`."""
     return inline(space, space.callee, args, kwargs)
 

@@ -20,7 +20,7 @@ from tracer.semantics.protocol.classes import is_error, lookup
 from tracer.semantics.protocol.descriptors import call_special, chain
 from tracer.semantics.protocol.frames import inline
 from tracer.semantics.protocol.keys import members_in_order
-from tracer.semantics.protocol.operators import length, refusal
+from tracer.semantics.protocol.operators import length, missing_method_error
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.registry import Realised, models, models_each
@@ -99,7 +99,7 @@ def iterator_of(space: ObjectSpace, iterable: Realised, sentinel: VariableTracke
         return space.tail_call(intrinsics.check_iterator, outcome)  # type: ignore[arg-type]
     if method is None and lookup(space, iterable.cls, "__getitem__") is not None:
         return space.tail_call(polyfills.by_index, iterable)
-    raise refusal(space, iter, iterable)
+    raise missing_method_error(space, iter, iterable)
 
 
 @models(reversed)
@@ -107,7 +107,7 @@ def reverse_iterator_of(space: ObjectSpace, sequence: Realised) -> Outcome:
     if (method := lookup(space, sequence.cls, "__reversed__")) is not None:
         return call_special(space, method, sequence)
     if lookup(space, sequence.cls, "__getitem__") is None:
-        raise refusal(space, reversed, sequence)
+        raise missing_method_error(space, reversed, sequence)
     return space.tail_call(polyfills.backwards_by_index, sequence, length(space, sequence))
 
 
@@ -120,7 +120,7 @@ def next_item(space: ObjectSpace, iterator: Realised, default: VariableTracker |
         elif (method := lookup(space, iterator.cls, "__next__")) is not None:
             outcome = call_special(space, method, iterator)
         else:
-            raise refusal(space, next, iterator)
+            raise missing_method_error(space, next, iterator)
     except Raised as raised:
         if default is None or not is_error(space, raised, StopIteration):
             raise

@@ -62,7 +62,7 @@ def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
             return tuple(key_of(space, part) for part in items_of(space, variable))
     if isinstance(variable, SetVariable) and inherits(space, cls, "__eq__", frozenset.__eq__):
         return frozenset(keys_of_set(space, variable))
-    space.guards.tell_apart(variable)
+    space.guards.require_distinct(variable)
     return variable
 
 
@@ -144,7 +144,7 @@ def _known_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracke
     mark = len(space.undo.steps)
     result = space.realise(space.apply(hash, variable))
     if isinstance(result, DeferredVariable):
-        space.undo.roll_back(mark)
+        space.undo.undo_to(mark)
         return None
     return result
 

@@ -158,14 +158,14 @@ def _unsupported(function: Any, left: Any, right: Any) -> NoReturn:
 
 @models(_unsupported)
 def _refuse_operands(space: ReadSpace, function: Constant, left: Realised, right: Realised) -> NoReturn:
-    raise refusal(space, function, left, right)
+    raise missing_method_error(space, function, left, right)
 
 
 def _stand_in(kind: type, name: str) -> Any:
     return kind() if kind in _REAL_STAND_IN_TYPES else type(name, (), {})()
 
 
-def refusal(space: ReadSpace, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
+def missing_method_error(space: ReadSpace, function: Callable[..., Any], *operands: VariableTracker) -> Exception:
     """CPython's TypeError for an operand that lacks a special method, or NotModelled if it raises none.
 
     The error comes from really calling the function on stand-ins whose classes have the operands' names.
@@ -203,7 +203,7 @@ def special(
     """Calls the special method behind a builtin function."""
     method = lookup(space, owner.cls, name)
     if method is None or method is NONE:
-        raise refusal(space, lambda stand_in: function(stand_in, *[0] * len(args)), owner)
+        raise missing_method_error(space, lambda stand_in: function(stand_in, *[0] * len(args)), owner)
     return call_special(space, method, owner, *args)
 
 
@@ -340,7 +340,7 @@ def delete_item(space: ObjectSpace, container: Realised, key: VariableTracker) -
 def contains(space: ObjectSpace, container: Realised, item: VariableTracker) -> Outcome:
     if (method := lookup(space, container.cls, "__contains__")) is None:
         if not (lookup(space, container.cls, "__iter__") or lookup(space, container.cls, "__getitem__")):
-            raise refusal(space, lambda stand_in: 0 in stand_in, container)
+            raise missing_method_error(space, lambda stand_in: 0 in stand_in, container)
         return space.tail_call(polyfills.search, container, item)
     if method is NONE:
         raise NotModelled

@@ -155,12 +155,12 @@ def _up_to(count: int) -> str:
     return " 1" if count == 1 else f"s 1-{count}"
 
 
-def numbered(attempt: Callable[[], Any], count_on: Callable[[Any], int], counter: Any) -> tuple[int, Any]:
+def numbered(attempt: Callable[[], Any], advance_enumerate: Callable[[Any], int], counter: Any) -> tuple[int, Any]:
     """The `__next__` of `enumerate`, where `attempt` steps the inner iterator."""
     item = attempt()
     if item is Marker.EXHAUSTED:
         raise StopIteration
-    return count_on(counter), item
+    return advance_enumerate(counter), item
 
 
 def next_of_map(function: Callable[..., Any], iterators: tuple[Iterator[Any], ...]) -> Any:

@@ -120,7 +120,7 @@ def scalar_source(operand: VariableTracker) -> Source:
     return operand.source if isinstance(operand, InputScalar) and not operand.is_specialised else Literal(operand.value)
 
 
-def ahead_of_graph(
+def compute_ahead(
     space: ReadSpace, function: Callable[..., Any], operands: Sequence[VariableTracker]
 ) -> VariableTracker | None:
     """As `compute`, but never later than the prologue. Gives None if an operand isn't known ahead."""
@@ -147,7 +147,7 @@ def decide(space: ReadSpace, scalar: VariableTracker) -> bool:
         for answer, claim in ((True, condition), (False, torch.sym_not(condition))):
             if statically_known_true(claim):
                 return answer
-    if isinstance(scalar, GraphScalar) and (early := ahead_of_graph(space, bool, [scalar])) is not None:
+    if isinstance(scalar, GraphScalar) and (early := compute_ahead(space, bool, [scalar])) is not None:
         return decide(space, early)
     if isinstance(scalar, (GraphScalar, DeferredVariable)):
         raise GraphBreak(reasons.TENSOR_BRANCH)

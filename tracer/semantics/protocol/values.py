@@ -83,7 +83,7 @@ def outside_value(space: ReadSpace, variable: VariableTracker) -> tuple[Source, 
     raise NotModelled
 
 
-def apply_outside(space: ReadSpace, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
+def call_in_guards(space: ReadSpace, function: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """Models a function that only reads, by really calling it. Guards call it again if its result is ever needed."""
     operands = [outside_value(space, arg) for arg in args]
     try:
@@ -96,4 +96,4 @@ def apply_outside(space: ReadSpace, function: Callable[..., Any], *args: Variabl
 def made_in_prologue(space: ReadSpace, make: Callable[..., Any], *args: VariableTracker) -> VariableTracker:
     """Has the prologue make a new object on every call, which counts as from outside. `make` must have no effects."""
     serial = ConstantVariable(next(_SERIALS.of(space)))
-    return space.realise(apply_outside(space, make_another, serial, ConstantVariable(make), *args))
+    return space.realise(call_in_guards(space, make_another, serial, ConstantVariable(make), *args))

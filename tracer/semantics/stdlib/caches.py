@@ -82,7 +82,7 @@ def _usage_of(space: ReadSpace, wrapper: ObjectVariable) -> _Usage:
     if wrapper not in _USAGES.of(space):
         if wrapper.source is None or "cache_parameters" not in vars(wrapper.value):
             raise NotModelled
-        space.guards.tell_apart(wrapper)
+        space.guards.require_distinct(wrapper)
         _USAGES.of(space)[wrapper] = _Usage(*space.guards.guarded_call(parameters_of, wrapper))
     return _USAGES.of(space)[wrapper]
 

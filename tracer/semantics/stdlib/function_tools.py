@@ -13,10 +13,10 @@ from tracer.ir.guards.sources import Computed
 from tracer.recording.guard_log import source_of
 from tracer.semantics.builtins.callables import keywords_of
 from tracer.semantics.protocol.fields import field, realised_field
-from tracer.semantics.protocol.frames import closed_over, unmodelled
+from tracer.semantics.protocol.frames import closed_over, inline_callee
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import COMPARISONS, is_true
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, adapt, add_model, models, replaces
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.support.function_tools import KeyWrapper, comparer_of, has_dict, make_partial
@@ -129,13 +129,13 @@ def _dispatch(space: CallSpace, cls: Realised) -> VariableTracker:
     dispatch = space.callee
     if closed_over(space, "registry").changed:
         raise NotModelled
-    return apply_outside(space, operator.call, dispatch, cls)
+    return call_in_guards(space, operator.call, dispatch, cls)
 
 
 @models(functools.cached_property.__get__)
 def _get_cached(space: ObjectSpace, descriptor: Realised, instance: Realised, cls: VariableTracker = NONE) -> Outcome:
     if instance is NONE or not instance.cls.value.__dictoffset__ or issubclass(instance.cls.value, type):
-        return unmodelled(space, (descriptor, instance, cls))
+        return inline_callee(space, (descriptor, instance, cls))
     return space.tail_call(_cached_value, descriptor, instance)
 
 

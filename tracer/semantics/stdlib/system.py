@@ -12,7 +12,7 @@ from typing import Any
 
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.operators import special
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.variables import ConstantVariable, VariableTracker
@@ -23,19 +23,19 @@ from tracer.variables import ConstantVariable, VariableTracker
     *(os.getpid, os.cpu_count, threading.get_ident, threading.get_native_id, abc.get_cache_token),
 )
 def _ask(space: ReadSpace, function: Any) -> VariableTracker:
-    return apply_outside(space, function)
+    return call_in_guards(space, function)
 
 
 @models(importlib.util.find_spec)
 def _find_module(space: ReadSpace, /, name: str) -> VariableTracker:
     if "." in name:
         raise NotModelled  # Finding a submodule imports its package.
-    return apply_outside(space, importlib.util.find_spec, ConstantVariable(name))
+    return call_in_guards(space, importlib.util.find_spec, ConstantVariable(name))
 
 
 @models(importlib.metadata.version)
 def _version(space: ReadSpace, distribution: str) -> VariableTracker:
-    return apply_outside(space, importlib.metadata.version, ConstantVariable(distribution))
+    return call_in_guards(space, importlib.metadata.version, ConstantVariable(distribution))
 
 
 @models(os.fspath)
@@ -44,4 +44,7 @@ def _as_path(space: ObjectSpace, path: Realised) -> Outcome:
         return path
     if lookup(space, path.cls, "__fspath__") is None:
         raise NotModelled
-    return special(space, os.fspath, "__fspath__", path)
+    result = space.realise(space.run_to_end(special(space, os.fspath, "__fspath__", path)))
+    if not issubclass(result.cls.value, (str, bytes)):
+        raise NotModelled
+    return result

@@ -11,7 +11,7 @@ from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.attributes import missing
 from tracer.semantics.protocol.classes import name_of
 from tracer.semantics.protocol.fields import class_namespace
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, adapt, models, models_each, reads
 from tracer.semantics.space import CallSpace, NotModelled, Outcome, ReadSpace
 from tracer.support.stdlib import annotations_of
@@ -21,14 +21,14 @@ from tracer.variables import ClassVariable, ConstantVariable, DictVariable, Vari
 @models(typing._tp_cache(print))  # type: ignore[attr-defined]
 def _subscript(space: CallSpace, *args: VariableTracker) -> VariableTracker:
     """The model of the wrapper that `typing._tp_cache` makes. All that `typing` does for a subscript runs inside it."""
-    return apply_outside(space, operator.call, space.callee, *args)
+    return call_in_guards(space, operator.call, space.callee, *args)
 
 
 @models_each(
     types.GenericAlias.__new__, types.GenericAlias.__getitem__, types.GenericAlias.__or__, types.GenericAlias.__ror__
 )
 def _make_alias(space: ReadSpace, function: Any, *args: VariableTracker) -> VariableTracker:
-    return apply_outside(space, function, *args)
+    return call_in_guards(space, function, *args)
 
 
 def subscript_model(method: Any) -> Any:
@@ -46,20 +46,20 @@ def _annotations_of_class(space: ReadSpace, cls: ClassVariable) -> VariableTrack
             return own
     if "__annotate_func__" in space.changed_class_attributes:
         raise NotModelled
-    return apply_outside(space, annotations_of, cls)
+    return call_in_guards(space, annotations_of, cls)
 
 
 @models(types.UnionType.__getattribute__)
 def _attribute_of_union(space: ReadSpace, union: Realised, name: str) -> Outcome:
     if not hasattr(types.UnionType, name):
         raise missing(space, union, name)
-    return apply_outside(space, getattr, union, ConstantVariable(name))
+    return call_in_guards(space, getattr, union, ConstantVariable(name))
 
 
 @models(types.GenericAlias.__getattribute__)
 def _attribute_of_alias(space: CallSpace, alias: Realised, name: str) -> Outcome:
     if name in ("__origin__", "__args__", "__parameters__", "__class__"):
-        return apply_outside(space, getattr, alias, ConstantVariable(name))
+        return call_in_guards(space, getattr, alias, ConstantVariable(name))
     if name.startswith("__") and name not in ("__name__", "__qualname__", "__module__"):
         raise NotModelled  # Which of these an alias forwards to its class differs from one Python to the next.
     return space.tail_call(getattr, _attribute_of_alias(space, alias, "__origin__"), ConstantVariable(name))  # type: ignore[arg-type]

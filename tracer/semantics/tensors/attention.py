@@ -44,5 +44,5 @@ def _is_left_aligned(space: GraphSpace, source: TensorVariable, mask: VariableTr
 @models(flex_attention.flex_attention)
 def _flex_attention(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     stop = GraphBreak(reasons.NATIVE_CALL, function="flex_attention")
-    stop.is_absolute = True
+    stop.skips_callees = True
     raise stop

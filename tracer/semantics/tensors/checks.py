@@ -16,7 +16,7 @@ from tracer import reasons
 from tracer.cpython.instructions import Instruction, Op
 from tracer.reasons import GraphBreak
 from tracer.semantics.per_trace import PerTrace
-from tracer.semantics.protocol.frames import Keywords, unmodelled
+from tracer.semantics.protocol.frames import Keywords, inline_callee
 from tracer.semantics.protocol.scalars import negate
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import CallSpace, GraphSpace, Model, Outcome, ReadSpace
@@ -34,7 +34,7 @@ _ENDS_A_BLOCK = {op for op in Op if op.name.startswith("JUMP")} | {Op.RAISE, Op.
 def _check(space: GraphSpace, /, error_type: VariableTracker, cond: Realised, message: VariableTracker) -> Outcome:
     """Models what `torch._check` and its variants call. Shape inference may rely on the condition from here on."""
     if not isinstance(cond, GraphScalar) or cond.kind is not bool:
-        return unmodelled(space, (error_type, cond, message))
+        return inline_callee(space, (error_type, cond, message))
     _record_check(space, cond)
     return NONE
 
@@ -61,7 +61,7 @@ def assume_no_error(function: Any, model: Model) -> Model:
             expected = _truth_without_error(space.frames[-1]) if stop.reason is reasons.TENSOR_BRANCH else None
             if expected is None or not _can_fail_quietly(space):
                 raise
-            space.undo.roll_back(mark)
+            space.undo.undo_to(mark)
             condition = _as_condition(space, space.realise(args[0]), expected)
             if not isinstance(condition, GraphScalar):
                 raise

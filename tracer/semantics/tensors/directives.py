@@ -9,15 +9,15 @@ import torch._compile
 
 from tracer import marks, reasons
 from tracer.reasons import GraphBreak
-from tracer.semantics.protocol.frames import closed_over, code_of, unmodelled
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.frames import closed_over, code_of, inline_callee
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import models
 from tracer.semantics.space import CallSpace, GraphSpace, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import function_operator, record
 from tracer.torch_compat.dynamo import (
+    asks_for_torch_itself,
     constant_result,
     is_torch_optim,
-    is_torchs_own,
     only_forwards,
 )
 from tracer.variables import NONE, TRUE, ConstantVariable, TensorVariable, VariableTracker, boolean
@@ -47,10 +47,10 @@ def hidden_from_dynamo(space: CallSpace, /, *args: VariableTracker, **kwargs: Va
 @models(torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
 def _is_compiling(space: CallSpace) -> VariableTracker:
     """Answers yes, but no to torch's own code, which would work around Dynamo's limits and so differ from eager."""
-    return boolean(not is_torchs_own(space.frames[-1].routine.code.co_filename))
+    return boolean(not asks_for_torch_itself(space.frames[-1].routine.code.co_filename))
 
 
-def past_dynamos_patch(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
+def skip_dynamo_patch(space: CallSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Skips the wrapper that Dynamo, once it has run, puts on `Module.__init__` and `__setstate__` for bookkeeping."""
     return space.start_call(closed_over(space, space.callee.value.__code__.co_freevars[0]), args, kwargs)
 
@@ -62,7 +62,7 @@ def assumed_constant(space: ObjectSpace, /, *args: VariableTracker, **kwargs: Va
     except GraphBreak:
         if kwargs or any(isinstance(space.realise(arg), TensorVariable) for arg in args):
             raise
-    return apply_outside(space, constant_result, function, *args)
+    return call_in_guards(space, constant_result, function, *args)
 
 
 def allowed_in_graph(space: GraphSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
@@ -78,7 +78,7 @@ def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: Va
     """Models a call of one of Dynamo's own functions that bears none of the other marks."""
     function, name = space.callee, code_of(space, space.callee).co_name
     if only_forwards(function.value):
-        return unmodelled(space, args, kwargs)
+        return inline_callee(space, args, kwargs)
     if name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
         return space.start_call(space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
     if name == "is_compiling":
@@ -95,7 +95,7 @@ def _traced_as_a_whole(space: ObjectSpace, args: Any, kwargs: Any) -> VariableTr
     """Traces the callee to its end, or undoes it and raises the break. Its mark is trusted only if tracing fails."""
     mark = len(space.undo.steps)
     try:
-        return space.run_to_end(unmodelled(space, args, kwargs))
+        return space.run_to_end(inline_callee(space, args, kwargs))
     except GraphBreak:
-        space.undo.roll_back(mark)
+        space.undo.undo_to(mark)
         raise

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import UninitializedParameter
 
-from tracer.semantics.builtins.instances import become
+from tracer.semantics.builtins.instances import assign_class
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import GraphSpace, NotModelled
 from tracer.support.lazy_modules import give_memory
@@ -43,4 +43,4 @@ def _materialize(
     space.aliasing.reallocate(tensor)
     # On fake tensors, the parameter's history would begin at its old shape.
     space.undo.assign(space.gradients, "must_be_real", True)
-    return become(space, tensor, space.realise(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))
+    return assign_class(space, tensor, space.realise(space.apply(getattr, tensor, ConstantVariable("cls_to_become"))))

@@ -14,7 +14,7 @@ from tracer.semantics.builtins.text import render
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import as_index
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import GETTERS, Realised, adapt, models
 from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
@@ -104,7 +104,7 @@ def _attribute(space: GraphSpace, name: str, tensor: ObjectVariable) -> Variable
 def _of_unusual_tensor(space: ReadSpace, name: str, tensor: ObjectVariable) -> VariableTracker:
     if tensor.cls.value not in (torch.Tensor, torch.nn.Parameter):
         raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="wrapper")
-    return apply_outside(space, getattr, tensor, ConstantVariable(name))
+    return call_in_guards(space, getattr, tensor, ConstantVariable(name))
 
 
 GETTERS.update({ATTRIBUTES[name]: adapt(_attribute, name) for name in (*_DIRECT, *_FROM_METADATA, *_VIEWS)})

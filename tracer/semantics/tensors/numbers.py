@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.builtins.text import frozen_for_output
+from tracer.semantics.builtins.text import snapshot_for_output
 from tracer.semantics.protocol.scalars import defer, wrap
 from tracer.semantics.registry import models, models_each
 from tracer.semantics.space import GraphSpace, NotModelled
@@ -78,7 +78,7 @@ def _to_list(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
     if not tensor.meta.shape:
         return item(space, tensor)
     if not tensor.meta.is_static or math.prod(tensor.meta.shape) > _MOST_ITEMS:
-        return defer(space, list, TensorBase.tolist, frozen_for_output(space, tensor))
+        return defer(space, list, TensorBase.tolist, snapshot_for_output(space, tensor))
     rows: list[Any] = [
         space.apply(TensorBase.__getitem__, tensor, ConstantVariable(i)) for i in range(tensor.meta.shape[0])
     ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tracer.semantics.protocol.frames import unmodelled
+from tracer.semantics.protocol.frames import inline_callee
 from tracer.semantics.registry import models, models_each
 from tracer.semantics.space import ObjectSpace, Outcome, WriteSpace
 from tracer.semantics.tensors.settings import CUDNN_SCOPES
@@ -47,7 +47,7 @@ def _leave(space: WriteSpace, leave: Any, scope: ObjectVariable, *exception: Var
 def _cudnn_flags(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
     """Puts off setting the flags if there is no GPU, since no operator depends on them then."""
     if space.guards.guarded_call(torch.cuda.is_available):
-        return unmodelled(space, args, kwargs)
+        return inline_callee(space, args, kwargs)
     return space.tail_call(_with_late_flags, *args, **kwargs)
 
 

@@ -44,7 +44,7 @@ def read_setting(space: ReadSpace, function: Any, *args: Constant) -> VariableTr
 
 def _refuse(function: Any, state: str) -> NoReturn:
     stop = GraphBreak(reasons.MODE_CHANGE, function=title_of(function), state=state)
-    stop.is_absolute = True
+    stop.skips_callees = True
     raise stop
 
 

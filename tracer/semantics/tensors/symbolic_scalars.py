@@ -17,8 +17,8 @@ from tracer.ir.guards.sources import Computed, Literal, TypeOf
 from tracer.ir.tensor_meta import Size
 from tracer.reasons import GraphBreak
 from tracer.recording.variable_builder import SCALARS
-from tracer.semantics.protocol.cleanup import reacts_to_errors
-from tracer.semantics.protocol.scalars import COMPARISONS, ahead_of_graph, constant_of, defer, scalar_source
+from tracer.semantics.protocol.cleanup import has_enclosing_handler
+from tracer.semantics.protocol.scalars import COMPARISONS, compute_ahead, constant_of, defer, scalar_source
 from tracer.semantics.space import GraphSpace, NotModelled, ObjectSpace
 from tracer.support.output import call_from
 from tracer.variables import (
@@ -48,7 +48,7 @@ def compute_symbolic(
 ) -> VariableTracker | None:
     """Applies a function to symbolic numbers. Gives None if they are constant after all, or must be specialised."""
     if any(isinstance(operand, (GraphScalar, DeferredVariable)) for operand in operands):
-        result = _in_graph(space, function, operands) or ahead_of_graph(space, function, operands)
+        result = _in_graph(space, function, operands) or compute_ahead(space, function, operands)
         return result or _in_epilogue(space, function, operands)
     changes = any(isinstance(operand, InputScalar) and not operand.is_specialised for operand in operands)
     return _in_prologue(space, function, operands) if changes else None
@@ -123,7 +123,7 @@ def _in_graph(
         return space.literal(symbol)
     result = GraphScalar(kind, space.graph.call(target, nodes, value=symbol), symbol)
     if is_known_ahead:
-        result.ahead = functools.cache(functools.partial(ahead_of_graph, space, function, operands))
+        result.ahead = functools.cache(functools.partial(compute_ahead, space, function, operands))
     return result
 
 
@@ -150,7 +150,7 @@ def _in_epilogue(
 ) -> VariableTracker:
     kind = _result_kind(function, operands)
     can_fail = function not in _PREDICTABLE and function.__name__.strip("_") not in _TOTAL
-    if kind is None or (can_fail and reacts_to_errors(space)):
+    if kind is None or (can_fail and has_enclosing_handler(space)):
         raise GraphBreak(reasons.TENSOR_VALUE, value=f"an argument of `{function.__name__}`")
     if can_fail:  # Then the traceback must show the user's line.
         space.undo.assign(space.side_effects, "may_fail", True)

@@ -105,7 +105,7 @@ def without_function_modes(space: GraphSpace) -> Iterator[None]:
         space.undo.assign(space.modes, "function_modes", outer)
 
 
-def offer_to_overriders(function: Any, model: Model) -> Model:
+def dispatch_torch_function(function: Any, model: Model) -> Model:
     """Wraps a model, so that active modes and the operands' `__torch_function__` get the call first."""
     if not overridable.is_offered(function, operator_of(function) is not None):
         return model

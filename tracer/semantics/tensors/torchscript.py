@@ -11,7 +11,7 @@ from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
-from tracer.semantics.protocol.values import apply_outside
+from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import GraphSpace, NotModelled, Raised, ReadSpace
 from tracer.semantics.tensors.torch_function import has_active_mode
@@ -40,16 +40,16 @@ def _call(space: GraphSpace, script: Realised, /, *args: VariableTracker, **kwar
     try:
         if has_active_mode(space):
             raise NotModelled
-        return space.call(apply_outside(space, translation_of, script), script, *args, **kwargs)
+        return space.call(call_in_guards(space, translation_of, script), script, *args, **kwargs)
     except (Raised, NotModelled):  # TorchScript wraps its errors in its own way.
         raise GraphBreak(reasons.NATIVE_CALL, function=f"{script.value.name} (TorchScript)") from None
 
 
 @models_each(script_runtime.held_by)
 def _held_by(space: ReadSpace, read: Any, *args: VariableTracker) -> VariableTracker:
-    return apply_outside(space, read, *args)
+    return call_in_guards(space, read, *args)
 
 
 @models(torch.jit.RecursiveScriptModule.__getattr__)
 def _attribute(space: ReadSpace, module: Realised, name: Realised) -> VariableTracker:
-    return apply_outside(space, script_runtime.attribute_of, module, name)
+    return call_in_guards(space, script_runtime.attribute_of, module, name)
