@@ -35,11 +35,24 @@ def is_skipped_file(file: str) -> bool:
         return not file.removeprefix("<frozen ").startswith(_CONTROL_FLOW)
     if is_torch_file(file):
         return not file.removeprefix(TORCH).startswith(_TORCH_CONTROL_FLOW)
-    if file.startswith(_STDLIB) and "site-packages" not in file:
+    if _is_stdlib_file(file):
         return not file.removeprefix(_STDLIB).startswith(_CONTROL_FLOW)
-    return f"-packages{os.sep}numpy{os.sep}" in file
+    return _is_numpy_file(file)
 
 
 def only_switches_modes(file: str) -> bool:
     """Whether the context managers in this file do nothing but set grad mode or autocast, which a graph restores."""
     return file in (os.path.join(TORCH, "autograd", "grad_mode.py"), os.path.join(TORCH, "amp", "autocast_mode.py"))
+
+
+def is_modelled_library(file: str) -> bool:
+    """Whether the file is part of the standard library, torch or NumPy, which are all that the tracer has models of."""
+    return _is_stdlib_file(file) or is_torch_file(file) or _is_numpy_file(file)
+
+
+def _is_stdlib_file(file: str) -> bool:
+    return file.startswith("<frozen ") or (file.startswith(_STDLIB) and "site-packages" not in file)
+
+
+def _is_numpy_file(file: str) -> bool:
+    return f"-packages{os.sep}numpy{os.sep}" in file

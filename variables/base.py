@@ -113,7 +113,10 @@ class ClassVariable(VariableTracker):
 
 
 class DeferredVariable(VariableTracker):
-    """A value of a known type that the epilogue works out by a call, such as a string that shows a tensor."""
+    """A value of a known type that the epilogue works out by a call, such as a string that shows a tensor.
+
+    It has no children, since the real value doesn't refer to the operands that it was worked out from.
+    """
 
     def __init__(self, kind: type, function: Callable[..., Any], *operands: VariableTracker) -> None:
         self.kind, self.function, self.operands = kind, function, operands

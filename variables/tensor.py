@@ -80,7 +80,7 @@ class SnapshotVariable(DeferredVariable):
     """A tensor's current value, for output that the epilogue writes. If the graph later changes it, a copy is used."""
 
     def __init__(self, tensor: TensorVariable) -> None:
-        self.kind, self.tensor = tensor.cls.value, tensor
+        self.kind, self.tensor = tensor.cls.value, tensor  # It has no call to make.
 
     def reconstruct(self, codegen: Codegen) -> Expression:
         return codegen.reference(self.tensor)

@@ -8,6 +8,7 @@ import torch
 
 import tracer
 from differential import Capture, assert_same
+from tracer import events
 from tracer.compile import tracing
 
 X = torch.arange(4.0)
@@ -170,3 +171,9 @@ def test_a_bug_of_ours_fails_a_test(bug_in_segment):
     bug_in_segment(1)
     with pytest.raises(tracer.TracerWarning, match="planted"):
         tracer.trace(stacked, backend="eager")([X])
+
+
+def test_a_listener_that_fails_on_a_new_segment_fails_no_call(said):
+    with events.listening(lambda event: isinstance(event, events.Compiled) and {}["planted"]):
+        check_effects(tracer.trace(with_effects, backend="eager"))
+    assert "KeyError('planted')" in only(said)

@@ -82,7 +82,7 @@ def _arguments(space: Interpreter, names: list[str], values: list[Any]) -> list[
 def _resume(space: Interpreter, continuation: Continuation, values: list[Any]) -> Raised | None:
     names = [
         *(name for position in continuation.positions for name in position.names),
-        "(the remarks)",
+        "(the state of the break)",
         _outcome_name(continuation),
     ]
     variables = _arguments(space, names, values)

@@ -33,7 +33,7 @@ class Continuation(NamedTuple):
     are those of each frame, outermost first, then the break's state, and then the result of the native call or the
     exception that it raised.
 
-    The break's state, which guards call "(the remarks)", is None or a tuple. The tuple says whether the break came
+    The break's state is None or a tuple. The tuple says whether the break came
     before the top frame's instruction rather than in a call, and then lists the finalisable objects.
     """
 

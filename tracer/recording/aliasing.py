@@ -15,6 +15,7 @@ from tracer.ir.aliasing import Aliasing, ResultAlias, ViewBase, share_memory
 from tracer.ir.guards.predicates import Unshared
 from tracer.recording.guard_log import GuardLog, source_of
 from tracer.recording.undo import UndoLog
+from tracer.support.tensors import fills_storage
 from tracer.variables import Storage, TensorVariable, VariableTracker
 
 
@@ -102,3 +103,18 @@ def aliasing_of(
             view_base = ViewBase(family, base.meta, None if base.node is None else positions.get(base.node))
             results.append(ResultAlias(positions[tensor.node], tensor.meta, storage, owner and owner.source, view_base))
     return Aliasing(frozenset(at for at, each in enumerate(inputs) if each in written), tuple(results))
+
+
+def has_storage_to_itself(guards: GuardLog, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
+    """Whether the tensor fills its storage, and shares it with none of the others."""
+    if is_traced_view(tensor) or any(other.storage is tensor.storage for other in others):
+        return False
+    if tensor.source is None:
+        return tensor.storage.owner is None and tensor.meta.offset == 0
+    outside = [other for other in others if other.source is not None]
+    if any(other.value.data_ptr() == tensor.value.data_ptr() for other in outside):
+        return False
+    if not guards.guarded_call(fills_storage, tensor):
+        return False
+    guards.add(Unshared((tensor.source,), tuple(map(source_of, outside))))
+    return True

@@ -123,11 +123,12 @@ class MissHandler:
         if isinstance(outcome, CompiledSegment):
             try:
                 segment = link(outcome, self._cache)
-            except Exception as error:
-                outcome = Failure(error)
-            else:
                 events.emit(events.Compiled(outcome.info))
                 return segment
+            except (TracerError, TracerWarning):
+                raise
+            except Exception as error:
+                outcome = Failure(error, outcome.recorded_guards().guards)
         cause = outcome.error if isinstance(outcome.error, AbortTrace) else self._bug(outcome.error)
         return self._native(outcome.guards, cause, outcome.stack or request.start)
 

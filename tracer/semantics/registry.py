@@ -41,6 +41,8 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
+from tracer.events import is_own_file
+from tracer.libraries import is_modelled_library
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.space import (
     GraphSpace,
@@ -60,6 +62,8 @@ _MODELS: dict[Any, Model] = {}
 _BY_CODE: dict[int, tuple[types.CodeType, Model]] = {}
 GETTERS: dict[Any, Model] = {}
 SETTERS: dict[Any, Model] = {}
+REFUSED: list[Any] = []
+"""Targets that get no model, because the program has patched them or because they would have two."""
 
 
 def methods_of(classes: Sequence[type], *names: str) -> list[Any]:
@@ -93,7 +97,8 @@ def reads(*descriptors: Any) -> Callable[[F], F]:
     """Registers the model of getting an attribute that C code provides. The model takes the owner."""
 
     def register(function: F) -> F:
-        GETTERS.update(dict.fromkeys(descriptors, adapt(function)))
+        for descriptor in descriptors:
+            add_getter(descriptor, adapt(function))
         return function
 
     return register
@@ -103,7 +108,8 @@ def writes(*descriptors: Any) -> Callable[[F], F]:
     """Registers the model of assigning to an attribute that C code provides. The model takes the owner and value."""
 
     def register(function: F) -> F:
-        SETTERS.update(dict.fromkeys(descriptors, adapt(function)))
+        for descriptor in descriptors:
+            _register(SETTERS, descriptor, adapt(function), descriptor)
         return function
 
     return register
@@ -112,12 +118,25 @@ def writes(*descriptors: Any) -> Callable[[F], F]:
 def add_model(target: Any, model: Model) -> None:
     """Registers a `Model`. A Python function is keyed by its code, so that one that has been patched is traced."""
     code = getattr(target, "__code__", target)
-    if listed_model(code) is not None:
-        raise ValueError(f"{target!r} has a model already")
-    if isinstance(code, types.CodeType):
-        _BY_CODE[id(code)] = code, model
+    if not isinstance(code, types.CodeType):
+        _register(_MODELS, target, model, target)
+    elif is_own_file(code.co_filename) or is_modelled_library(code.co_filename):
+        _register(_BY_CODE, id(code), (code, model), code)
     else:
-        _MODELS[target] = model
+        REFUSED.append(code)  # The program has put a function of its own there, before the models were imported.
+
+
+def add_getter(descriptor: Any, model: Model) -> None:
+    _register(GETTERS, descriptor, model, descriptor)
+
+
+def _register(table: dict[Any, Any], key: Any, entry: Any, target: Any) -> None:
+    """After `builtins.print = logger.info`, one function has two models. Neither may win by coming first or last."""
+    if key in table or any(target is each for each in REFUSED):
+        table.pop(key, None)
+        REFUSED.append(target)
+    else:
+        table[key] = entry
 
 
 def listed_model(target: Any) -> Model | None:

@@ -3,7 +3,7 @@
     ReadSpace     realises values, and adds guards
     CallSpace     also calls the program's code, and sees its frames
     WriteSpace    also changes objects, and logs side effects
-    ObjectSpace   both: all of Python, but nothing of the graph
+    ObjectSpace   both: all of Python, but no tensor operator
     GraphSpace    also adds to the graph
 
 The space is the interpreter, like Dynamo's `tx`, and implements them all. A lower layer reaches up only through the
@@ -96,7 +96,10 @@ class ReadSpace(HasModelState, Protocol):
     def compute_symbolic(
         self, function: Callable[..., Any], operands: Sequence[VariableTracker]
     ) -> VariableTracker | None:
-        """The symbolic case of `scalars.compute`. Gives None if the operands are constant or must be specialised."""
+        """The symbolic case of `scalars.compute`. Gives None if the operands are constant or must be specialised.
+
+        The call is pure, but the interpreter may record it in the graph or the epilogue, whatever the caller's space.
+        """
 
     def key_of(self, variable: VariableTracker) -> Hashable:
         """The `Key` that stands for an object in a dict or set. An unhashable object is the program's TypeError."""

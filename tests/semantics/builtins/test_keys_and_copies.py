@@ -284,3 +284,15 @@ def test_the_length_of_a_growing_dict_needs_no_guard_on_its_keys(jit):
 
     table = {"first": None}
     return [f(torch.ones(2), table) for _ in range(12)], list(table)
+
+
+@case(whole=True)
+def test_slots_of_a_weak_reference_start_unset(jit):
+    class Reference(weakref.ref):
+        __slots__ = ("callback", "kind", "referent")
+
+    def f(x):
+        reference = Reference(x)
+        return probe(x), [hasattr(reference, name) for name in Reference.__slots__]
+
+    return jit(f)(torch.ones(2))

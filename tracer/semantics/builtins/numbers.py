@@ -18,7 +18,7 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import BINARY, as_index, index_of, special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
-from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
+from tracer.semantics.registry import Realised, adapt, add_getter, models, models_each
 from tracer.semantics.space import (
     NO_KEYWORDS,
     CallSpace,
@@ -143,7 +143,7 @@ def _part_of_number(space: ReadSpace, descriptor: Any, number: Realised) -> Vari
 
 for _kind, _name in itertools.product((int, float), ("real", "imag", "numerator", "denominator")):
     if _name in vars(_kind):
-        GETTERS[vars(_kind)[_name]] = adapt(_part_of_number, vars(_kind)[_name])
+        add_getter(vars(_kind)[_name], adapt(_part_of_number, vars(_kind)[_name]))
 
 
 @models(range)

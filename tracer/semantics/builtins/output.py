@@ -42,8 +42,8 @@ _FRAMES_OF_LOGGING = 2
 _ONE = ConstantVariable(1)
 
 
-@models(print)
-def _print(space: ObjectSpace, /, *values: VariableTracker, **options: Realised) -> Outcome:
+@models_each(print)
+def _print(space: ObjectSpace, real_print: Any, /, *values: VariableTracker, **options: Realised) -> Outcome:
     texts = [options.get(name, NONE) for name in ("sep", "end")]
     if options.keys() - {"sep", "end", "file", "flush"} or any(text.cls.value not in (str, NoneType) for text in texts):
         raise NotModelled
@@ -52,7 +52,7 @@ def _print(space: ObjectSpace, /, *values: VariableTracker, **options: Realised)
     effects = space.side_effects
     arguments = tuple(effects.reference(snapshot_for_output(space, _as_text(space, value))) for value in values)
     keywords = tuple((name, effects.reference(option)) for name, option in options.items())
-    effects.add(Effect(Call(Constant(print), arguments, keywords)))
+    effects.add(Effect(Call(Constant(real_print), arguments, keywords)))
     space.side_effects.note_output()
     return NONE
 

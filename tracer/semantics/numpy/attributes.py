@@ -15,7 +15,7 @@ from tracer.semantics.numpy.calls import call
 from tracer.semantics.numpy.in_prologue import setting_of
 from tracer.semantics.numpy.memory import NotEquivalent, tensor_of
 from tracer.semantics.protocol.scalars import wrap
-from tracer.semantics.registry import GETTERS, Realised, adapt, models, models_each
+from tracer.semantics.registry import Realised, adapt, add_getter, models, models_each
 from tracer.semantics.space import (
     NO_KEYWORDS,
     GraphSpace,
@@ -62,9 +62,12 @@ def _read_of_dtype(space: ReadSpace, name: str, dtype: Realised) -> VariableTrac
 
 
 for _cls in (np.ndarray, np.generic):
-    GETTERS.update({vars(_cls)[name]: adapt(_read, name) for name in (*_METADATA, "dtype")})
-    GETTERS.update({vars(_cls)[name]: adapt(_read_view, vars(_cls)[name]) for name in ("T", "real", "imag")})
-GETTERS.update({vars(np.dtype)[name]: adapt(_read_of_dtype, name) for name in ("kind", "itemsize", "name", "type")})
+    for _name in (*_METADATA, "dtype"):
+        add_getter(vars(_cls)[_name], adapt(_read, _name))
+    for _name in ("T", "real", "imag"):
+        add_getter(vars(_cls)[_name], adapt(_read_view, vars(_cls)[_name]))
+for _name in ("kind", "itemsize", "name", "type"):
+    add_getter(vars(np.dtype)[_name], adapt(_read_of_dtype, _name))
 
 
 def _first_size(space: ObjectSpace, array: NumpyNdarrayVariable) -> VariableTracker:

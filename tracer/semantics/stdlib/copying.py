@@ -9,17 +9,14 @@ from typing import Any
 
 import torch
 
-from tracer.ir.guards.predicates import Unshared
-from tracer.recording.aliasing import is_traced_view
-from tracer.recording.guard_log import source_of
+from tracer.recording.aliasing import has_storage_to_itself
 from tracer.semantics.builtins.instances import allocator_of
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.classes import inherits
 from tracer.semantics.protocol.fields import namespace_of
 from tracer.semantics.registry import Realised, models, replaces
-from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
+from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome
 from tracer.support.stdlib import slot_names
-from tracer.support.tensors import fills_storage
 from tracer.variables import FALSE, NONE, TensorVariable, VariableTracker
 
 _PLAIN_ALLOCATORS = {base.__new__ for base in (object, list, dict, tuple, int, float, str)}
@@ -112,7 +109,7 @@ def _copy_tensor(space: ObjectSpace, tensor: TensorVariable, memo: Realised) -> 
     if (
         tensor.cls.value is not torch.Tensor
         or tensor.meta.requires_grad
-        or not _has_storage_to_itself(space, tensor, others)
+        or not has_storage_to_itself(space.guards, tensor, others)
     ):
         raise NotModelled
     if space.apply(_has_more_than_data, tensor) is not FALSE:
@@ -123,18 +120,3 @@ def _copy_tensor(space: ObjectSpace, tensor: TensorVariable, memo: Realised) -> 
 
 def _has_more_than_data(tensor: torch.Tensor) -> bool:
     return True if tensor.grad is not None or vars(tensor) or not tensor.is_contiguous() else False
-
-
-def _has_storage_to_itself(space: ReadSpace, tensor: TensorVariable, others: tuple[TensorVariable, ...]) -> bool:
-    """Whether the tensor fills its storage, and shares it with none of the others."""
-    if is_traced_view(tensor) or any(other.storage is tensor.storage for other in others):
-        return False
-    if tensor.source is None:
-        return tensor.storage.owner is None and tensor.meta.offset == 0
-    outside = [other for other in others if other.source is not None]
-    if any(other.value.data_ptr() == tensor.value.data_ptr() for other in outside):
-        return False
-    if not space.guards.guarded_call(fills_storage, tensor):
-        return False
-    space.guards.add(Unshared((tensor.source,), tuple(map(source_of, outside))))
-    return True

@@ -23,6 +23,8 @@ from tracer.variables import (
 )
 
 _TESTS = {rule.method: test for test, rule in COMPARISONS.items()}
+_REFERENT = "(referent)"
+"""A subclass keeps its slots among the same fields, so this is a name that no slot can have."""
 _PLAIN_REFERENCES = PerTrace[dict[VariableTracker, VariableTracker]](dict)
 
 
@@ -30,13 +32,14 @@ _PLAIN_REFERENCES = PerTrace[dict[VariableTracker, VariableTracker]](dict)
 def _new(space: WriteSpace, cls: ClassVariable, referent: Realised, callback: Realised = NONE) -> VariableTracker:
     if not referent.cls.value.__weakrefoffset__ or (referent.source is None and callback is not NONE):
         raise NotModelled  # Only a real object dies at the right moment.
-    reference: Any = NativeObjectVariable(cls, weakref.ref.__new__, kind=cls, referent=referent, callback=callback)
+    parts = {"(class)": cls, _REFERENT: referent, "(callback)": callback}
+    reference: Any = NativeObjectVariable(cls, weakref.ref.__new__, **parts)
     if cls.fixed and callback is NONE:  # An object has only one plain reference.
         if referent.source is not None:
             reference = space.realise(
                 LazyVariable(Computed(weakref.ref, (referent.source,)), weakref.ref(referent.value))
             )
-            reference.fields["referent"] = referent
+            reference.fields[_REFERENT] = referent
         reference = _PLAIN_REFERENCES.of(space).setdefault(referent, reference)
     if reference.source is None:
         space.side_effects.reference(reference)
@@ -50,10 +53,10 @@ def _init(space: ReadSpace, reference: VariableTracker, *args: VariableTracker) 
 
 @models(weakref.ref.__call__)
 def _follow(space: CallSpace, reference: ObjectVariable) -> VariableTracker:
-    referent = reference.fields.get("referent")
+    referent = reference.fields.get(_REFERENT)
     if referent is None:
         source = Computed(weakref.ref.__call__, (source_of(reference),))
-        referent = reference.fields["referent"] = LazyVariable(source, weakref.ref.__call__(reference.value))
+        referent = reference.fields[_REFERENT] = LazyVariable(source, weakref.ref.__call__(reference.value))
     if referent.source is None and not any(referent in (*frame.slots, *frame.stack) for frame in space.frames):
         raise NotModelled  # The referent may have died.
     return referent

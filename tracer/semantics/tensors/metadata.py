@@ -15,7 +15,7 @@ from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import as_index
 from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.values import call_in_guards
-from tracer.semantics.registry import GETTERS, Realised, adapt, models
+from tracer.semantics.registry import Realised, adapt, add_getter, models
 from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import Operator, function_operator, guard_offset, record
 from tracer.semantics.tensors.operators import TensorBase
@@ -107,7 +107,8 @@ def _of_unusual_tensor(space: ReadSpace, name: str, tensor: ObjectVariable) -> V
     return call_in_guards(space, getattr, tensor, ConstantVariable(name))
 
 
-GETTERS.update({ATTRIBUTES[name]: adapt(_attribute, name) for name in (*_DIRECT, *_FROM_METADATA, *_VIEWS)})
+for _name in (*_DIRECT, *_FROM_METADATA, *_VIEWS):
+    add_getter(ATTRIBUTES[_name], adapt(_attribute, _name))
 
 
 @models(TensorBase.storage_offset)

@@ -7,7 +7,7 @@ import types
 import torch
 
 from tracer.semantics.protocol.iteration import all_items
-from tracer.semantics.registry import GETTERS, adapt, models
+from tracer.semantics.registry import adapt, add_getter, models
 from tracer.semantics.space import NotModelled, ObjectSpace
 from tracer.variables import ClassVariable, TupleVariable, VariableTracker
 
@@ -28,4 +28,4 @@ def _named_result(space: ObjectSpace, name: str, result: TupleVariable) -> Varia
 for _cls in torch.return_types.all_return_types:
     for _name, _member in vars(_cls).items():
         if isinstance(_member, types.MemberDescriptorType):
-            GETTERS[_member] = adapt(_named_result, _name)
+            add_getter(_member, adapt(_named_result, _name))

@@ -15,8 +15,8 @@ from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import GraphSpace, NotModelled, Raised, ReadSpace
 from tracer.semantics.tensors.torch_function import has_active_mode
-from tracer.semantics.tensors.torchscript_translation import translation_of
 from tracer.support import script_runtime
+from tracer.support.script_translation import translation_of
 from tracer.variables import NONE, VariableTracker
 
 _SCRIPTS = (torch._C.ScriptFunction, torch._C.ScriptMethod)
