@@ -78,7 +78,7 @@ def test_only_torch_compat_asks_for_torchs_version():
 
 def test_only_cpython_asks_for_pythons_version():
     askers = modules_where(lambda node: isinstance(node, ast.Attribute) and node.attr == "version_info")
-    assert {name for name in askers if not name.startswith("tracer.cpython.")} <= {"tracer.commands.doctor"}
+    assert askers - {"tracer.commands.doctor"} == {"tracer.cpython.versions"}
 
 
 def test_no_third_party_library_is_named():

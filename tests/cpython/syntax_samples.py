@@ -420,6 +420,7 @@ match Point(1, 2):\\n case Point(a, b, c): pass | match {1: 1, 2: 2}:\\n case {1
 """
 for _index, _fault in enumerate(re.split(r" \| |\n", _FAULTS.strip())):
     define(f"@sample\ndef fault_{_index}(log):\n    " + _fault.replace("\\n", "\n    "))
+    SAMPLES[-1].__name__ = f"fault: {_fault}"
 
 define("@sample\ndef long_expression(log):\n    a = 1\n    return " + " + ".join(["a"] * 200))
 

@@ -3,6 +3,7 @@ import dataclasses
 import dis
 import gc
 import inspect
+import opcode
 import weakref
 
 import pytest
@@ -13,7 +14,7 @@ from tracer.cpython.decode import Unsupported, decode
 from tracer.cpython.flow import stack_shapes
 from tracer.cpython.instructions import Op
 from tracer.cpython.liveness import live_slots
-from tracer.cpython.lowering import LOWERINGS
+from tracer.cpython.lowering import LOWERINGS, values
 
 NOT_DECODED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -51,6 +52,11 @@ def test_every_opcode_is_lowered():
         IMPORT_STAR PRINT_EXPR SET_FUNCTION_ATTRIBUTE""".split()
     real = {name for name, number in dis.opmap.items() if number < 256 and not name.startswith("INSTRUMENTED_")}
     assert sorted(real.difference(LOWERINGS, never_lowered)) == []
+
+
+def test_the_tables_that_are_copied_from_cpython_are_complete():
+    assert len(values._BINARY_OPERATORS) >= len(dis._nb_ops)
+    assert len(values._COMMON_CONSTANTS) >= len(getattr(opcode, "_common_constants", ()))
 
 
 def test_code_that_is_not_a_plain_function_is_refused():

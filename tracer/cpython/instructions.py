@@ -18,7 +18,7 @@ class Marker(enum.Enum):
 
     NULL = "the unused one of the two places under a call's arguments"
     UNBOUND = "the content of a local variable that has no value"
-    EXHAUSTED = "what an iterator gives once it has no more items"
+    EXHAUSTED = "what an iterator gives once it has no more items, and a failed lookup in a class body"
 
 
 @enum.unique

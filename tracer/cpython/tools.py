@@ -9,7 +9,7 @@ def line_watcher() -> str | None:
     """The name of the debugger or coverage tool that is on, if there is one. Profilers don't count."""
     if (function := sys.gettrace()) is not None:
         return str(getattr(function, "__qualname__", type(function).__qualname__))
-    if sys.version_info >= (3, 12):
+    if hasattr(sys, "monitoring"):
         tools = sys.monitoring
         return tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.COVERAGE_ID)
     return None

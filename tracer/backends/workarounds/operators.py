@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,12 +13,18 @@ from torch.fx import Graph, GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tracer.backends.passes.editing import operation
-from tracer.backends.workarounds.table import EagerKernel, Options, Patch, Replacement, Stage, workaround
+from tracer.backends.workarounds.table import (
+    Args,
+    EagerKernel,
+    Keywords,
+    Options,
+    Patch,
+    Replacement,
+    Stage,
+    workaround,
+)
 from tracer.ir.graph import dtypes_of
 from tracer.ir.operator_facts import arguments_of
-
-Args = Sequence[Any]
-Keywords = dict[str, Any]
 
 _HALF = (torch.float16, torch.bfloat16)
 _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)

@@ -7,22 +7,31 @@ once torch is fixed, which is how we learn to set `before`.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracer.torch_compat.versions import torch_is_in
 
+Args = Sequence[Any]
+Keywords = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Stage(enum.Enum):
-    """The fix is a pass, `fix(graph)`. After TRACED it sees ATen operators, and the value is Inductor's option."""
+    """The fix is a pass, `fix(graph)`, that runs at this stage. A stage's value is the option of Inductor's for it.
+
+    In all but the first, the graph holds ATen operators, and a new node needs a fake tensor in `meta["val"]`.
+    """
 
     TRACED = ""
+    """Before AOTAutograd, on the torch-level calls as the program made them."""
     JOINT = "joint_custom_pre_pass"
+    """On forward and backward together, once they are decomposed and before Inductor's patterns rewrite them."""
     BEFORE_PARTITION = "joint_custom_post_pass"
+    """On the same graph after the first patterns, just before it is split into forward and backward."""
     BEFORE_LOWERING = "post_grad_custom_post_pass"
+    """On each half, after the remaining patterns."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def wrap(space: ReadSpace, value: Any) -> VariableTracker:
 def fold(
     space: ReadSpace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> VariableTracker:
-    """Constant folding: really calls a pure function on real values. Its error becomes the traced program's."""
+    """Constant folding: really calls a pure function on real values. An error goes through `as_traced`."""
     try:
         value = function(*args, **kwargs)
     except Exception as error:

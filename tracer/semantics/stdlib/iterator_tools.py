@@ -17,7 +17,7 @@ from tracer.semantics.protocol.operators import index_of, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.registry import Realised, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
-from tracer.semantics.stdlib import recipes
+from tracer.semantics.stdlib import itertools_polyfills
 from tracer.support.iterators import (
     BATCHED,
     ENDLESS,
@@ -53,7 +53,7 @@ def _new(base: Any, items: VariableTracker) -> VariableTracker:
 
 
 def _from_recipe(space: CallSpace, base: Any, *args: VariableTracker) -> VariableTracker:
-    return _new(base, space.apply(getattr(recipes, base.__name__), *args))
+    return _new(base, space.apply(getattr(itertools_polyfills, base.__name__), *args))
 
 
 @steps(*IDLE_ARGUMENTS)
@@ -149,7 +149,7 @@ def _tee(space: CallSpace, iterable: VariableTracker, count: int = 2) -> Variabl
     if count < 1:
         raise NotModelled
     iterator, link = space.apply(iter, iterable), ListVariable([])
-    return TupleVariable([space.apply(recipes.tee, iterator, link) for _ in range(count)])
+    return TupleVariable([space.apply(itertools_polyfills.tee, iterator, link) for _ in range(count)])
 
 
 # `product` and the other combinatoric iterators only choose among items that they have read in full, so the real
