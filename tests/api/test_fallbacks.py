@@ -9,7 +9,7 @@ import torch
 import tracer
 from differential import Capture, assert_same
 from tracer import events
-from tracer.compile import tracing
+from tracer.compilation import tracing
 
 X = torch.arange(4.0)
 
@@ -155,7 +155,7 @@ def test_a_bug_of_ours_leaves_nothing_half_done(said, bug_in_segment, number):
 
 
 def test_a_compiler_that_cant_be_imported(monkeypatch, said):
-    monkeypatch.setitem(sys.modules, "tracer.compile.tracing", None)
+    monkeypatch.setitem(sys.modules, "tracer.compilation.tracing", None)
     check_effects(tracer.trace(with_effects, backend="eager"))
     assert "ModuleNotFoundError" in only(said)
 

@@ -1,6 +1,6 @@
 """Traces a call without running it, for tests that look at the `Trace` itself."""
 
-from tracer.compile.tracing import trace_call
+from tracer.compilation.tracing import trace_call
 from tracer.ir.continuation import Continuation
 from tracer.ir.segment import CompileRequest
 from tracer.ir.value_profile import ValueProfile

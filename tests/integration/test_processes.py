@@ -7,7 +7,7 @@ import torch
 
 import tracer
 from differential import Capture, assert_same
-from tracer.compile import exclusion
+from tracer.compilation import exclusion
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 X = torch.arange(4.0)

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tracer
 from differential import compare_scenario
-from tracer.compile import tracing
+from tracer.compilation import tracing
 from tracer.reasons import CATALOGUE
 
 PROGRAMS = {}

@@ -5,7 +5,7 @@
 1. An input that the graph writes to shares memory with no other input. `overlap_guard` checks that on every call.
 2. A result uses the memory of an input, or of another result, just where it does in eager mode. A backend must keep
    that. `backends/workarounds/copies.py` holds Inductor to it, and `backends/verify/` checks it with `sharing_of`.
-3. A backend need not keep which results are one object, or views of one base. `compile/results.py` restores that.
+3. A backend need not keep which results are one object, or views of one base. `compilation/results.py` restores that.
 """
 
 from __future__ import annotations

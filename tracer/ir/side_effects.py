@@ -1,4 +1,4 @@
-"""A segment's side effects, as typed records. `compile/codegen.py` prints them as Python, which nothing parses."""
+"""A segment's side effects, as typed records. `compilation/codegen.py` prints them as Python, which nothing parses."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ class TracedGraph:
 
 @dataclass(frozen=True)
 class Trace:
-    """The result of tracing one segment. `compile/tracing.py` makes it, and `compile/compiler.py` compiles it."""
+    """One traced segment. `compilation/tracing.py` makes it, and `compilation/compiler.py` compiles it."""
 
     guards: RecordedGuards
     symbols: Symbols | None

@@ -10,9 +10,9 @@ from typing import Any
 
 from tracer import events, reasons
 from tracer._native import first_match
-from tracer.compile.exclusion import exclusive_compilation
-from tracer.compile.failure import Failure
-from tracer.compile.pipeline import segment_for
+from tracer.compilation.exclusion import exclusive_compilation
+from tracer.compilation.failure import Failure
+from tracer.compilation.pipeline import segment_for
 from tracer.cpython import tools
 from tracer.errors import TracerError, TracerWarning
 from tracer.events import FellBack, Stack, innermost_user_span

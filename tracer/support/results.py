@@ -1,6 +1,6 @@
 """Repairs a compiled graph's results, so that their identity, views and history are as in eager mode.
 
-`compile/results.py` decides which repairs an epilogue makes.
+`compilation/results.py` decides which repairs an epilogue makes.
 """
 
 from __future__ import annotations

@@ -6,7 +6,6 @@ When `test_without_it` fails on a new torch because the program has become right
 import os
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -71,7 +70,7 @@ def test_without_it(name):
     if program.only_on not in {None, *HERE}:
         pytest.skip(f"the fault shows on {program.only_on}")
     if program.crashes:
-        path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+        path = os.pathsep.join(sys.path)
         child = subprocess.run([sys.executable, __file__, name], env={**os.environ, "PYTHONPATH": path}, check=False)
         assert child.returncode < 0 or child.returncode == 3
     else:

@@ -10,11 +10,11 @@ import pytest
 import rank_scenarios
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 
 
 def environment(cache):
-    path = os.pathsep.join([str(TESTS), str(TESTS.parent)])
+    path = os.pathsep.join([str(TESTS / "helpers"), str(TESTS.parent)])
     settings = {"GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1", "TRACER_CACHE_DIR": str(cache)}
     return {**os.environ, **settings, "PYTHONPATH": path}
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tracer
-from tracer.compile import progress
+from tracer.compilation import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

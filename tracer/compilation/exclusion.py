@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator
 
 from tracer.backends.isolation import COMPILER_LOCK
-from tracer.compile.interrupts import restored_if_interrupted
-from tracer.compile.signals import imports_uninterrupted
+from tracer.compilation.interrupts import restored_if_interrupted
+from tracer.compilation.signals import imports_uninterrupted
 
 _SECONDS_TO_DELAY_A_FORK = 120
 _OBJECTS_PER_COLLECTION = 20_000

@@ -11,8 +11,8 @@ from torch import fx
 
 from tracer import backends
 from tracer.backends.script import node_code
-from tracer.compile.codegen import epilogue_listing
-from tracer.compile.results import Repair
+from tracer.compilation.codegen import epilogue_listing
+from tracer.compilation.results import Repair
 from tracer.events import Listing, Node
 from tracer.ir.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
 from tracer.ir.guards.render import describe, prologue_text

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tracer import reasons
-from tracer.compile.failure import Failure
+from tracer.compilation.failure import Failure
 from tracer.errors import TracerError, TracerWarning
 from tracer.interpreter.interpreter import Interpreter
 from tracer.interpreter.segments import trace_segment

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer import backends, events, reasons
-from tracer.compile import progress
-from tracer.compile.codegen import epilogue_function
-from tracer.compile.listing import lazy_listing
-from tracer.compile.results import repairs_for
+from tracer.compilation import progress
+from tracer.compilation.codegen import epilogue_function
+from tracer.compilation.listing import lazy_listing
+from tracer.compilation.results import repairs_for
 from tracer.errors import BackendError, TracerError, TracerWarning
 from tracer.events import FellBack, SegmentInfo, Stack, innermost_user_span
 from tracer.ir.aliasing import overlap_guard

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tracer.compile.results import Repair
+from tracer.compilation.results import Repair
 from tracer.ir.guards.render import MOST_ITEMS, spell
 from tracer.ir.side_effects import (
     Call,

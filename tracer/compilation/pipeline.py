@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import time
 
-from tracer.compile import progress
-from tracer.compile.compiler import compile_trace
-from tracer.compile.failure import Failure
+from tracer.compilation import progress
+from tracer.compilation.compiler import compile_trace
+from tracer.compilation.failure import Failure
 from tracer.disk_cache.cache import DiskCache
 from tracer.errors import TracerError, TracerWarning
 from tracer.ir.segment import CompiledSegment, CompileRequest
@@ -28,7 +28,7 @@ def _trace_and_compile(request: CompileRequest, disk: DiskCache) -> CompiledSegm
     try:
         # Tracing needs fake tensors and sympy, which take a second to import. A warm process never gets here.
         with without_users_modes():
-            from tracer.compile.tracing import trace_call
+            from tracer.compilation.tracing import trace_call
         began = time.perf_counter()
         traced = trace_call(request)
         if isinstance(traced, Failure):

@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 
-from tracer.compile.compiler import compile_trace
+from tracer.compilation.compiler import compile_trace
 from tracer.ir.continuation import Ending
 from tracer.ir.side_effects import Constant, Effect, GraphResult, Reconstruct, StoreAttribute, needs_graph
 from tracer.settings import Settings
