@@ -70,8 +70,8 @@ class SimulatedGpu:
         """What Inductor generated for each job."""
         self.cubins = []
 
-    def compile_job(self, job, settings, compile_job=backend.compile_job):
-        return compile_job(on_gpu(job), settings)
+    def compile_jobs(self, jobs, settings, compile_jobs=backend.compile_jobs):
+        return compile_jobs(list(map(on_gpu, jobs)), settings)
 
     @contextlib.contextmanager
     def installed(self):
@@ -91,7 +91,7 @@ class SimulatedGpu:
         patches = [
             config.patch(_OPTIONS),
             torch._functorch.config.patch(enable_autograd_cache=False),
-            mock.patch.object(backend, "compile_job", self.compile_job),
+            mock.patch.object(backend, "compile_jobs", self.compile_jobs),
             mock.patch.object(calling, "_pack", lambda floats, device: pack(floats, torch.device("cpu"))),
             mock.patch.object(GraphLowering, "_compile_to_module_lines", load_edited),
             mock.patch.object(AsyncCompile, "triton", lambda _, name, source, **options: _Kernel(self, name, source)),

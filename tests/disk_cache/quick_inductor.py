@@ -12,20 +12,20 @@ from tracer.settings import Settings
 _compile_graph = backends.compile_graph
 
 
-def compile_graph(job, settings, on_mismatch=None):
+def compile_graph(job, settings, on_mismatch=None, cache=None):
     compiled = _compile_graph(job, Settings(backend="eager"))
-    return dataclasses.replace(compiled, save=job.module.code.encode)
+    return dataclasses.replace(compiled, save=lambda: Source(job.module.code))
 
 
-def load_graph(data):
-    namespace = {"torch": torch, "math": math, "operator": operator, "device": torch.device, "inf": math.inf}
-    exec(data.decode(), namespace)
-    return lambda *inputs: namespace["forward"](None, *inputs)
+class Source(str):
+    def load(self):
+        namespace = {"torch": torch, "math": math, "operator": operator, "device": torch.device, "inf": math.inf}
+        exec(str(self), namespace)
+        return lambda *inputs: namespace["forward"](None, *inputs)
 
 
 def install(set_attribute=setattr):
     set_attribute(backends, "compile_graph", compile_graph)
-    set_attribute(backends, "load_graph", load_graph)
 
 
 def outcomes(function, *args):

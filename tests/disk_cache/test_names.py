@@ -12,6 +12,7 @@ import torch
 
 from tracer.disk_cache import pickling
 from tracer.disk_cache.names import NameNotFound, Unstorable, code_digest
+from tracer.disk_cache.relocation import Relocation
 from tracer.ir.guards.sources import MISSING
 
 
@@ -95,11 +96,14 @@ def test_no_module_of_the_users_is_imported(monkeypatch):
 def test_code_is_bound_to_the_live_one():
     code = test_a_value_is_copied.__code__
     data = pickling.dumps(code)
-    assert pickling.loads(data, [code]) is code
-    assert pickling.loads(data, [code.replace(co_filename="other.py")]).co_filename == __file__
+    relocation, moved = Relocation(), code.replace(co_filename="other.py")
+    with pytest.raises(NameNotFound):
+        pickling.loads(data, relocation)
+    assert relocation.pair(code, moved) and pickling.loads(data, relocation) is moved
+    assert not relocation.pair(code, code)
 
 
-def test_the_digest_of_code_tells_all_differences():
+def test_the_digest_of_code_tells_all_differences_but_its_place():
     sources = [
         "x * 1",
         "x * 1.0",
@@ -108,10 +112,11 @@ def test_the_digest_of_code_tells_all_differences():
         "x * -0.0",
         "x + 1",
         "y * 1",
-        "x  * 1",
         "lambda: 1",
         "lambda: 2",
     ]
     digests = {code_digest(compile(source, file, "eval")) for source in sources for file in ("a.py", "b.py")}
-    assert len(digests) == 2 * len(sources)
+    assert len(digests) == len(sources)
+    assert code_digest(compile("\n\nx  * 1", "c.py", "eval")) in digests
+    assert code_digest(compile("x * 1", torch.__file__, "eval")) not in digests
     assert code_digest(helper.__code__.replace()) == code_digest(helper.__code__)

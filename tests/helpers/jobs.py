@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tracer.backends import Job, compile_graph
 from tracer.backends.copies import copy_tensors
 from tracer.backends.cuda_graphs.static_inputs import InputSource
+from tracer.disk_cache import artifacts
 from tracer.events import SourceSpan
 from tracer.ir.fake_tensors import fake_of, meta_of, symint_of
 from tracer.ir.operator_facts import Facts, facts_of_call
@@ -127,6 +128,11 @@ def make_job(function, *inputs):
 
 def compiled(function, *inputs, **settings):
     return compile_graph(make_job(function, *inputs), Settings(**settings))
+
+
+def reloaded(graph):
+    """The graph's `run`, after a trip through the disk cache's files."""
+    return artifacts.loads(artifacts.dumps(graph.save())).load()
 
 
 def assert_runs_like(function, run, *inputs, **tolerances):

@@ -3,14 +3,14 @@
 Importing this package is cheap: a compiler is imported when it is first asked to compile.
 """
 
-from tracer.backends.artifacts import load_graph
 from tracer.backends.choice import backend_name, check_settings, compile_graph
 from tracer.backends.environment import environment_key
-from tracer.backends.job import CompiledGraph, Job, TrialRunFailed
+from tracer.backends.job import CompiledGraph, GraphCache, Job, TrialRunFailed, no_cache
 from tracer.backends.script import export_script, save_script
 
 __all__ = [
     "CompiledGraph",
+    "GraphCache",
     "Job",
     "TrialRunFailed",
     "backend_name",
@@ -18,6 +18,6 @@ __all__ = [
     "compile_graph",
     "environment_key",
     "export_script",
-    "load_graph",
+    "no_cache",
     "save_script",
 ]

@@ -1,67 +1,43 @@
-"""Serialises compiled graphs and loads them. The bytes hold machine code, so they are trusted like the program."""
+"""The stored forms of compiled graphs."""
 
 from __future__ import annotations
 
-import functools
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch.fx import GraphModule
-
 from tracer.backends.aot.backward import with_eager_backward
-from tracer.backends.aot.eager_graph import EagerGraph, GraphSource
+from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.calling import CallingConvention, Run, adapt, chain
 from tracer.backends.environment import gpus
-from tracer.backends.inductor.stored_code import Bundle, StandaloneCode
-from tracer.backends.script import forward_source
+from tracer.backends.inductor.stored_code import StoredCode
+from tracer.backends.job import Artifact
+
+
+class OtherGpus(Exception):
+    """A stored graph is for the GPUs of another machine that shares the cache."""
 
 
 @dataclass(frozen=True)
-class _Compiled:
-    """The stored form of a graph that Inductor has compiled."""
+class InductorArtifact:
+    """A graph that Inductor has compiled."""
 
-    code: StandaloneCode | Bundle
+    code: StoredCode
     convention: CallingConvention
     uncompiled: EagerGraph
     gpus: tuple[str, ...] | None
 
     def load(self) -> Run:
         if self.gpus is not None and self.gpus != gpus():
-            raise ValueError(f"the graph was compiled for other GPUs: {', '.join(self.gpus)}")
+            raise OtherGpus(f"the graph was compiled for other GPUs: {', '.join(self.gpus)}")
         return with_eager_backward(adapt(self.code.load(), self.convention), self.uncompiled)
 
 
 @dataclass(frozen=True)
-class _Chain:
-    """The stored form of a graph that was compiled in parts."""
+class ChainArtifact:
+    """A graph that was compiled in parts. `source` calls them by their positions."""
 
     source: str
-    parts: Sequence[bytes]
+    parts: Sequence[Artifact]
 
     def load(self) -> Run:
-        return chain(self.source, list(map(functools.cache(load_graph), self.parts)))
-
-
-def dump_graph(
-    code: StandaloneCode | Bundle, convention: CallingConvention, uncompiled: EagerGraph, on_gpu: bool
-) -> bytes:
-    return pickle.dumps(_Compiled(code, convention, uncompiled.storable(), gpus() if on_gpu else None))
-
-
-def dump_source(module: GraphModule) -> bytes:
-    """Serialises a graph that runs uncompiled."""
-    return pickle.dumps(GraphSource(forward_source(module)))
-
-
-def dump_chain(source: str, parts: Sequence[bytes]) -> bytes:
-    """Serialises a graph that was compiled in parts. The arguments are those of `chain`, with each part dumped."""
-    return pickle.dumps(_Chain(source, parts))
-
-
-def load_graph(data: bytes) -> Run:
-    """Loads the `run` of a CompiledGraph from what its `save` gave in a process with the same `environment_key`."""
-    artifact = pickle.loads(data)
-    if not isinstance(artifact, (_Compiled, _Chain, GraphSource)):
-        raise ValueError("the data is not a compiled graph")
-    return artifact.load()
+        return chain(self.source, [part.load() for part in self.parts])

@@ -7,27 +7,25 @@ import functools
 import importlib
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from tracer.backends import journal
-from tracer.backends.inductor.options import inductor_options, mode_options
-from tracer.backends.job import CompiledGraph, Job
+from tracer.backends import eager, journal
+from tracer.backends.inductor.options import inductor_options, mode_options, uses_cuda_graphs
+from tracer.backends.job import CompiledGraph, GraphCache, Job, no_cache
 from tracer.backends.verify.first_run import OnMismatch, checked
 from tracer.backends.verify.strict import verified
-from tracer.ir.graph import copy_module, facts_of_module, rng_devices
+from tracer.ir.graph import copy_module, devices_of, facts_of_module, rng_devices
 from tracer.settings import Settings
 from tracer.support.lazy_modules import runs_only_once
 from tracer.torch_compat.modes import modes_restored
 from tracer.torch_compat.versions import warn_if_untested
 
-BACKENDS = {
-    "inductor": "tracer.backends.inductor.backend",
-    "eager": "tracer.backends.eager",
-    "aot_eager": "tracer.backends.aot.backend",
-}
-"""Each of these modules has a `compile_job(job, settings)`. They take seconds to import, so they go by name."""
+BACKENDS = ("inductor", "eager", "aot_eager")
+
+_COMPILERS = {"inductor": "tracer.backends.inductor.backend", "aot_eager": "tracer.backends.aot.backend"}
+"""Each of these modules has a `compile_jobs(jobs, settings)`. They take seconds to import, so they go by name."""
 
 
 def check_settings(settings: Settings) -> None:
@@ -54,13 +52,16 @@ def backend_name(settings: Settings) -> str:
 
 
 def compile_graph(
-    job: Job, settings: Settings, on_mismatch: OnMismatch = lambda difference, stack: None
+    job: Job,
+    settings: Settings,
+    on_mismatch: OnMismatch = lambda difference, stack: None,
+    cache: GraphCache = no_cache,
 ) -> CompiledGraph:
     """Compiles `job` with the chosen backend, and raises whatever that raises. Torch's modes are left as they were.
 
     `on_mismatch` is called if the compiled code turns out wrong, here or at its first call.
     """
-    compile_job = functools.partial(_compile, settings=settings)
+    compile_job = functools.partial(_compile, settings=settings, cache=cache)
     compiled = compile_job(journal.with_notes(job))
     if facts_of_module(job.module).is_custom:
         compiled = dataclasses.replace(compiled, run=journal.journaled(compiled.run, rng_devices(job.module)))
@@ -70,12 +71,12 @@ def compile_graph(
     return checked(compiled, job, compile_job, on_mismatch) if is_checked else compiled
 
 
-def _compile(job: Job, settings: Settings) -> CompiledGraph:
+def _compile(job: Job, settings: Settings, cache: GraphCache) -> CompiledGraph:
     with modes_restored():
         if isinstance(settings.backend, str):
-            name = "eager" if runs_only_once(job.module.graph) else settings.backend
-            compiled: CompiledGraph = _backend_module(name).compile_job(job, settings)
-            return compiled
+            if settings.backend == "eager" or runs_only_once(job.module.graph):
+                return eager.uncompiled(job, storable=False)
+            return _compile_in_parts(job, settings, cache)
         if settings.verify:  # The backend may edit the graph that it is checked against.
             job = dataclasses.replace(job, module=copy_module(job.module))
         run = settings.backend(job.module, list(job.inputs), **_keywords(settings.backend, settings))
@@ -84,11 +85,22 @@ def _compile(job: Job, settings: Settings) -> CompiledGraph:
     return CompiledGraph(run, has_eager_draws=False)
 
 
+def _compile_in_parts(job: Job, settings: Settings, cache: GraphCache) -> CompiledGraph:
+    from tracer.backends.parts.splitting import compile_in_parts  # It imports sympy, which a warm start does without.
+
+    def compile_jobs(jobs: Sequence[Job]) -> list[CompiledGraph]:
+        return _backend_module(settings.backend).compile_jobs(jobs, settings)
+
+    # A CUDA graph is recorded for the addresses of its parameters.
+    may_share = not uses_cuda_graphs(settings, devices_of(job.module.graph))
+    return compile_in_parts(job, lambda jobs: cache(jobs, compile_jobs), may_share)
+
+
 @functools.cache
 def _backend_module(name: str) -> ModuleType:
     with warnings.catch_warnings():  # Inductor imports parts of torch that torch has deprecated.
         warnings.simplefilter("ignore", DeprecationWarning)
-        return importlib.import_module(BACKENDS[name])
+        return importlib.import_module(_COMPILERS[name])
 
 
 def _keywords(backend: Callable[..., Any], settings: Settings) -> dict[str, Any]:

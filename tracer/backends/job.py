@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -32,6 +32,15 @@ class Job:
     """The inputs that the graph changes in place. Guards ensure that they share memory with no other input."""
     static: frozenset[int]
     """The inputs that are likely to keep their address: parameters, buffers and optimizer state."""
+    history_escapes: bool = True
+    """False for a part whose history is used up by one plain backward pass in a later part."""
+
+
+class Artifact(Protocol):
+    """The stored form of a compiled graph. It holds machine code, so it is trusted like the program."""
+
+    def load(self) -> Callable[..., Sequence[Any]]:
+        """Gives the graph's `run`, in a process with the same `environment_key`."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +51,23 @@ class CompiledGraph:
     """Takes the inputs as positional arguments. It is called under the modes that it was compiled under."""
     code: Callable[[], str] = str
     """The backend's generated code, for reports."""
-    save: Callable[[], bytes] | None = None
-    """Gives what `tracer.backends.load_graph` turns into `run` in another process. None if there is no such form."""
+    save: Callable[[], Artifact] | None = None
+    """Gives the stored form, for `disk_cache/graphs.py`. None if there is none."""
     has_eager_draws: bool = True
     """Whether its random numbers are those of eager mode."""
     check: str = ""
     """How its check against eager's kernels has ended, for reports."""
+
+
+CompileJobs = Callable[[Sequence[Job]], list[CompiledGraph]]
+"""Compiles the parts of one graph. A backend takes them together, so that it runs the C++ compiler once."""
+
+GraphCache = Callable[[Sequence[Job], CompileJobs], list[CompiledGraph]]
+"""Gives each job's compiled graph, and calls the function for those that it doesn't have."""
+
+
+def no_cache(jobs: Sequence[Job], compile_jobs: CompileJobs) -> list[CompiledGraph]:
+    return compile_jobs(jobs)
 
 
 class TrialRunFailed(Exception):

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tracer import backends, events, reasons
-from tracer.compilation import progress
+from tracer import backends, events, progress, reasons
 from tracer.compilation.codegen import epilogue_function
 from tracer.compilation.listing import lazy_listing
 from tracer.compilation.results import repairs_for
@@ -45,7 +44,13 @@ class _Reporter(NamedTuple):
 
 
 def compile_trace(
-    trace: Trace, inputs: Sequence[Any], settings: Settings, name: str, start: Stack, warn: Callable[..., None]
+    trace: Trace,
+    inputs: Sequence[Any],
+    settings: Settings,
+    name: str,
+    start: Stack,
+    warn: Callable[..., None],
+    cache: backends.GraphCache = backends.no_cache,
 ) -> CompiledSegment:
     """Compiles a trace into a segment.
 
@@ -56,7 +61,7 @@ def compile_trace(
     compiled, added = None, list[Guard]()
     if graph is not None:
         with torch._C.DisableTorchFunction() if graph.disables_torch_function else contextlib.nullcontext():
-            compiled, added = _compile_graph(trace, graph, inputs, settings, _Reporter(name, start, warn))
+            compiled, added = _compile_graph(trace, graph, inputs, settings, _Reporter(name, start, warn), cache)
     seconds = time.perf_counter() - began
     guards = _with_guards(trace, [*added, *(trace.symbols.guards() if trace.symbols else ())])
     repairs = repairs_for(graph) if graph else []
@@ -89,7 +94,12 @@ def compile_trace(
 
 
 def _compile_graph(
-    trace: Trace, graph: TracedGraph, inputs: Sequence[Any], settings: Settings, reporter: _Reporter
+    trace: Trace,
+    graph: TracedGraph,
+    inputs: Sequence[Any],
+    settings: Settings,
+    reporter: _Reporter,
+    cache: backends.GraphCache,
 ) -> tuple[backends.CompiledGraph, list[Guard]]:
     """Gives the compiled graph, and the guards that its code needs apart from those on sizes."""
     written = graph.aliasing.written
@@ -103,7 +113,7 @@ def _compile_graph(
             return _uncompiled(job), guards
     progress.note(f"compiling {graph.operators:,} operators with {backends.backend_name(settings)}")
     try:
-        return backends.compile_graph(job, settings, reporter.wrong_result), guards
+        return backends.compile_graph(job, settings, reporter.wrong_result, cache), guards
     except (TracerError, TracerWarning):
         raise
     except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 
-from tracer.compilation import progress
+from tracer import progress
 from tracer.compilation.compiler import compile_trace
 from tracer.compilation.failure import Failure
 from tracer.disk_cache.cache import DiskCache
@@ -34,7 +34,7 @@ def _trace_and_compile(request: CompileRequest, disk: DiskCache) -> CompiledSegm
         if isinstance(traced, Failure):
             return traced
         trace, inputs = traced
-        segment = compile_trace(trace, inputs, request.settings, request.name, request.start, request.warn)
+        segment = compile_trace(trace, inputs, request.settings, request.name, request.start, request.warn, disk.graphs)
         seconds = time.perf_counter() - began - segment.info.compile_seconds
         segment = segment._replace(info=dataclasses.replace(segment.info, trace_seconds=seconds))
         progress.note("storing")

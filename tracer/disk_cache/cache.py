@@ -12,10 +12,12 @@ from typing import Any
 
 from tracer import backends
 from tracer.backends.inductor.options import caches_are_disabled
+from tracer.backends.job import CompileJobs
 from tracer.disk_cache import storage
+from tracer.disk_cache.graphs import load_or_compile
 from tracer.disk_cache.names import NameNotFound, Unstorable, code_digest
 from tracer.disk_cache.portability import check_graph
-from tracer.disk_cache.serialisation import dump_segment, load_segment
+from tracer.disk_cache.serialisation import dump_segment, frames_of, load_segment
 from tracer.errors import TracerWarning
 from tracer.events import innermost_user_span
 from tracer.ir.segment import CompiledSegment, CompileRequest
@@ -56,6 +58,12 @@ class DiskCache:
                 self._request.known_entries.add(entry.name)
                 return segment
         return None
+
+    def graphs(self, jobs: Sequence[backends.Job], compile_jobs: CompileJobs) -> list[backends.CompiledGraph]:
+        """The `GraphCache` for the segment that is being compiled."""
+        if self._key is None:
+            return compile_jobs(jobs)
+        return load_or_compile(backends.environment_key(self._request.settings), jobs, compile_jobs)
 
     def store(self, segment: CompiledSegment, trace: Trace, inputs: Sequence[Any]) -> str:
         """Stores a segment if it can, and gives the outcome as text for `SegmentInfo.storage`."""
@@ -111,8 +119,8 @@ def _key_for(request: CompileRequest) -> str:
         getattr(sys.modules.get("numpy"), "__version__", None),
         backends.environment_key(settings),
         (settings.fullgraph, settings.dynamic),
-        (code_digest(request.main_code), code_digest(request.code)),
-        [(code_digest(routine.code), pc, depth) for routine, pc, depth in continuation.positions],
+        list(map(code_digest, frames_of(request))),
+        [(pc, depth) for _, pc, depth in continuation.positions],
         continuation.throws,
     ]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer.cpython.flags import is_immutable
+from tracer.events import SourceSpan, is_own_file
+from tracer.libraries import is_modelled_library, is_skipped_file
 
 _DESCRIPTORS = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
@@ -25,7 +27,7 @@ _DESCRIPTORS = (
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _SAFE_TO_IMPORT = frozenset({"tracer", "torch", *sys.stdlib_module_names})
 _CODE_FIELDS = (
-    *("co_filename", "co_qualname", "co_firstlineno", "co_flags", "co_code", "co_linetable", "co_exceptiontable"),
+    *("co_qualname", "co_flags", "co_code", "co_exceptiontable"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount"),
     *("co_names", "co_varnames", "co_cellvars", "co_freevars", "co_consts"),
 )
@@ -75,8 +77,13 @@ def title_of(value: Any) -> str:
 
 
 def code_digest(code: types.CodeType) -> str:
-    """A hash that is equal in all processes for the same code from the same file. `marshal` doesn't promise that."""
-    return hashlib.sha256(_spell(tuple(getattr(code, name) for name in _CODE_FIELDS)).encode()).hexdigest()
+    """A hash of what code does, which is equal in all processes and wherever the code stands.
+
+    Of the file it covers only the kind, since a library's code isn't traced as the user's is.
+    """
+    file = code.co_filename
+    kind = (is_own_file(file), is_modelled_library(file), is_skipped_file(file), SourceSpan(file, "", 0).in_library)
+    return hashlib.sha256(_spell((kind, *(getattr(code, name) for name in _CODE_FIELDS))).encode()).hexdigest()
 
 
 def _spell(value: Any) -> str:

@@ -11,23 +11,26 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tracer.cpython.decode import decode
 from tracer.cpython.instructions import Routine
-from tracer.disk_cache.names import Unstorable, code_digest, find_again, name_for
+from tracer.disk_cache.names import NameNotFound, Unstorable, code_digest, find_again, name_for
+from tracer.disk_cache.relocation import Relocation
+from tracer.events import SourceSpan, is_own_file
 from tracer.ir.guards.sources import Literal
 from tracer.support import epilogues
+from tracer.support.objects import place_of
 
 _MUTABLE = (list, dict, set, bytearray)
 _TRUSTED = frozenset({"tracer", "torch", "numpy", *sys.stdlib_module_names})
 _SINGLETONS = (type(...), type(NotImplemented), torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 
-_copied_code: weakref.WeakValueDictionary[str, types.CodeType] = weakref.WeakValueDictionary()
-"""Unpickled code by its digest, so that two segments that break at the same instruction share a continuation."""
+_copied_code: weakref.WeakValueDictionary[tuple[Any, ...], types.CodeType] = weakref.WeakValueDictionary()
+"""Unpickled code, so that two segments that break at the same instruction share a continuation."""
 
 
 def dumps(value: Any) -> bytes:
@@ -40,9 +43,9 @@ def dumps(value: Any) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes, live_code: Iterable[types.CodeType] = ()) -> Any:
-    """Unpickles, or raises Absent. Code in `live_code`, or nested in it, replaces pickled code that equals it."""
-    return _Unpickler(data, live_code).load()
+def loads(data: bytes, relocation: Relocation | None = None) -> Any:
+    """Unpickles, or raises NameNotFound. With a relocation, code and spans of source become those of this process."""
+    return pickle.loads(data) if relocation is None else _Unpickler(data, relocation).load()
 
 
 def constant(value: Any) -> Any:
@@ -73,7 +76,8 @@ def _partial(function: Any, args: tuple[Any, ...], keywords: tuple[tuple[str, An
 
 _REDUCERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     _ByName: lambda named: (find_again, tuple(name_for(named.value))),
-    types.CodeType: lambda code: (_load_code, (code_digest(code), marshal.dumps(code))),
+    types.CodeType: lambda code: (_load_code, ((code_digest(code), *place_of(code)), marshal.dumps(code))),
+    SourceSpan: lambda span: (_load_span, tuple(span)),
     Routine: lambda routine: (decode, (routine.code,)),
     Literal: lambda literal: (Literal, (None,), {**vars(literal), "value": constant(literal.value)}),
     types.MethodType: lambda method: (types.MethodType, (method.__func__, constant(method.__self__))),
@@ -125,25 +129,33 @@ def _is_value_class(cls: Any) -> bool:
     return cls.__hash__ is not None and cls.__eq__ is not object.__eq__
 
 
-def _load_code(digest: str, data: bytes) -> types.CodeType:
-    return _copied_code.get(digest) or _copied_code.setdefault(digest, marshal.loads(data))
+def _load_code(identity: tuple[Any, ...], data: bytes) -> types.CodeType:
+    return _copied_code.get(identity) or _copied_code.setdefault(identity, marshal.loads(data))
+
+
+def _load_span(*fields: Any) -> SourceSpan:
+    return SourceSpan(*fields)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, live_code: Iterable[types.CodeType]) -> None:
+    def __init__(self, data: bytes, relocation: Relocation) -> None:
         super().__init__(io.BytesIO(data))
-        self._live: dict[tuple[str, types.CodeType], types.CodeType] = {}
-        pending = list(live_code)
-        while pending:
-            code = pending.pop()
-            self._live.setdefault((code.co_filename, code), code)
-            pending += [each for each in code.co_consts if type(each) is types.CodeType]
+        self._relocation = relocation
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        return functools.partial(_live_code, self._live) if found is _load_code else found
+        if found is _load_span:
+            return functools.partial(_live_span, self._relocation)
+        return functools.partial(_live_code, self._relocation) if found is _load_code else found
 
 
-def _live_code(live: dict[Any, types.CodeType], digest: str, data: bytes) -> types.CodeType:
-    code = _load_code(digest, data)
-    return live.get((code.co_filename, code), code)
+def _live_span(relocation: Relocation, *fields: Any) -> SourceSpan:
+    return relocation.span(SourceSpan(*fields))
+
+
+def _live_code(relocation: Relocation, identity: tuple[Any, ...], data: bytes) -> types.CodeType:
+    stored = _load_code(identity, data)
+    live = relocation.code(stored)
+    if live is None and not is_own_file(stored.co_filename):  # The key covers the tracer's code, but not its folder.
+        raise NameNotFound(stored.co_qualname)
+    return live or stored

@@ -1,4 +1,4 @@
-"""Turns a compiled segment into bytes and back. Each of its four parts is read only once it is needed, guards first."""
+"""Turns a compiled segment into bytes and back. Each of its parts is read only once it is needed, guards first."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from tracer import backends
-from tracer.disk_cache import pickling
+from tracer.backends.artifacts import OtherGpus
+from tracer.disk_cache import artifacts, pickling
 from tracer.disk_cache.names import NameNotFound, Unstorable, title_of
+from tracer.disk_cache.relocation import Relocation, digests_in
 from tracer.events import Listing, Stack
 from tracer.ir.guards.predicates import Guard
-from tracer.ir.guards.program import GuardProgram, compared_by_identity, in_order
+from tracer.ir.guards.program import compared_by_identity, in_order
 from tracer.ir.guards.sources import Source
 from tracer.ir.segment import CompiledSegment, CompileRequest, new_segment_id
 from tracer.ir.trace import RecordedGuards
@@ -26,6 +27,8 @@ from tracer.support.checker import load_checker
 
 class _Parts(NamedTuple):
     program: bytes
+    frames: bytes
+    """The code that the key covers, and the digests of the code that the program compares with."""
     body: bytes
     """The rest of the segment, and the value profile of its entry point."""
     graph: bytes
@@ -53,29 +56,35 @@ def dump_segment(segment: CompiledSegment, request: CompileRequest) -> bytes:
     body = segment._replace(program=None, graph=None, save_graph=None, recorded_guards=None, info=info)  # type: ignore[arg-type]
     parts = _Parts(
         pickling.dumps(program._replace(constants=pickling.constant(program.constants))),
+        pickling.dumps((frames_of(request), digests_in(program))),
         pickling.dumps((body, request.profile.known())),
-        b"" if segment.save_graph is None else segment.save_graph(),
+        b"" if segment.save_graph is None else artifacts.dumps(segment.save_graph()),
         zlib.compress(pickling.dumps(_details_of(segment)), level=1),
     )
     return pickle.dumps(parts)
 
 
 def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None:
-    """Loads a segment, or gives None if its guards fail for this call. Raises Absent if this process lacks a part."""
+    """Loads a segment, or gives None if its guards fail. Raises NameNotFound if this process lacks a part."""
     began = time.perf_counter()
     parts: _Parts = pickle.loads(data)
-    program = _bound_to(pickling.loads(parts.program), request.values)
-    if program is None:
+    relocation, (frames, digests) = Relocation(), pickling.loads(parts.frames)
+    if not all(map(relocation.pair, frames, frames_of(request))):
         return None
-    live = [each for each in program.constants if type(each) is CodeType]
-    live += [position.routine.code for position in request.continuation.positions]
-    body, profile = pickling.loads(parts.body, live)
+    if not relocation.pair_by_guards(pickling.loads(parts.program), digests, request.values):
+        return None
+    # With this process's own code and strings, guards compare quickly, by address.
+    program = pickling.loads(parts.program, relocation)
+    program = program._replace(constants=_interned(program.constants))
+    if relocation.has_moved and load_checker(program)(request.values) is None:
+        return None
+    body, profile = pickling.loads(parts.body, relocation)
     try:
-        graph = backends.load_graph(parts.graph) if parts.graph else None
-    except ValueError as error:  # The graph is for other GPUs, whose machine shares the folder.
+        graph = artifacts.loads(parts.graph).load() if parts.graph else None
+    except OtherGpus as error:
         raise NameNotFound(str(error)) from error
     request.profile.learn(profile)
-    details = functools.cache(functools.partial(_load_details, parts.details))
+    details = functools.cache(functools.partial(_load_details, parts.details, relocation))
     info = dataclasses.replace(
         body.info,
         id=new_segment_id(),
@@ -89,19 +98,9 @@ def load_segment(data: bytes, request: CompileRequest) -> CompiledSegment | None
     return segment._replace(recorded_guards=lambda: RecordedGuards(details().guards, details().origins.__getitem__))
 
 
-def _bound_to(program: GuardProgram, values: list[Any]) -> GuardProgram | None:
-    """Checks the guards, and gives None if they fail.
-
-    Otherwise it gives the program with this process's own strings and code, which compare quickly, by address.
-    """
-    constants = [_interned(each) for each in program.constants]
-    comparisons = [step for step in program.steps if step[0] == "equal" and type(constants[~step[2]]) is CodeType]
-    found = load_checker(GuardProgram(program.steps, tuple(constants), tuple(step[1] for step in comparisons)))(values)
-    if found is None:
-        return None
-    for (_, _, register), code in zip(comparisons, found, strict=True):
-        constants[~register] = code
-    return program._replace(constants=tuple(constants))
+def frames_of(request: CompileRequest) -> list[CodeType]:
+    """The code that a segment depends on without a guard."""
+    return [request.main_code, request.code, *(position.routine.code for position in request.continuation.positions)]
 
 
 def _interned(value: Any) -> Any:
@@ -126,6 +125,6 @@ def _sources_in(guard: Any) -> Iterator[Source]:
         yield from (each for each in (part if type(part) is tuple else (part,)) if isinstance(each, Source))
 
 
-def _load_details(data: bytes) -> _Details:
-    details: _Details = pickling.loads(zlib.decompress(data))
-    return details
+def _load_details(data: bytes, relocation: Relocation) -> _Details:
+    details: _Details = pickling.loads(zlib.decompress(data), relocation)
+    return details._replace(listing=relocation.listing(details.listing))

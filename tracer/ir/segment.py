@@ -45,7 +45,7 @@ class CompiledSegment(NamedTuple):
 
     program: GuardProgram
     graph: Callable[..., Sequence[Any]] | None
-    save_graph: Callable[[], bytes] | None
+    save_graph: Callable[[], Any] | None
     """Gives the graph's stored form, if it has one."""
     disables_torch_function: bool
     first_input: int

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from tracer.ir.guards.predicates import Different, Distinct, Equal, Guard, Same
 from tracer.ir.guards.sources import MISSING, Computed, Literal, Source
 from tracer.ir.trace import RecordedGuards
 from tracer.recording.user_stacks import UserStacks
+from tracer.support.objects import place_of
 from tracer.variables import (
     ObjectVariable,
     OpaqueTensorVariable,
@@ -63,6 +65,10 @@ class GuardLog:
         if key not in self._answers:
             self._answers[key] = self.guarded_call(function, *variables)
         return self._answers[key]
+
+    def require_place(self, code: CodeType) -> None:
+        """Guards where the code stands. The disk cache would otherwise give this segment to code that has moved."""
+        self.add(Equal(Computed(place_of, (Literal(code),)), place_of(code)))
 
     def require_distinct(self, variable: VariableTracker) -> None:
         """Notes that the code relies on this object being distinct from the others that it uses as keys."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils import checkpoint as torchs
+
+from tracer.ir.aliasing import storage_id
 
 
 def attribute_of(tensor: torch.Tensor, name: str) -> Any:
@@ -55,3 +58,15 @@ def warn_of_default_reentrancy() -> None:
     """Triggers torch's own warning about a call of `checkpoint` that doesn't pass `use_reentrant`."""
     with torch.enable_grad():
         torchs.checkpoint(len, torch.empty(1, requires_grad=True))
+
+
+def in_strides(gradients: Sequence[Any], strides: Sequence[Any]) -> list[torch.Tensor | None]:
+    """The gradients, with a copy in the place of each that has other strides or an earlier one's memory."""
+    laid_out, taken = [], set()
+    for gradient, stride in zip(gradients, strides, strict=True):
+        if gradient is not None:
+            if gradient.stride() != tuple(stride) or storage_id(gradient) in taken:
+                gradient = gradient.new_empty_strided(gradient.shape, stride).copy_(gradient)
+            taken.add(storage_id(gradient))
+        laid_out.append(gradient)
+    return laid_out

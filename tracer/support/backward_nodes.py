@@ -14,7 +14,9 @@ next_node_number = torch.autograd._get_sequence_nr
 
 def is_compiled_node(node: Any, first_number: int) -> bool:
     """Whether `node` runs a compiled backward graph, and was made since `next_node_number` gave `first_number`."""
-    return hasattr(getattr(node, "_forward_cls", None), "compiled_bw") and node._sequence_nr() >= first_number
+    function = getattr(node, "_forward_cls", None)  # The first attribute is on our class, the second on torch's.
+    is_compiled = hasattr(function, "is_compiled_graph") or hasattr(function, "compiled_bw")
+    return is_compiled and node._sequence_nr() >= first_number
 
 
 def compiled_nodes_behind(values: Iterable[Any], first_number: int) -> set[Any]:

@@ -88,3 +88,9 @@ def delete_slot(owner: Any, descriptor: Any) -> None:
 def make_another(serial: int, make: Callable[..., Any], *args: Any) -> Any:
     """Calls `make(*args)` in the prologue. `serial` keeps two equal calls from being merged into one."""
     return make(*args)
+
+
+def place_of(code: CodeType) -> tuple[Any, ...]:
+    """Where code stands in its source: the file, and the positions of its instructions and those of nested code."""
+    nested = (place_of(each) for each in code.co_consts if type(each) is CodeType)
+    return code.co_filename, code.co_firstlineno, code.co_linetable, *nested

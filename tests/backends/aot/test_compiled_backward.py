@@ -5,14 +5,13 @@ import weakref
 
 import pytest
 import torch
-from jobs import compiled
+from jobs import compiled, reloaded
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import tracer
 from differential import compare_scenario
-from tracer.backends import load_graph
 
 both = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 
@@ -268,7 +267,7 @@ def test_a_stored_graph_behaves_alike():
         return x.sin().sum(), y.cos().sum()
 
     x, y = (torch.randn(3, requires_grad=True) for _ in range(2))
-    first, _ = load_graph(compiled(program, x, y).save())(x, y)
+    first, _ = reloaded(compiled(program, x, y))(x, y)
     slope, unused = torch.autograd.grad(first, (x, y), create_graph=True, allow_unused=True)
     assert unused is None
     torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], -x.sin())

@@ -5,20 +5,22 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import assert_runs_like, call, compiled
+from jobs import assert_runs_like, call, compiled, reloaded
 
-from tracer.backends import environment_key, load_graph
+from tracer.backends import environment_key
+from tracer.disk_cache import artifacts
 from tracer.settings import Settings
 
 LOAD = """
 import sys, torch
-from tracer.backends import check_settings, environment_key, load_graph
+from tracer.backends import check_settings, environment_key
+from tracer.disk_cache import artifacts
 from tracer.settings import Settings
 
 check_settings(Settings())
 data, inputs, key = torch.load(sys.argv[1], weights_only=False)
 assert environment_key(Settings()) == key, environment_key(Settings())
-results = load_graph(data)(*inputs)
+results = artifacts.loads(data).load()(*inputs)
 heavy = [name for name in ("torch._inductor", "torch._dynamo", "sympy") if name in sys.modules]
 torch.save((results, inputs, heavy), sys.argv[1])
 """
@@ -42,7 +44,7 @@ def step_inputs(n, rate):
 def test_a_training_step_loads_in_another_process_without_any_compiler(tmp_path):
     graph = compiled(step, *step_inputs(5, 0.1))
     path = tmp_path / "message"
-    torch.save((graph.save(), step_inputs(9, 0.3), environment_key(Settings())), path)
+    torch.save((artifacts.dumps(graph.save()), step_inputs(9, 0.3), environment_key(Settings())), path)
     environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}
     subprocess.run([sys.executable, "-c", LOAD, path], check=True, env=environment)
     results, inputs, heavy = torch.load(path, weights_only=False)
@@ -56,7 +58,7 @@ def test_a_training_step_loads_in_another_process_without_any_compiler(tmp_path)
 def test_loaded_code_raises_versions_and_leaves_the_environment_alone():
     graph = compiled(step, *step_inputs(5, 0.1))
     variables = dict(os.environ)
-    run = load_graph(graph.save())
+    run = reloaded(graph)
     inputs = step_inputs(6, 0.2)
     run(*inputs)
     assert inputs[2]._version > 0 and torch.is_grad_enabled()
@@ -68,7 +70,7 @@ def test_a_graph_with_a_backward_is_stored_whole(attempt):
     def program(n, x, scale):
         return x.sin() * scale, x[1]
 
-    run = load_graph(compiled(program, 5, torch.randn(5, requires_grad=True), 2.0).save())
+    run = reloaded(compiled(program, 5, torch.randn(5, requires_grad=True), 2.0))
     x = torch.randn(8, requires_grad=True)
     assert_runs_like(program, run, 8, x, 3.0)
     result, view = run(8, x, 3.0)

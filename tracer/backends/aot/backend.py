@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch.fx import GraphModule
@@ -11,7 +11,6 @@ from tracer.backends.aot.backward import with_eager_backward
 from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.aot.invoke import trace_to_aten
 from tracer.backends.aot.lowering import lower
-from tracer.backends.aot.splitting import compile_in_parts
 from tracer.backends.calling import adapt
 from tracer.backends.isolation import compiling
 from tracer.backends.job import CompiledGraph, Job
@@ -22,8 +21,8 @@ from tracer.backends.workarounds.table import Stage
 from tracer.settings import Settings
 
 
-def compile_job(job: Job, settings: Settings) -> CompiledGraph:
-    return compile_in_parts(job, _compile, may_share=True)
+def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]:
+    return list(map(_compile, jobs))
 
 
 def _compile(job: Job) -> CompiledGraph:

@@ -1,7 +1,7 @@
 """Gives a compiled graph's autograd node double backward, batched gradients and eager's checks on saved tensors.
 
-For `create_graph=True` and for batched gradients, a hook on the node runs the uncompiled graph again, and returns the
-gradients of that run.
+For `create_graph=True`, and for seeds that kernels can't read, such as batched ones, a hook on the node runs the
+uncompiled graph again, and returns the gradients of that run.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from tracer.backends.calling import Run
 from tracer.support import backward_nodes
 from tracer.support.autograd import history_of
 from tracer.support.random_state import RandomState
+from tracer.support.tensors import has_python_dispatch
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -94,24 +95,25 @@ class _Call:
         self._kept, self._generators = kept, generators
         self._edges = edges
         """The gradient edges, as of the call, of the inputs whose history may have changed since."""
-        self._batched_seeds: Gradients | None = None
+        self._withheld_seeds: Gradients | None = None
         if kept is not None:
             kept.note_versions()
 
     def before_backward(self, seeds: Gradients) -> Gradients | None:
-        """Swaps batched gradients, as from `jacobian(vectorize=True)`, for zeros: compiled code can't take them."""
-        self._batched_seeds = seeds if any(map(backward_nodes.is_batched, seeds)) else None
-        if self._batched_seeds is None:
+        """Swaps the seeds for zeros if the compiled backward can't serve, as under `jacobian(vectorize=True)`."""
+        is_stricter = torch.are_deterministic_algorithms_enabled() and not self._uncompiled.is_deterministic
+        self._withheld_seeds = seeds if is_stricter or any(map(_is_unreadable, seeds)) else None
+        if self._withheld_seeds is None:
             return None
         return tuple(x if x is None else torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in seeds)
 
     def after_backward(self, gradients: Gradients, seeds: Gradients) -> Gradients:
-        batched, self._batched_seeds = self._batched_seeds, None
-        given = {number: seed for number, seed in enumerate(batched or seeds) if seed is not None}
-        if given and (batched or torch.is_grad_enabled()):
+        withheld, self._withheld_seeds = self._withheld_seeds, None
+        given = {number: seed for number, seed in enumerate(withheld or seeds) if seed is not None}
+        if given and (withheld or torch.is_grad_enabled()):
             if (better := self._uncompiled_gradients(given, create_graph=torch.is_grad_enabled())) is not None:
                 gradients = self._replace(gradients, better)
-            elif batched:
+            elif withheld:
                 raise RuntimeError(_CANNOT_REPEAT)
             else:
                 gradients = tuple(map(_refusing_derivatives, gradients))
@@ -146,6 +148,12 @@ class _Call:
     def _replace(self, gradients: Gradients, better: dict[Any, Tensor | None]) -> Gradients:
         edges = self._node().next_functions  # type: ignore[union-attr]
         return tuple(old if old is None else better.pop(edge, None) for edge, old in zip(edges, gradients, strict=True))
+
+
+def _is_unreadable(seed: Tensor | None) -> bool:
+    if seed is None:
+        return False
+    return seed.layout != torch.strided or has_python_dispatch(seed) or backward_nodes.is_batched(seed)
 
 
 def _refusing_derivatives(gradient: Tensor | None) -> Tensor | None:

@@ -43,7 +43,7 @@ class EagerGraph:
 
     forward: Callable[..., Sequence[Any]]
     differentiable: tuple[int, ...]
-    """The results that have a history."""
+    """The results that have a history which the program can reach."""
     requiring_grad: frozenset[int]
     written: frozenset[int]
     statistics: frozenset[int]
@@ -55,6 +55,7 @@ class EagerGraph:
     drawn_on: tuple[torch.device, ...]
     is_repeatable: bool
     """Whether it involves no other process, and draws the numbers that its compiled form draws."""
+    is_deterministic: bool
     grad: bool
     autocast: tuple[torch.dtype | None, ...]
 
@@ -66,9 +67,10 @@ class EagerGraph:
         statistics = frozenset(position for position in job.written if _only_keeps_statistics(inputs[position]))
         overwritten = {at for at, node in enumerate(inputs) if at in job.written or "is_written_later" in node.meta}
         metas = {at: value_of(node) for at, node in enumerate(inputs) if is_tensor(node) and at not in job.static}
+        with_history = (at for at, node in enumerate(results) if requiring_grad([node]) or ends_with_history(node))  # type: ignore[arg-type]
         return cls(
             job.module,
-            tuple(at for at, node in enumerate(results) if requiring_grad([node]) or ends_with_history(node)),  # type: ignore[arg-type]
+            tuple(with_history) if job.history_escapes else (),
             frozenset(requiring_grad(inputs)),
             job.written,
             statistics,
@@ -76,6 +78,7 @@ class EagerGraph:
             tuple(at for at, meta in metas.items() if _may_gain_history(meta)),
             rng_devices(job.module),
             not facts.exchanges and (has_eager_draws or not facts.draws),
+            torch.are_deterministic_algorithms_enabled(),
             modes.grad,
             modes.autocast,
         )

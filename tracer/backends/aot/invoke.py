@@ -16,6 +16,7 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 
+from tracer.backends.aot.node import NodeSignature, Seed
 from tracer.backends.retention import fx_sources_not_retained
 from tracer.ir.graph import all_nodes
 from tracer.ir.operator_facts import is_custom
@@ -108,4 +109,29 @@ def needs_wrappers(metadata: Any) -> bool:
         or metadata.tokens
         or metadata.is_rng_op_functionalized
         or metadata.grad_enabled_mutation not in (None, torch.is_grad_enabled())
+    )
+
+
+def node_signature(metadata: Any, unreached_inputs: Sequence[int]) -> NodeSignature | None:
+    """The signature of a graph with a backward, or None if that needs more than `node.py` does."""
+    is_special = (
+        needs_wrappers(metadata)
+        or metadata.num_backward_tokens
+        or metadata.num_graphsafe_rng_states
+        or metadata.num_tensors_saved_with_no_vc_check
+        or metadata.num_opaque_objects_saved_for_bw
+        or metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw
+    )
+    tensors = {at: info for at, info in enumerate(metadata.output_info) if issubclass(info.raw_type, torch.Tensor)}
+    seeded = [at for at, info in tensors.items() if info.requires_grad]
+    if is_special or len(seeded) != len(metadata.subclass_tangent_meta):
+        return None
+    layouts = [each.memory_format for each in metadata.subclass_tangent_meta]
+    return NodeSignature(
+        results=metadata.num_outputs,
+        saved_numbers=metadata.num_symints_saved_for_bw,
+        seeds=tuple(Seed(at, x.memory_format, tuple(x.stride or ())) for at, x in zip(seeded, layouts, strict=True)),
+        without_history=tuple(at for at in tensors if at not in seeded),
+        views=tuple(metadata.unsafe_view_out_indices),
+        unreached_inputs=tuple(unreached_inputs),
     )

@@ -1,27 +1,31 @@
-"""Compiles a graph with Inductor."""
+"""Compiles the parts of a graph with Inductor."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._inductor import config
 
+from tracer import progress
 from tracer.backends import passes
 from tracer.backends.aot.backward import with_eager_backward
 from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.aot.lowering import Lowered, lower
-from tracer.backends.aot.splitting import compile_in_parts
-from tracer.backends.artifacts import dump_graph
+from tracer.backends.aot.node import BoxedCall, differentiable
+from tracer.backends.artifacts import InductorArtifact
 from tracer.backends.calling import CallingConvention, adapt
 from tracer.backends.cuda_graphs.static_inputs import mark_static_inputs
 from tracer.backends.cuda_graphs.steps import in_steps
-from tracer.backends.environment import key_is_complete, own_digest
+from tracer.backends.environment import gpus, key_is_complete, own_digest
 from tracer.backends.inductor import invoke, wrapper_code
 from tracer.backends.inductor.decompositions import Decomposer, eager_kernels_called
-from tracer.backends.inductor.options import inductor_options, kernel_settings
-from tracer.backends.inductor.stored_code import Bundle
+from tracer.backends.inductor.kernel_batches import building_in_batches
+from tracer.backends.inductor.options import inductor_options, kernel_settings, uses_cuda_graphs
+from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
 from tracer.backends.isolation import compiling
 from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.workarounds import Workarounds
@@ -31,48 +35,74 @@ from tracer.settings import Settings
 from tracer.torch_compat.modes import current_modes
 
 
-def compile_job(job: Job, settings: Settings) -> CompiledGraph:
+def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]:
+    workarounds, finished = Workarounds(), dict[int, tuple[Lowered, invoke.InductorResult]]()
+    options = [_options_for(job, settings, workarounds) for job in jobs]
+    # Options decide the C++ compiler's flags, so only jobs with the same ones share a run of it.
+    for shared in [each for at, each in enumerate(options) if each not in options[:at]]:
+        with (
+            compiling(draws=invoke.draws_random_numbers(shared)),
+            eager_kernels_called(),
+            workarounds.patches(),
+            config.patch(shared),
+            building_in_batches(),
+        ):
+            for at in (at for at, each in enumerate(options) if each == shared):
+                if len(jobs) > 1:
+                    progress.note(f"compiling part {len(finished) + 1} of {len(jobs)} with inductor")
+                finished[at] = _generate_code(jobs[at], shared, workarounds)
+    return [_package(job, settings, options[at], *finished[at]) for at, job in enumerate(jobs)]
+
+
+def _options_for(job: Job, settings: Settings, workarounds: Workarounds) -> dict[str, Any]:
+    options = {**workarounds.options(job.module), **inductor_options(settings.mode, settings.options)}
+    # Without a GPU, Inductor would log that it skips CUDA graphs, and wrap the code all the same.
+    return {**options, "triton.cudagraphs": uses_cuda_graphs(settings, devices_of(job.module.graph))}
+
+
+def _generate_code(
+    job: Job, options: dict[str, Any], workarounds: Workarounds
+) -> tuple[Lowered, invoke.InductorResult]:
     _check_inputs(job)
-    options = inductor_options(settings.mode, settings.options)
-    if not any(device.type == "cuda" for device in devices_of(job.module.graph)):
-        # Otherwise Inductor would log that it skips CUDA graphs, and wrap the code all the same.
-        options["triton.cudagraphs"] = False
-    # A CUDA graph is recorded for the addresses of its parameters.
-    may_share = not invoke.option(options, "triton.cudagraphs")
-    return compile_in_parts(job, lambda part: _compile(part, settings, options), may_share)
+    lowered = lower(job, [*passes.ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)])
+    if options["triton.cudagraphs"]:
+        sources = lowered.convention.arguments
+        mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
+    extension = _extension(lowered, workarounds)
+    with lowered.grad_mode():
+        return lowered, invoke.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, extension)
 
 
-def _compile(job: Job, settings: Settings, users_options: dict[str, Any]) -> CompiledGraph:
-    workarounds = Workarounds()
-    options = {**workarounds.options(job.module), **users_options}
-    devices = devices_of(job.module.graph)
-    on_gpu = any(device.type == "cuda" for device in devices)
-    cuda_graphs = on_gpu and invoke.option(options, "triton.cudagraphs")
-    with compiling(draws=invoke.draws_random_numbers(options)), eager_kernels_called(), workarounds.patches():
-        lowered = lower(job, [*passes.ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)])
-        if cuda_graphs:
-            sources = lowered.convention.arguments
-            mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
-        extension = _extension(lowered, workarounds)
-        with lowered.grad_mode():
-            result = invoke.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, extension)
-
-    def code() -> str:
-        return "\n\n".join(result.sources())
-
+def _package(
+    job: Job, settings: Settings, options: dict[str, Any], lowered: Lowered, result: invoke.InductorResult
+) -> CompiledGraph:
+    """Wraps generated code, whose kernels are built by now, into a CompiledGraph."""
+    code = functools.partial("\n\n".join, result.sources)
     has_eager_draws = bool(invoke.option(options, "fallback_random"))
     uncompiled = EagerGraph.of(job, has_eager_draws)
-    if cuda_graphs:
+    if options["triton.cudagraphs"]:
         run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
         return CompiledGraph(in_steps(run), code, has_eager_draws=has_eager_draws)
-    if result.inner is None:
-        convention, call = lowered.convention, result.call
-    else:
-        convention = _boxed_convention(lowered, result.inner)
-        call = wrapper_code.without_input_checks(result.inner.call, result.inner.source)
-    storable = key_is_complete(settings) and {device.type for device in devices} <= {"cpu", "cuda"}
-    save = _saver(result, lowered.convention, convention, uncompiled, on_gpu) if storable else None
-    return CompiledGraph(with_eager_backward(adapt(call, convention), uncompiled), code, save, has_eager_draws)
+    # Guards check a whole graph's inputs, but not what one part hands to the next.
+    checks_inputs = any("is_unguarded" in node.meta for node in placeholders(job.module.graph))
+    convention, call = lowered.convention, result.call
+    if result.inner is not None:
+        convention, call = _boxed_convention(lowered, result.inner), _boxed_call(result.inner, checks_inputs)
+    run = with_eager_backward(adapt(call, convention), uncompiled)
+
+    kinds = {device.type for device in devices_of(job.module.graph)}
+    if not key_is_complete(settings) or kinds - {"cpu", "cuda"}:
+        return CompiledGraph(run, code, None, has_eager_draws)
+    on_gpu, bundle, wrapped = "cuda" in kinds, result.bundle, lowered.convention
+    standalone = None if on_gpu or result.inner is None else _standalone(result.inner, checks_inputs)
+
+    def save() -> InductorArtifact:
+        if standalone is not None:
+            return InductorArtifact(standalone, convention, uncompiled.storable(), None)
+        assert bundle is not None
+        return InductorArtifact(Bundle(bundle()), wrapped, uncompiled.storable(), gpus() if on_gpu else None)
+
+    return CompiledGraph(run, code, save if standalone or bundle else None, has_eager_draws)
 
 
 def _extension(lowered: Lowered, workarounds: Workarounds) -> invoke.Extension:
@@ -89,10 +119,11 @@ def _check_inputs(job: Job) -> None:
             raise NotImplementedError(f"Inductor would lose the sign of `{node.name}`: call `.resolve_neg()` on it")
 
 
-def _boxed_convention(lowered: Lowered, inner: invoke.InnerFunction) -> CallingConvention:
+def _boxed_convention(lowered: Lowered, inner: invoke.InnerCode) -> CallingConvention:
     """The convention for calling `inner` directly, which takes over the work of AOTAutograd's wrappers."""
     sources = lowered.convention.arguments
-    differentiable = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
+    requires_grad = any(isinstance(fake, torch.Tensor) and fake.requires_grad for fake in lowered.fakes)
+    has_backward = inner.signature is not None
     written = (sources[index] for index in inner.written)
     unversioned = lowered.convention.unversioned
     return dataclasses.replace(
@@ -100,22 +131,21 @@ def _boxed_convention(lowered: Lowered, inner: invoke.InnerFunction) -> CallingC
         boxed=True,
         written=tuple(source for source in written if isinstance(source, int) and source not in unversioned),
         unversioned=(),
-        grad_on=False,
-        grad_off=differentiable and torch.is_grad_enabled(),
+        grad_on=has_backward and lowered.convention.grad_on,
+        grad_off=not has_backward and requires_grad and torch.is_grad_enabled(),
         autocast_off=torch._C._is_any_autocast_enabled(),
     )
 
 
-def _saver(
-    result: invoke.InductorResult,
-    wrapped: CallingConvention,
-    boxed: CallingConvention,
-    uncompiled: EagerGraph,
-    on_gpu: bool,
-) -> Callable[[], bytes] | None:
-    if result.inner is not None and not on_gpu:
-        program = wrapper_code.standalone(result.inner.call, result.inner.source, result.inner.constants)
-        if program is not None:
-            return lambda: dump_graph(program, boxed, uncompiled, on_gpu)
-    bundle = result.bundle
-    return None if bundle is None else lambda: dump_graph(Bundle(bundle()), wrapped, uncompiled, on_gpu)
+def _boxed_call(inner: invoke.InnerCode, checks_inputs: bool) -> BoxedCall:
+    forward, source, _ = inner.halves[0]
+    call = forward if checks_inputs else wrapper_code.without_input_checks(forward, source)
+    return call if inner.signature is None else differentiable(call, inner.halves[1].call, inner.signature)
+
+
+def _standalone(inner: invoke.InnerCode, checks_inputs: bool) -> StandaloneCode | StandalonePair | None:
+    forward = wrapper_code.standalone(*inner.halves[0], checks_inputs)
+    if forward is None or inner.signature is None:
+        return forward
+    backward = wrapper_code.standalone(*inner.halves[1], checks_inputs=True)  # A hook may change a saved tensor.
+    return backward and StandalonePair(forward, backward, inner.signature)

@@ -7,7 +7,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config
@@ -17,20 +17,27 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
 
-from tracer.backends.aot.invoke import Partitioner, aot_context, donate_nothing, needs_wrappers
-from tracer.backends.inductor.kernel_batches import building_in_batches
+from tracer.backends.aot.invoke import Partitioner, aot_context, donate_nothing, needs_wrappers, node_signature
+from tracer.backends.aot.node import BoxedCall, NodeSignature
+from tracer.backends.patching import patched
 from tracer.backends.retention import inductor_modules_not_retained
 
 Pass = Callable[[Graph], None]
 
 
-@dataclass(frozen=True)
-class InnerFunction:
-    """The generated function of a graph that needs none of AOTAutograd's wrappers. It takes a list."""
-
-    call: Callable[[list[Any]], Any]
+class GeneratedCode(NamedTuple):
+    call: BoxedCall
     source: str
     constants: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class InnerCode:
+    """The generated code of a graph that needs none of AOTAutograd's wrappers."""
+
+    halves: list[GeneratedCode]
+    """The forward, and the backward if there is one."""
+    signature: NodeSignature | None
     written: tuple[int, ...]
     """The inputs whose version counters a call must raise."""
 
@@ -40,8 +47,8 @@ class InductorResult:
     """What one run of Inductor has produced."""
 
     call: Callable[..., Any]
-    inner: InnerFunction | None
-    sources: Callable[[], list[str]]
+    inner: InnerCode | None
+    sources: list[str]
     """The generated code: that of the forward graph and, if there is one, of the backward."""
     bundle: Callable[[], bytes] | None
     """Gives a pickle of AOTAutograd's cache entry, which has the generated code in it."""
@@ -66,13 +73,23 @@ def run_inductor(
     options: dict[str, Any],
     extension: Extension,
 ) -> InductorResult:
-    graphs: list[Any] = []
+    """Compiles a graph. The caller is inside `building_in_batches()`, whose end builds the C++ kernels."""
+    graphs: list[CompiledFxGraph] = []
+    wrappers: list[tuple[Any, Any]] = []
 
-    def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
+    def compile_half(*args: Any, **kwargs: Any) -> Any:
         donate_nothing()
         kwargs.pop("get_decomp_fn", None)  # Our table is for tracing. Lowering would take it for work left undone.
-        graphs.append(compile_fx_inner(*args, **kwargs))
-        return graphs[-1]
+        return compile_fx_inner(*args, **kwargs)
+
+    # Torch takes these two steps whether it has compiled the graph or has found it in one of its caches.
+    def note_graph(original: Any, graph: CompiledFxGraph, *args: Any, **kwargs: Any) -> Any:
+        graphs.append(graph)
+        return original(graph, *args, **kwargs)
+
+    def note_wrapper(original: Any, wrapper: Any, *args: Any, runtime_metadata: Any) -> Any:
+        wrappers.append((wrapper, runtime_metadata))
+        return original(wrapper, *args, runtime_metadata=runtime_metadata)
 
     ours: dict[str, Any] = {
         slot: _AtenPasses(passes, option(options, slot), extension.identity)
@@ -81,26 +98,32 @@ def run_inductor(
     ours["custom_partitioner_fn"] = _Partitioner(extension, option(options, "custom_partitioner_fn"))
     with config.patch(options):
         decompositions = extension.decompositions()
-    with aot_context(module, mode) as context, building_in_batches(), inductor_modules_not_retained():
-        call: Any = compile_fx(module, fakes, compile_and_keep, {**options, **ours}, decompositions)
-    # On a hit in AOTAutograd's cache, `graphs` and the context stay empty, and the entry has it all.
+    with (
+        aot_context(module, mode),
+        inductor_modules_not_retained(),
+        patched("torch._inductor.output_code:CompiledFxGraph.post_compile", note_graph),
+        patched("torch._functorch._aot_autograd.runtime_wrappers:RuntimeWrapper.post_compile", note_wrapper),
+    ):
+        call: Any = compile_fx(module, fakes, compile_half, {**options, **ours}, decompositions)
     entry = getattr(call, "serialize", None)
-    innermost = inspect.unwrap(call)
-    inner = None
-    if isinstance(innermost, CompiledFxGraph) and innermost.fx_kwargs.get("is_inference"):
-        metadata = context.fw_metadata or call.serialize().runtime_metadata
-        if innermost.current_callable and not needs_wrappers(metadata) and not innermost.torchbind_constants:
-            written = tuple(metadata.mutated_graph_handled_indices_seen_by_autograd)
-            inner = InnerFunction(innermost.current_callable, innermost.source_code, innermost.constants or {}, written)
-    fresh = [graph.source_code for graph in graphs if isinstance(graph, CompiledFxGraph)]
+    inner = _inner_code(call, graphs, *wrappers[0]) if len(wrappers) == 1 else None
+    return InductorResult(call, inner, [each.source_code for each in graphs], entry and (lambda: pickle.dumps(entry())))
 
-    def sources() -> list[str]:
-        if fresh or entry is None:
-            return fresh
-        halves = (entry().compiled_fw, entry().compiled_bw)
-        return [half.result.source_code for half in halves if half is not None]
 
-    return InductorResult(call, inner, sources, entry and (lambda: pickle.dumps(entry())))
+def _inner_code(call: Any, graphs: list[Any], wrapper: Any, metadata: Any) -> InnerCode | None:
+    if not all(each.current_callable and not each.torchbind_constants for each in graphs):
+        return None
+    if wrapper.trace_joint:
+        signature = node_signature(metadata, wrapper.indices_of_inps_to_detach)
+        is_pair = [bool(each.fx_kwargs.get("is_backward")) for each in graphs] == [False, True]
+        if signature is None or not is_pair or any(set(each.device_types) - {"cpu"} for each in graphs):
+            return None
+    elif len(graphs) == 1 and inspect.unwrap(call) is graphs[0] and not needs_wrappers(metadata):
+        signature = None
+    else:
+        return None
+    halves = [GeneratedCode(each.current_callable, each.source_code, each.constants or {}) for each in graphs]
+    return InnerCode(halves, signature, tuple(metadata.mutated_graph_handled_indices_seen_by_autograd))
 
 
 def option(options: dict[str, Any], name: str) -> Any:

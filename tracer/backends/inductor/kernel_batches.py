@@ -7,6 +7,7 @@ first kernel it also precompiles that header, and builds a test program for each
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 import sysconfig
@@ -23,6 +24,7 @@ from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile, get_compile_threads
 from torch._inductor.codecache import _HEADER_DIR, CppPythonBindingsCodeCache
 
+from tracer import progress
 from tracer.backends.inductor.kernel_errors import FAILURE_CLASS, with_errors_carried
 
 _PLAIN_KERNEL = re.compile(
@@ -45,6 +47,9 @@ static PyObject* call_kernel_{index}(PyObject* self, PyObject* args) {{
 }}
 """
 
+_FLAGS = ("-w",)
+"""Nobody sees the warnings that Inductor asks for, and torch's headers give thousands."""
+
 _BUILDS_BEFORE_PRECOMPILING = 2
 """Precompiling the header takes as long as reading it two or three times, so it doesn't pay for a single graph."""
 _builds = 0
@@ -60,7 +65,12 @@ class _Kernel:
 
 @contextlib.contextmanager
 def building_in_batches() -> Iterator[None]:
-    """Batches the builds of the generated modules that this thread loads. They ask for each kernel, then wait."""
+    """Builds the kernels of all generated modules that this thread loads, at the end of the block.
+
+    Such a module asks for each kernel, and then waits. It gets a stand-in, which builds early if it is called, as it is
+    by autotuning.
+    """
+    waiting: list[tuple[dict[str, Any], str, _Kernel]] = []
     thread, build_one, wait = threading.get_ident(), AsyncCompile.cpp_pybinding, AsyncCompile.wait
 
     def defer(self: AsyncCompile, argtypes: list[str], source_code: str) -> Any:
@@ -68,15 +78,26 @@ def building_in_batches() -> Iterator[None]:
             return _Kernel(tuple(argtypes), *parts.groups())
         return build_one(self, argtypes, source_code)
 
-    def build_and_wait(self: AsyncCompile, scope: dict[str, Any]) -> None:
-        kernels = {name: value for name, value in scope.items() if isinstance(value, _Kernel)}
-        built = _build(list(dict.fromkeys(kernels.values())))
-        scope.update({name: built[kernel] for name, kernel in kernels.items()})
+    def wait_for_others(self: AsyncCompile, scope: dict[str, Any]) -> None:
+        for name, kernel in [(name, value) for name, value in scope.items() if isinstance(value, _Kernel)]:
+            waiting.append((scope, name, kernel))
+            scope[name] = functools.partial(build_and_call, scope, name)
         wait(self, scope)
 
+    def build_and_call(scope: dict[str, Any], name: str, *arguments: Any) -> Any:
+        build_waiting()
+        return scope[name](*arguments)
+
+    def build_waiting() -> None:
+        built = _build(list(dict.fromkeys(kernel for _, _, kernel in waiting)))
+        for scope, name, kernel in waiting:
+            scope[name] = built[kernel]
+        waiting.clear()
+
     shortcuts = {"cpp.vec_isa_ok": True} if config.cpp.vec_isa_ok is None and _torch_uses_widest_vectors() else {}
-    with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=build_and_wait), config.patch(shortcuts):
+    with mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=wait_for_others), config.patch(shortcuts):
         yield
+        build_waiting()
 
 
 def _torch_uses_widest_vectors() -> bool:
@@ -90,6 +111,8 @@ def _torch_uses_widest_vectors() -> bool:
 
 def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
     global _builds
+    if kernels:
+        progress.note(f"building {len(kernels):,} C++ kernels")
     workers = min(get_compile_threads(), len(kernels))
     kernels.sort(key=lambda kernel: len(kernel.rest))  # So that the batches come out alike in size.
     batches = [kernels[start::workers] for start in range(workers)]
@@ -102,7 +125,7 @@ def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
 
     precompile = config.cpp_cache_precompile_headers and _header_pays()
     with ThreadPoolExecutor(max(workers, 1)) as pool, config.patch(cpp_cache_precompile_headers=precompile):
-        libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit) for batch in batches]
+        libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit, _FLAGS) for batch in batches]
     _builds += bool(started)
     return {
         kernel: library().kernel(index)

@@ -16,6 +16,8 @@ import torch
 from torch.compiler import config as compiler_config
 from torch.utils._config_module import _UNSET_SENTINEL
 
+from tracer.settings import Settings
+
 _CONFIGS = ("torch._inductor.config", "torch._functorch.config")
 _WITHOUT_EFFECT_ON_CODE = ("trace.", "compile_threads", "worker_", "aot_inductor.metadata")
 
@@ -49,6 +51,13 @@ def inductor_options(mode: str | None, options: Iterable[tuple[str, Any]]) -> di
                 raise TypeError(f"option {given!r} takes a value of type {kind.__name__}, not {value!r}")
         chosen[name] = value
     return chosen
+
+
+def uses_cuda_graphs(settings: Settings, devices: Iterable[torch.device]) -> bool:
+    if settings.backend != "inductor" or not any(device.type == "cuda" for device in devices):
+        return False
+    default = importlib.import_module("torch._inductor.config").triton.cudagraphs
+    return bool(inductor_options(settings.mode, settings.options).get("triton.cudagraphs", default))
 
 
 def changed_settings() -> dict[str, Any]:

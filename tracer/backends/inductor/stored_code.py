@@ -1,4 +1,4 @@
-"""The two stored forms of Inductor's code: StandaloneCode, which loads without importing Inductor, and Bundle."""
+"""The stored forms of Inductor's code. All but the Bundle load without importing Inductor."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import importlib.machinery
 import importlib.util
 import os
 import pickle
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from tracer.backends.aot.node import BoxedCall, NodeSignature, differentiable
 from tracer.backends.isolation import COMPILER_LOCK, compiling
 
 _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
@@ -20,43 +21,60 @@ _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
 
 
 @dataclass(frozen=True)
+class Library:
+    """A shared library of kernels. Storing one copies it into the disk cache, and only that copy may be loaded."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
 class StandaloneCode:
     """Python source that defines `call(args)`, and the values of the global names that it leaves undefined."""
 
     source: str
-    kernels: dict[str, tuple[bytes, str]]
-    """For each kernel, a shared library and its name in that. The source passes kernels addresses, as ints."""
+    kernels: dict[str, tuple[Library, str]]
+    """For each kernel, its library and its name in that. The source passes kernels addresses, as ints."""
     constants: dict[str, Any]
 
-    def load(self) -> Callable[[list[Any]], Any]:
+    def load(self) -> BoxedCall:
         namespace = {**self.constants, **{name: _load_kernel(*kernel) for name, kernel in self.kernels.items()}}
         exec(compile(self.source, "<stored Inductor code>", "exec"), namespace)
         return namespace["call"]
 
 
-def _load_kernel(library: bytes, name: str) -> Any:
+def _load_kernel(library: Library, name: str) -> Any:
     """Loads a kernel. A library has either one, or a batch and a function that gives each by its number."""
     entry = _load_library(library).kernel
     return entry if name == "kernel" else entry(int(name.removeprefix("kernel_")))
 
 
 @functools.cache  # A library can't be unloaded anyway.
-def _load_library(library: bytes) -> Any:
-    with COMPILER_LOCK, tempfile.TemporaryDirectory(prefix="tracer-", ignore_cleanup_errors=True) as folder:
-        path = os.path.join(folder, "kernel" + importlib.machinery.EXTENSION_SUFFIXES[-1])
-        with open(path, "wb") as file:
-            file.write(library)
-        loader = importlib.machinery.ExtensionFileLoader("tracer_stored.kernel", path)
-        spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=path)
+def _load_library(library: Library) -> Any:
+    loader = importlib.machinery.ExtensionFileLoader("tracer_stored.kernel", os.path.abspath(library.path))
+    with COMPILER_LOCK:
         before = os.environ.get(_POINTER_READER)
         os.environ[_POINTER_READER] = str(ctypes.cast(ctypes.pythonapi.PyLong_AsVoidPtr, ctypes.c_void_p).value)
         try:
-            return importlib.util.module_from_spec(spec)
+            return importlib.util.module_from_spec(
+                importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
+            )
         finally:
             if before is None:
                 del os.environ[_POINTER_READER]
             else:
                 os.environ[_POINTER_READER] = before
+
+
+@dataclass(frozen=True)
+class StandalonePair:
+    """The code of a forward and of its backward."""
+
+    forward: StandaloneCode
+    backward: StandaloneCode
+    signature: NodeSignature
+
+    def load(self) -> BoxedCall:
+        return differentiable(self.forward.load(), self.backward.load(), self.signature)
 
 
 @dataclass(frozen=True)
@@ -70,3 +88,6 @@ class Bundle:
         batches = importlib.import_module("tracer.backends.inductor.kernel_batches")
         with compiling(), batches.building_in_batches():
             return results.deserialize_bundled_cache_entry(pickle.loads(self.entry))
+
+
+StoredCode = StandaloneCode | StandalonePair | Bundle

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import Any
 
 import torch
 
-from tracer.backends.inductor.stored_code import StandaloneCode
+from tracer.backends.inductor.stored_code import Library, StandaloneCode
 
-_INPUT = re.compile(r"arg\d+_1")
+_INPUT = re.compile(r"arg\d+_1|primals_\d+")
 _LIGHT_MODULES = ("torch", "math", "cmath", "ctypes")
 _NEEDS_COMPILER = re.compile(
     r"torch\._(inductor|dynamo|higher_order_ops)\b|\.higher_order\.|prims\.inductor_|\bsympy\b"
@@ -33,7 +32,7 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
 
     The checks on what other operators return stay: they catch a fake kernel that disagrees with the real one.
     """
-    function = _find_call(call, source)
+    function = _find_call(call, source, checks_inputs=False)
     if function is None:
         return call
     defined: dict[str, Any] = {}
@@ -41,24 +40,25 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
     return defined["call"]
 
 
-def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any]) -> StandaloneCode | None:
+def standalone(
+    call: Callable[..., Any], source: str, constants: dict[str, Any], checks_inputs: bool
+) -> StandaloneCode | None:
     """Packages `call` with its built C++ kernels. Returns None if it needs more than `import torch` provides."""
-    function = _find_call(call, source)
+    function = _find_call(call, source, checks_inputs)
     if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
         return None
     stand_ins = [helper for helper in ast.parse(_STAND_INS).body if _names_in(function).issuperset(_defined_by(helper))]
     definitions = {name: statement for statement in ast.parse(source).body for name in _defined_by(statement)}
     provided = {"torch", "extern_kernels", *constants, *(name for helper in stand_ins for name in _defined_by(helper))}
     needed = list(stand_ins)
-    kernels, pointers, read = {}, {}, functools.cache(Path.read_bytes)
+    kernels, pointers = {}, {}
     for name in sorted(_names_in(ast.Module([function, *stand_ins], [])) & definitions.keys() - provided):
         statement = definitions[name]
         if (types := _argument_types(statement)) is not None:
-            try:
-                kernel = call.__globals__[name]
-                kernels[name] = read(Path(kernel.__self__.__file__)), kernel.__name__
-            except OSError:  # Inductor's cache has been cleared since the kernel was loaded.
-                return None
+            kernel = call.__globals__[name]
+            if not (path := Path(kernel.__self__.__file__)).exists():
+                return None  # Inductor's cache has been cleared since the kernel was loaded.
+            kernels[name] = Library(path), kernel.__name__
             pointers[name] = [kind.endswith("*") for kind in types]
         elif _is_light(statement):
             needed.append(statement)
@@ -71,8 +71,8 @@ def standalone(call: Callable[..., Any], source: str, constants: dict[str, Any])
     return StandaloneCode(text, kernels, constants)
 
 
-def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:
-    """The definition of `call` as a free function that checks no input. None if something is wrapped around it."""
+def _find_call(call: Callable[..., Any], source: str, checks_inputs: bool) -> ast.FunctionDef | None:
+    """The definition of `call` as a free function. None if something is wrapped around it."""
     if getattr(call, "__qualname__", None) not in ("call", "Runner.call"):
         return None
     for outer in ast.parse(source).body:
@@ -81,7 +81,7 @@ def _find_call(call: Callable[..., Any], source: str) -> ast.FunctionDef | None:
                 if "self" in _names_in(function):
                     return None
                 function.args.args = function.args.args[-1:]
-                return _InputCheckRemover().visit(function)
+                return function if checks_inputs else _InputCheckRemover().visit(function)
     return None
 
 

@@ -19,6 +19,9 @@ from tracer.ir.guards.sources import Literal, Source
 
 Step = tuple[Any, ...]
 
+SOURCE_STEPS = frozenset({"argument", "attribute", "namespace", "entry", "element", "type_of", "inherited", "computed"})
+"""The steps that fill a register."""
+
 _IDENTITY_FUNCTIONS = frozenset(map(id, (operator.is_, operator.is_not, id)))
 
 

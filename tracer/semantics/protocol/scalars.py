@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
@@ -36,6 +37,11 @@ from tracer.variables import (
 
 SCALAR_VARIABLES = (ConstantVariable, SymNodeVariable, DeferredVariable)
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+
+_CODE_FIELDS_WITHOUT_PLACE = [
+    vars(CodeType)[f"co_{name}"]
+    for name in ("name", "qualname", "flags", "argcount", "posonlyargcount", "kwonlyargcount", "varnames", "freevars")
+]
 
 
 def constant_of(space: ReadSpace, variable: VariableTracker) -> Any:
@@ -91,6 +97,9 @@ def fold(
     space: ReadSpace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> VariableTracker:
     """Constant folding: really calls a pure function on real values. An error goes through `as_traced`."""
+    if CodeType in map(type, args) and getattr(function, "__self__", None) not in _CODE_FIELDS_WITHOUT_PLACE:
+        for code in (each for each in args if type(each) is CodeType):
+            space.guards.require_place(code)
     try:
         value = function(*args, **kwargs)
     except Exception as error:

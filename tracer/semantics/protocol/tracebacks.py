@@ -52,6 +52,6 @@ def keep_with_traceback(space: WriteSpace, error: ExceptionVariable, values: lis
 def _line(space: ReadSpace, entry: ObjectVariable) -> VariableTracker:
     if entry.source is not None:
         raise NotModelled
-    return ConstantVariable(
-        line_of(decode(realised_field(space, entry, "code").value), realised_field(space, entry, "pc").value)
-    )
+    code = realised_field(space, entry, "code").value
+    space.guards.require_place(code)
+    return ConstantVariable(line_of(decode(code), realised_field(space, entry, "pc").value))

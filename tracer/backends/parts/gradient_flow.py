@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tracer.backends.job import Job
+from tracer.backends.parts.inner_backward import backward_passes
 from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import faked
 from tracer.ir.graph import placeholders, value_of
@@ -42,14 +43,20 @@ class GradientFlow:
     """For each memory, the positions at which it is written to."""
     backward_spans: list[range]
     """For each backward pass inside the graph, the positions from the first node that it differentiates to itself."""
+    is_used_up: bool
+    """Whether the only gradients are those of a backward pass inside the graph, whose roots then count as results."""
 
 
-def find_gradient_flow(job: Job) -> GradientFlow:
+def find_gradient_flow(job: Job, is_used_up: bool = False) -> GradientFlow:
     with modes_restored(), autocast_cache_off(), faked(job.inputs) as fakes:
         run = _FakeRun(job)
         with run.writes:
             results = run.run(*fakes)
-        reached_from = _reached_from([*results, *(fakes[position] for position in job.written)], run)
+        if is_used_up:
+            results = [run.env[root] for root in backward_passes(job.module.graph)[0].args[0]]  # type: ignore[union-attr,index]
+        else:
+            results = [*results, *(fakes[position] for position in job.written)]
+        reached_from = _reached_from(results, run)
         sources: dict[Node, set[frozenset[Edge]]] = {}
         for step, by_output in reached_from.items():
             if (position := run.position_of(step)) is not None:
@@ -61,7 +68,8 @@ def find_gradient_flow(job: Job) -> GradientFlow:
             if node not in inputs and grad_fn_of(fake) is not None
             if not reached_from.keys() & {run.first_steps.get(node), fake.grad_fn}
         }
-    return GradientFlow(run.env, sources, run.gains_history, unreached, run.writes.positions, run.backward_spans)
+    writes = run.writes.positions
+    return GradientFlow(run.env, sources, run.gains_history, unreached, writes, run.backward_spans, is_used_up)
 
 
 class _WriteLog(TorchDispatchMode):

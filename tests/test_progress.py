@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tracer
-from tracer.compilation import progress
+from tracer import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -1,0 +1,64 @@
+"""Lets a whole training step be cut at its repeats, though it has its backward pass inside the graph.
+
+The parts of the forward become autograd nodes, and the real `autograd.grad` runs between them and the optimizer's.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from tracer.backends.job import Job
+from tracer.backends.passes.editing import replace_later_uses
+from tracer.ir.aliasing import storage_id
+from tracer.ir.graph import ends_with_history, placeholders, requiring_grad, tensors_in, value_of
+from tracer.support.autograd import in_strides
+
+
+def backward_passes(graph: Graph) -> list[Node]:
+    return graph.find_nodes(op="call_function", target=torch.autograd.grad)
+
+
+def can_cut_before_backward(job: Job) -> bool:
+    """Whether the graph has no backward pass, or a single plain one that ends at its inputs and leaves no history."""
+    graph = job.module.graph
+    if not (passes := backward_passes(graph)):
+        return True
+    inputs, wanted = placeholders(graph), passes[0].args[1]
+    return (
+        len(passes) == 1
+        and not passes[0].kwargs.get("create_graph")
+        and all(node.op == "placeholder" for node in wanted)  # type: ignore[union-attr]
+        and all(value_of(inputs[at]).is_leaf for at in requiring_grad(inputs))
+        and all(meta.is_static and not _overlaps_itself(meta) for meta in tensors_in(value_of(passes[0])))
+        and not any(map(ends_with_history, graph.output_node().all_input_nodes))
+        and not any(node.meta.get("gives_input_a_history") for node in graph.nodes)
+    )
+
+
+def lay_out_gradients(graph: Graph) -> list[Node]:
+    """Gives the gradients the strides and the memory of their own that they had when traced. Returns the nodes."""
+    nodes = []
+    for node in backward_passes(graph):
+        with graph.inserting_after(node):
+            laid_out = graph.call_function(in_strides, (node, [each and each.stride for each in value_of(node)]))
+        laid_out.meta["value"] = value_of(node)
+        replace_later_uses(node, laid_out)
+        nodes += [node, laid_out]
+    return nodes
+
+
+def has_separate_gradients(graph: Graph, fakes: dict[Node, Any]) -> bool:
+    """Whether no gradient shares its memory with another or with a seed, which compiled parts might not repeat."""
+    for node in backward_passes(graph):
+        seeds = (fakes[seed] for seed in node.args[2] if isinstance(seed, Node))  # type: ignore[union-attr]
+        memories = [storage_id(each) for each in (*fakes[node], *seeds) if each is not None]
+        if len(set(memories)) < len(memories):
+            return False
+    return True
+
+
+def _overlaps_itself(meta: Any) -> bool:
+    return any(step == 0 and size > 1 for size, step in zip(meta.shape, meta.stride, strict=True))
