@@ -20,7 +20,9 @@ class Job:
     `node.meta["value"]` says what a node gives: a TensorMeta, a SymInt, SymFloat or SymBool of `shape_env`, a tuple or
     list of these, or None. For a placeholder it describes the input before the graph changes it. Inputs are tensors,
     one int for each symbol of `shape_env` that has a hint, and Python floats that change between calls.
-    `node.meta["stack"]` is a `tracer.events.Stack`.
+    `node.meta["stack"]` is a `tracer.events.Stack`. The recording may add what it knows of memory: `is_alias` if the
+    result is an operand or a view of one, `only_allocates` if it is new and nothing is written, and in `written` the
+    positions among `all_input_nodes` of what is.
     """
 
     module: GraphModule

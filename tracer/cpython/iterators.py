@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import gc
 import itertools
-from collections import OrderedDict
 from typing import Any
 
+from tracer.cpython.dict_iterators import DICT_ITERATORS, copy_of
 from tracer.cpython.instructions import Marker
 
 _LIST_ITERATOR: type = type(iter([]))
@@ -15,15 +15,9 @@ _REVERSED_LIST_ITERATOR: type = type(reversed([]))
 _TUPLE_ITERATOR: type = type(iter(()))
 _RANGE_ITERATORS: frozenset[type] = frozenset({type(iter(range(0))), type(iter(range(1 << 70)))})
 _TEXT_ITERATORS: frozenset[type] = frozenset(type(iter(text)) for text in ("a", "\u20ac", b"a"))
-_EMPTY: dict[object, object] = {}
-_DICT_ITERATORS: frozenset[type] = frozenset(
-    type(iterator)
-    for view in (_EMPTY.keys(), _EMPTY.values(), _EMPTY.items(), OrderedDict(_EMPTY).keys())
-    for iterator in (iter(view), reversed(view))
-)
 
 SEQUENCE_ITERATORS = frozenset(
-    {*_RANGE_ITERATORS, *_DICT_ITERATORS, *_TEXT_ITERATORS, _LIST_ITERATOR, _REVERSED_LIST_ITERATOR, _TUPLE_ITERATOR}
+    {*_RANGE_ITERATORS, *DICT_ITERATORS, *_TEXT_ITERATORS, _LIST_ITERATOR, _REVERSED_LIST_ITERATOR, _TUPLE_ITERATOR}
 )
 """The types that `peek`, `container_of` and `skip` take."""
 
@@ -31,11 +25,13 @@ SEQUENCE_ITERATORS = frozenset(
 def peek(iterator: Any, ahead: int) -> Any:
     """The item that comes after `ahead` others, or EXHAUSTED.
 
-    For a dict this takes time in proportion to what is left, and raises RuntimeError if its size has changed.
+    For a dict this takes time in proportion to `ahead`, and raises RuntimeError if the next step would.
     """
     cls = type(iterator)
     if cls not in SEQUENCE_ITERATORS:
         raise TypeError(f"can't look ahead in a {cls.__name__}")
+    if cls in DICT_ITERATORS:
+        return next(itertools.islice(copy_of(iterator), ahead, None), Marker.EXHAUSTED)
     _, (items,), *state = iterator.__reduce__()
     start = state[0] or 0 if state else 0
     index = start - ahead if cls is _REVERSED_LIST_ITERATOR else start + ahead
@@ -55,7 +51,7 @@ def container_of(iterator: Any) -> Any:
     if cls is _LIST_ITERATOR or cls is _REVERSED_LIST_ITERATOR:
         _, (items,), *state = iterator.__reduce__()
         return items if state else None
-    if cls in _DICT_ITERATORS:
+    if cls in DICT_ITERATORS:
         return next((held for held in gc.get_referents(iterator) if issubclass(type(held), dict)), None)
     return None
 

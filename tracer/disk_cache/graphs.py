@@ -49,7 +49,7 @@ def load_or_compile(environment: str, jobs: Sequence[Job], compile_jobs: Compile
 def _key_for(environment: str, job: Job) -> str | None:
     modes = current_modes()
     try:
-        check_graph(job.module, job.inputs)
+        check_graph(job.module, ())
         structure = structure_of(job, lambda value: name_for(value).fingerprint)
         known = _known_of_sizes(job)
     except Exception:

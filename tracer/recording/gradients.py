@@ -75,6 +75,7 @@ class Gradients:
             gradients.append(None if fake is None else Gradient(meta_of(fake), storage_id(fake) not in taken))
             taken.update(map(storage_id, _tensors(fake)))
         node.meta["value"] = tuple(gradient and gradient.meta for gradient in gradients)
+        node.meta["gives_fresh_gradients"] = all(gradient.is_fresh for gradient in gradients if gradient)
         return node, gradients
 
     def forget(self, lost: Collection[fx.Node]) -> None:

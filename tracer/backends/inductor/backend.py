@@ -25,6 +25,7 @@ from tracer.backends.inductor import invoke, wrapper_code
 from tracer.backends.inductor.decompositions import Decomposer, eager_kernels_called
 from tracer.backends.inductor.kernel_batches import building_in_batches
 from tracer.backends.inductor.options import inductor_options, kernel_settings, uses_cuda_graphs
+from tracer.backends.inductor.shortcuts import dtype_rules_set_up_once
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
 from tracer.backends.isolation import compiling
 from tracer.backends.job import CompiledGraph, Job
@@ -44,6 +45,7 @@ def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]
             compiling(draws=invoke.draws_random_numbers(shared)),
             eager_kernels_called(),
             workarounds.patches(),
+            dtype_rules_set_up_once(),
             config.patch(shared),
             building_in_batches(),
         ):

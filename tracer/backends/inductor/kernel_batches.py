@@ -52,8 +52,8 @@ _FLAGS = ("-w",)
 
 _BUILDS_BEFORE_PRECOMPILING = 2
 """Precompiling the header takes as long as reading it two or three times, so it doesn't pay for a single graph."""
-_builds = 0
-"""The number of graphs for which this process has run the C++ compiler."""
+_BUILD_COUNT = Path(_HEADER_DIR, "tracer-builds")
+"""A file with one byte for each build so far. Like the precompiled header, it serves all of the user's projects."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,6 @@ def _torch_uses_widest_vectors() -> bool:
 
 
 def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
-    global _builds
     if kernels:
         progress.note(f"building {len(kernels):,} C++ kernels")
     workers = min(get_compile_threads(), len(kernels))
@@ -126,7 +125,11 @@ def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
     precompile = config.cpp_cache_precompile_headers and _header_pays()
     with ThreadPoolExecutor(max(workers, 1)) as pool, config.patch(cpp_cache_precompile_headers=precompile):
         libraries = [CppPythonBindingsCodeCache.load_async(_source(batch), "cpu", submit, _FLAGS) for batch in batches]
-    _builds += bool(started)
+    if started and not precompile:
+        with contextlib.suppress(OSError):
+            _BUILD_COUNT.parent.mkdir(parents=True, exist_ok=True)
+            with _BUILD_COUNT.open("ab") as file:
+                file.write(b".")
     return {
         kernel: library().kernel(index)
         for batch, library in zip(batches, libraries, strict=True)
@@ -135,7 +138,8 @@ def _build(kernels: list[_Kernel]) -> dict[_Kernel, Any]:
 
 
 def _header_pays() -> bool:
-    return _builds >= _BUILDS_BEFORE_PRECOMPILING or any(Path(_HEADER_DIR).glob("*.[gp]ch"))
+    builds = _BUILD_COUNT.stat().st_size if _BUILD_COUNT.exists() else 0
+    return builds >= _BUILDS_BEFORE_PRECOMPILING or any(Path(_HEADER_DIR).glob("*.[gp]ch"))
 
 
 def _source(batch: Sequence[_Kernel]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._guards import active_fake_mode
 from torch.fx import Interpreter, Node
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -16,8 +17,8 @@ from torch.utils._pytree import tree_leaves
 from tracer.backends.job import Job
 from tracer.backends.parts.inner_backward import backward_passes
 from tracer.ir.aliasing import storage_id
-from tracer.ir.fake_tensors import faked
-from tracer.ir.graph import placeholders, value_of
+from tracer.ir.fake_tensors import fake_of, faked, meta_of
+from tracer.ir.graph import is_tensor, placeholders, value_of
 from tracer.ir.operator_facts import written_by
 from tracer.support.backward_nodes import grad_fn_of, next_node_number
 from tracer.torch_compat.modes import autocast_cache_off, modes_restored
@@ -49,7 +50,7 @@ class GradientFlow:
 
 def find_gradient_flow(job: Job, is_used_up: bool = False) -> GradientFlow:
     with modes_restored(), autocast_cache_off(), faked(job.inputs) as fakes:
-        run = _FakeRun(job)
+        run = _FakeRun(job, is_used_up)
         with run.writes:
             results = run.run(*fakes)
         if is_used_up:
@@ -92,8 +93,9 @@ class _WriteLog(TorchDispatchMode):
 class _FakeRun(Interpreter):
     """Interprets the graph on fake tensors, and tracks which FX node makes each autograd step."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, is_used_up: bool) -> None:
         super().__init__(job.module, garbage_collect_values=False)
+        self._is_used_up, self._mode = is_used_up, active_fake_mode()
         self.extra_traceback = False
         self.nodes = list(job.module.graph.nodes)
         self.writes = _WriteLog()
@@ -115,7 +117,9 @@ class _FakeRun(Interpreter):
             return None
         if node.op != "placeholder" and isinstance(value_of(node), torch.SymFloat):
             return 1.0
-        result = super().run_node(node)
+        result = self._as_recorded(node)
+        if result is None:
+            result = super().run_node(node)
         for operand in (self.env[each] for each in node.all_input_nodes):
             if isinstance(operand, Tensor) and self.writes.positions.get(storage_id(operand), [-1])[-1] == position:
                 for earlier in self._without_history.get(storage_id(operand), ()):
@@ -126,6 +130,23 @@ class _FakeRun(Interpreter):
         elif isinstance(result, Tensor):
             self._without_history.setdefault(storage_id(result), []).append(node)
         return result
+
+    def _as_recorded(self, node: Node) -> Any:
+        """The node's result, if autograd has no part in it and the recording says enough. That is ten times quicker."""
+        value, mode = value_of(node), self._mode
+        assert mode is not None
+        if self._is_used_up and node.target is torch.autograd.grad:
+            return [meta and fake_of(meta, mode) for meta in value]
+        if not is_tensor(node) or not value.is_static or node.meta.get("writes_with_grad"):
+            return None
+        if "only_allocates" in node.meta and not value.requires_grad:
+            return fake_of(value, mode)
+        if "is_alias" in node.meta and node.meta.get("written") == (0,) and "resizes" not in node.meta:
+            written = self.env[node.all_input_nodes[0]]
+            if meta_of(written) == value and value.is_leaf:
+                self.writes.positions.setdefault(storage_id(written), []).append(self.writes.now)
+                return written
+        return None
 
     def position_of(self, step: Step) -> int | None:
         """The position of the node that has made the step, or None if the step belongs to an input."""

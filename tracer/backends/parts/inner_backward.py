@@ -12,7 +12,6 @@ from torch.fx import Graph, Node
 
 from tracer.backends.job import Job
 from tracer.backends.passes.editing import replace_later_uses
-from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import ends_with_history, placeholders, requiring_grad, tensors_in, value_of
 from tracer.support.autograd import in_strides
 
@@ -30,11 +29,11 @@ def can_cut_before_backward(job: Job) -> bool:
     return (
         len(passes) == 1
         and not passes[0].kwargs.get("create_graph")
+        and passes[0].meta.get("gives_fresh_gradients", False)  # Compiled parts might not share memory as eager does.
         and all(node.op == "placeholder" for node in wanted)  # type: ignore[union-attr]
         and all(value_of(inputs[at]).is_leaf for at in requiring_grad(inputs))
         and all(meta.is_static and not _overlaps_itself(meta) for meta in tensors_in(value_of(passes[0])))
         and not any(map(ends_with_history, graph.output_node().all_input_nodes))
-        and not any(node.meta.get("gives_input_a_history") for node in graph.nodes)
     )
 
 
@@ -48,16 +47,6 @@ def lay_out_gradients(graph: Graph) -> list[Node]:
         replace_later_uses(node, laid_out)
         nodes += [node, laid_out]
     return nodes
-
-
-def has_separate_gradients(graph: Graph, fakes: dict[Node, Any]) -> bool:
-    """Whether no gradient shares its memory with another or with a seed, which compiled parts might not repeat."""
-    for node in backward_passes(graph):
-        seeds = (fakes[seed] for seed in node.args[2] if isinstance(seed, Node))  # type: ignore[union-attr]
-        memories = [storage_id(each) for each in (*fakes[node], *seeds) if each is not None]
-        if len(set(memories)) < len(memories):
-            return False
-    return True
 
 
 def _overlaps_itself(meta: Any) -> bool:

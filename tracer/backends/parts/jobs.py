@@ -42,8 +42,9 @@ class Part:
 class JobBuilder:
     """Makes the job of each part, in their order. Like the whole, each leaves torch's modes as it has found them."""
 
-    def __init__(self, job: Job, flow: GradientFlow, ignores_offsets: bool) -> None:
-        self._job, self._flow, self._ignores_offsets = job, flow, ignores_offsets
+    def __init__(self, job: Job, flow: GradientFlow, levels_inputs: bool) -> None:
+        """With `levels_inputs`, an input's offset, and whether it is a leaf, tell parts apart only where they must."""
+        self._job, self._flow, self._levels_inputs = job, flow, levels_inputs
         nodes = list(job.module.graph.nodes)
         self._last_uses = {each: position for position, node in enumerate(nodes) for each in node.all_input_nodes}
         self._symbols = [node for node in placeholders(job.module.graph) if isinstance(value_of(node), torch.SymInt)]
@@ -85,11 +86,12 @@ class JobBuilder:
         placeholder = graph.placeholder(node.name)
         placeholder.target = placeholder.name
         placeholder.meta["value"] = self._meta_at(node, part.start) if is_tensor(node) else value_of(node)
-        if is_tensor(node) and self._ignores_offsets:
-            placeholder.meta["value"] = value_of(placeholder)._replace(offset=0)
-        if is_tensor(node) and node.op != "placeholder":
+        fake, meta = self._flow.fakes[node], value_of(placeholder)
+        if is_tensor(node) and self._levels_inputs:
+            is_activation = meta.requires_grad and node not in self._static and not self._is_written(fake, part)
+            placeholder.meta["value"] = meta._replace(offset=0, is_leaf=meta.is_leaf and not is_activation)
+        if is_tensor(node) and node not in self._static:  # Marking all of these keeps the first part like the rest.
             placeholder.meta["is_unguarded"] = True
-        fake = self._flow.fakes[node]
         if isinstance(fake, Tensor) and self._flow.writes.get(storage_id(fake), [-1])[-1] >= part.span.stop:
             placeholder.meta["is_written_later"] = True
         return placeholder

@@ -29,7 +29,6 @@ from tracer.backends.parts.gradient_flow import GradientFlow, find_gradient_flow
 from tracer.backends.parts.inner_backward import (
     backward_passes,
     can_cut_before_backward,
-    has_separate_gradients,
     lay_out_gradients,
 )
 from tracer.backends.parts.jobs import JobBuilder, Part
@@ -96,7 +95,7 @@ def _plan_for_autograd(job: Job, may_share: bool) -> _Plan | None:
         return None
     for part in parts:
         part.runs_eagerly = part.runs_eagerly or not _is_worth_compiling(part) or not _can_compile(part, flow)
-    return _plan(job, parts, JobBuilder(job, flow, ignores_offsets=False), may_share)
+    return _plan(job, parts, JobBuilder(job, flow, levels_inputs=False), may_share)
 
 
 def _plan_for_repeats(job: Job) -> _Plan | None:
@@ -107,14 +106,12 @@ def _plan_for_repeats(job: Job) -> _Plan | None:
     job = dataclasses.replace(job, module=copy_module(job.module))
     marks = _mark(job.module, cuts)
     flow = find_gradient_flow(job, is_used_up=bool(backward_passes(job.module.graph)))
-    if not has_separate_gradients(job.module.graph, flow.fakes):
-        return None
     parts = _cut(job.module.graph, flow, marks)
     for part in parts:
         part.runs_eagerly = part.runs_eagerly or not _is_worth_compiling(part)
         if not part.runs_eagerly and not _can_compile(part, flow):
             return None
-    plan = _plan(job, parts, JobBuilder(job, flow, ignores_offsets=True), may_share=True)
+    plan = _plan(job, parts, JobBuilder(job, flow, levels_inputs=True), may_share=True)
     left = sum(len(computing_nodes(each.module)) for at, each in enumerate(plan.jobs) if at not in plan.eager)
     whole = sum(len(part.nodes) for part in parts if not part.runs_eagerly)
     return plan if whole - left >= max(FEWEST_NODES_SAVED // 2, whole // 8) else None

@@ -6,6 +6,7 @@ Each `find_on_*` function is the `__getattribute__` of one kind of object, and g
 from __future__ import annotations
 
 import types
+from types import CodeType
 from typing import Any
 
 from tracer.cpython.flow import class_slot
@@ -36,6 +37,11 @@ from tracer.variables import (
     SuperVariable,
     VariableTracker,
     fixed_class,
+)
+
+_CODE_FIELDS_WITHOUT_PLACE = (
+    *("co_name", "co_qualname", "co_flags", "co_argcount", "co_posonlyargcount", "co_kwonlyargcount"),
+    *("co_varnames", "co_freevars", "__class__"),
 )
 
 
@@ -126,6 +132,8 @@ def _find_on_constant(space: ReadSpace, owner: Any, name: str) -> VariableTracke
 
     Constants have no user code behind their attributes, and `torch.ops` makes its own on first use.
     """
+    if type(value) is CodeType and name not in _CODE_FIELDS_WITHOUT_PLACE:
+        space.guards.require_place(value)
     value = getattr(owner, name, _find_on_constant)
     if is_constant(value) or (isinstance(value, (type, types.ModuleType)) and name != "__class__"):
         return space.literal(value)

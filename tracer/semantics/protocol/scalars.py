@@ -38,11 +38,6 @@ from tracer.variables import (
 SCALAR_VARIABLES = (ConstantVariable, SymNodeVariable, DeferredVariable)
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
-_CODE_FIELDS_WITHOUT_PLACE = [
-    vars(CodeType)[f"co_{name}"]
-    for name in ("name", "qualname", "flags", "argcount", "posonlyargcount", "kwonlyargcount", "varnames", "freevars")
-]
-
 
 def constant_of(space: ReadSpace, variable: VariableTracker) -> Any:
     """The real value of a constant, or of a tuple or slice of constants. A changing number is specialised.
@@ -97,7 +92,7 @@ def fold(
     space: ReadSpace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> VariableTracker:
     """Constant folding: really calls a pure function on real values. An error goes through `as_traced`."""
-    if CodeType in map(type, args) and getattr(function, "__self__", None) not in _CODE_FIELDS_WITHOUT_PLACE:
+    if CodeType in map(type, args):
         for code in (each for each in args if type(each) is CodeType):
             space.guards.require_place(code)
     try:

@@ -89,9 +89,12 @@ def _annotate(space: GraphSpace, node: Any, inference: Inference, tensors: list[
     result = inference.result
     if type(result) is TensorResult and (result.same_as is not None or result.shares_with is not None):
         node.meta["is_alias"] = True
-    if inference.effects.facts.is_custom:
-        written = [tensors[position] for position in inference.written]
+    elif type(result) is TensorResult and not inference.written:
+        node.meta["only_allocates"] = True
+    written = [tensors[position] for position in inference.written]
+    if written:
         node.meta["written"] = tuple(node.all_input_nodes.index(space.graph.node_of(tensor)) for tensor in written)
+    if inference.effects.facts.is_custom:
         space.rollback.note_custom_call(node, [tensor.meta for tensor in written])
 
 
