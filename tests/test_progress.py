@@ -5,13 +5,16 @@ import select
 import signal
 import sys
 import termios
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import tracer
 from tracer import progress
+from tracer.report import log
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -69,3 +72,32 @@ def test_a_terminal_shows_the_stage_and_is_wiped():
 def test_nothing_is_shown_elsewhere(capfd):
     compile_with(lambda: time.sleep(0.05))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_notebook_gets_one_output_that_is_emptied(monkeypatch):
+    shown, seen = [], threading.Event()
+
+    class Handle:
+        def display(self, data, raw):
+            shown.append(("display", data["text/plain"]))
+
+        def update(self, data, raw):
+            shown.append(("update", data["text/plain"]))
+            if "with slow" in data["text/plain"]:
+                seen.set()
+
+    shell = SimpleNamespace(kernel=object())
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(DisplayHandle=Handle))
+    compile_with(lambda: seen.wait(120))
+    assert seen.is_set() and shown[-1] == ("update", "")
+    assert [kind for kind, _ in shown].count("display") == 1
+
+
+def test_the_stages_can_be_logged(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "listeners", [])
+    monkeypatch.setenv("TRACER_LOG", "progress")
+    log.enable_from_environment()
+    compile_with(lambda: None)
+    stages = [each.getMessage().partition(": ")[2] for each in caplog.records if each.name == "tracer.progress"]
+    assert stages == ["loading from the disk cache", "tracing", "compiling 2 operators with slow", "storing"]

@@ -35,6 +35,7 @@ def trace(
     mode: str | None = ...,
     options: Mapping[str, Any] | None = ...,
     verify: bool = ...,
+    background: bool = ...,
 ) -> Target: ...
 
 
@@ -47,6 +48,7 @@ def trace(
     mode: str | None = ...,
     options: Mapping[str, Any] | None = ...,
     verify: bool = ...,
+    background: bool = ...,
 ) -> Callable[[Target], Target]: ...
 
 
@@ -60,6 +62,7 @@ def trace(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
     verify: bool = False,
+    background: bool = False,
 ) -> Any:
     """Compiles a function, a method or an `nn.Module` on its first call, without changing what it does.
 
@@ -70,13 +73,15 @@ def trace(
         mode: One of Inductor's modes, such as "reduce-overhead" or "max-autotune".
         options: Inductor's options.
         verify: Check the first runs of each compiled graph against the uncompiled one.
+        background: Compile in another process, and run on eager's kernels until that is done.
     """
-    for name, flag in (("fullgraph", fullgraph), ("verify", verify), ("dynamic", dynamic is not None and dynamic)):
+    flags = {"fullgraph": fullgraph, "verify": verify, "background": background}
+    for name, flag in {**flags, "dynamic": dynamic is not None and dynamic}.items():
         if not isinstance(flag, bool):
             raise TypeError(f"{name} must be {'None, ' * (name == 'dynamic')}True or False, not {flag!r}")
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict of Inductor's options, not a {type(options).__name__}")
-    settings = Settings(backend, fullgraph, dynamic, mode, tuple((options or {}).items()), verify)
+    settings = Settings(backend, fullgraph, dynamic, mode, tuple((options or {}).items()), verify, background)
     backends.check_settings(settings)
     return functools.partial(_wrap, settings=settings) if target is ... else _wrap(target, settings)
 

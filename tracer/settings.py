@@ -17,3 +17,4 @@ class Settings:
     mode: str | None = None
     options: tuple[tuple[str, Any], ...] = ()
     verify: bool = False
+    background: bool = False

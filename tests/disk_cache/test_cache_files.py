@@ -29,6 +29,9 @@ def test_all_is_private():
 def test_a_file_of_another_user_is_refused(monkeypatch):
     entry = storage.write("key", 0, b"data")
     monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    if entry.stat().st_uid == 0:  # Root's files are trusted, since it builds the images that others run.
+        assert storage.read(entry) == b"data"
+        os.chown(entry, 1000, -1)
     with pytest.raises(PermissionError, match="another user"):
         storage.read(entry)
 

@@ -72,6 +72,27 @@ def test_inductors_kernels_run_without_inductor(tmp_path):
     assert warm == {"result": [32.0, 0.0], "outcomes": ["loaded"], "heavy": []}
 
 
+LAYERS = """
+import json, sys, torch, tracer
+from torch import nn
+
+torch.manual_seed(0)
+model = nn.Sequential(*(layer for _ in range(48) for layer in (nn.Linear(4, 4), nn.SiLU())), getattr(nn, sys.argv[1])())
+x = torch.ones(2, 4)
+gradients = [torch.autograd.grad(run(x).sum(), model[-3].weight) for run in (tracer.trace(model), model)]
+print(json.dumps([name for name in ("sympy", "torch._inductor.compile_fx") if name in sys.modules]))
+torch.testing.assert_close(*gradients)
+"""
+
+
+def test_a_copied_cache_serves_training_and_another_head_without_a_compiler(tmp_path):
+    (first := tmp_path / "first").mkdir()
+    assert run(first, "-c", LAYERS, "Tanh") == ["sympy", "torch._inductor.compile_fx"]
+    moved, bare = first.rename(tmp_path / "moved"), {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty"), "PATH": ""}
+    assert run(moved, "-c", LAYERS, "Tanh", **bare) == []
+    assert run(moved, "-c", LAYERS, "Sigmoid", **bare) == ["sympy"]
+
+
 OPERATORS = """
 import json, sys, torch, tracer
 

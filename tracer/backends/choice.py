@@ -88,12 +88,16 @@ def _compile(job: Job, settings: Settings, cache: GraphCache) -> CompiledGraph:
 def _compile_in_parts(job: Job, settings: Settings, cache: GraphCache) -> CompiledGraph:
     from tracer.backends.parts.splitting import compile_in_parts  # It imports sympy, which a warm start does without.
 
-    def compile_jobs(jobs: Sequence[Job]) -> list[CompiledGraph]:
-        return _backend_module(settings.backend).compile_jobs(jobs, settings)
-
     # A CUDA graph is recorded for the addresses of its parameters.
     may_share = not uses_cuda_graphs(settings, devices_of(job.module.graph))
-    return compile_in_parts(job, lambda jobs: cache(jobs, compile_jobs), may_share)
+    return compile_in_parts(
+        job, lambda jobs: cache(jobs, functools.partial(compile_jobs, settings=settings)), may_share
+    )
+
+
+def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]:
+    """Hands parts to the backend as they are: nothing is cut, looked up or checked."""
+    return _backend_module(settings.backend).compile_jobs(jobs, settings)
 
 
 @functools.cache

@@ -59,6 +59,8 @@ class CompiledGraph:
     """Whether its random numbers are those of eager mode."""
     check: str = ""
     """How its check against eager's kernels has ended, for reports."""
+    is_awaited: Callable[[], bool] | None = None
+    """For a graph that runs uncompiled while a worker compiles it: whether the worker is still at it."""
 
 
 CompileJobs = Callable[[Sequence[Job]], list[CompiledGraph]]
@@ -70,6 +72,13 @@ GraphCache = Callable[[Sequence[Job], CompileJobs], list[CompiledGraph]]
 
 def no_cache(jobs: Sequence[Job], compile_jobs: CompileJobs) -> list[CompiledGraph]:
     return compile_jobs(jobs)
+
+
+class Postponed(Exception):
+    """Raised by a `GraphCache` that is having the graphs compiled elsewhere."""
+
+    def __init__(self, is_awaited: Callable[[], bool]) -> None:
+        self.is_awaited = is_awaited
 
 
 class TrialRunFailed(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -11,14 +12,16 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer import backends, events, progress, reasons
+from tracer.backends.job import Postponed
 from tracer.compilation.codegen import epilogue_function
 from tracer.compilation.listing import lazy_listing
 from tracer.compilation.results import repairs_for
 from tracer.errors import BackendError, TracerError, TracerWarning
 from tracer.events import FellBack, SegmentInfo, Stack, innermost_user_span
 from tracer.ir.aliasing import overlap_guard
-from tracer.ir.guards.predicates import Guard
+from tracer.ir.guards.predicates import Equal, Guard
 from tracer.ir.guards.program import flatten
+from tracer.ir.guards.sources import Computed
 from tracer.ir.segment import CompiledSegment, new_segment_id
 from tracer.ir.side_effects import Constant, Epilogue, needs_graph
 from tracer.ir.trace import RecordedGuards, Trace, TracedGraph
@@ -90,6 +93,7 @@ def compile_trace(
         rollback=graph.rollback if graph else None,
         info=info,
         recorded_guards=lambda: guards,
+        is_awaited=compiled.is_awaited if compiled else None,
     )
 
 
@@ -114,6 +118,9 @@ def _compile_graph(
     progress.note(f"compiling {graph.operators:,} operators with {backends.backend_name(settings)}")
     try:
         return backends.compile_graph(job, settings, reporter.wrong_result, cache), guards
+    except Postponed as postponed:
+        waiting = dataclasses.replace(_uncompiled(job), is_awaited=postponed.is_awaited)
+        return waiting, [*guards, Equal(Computed(postponed.is_awaited, ()), True)]
     except (TracerError, TracerWarning):
         raise
     except Exception as error:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 
 from tracer import progress
+from tracer.backends import GraphCache
 from tracer.compilation.compiler import compile_trace
 from tracer.compilation.failure import Failure
 from tracer.disk_cache.cache import DiskCache
 from tracer.errors import TracerError, TracerWarning
 from tracer.ir.segment import CompiledSegment, CompileRequest
 from tracer.support.torch_function import without_users_modes
+
+_WAITING = "not stored: its graph runs uncompiled while a worker compiles it"
 
 
 def segment_for(request: CompileRequest) -> CompiledSegment | Failure:
@@ -34,13 +38,23 @@ def _trace_and_compile(request: CompileRequest, disk: DiskCache) -> CompiledSegm
         if isinstance(traced, Failure):
             return traced
         trace, inputs = traced
-        segment = compile_trace(trace, inputs, request.settings, request.name, request.start, request.warn, disk.graphs)
+        segment = compile_trace(
+            trace, inputs, request.settings, request.name, request.start, request.warn, _graph_cache(request, disk)
+        )
         seconds = time.perf_counter() - began - segment.info.compile_seconds
         segment = segment._replace(info=dataclasses.replace(segment.info, trace_seconds=seconds))
         progress.note("storing")
-        outcome = disk.store(segment, trace, inputs)
+        outcome = _WAITING if segment.is_awaited else disk.store(segment, trace, inputs)
         return segment._replace(info=dataclasses.replace(segment.info, storage=outcome))
     except (TracerError, TracerWarning):
         raise
     except Exception as error:
         return Failure(error) if trace is None else Failure(error, trace.guards.guards, trace.end)
+
+
+def _graph_cache(request: CompileRequest, disk: DiskCache) -> GraphCache:
+    if not request.settings.background:
+        return disk.graphs
+    from tracer.compilation.background.cache import graphs
+
+    return functools.partial(graphs, request.settings)

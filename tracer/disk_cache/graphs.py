@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracer.backends.artifacts import OtherGpus
@@ -21,60 +22,80 @@ from tracer.disk_cache.storage import Kind
 from tracer.torch_compat.modes import current_modes
 
 
+class Missing(NamedTuple):
+    """The parts of one graph that the cache doesn't have. They share their symbolic sizes."""
+
+    jobs: list[Job]
+    keys: list[str | None]
+    """None stands for a job that can't be stored."""
+    known: list[Any]
+    """The assumptions on sizes that the keys cover."""
+
+
 class _Entry(NamedTuple):
     artifact: Artifact
     code: str
     has_eager_draws: bool
     assumptions: list[Any]
-    """What the backend has assumed of the symbolic sizes, as sympy expressions."""
+    """What the backend has assumed of the sizes, beyond what the key covers."""
 
 
-def load_or_compile(environment: str, jobs: Sequence[Job], compile_jobs: CompileJobs) -> list[CompiledGraph]:
-    """The `GraphCache` for an `environment_key`. The jobs are parts of one graph, and so share their symbols."""
-    env = jobs[0].shape_env if jobs else None
-    earlier = len(env.guards) if env else 0
-    keys = [_key_for(environment, job) for job in jobs]
+def load_or_compile(
+    environment: str,
+    jobs: Sequence[Job],
+    compile_jobs: CompileJobs,
+    before_compiling: Callable[[Missing], None] = lambda missing: None,
+) -> list[CompiledGraph]:
+    """The `GraphCache` for an `environment_key`."""
+    known = _assumptions(jobs[0]) if jobs else []
+    keys = [_key_for(environment, job, known) for job in jobs]
     graphs = [_load(key, job) if key else None for key, job in zip(keys, jobs, strict=True)]
-    missing = [at for at, graph in enumerate(graphs) if graph is None]
-    for at, graph in zip(missing, compile_jobs([jobs[at] for at in missing]) if missing else [], strict=True):
-        graphs[at] = graph
-        if (key := keys[at]) and graph.save is not None:
-            assumptions = [guard.expr for guard in env.guards[earlier:]] if env else []
+    absent = [at for at, graph in enumerate(graphs) if graph is None]
+    missing = Missing([jobs[at] for at in absent], [keys[at] for at in absent], known)
+    if absent:
+        before_compiling(missing)
+    compiled = iter(compile_and_store(missing, compile_jobs) if absent else ())
+    return [graph or next(compiled) for graph in graphs]
+
+
+def compile_and_store(missing: Missing, compile_jobs: CompileJobs) -> list[CompiledGraph]:
+    graphs = compile_jobs(missing.jobs)
+    added = [each for each in _assumptions(missing.jobs[0]) if each not in missing.known]
+    for key, graph in zip(missing.keys, graphs, strict=True):
+        if key is not None and graph.save is not None:
             with contextlib.suppress(Exception):
-                entry = _Entry(graph.save(), graph.code(), graph.has_eager_draws, assumptions)
+                entry = _Entry(graph.save(), graph.code(), graph.has_eager_draws, added)
                 storage.write(key, 0, artifacts.dumps(entry), Kind.GRAPHS)
-    return list(filter(None, graphs))
+    return graphs
 
 
-def _key_for(environment: str, job: Job) -> str | None:
-    modes = current_modes()
+def _key_for(environment: str, job: Job, known: list[Any]) -> str | None:
+    modes, env = current_modes(), job.shape_env
+    depends_on_data = env and any(each.is_integer and each not in env.backed_var_to_val for each in env.var_to_range)
+    if modes.has_user_kernels or depends_on_data:
+        return None
     try:
         check_graph(job.module, ())
         structure = structure_of(job, lambda value: name_for(value).fingerprint)
-        known = _known_of_sizes(job)
     except Exception:
         return None
-    if modes.has_user_kernels or known is None:
-        return None
-    return hashlib.sha256(ascii((environment, modes, structure, known)).encode()).hexdigest()[:40]
+    return hashlib.sha256(ascii((environment, modes, structure, list(map(str, known)))).encode()).hexdigest()[:40]
 
 
-def _known_of_sizes(job: Job) -> list[str] | None:
-    """What the backend may take for granted about symbolic sizes. None if some depend on data."""
+def _assumptions(job: Job) -> list[Any]:
     if (env := job.shape_env) is None:
         return []
-    if any(symbol.is_integer and symbol not in env.backed_var_to_val for symbol in env.var_to_range):
-        return None
-    ranges = (f"{symbol} in {env.var_to_range[symbol]}" for symbol in env.backed_var_to_val)
-    return [*ranges, *(str(guard.expr) for guard in env.guards)]
+    claims = importlib.import_module("tracer.ir.symbols").assumptions_in(env)  # A warm start does without sympy.
+    return [each for each in claims if each.free_symbols <= env.backed_var_to_val.keys()]
 
 
 def _load(key: str, job: Job) -> CompiledGraph | None:
+    env: Any = job.shape_env
     with contextlib.suppress(OSError):
         for path in storage.entries(key, Kind.GRAPHS):
             try:
                 entry: _Entry = artifacts.loads(storage.read(path))
-                if not all(_holds(each, job) for each in entry.assumptions):
+                if not all(each.xreplace(env.backed_var_to_val) for each in entry.assumptions):
                     continue
                 run = entry.artifact.load()
             except OtherGpus:
@@ -84,13 +105,9 @@ def _load(key: str, job: Job) -> CompiledGraph | None:
                 continue
             storage.mark_used(path)
             for assumption in entry.assumptions:
-                job.shape_env.evaluate_expr(assumption)  # type: ignore[union-attr]
+                env.evaluate_expr(assumption)
             return _as_graph(entry, run)
     return None
-
-
-def _holds(assumption: Any, job: Job) -> bool:
-    return job.shape_env is not None and bool(assumption.xreplace(job.shape_env.backed_var_to_val))
 
 
 def _as_graph(entry: _Entry, run: Any) -> CompiledGraph:

@@ -25,7 +25,7 @@ _TRIMS_PER_LIMIT = 32
 """Trimming looks at every file, so a process trims again only after it has written this share of the limit."""
 
 _written_since_trim: dict[Path, int] = {}
-_turned_off: list[bool] = []
+_overrides: list[Path | None] = []
 
 
 class Kind(enum.Enum):
@@ -42,8 +42,8 @@ class Damaged(OSError):
 
 def folder() -> Path | None:
     """The cache's folder, which need not exist yet, or None if the cache is turned off."""
-    if _turned_off:
-        return None
+    if _overrides:
+        return _overrides[-1]
     chosen = os.environ.get("TRACER_CACHE_DIR")
     if chosen is not None:
         return None if chosen.strip().lower() in ("", "off") else Path(os.path.expanduser(chosen))
@@ -52,13 +52,17 @@ def folder() -> Path | None:
 
 
 @contextlib.contextmanager
-def turned_off() -> Iterator[None]:
-    """Turns the cache off for all threads of this process, but not for the programs that it starts."""
-    _turned_off.append(False)
+def in_folder(path: Path | None) -> Iterator[None]:
+    """Moves the cache for all threads of this process, but not for the programs that it starts."""
+    _overrides.append(path)
     try:
         yield
     finally:
-        _turned_off.pop()
+        _overrides.pop()
+
+
+def turned_off() -> contextlib.AbstractContextManager[None]:
+    return in_folder(None)
 
 
 def usage() -> tuple[int, int, int]:

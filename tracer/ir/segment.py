@@ -58,3 +58,5 @@ class CompiledSegment(NamedTuple):
     rollback: RollbackPlan | None
     info: SegmentInfo
     recorded_guards: Callable[[], RecordedGuards]
+    is_awaited: Callable[[], bool] | None = None
+    """Set if the graph runs uncompiled until a worker is done. The guards fail once this gives False."""

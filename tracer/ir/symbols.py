@@ -25,18 +25,22 @@ class Symbols:
 
     def guards(self) -> Iterator[Guard]:
         """Guards for all that has been assumed so far about the symbols that have a source."""
-        env = self.env
-        claims: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in env.replacements.items()]
-        for symbol in self.sources:
-            bounds = env.var_to_range[symbol]
-            # Unevaluated, or sympy would decide them by the very assumptions that they are to check.
-            claims += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
-            claims += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
-        claims += [guard.expr for guard in env.guards]
-        claims += [check.expr for checks in env.deferred_runtime_asserts.values() for check in checks]
-        for claim in dict.fromkeys(claims):
+        for claim in assumptions_in(self.env):
             if claim.free_symbols and claim.free_symbols <= self.sources.keys():
                 yield Equal(formula(claim, self.sources.__getitem__), True)
+
+
+def assumptions_in(env: ShapeEnv) -> list[Any]:
+    """All that has been assumed so far about the symbols of a ShapeEnv, as sympy expressions."""
+    claims: list[Any] = [sympy.Eq(old, new, evaluate=False) for old, new in env.replacements.items()]
+    for symbol in env.backed_var_to_val:
+        bounds = env.var_to_range[symbol]
+        # Unevaluated, or sympy would decide them by the very assumptions that they are to check.
+        claims += [sympy.Ge(symbol, bounds.lower, evaluate=False)] if bounds.lower.is_Integer else []
+        claims += [sympy.Le(symbol, bounds.upper, evaluate=False)] if bounds.upper.is_Integer else []
+    claims += [guard.expr for guard in env.guards]
+    claims += [check.expr for checks in env.deferred_runtime_asserts.values() for check in checks]
+    return list(dict.fromkeys(claims))
 
 
 def formula(expression: sympy.Basic, source_of: Callable[[sympy.Symbol], Source]) -> Source:

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tracer import events
+from tracer import events, progress
 from tracer.errors import TracerWarning
 from tracer.report import hints
 from tracer.report.ranks import own_rank
 
-TOPICS = ("breaks", "recompiles", "graphs", "guards")
+TOPICS = ("breaks", "recompiles", "graphs", "guards", "progress")
 
 
 def enable_from_environment() -> None:
@@ -30,8 +30,13 @@ def enable_from_environment() -> None:
         logger.setLevel(logging.INFO)
         if not any(isinstance(handler, _LastResort) for handler in logger.handlers):
             logger.addHandler(_LastResort())
-    if topics:
+    if topics - {"progress"}:
         events.listeners.append(_Log(topics))
+    progress.listeners[:] = [_log_stage] if "progress" in topics else []
+
+
+def _log_stage(function: str, stage: str) -> None:
+    logging.getLogger("tracer.progress").info("%s: %s", function, stage)
 
 
 class _LastResort(logging.Handler):

@@ -31,6 +31,7 @@ def link(compiled: CompiledSegment, cache: CodeCache) -> Segment:
         early_epilogue=compiled.early_epilogue,
         info=compiled.info,
         recorded_guards=compiled.recorded_guards,
+        is_awaited=compiled.is_awaited,
     )
     if compiled.graph is not None and compiled.disables_torch_function:
         segment = segment._replace(graph=partial(run_without_torch_function, compiled.graph))

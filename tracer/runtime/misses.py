@@ -79,14 +79,16 @@ class MissHandler:
         if (modes := current_modes()).foreign:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
             return _add_candidate(point, self._native([SameModes(modes)], cause, start)), ()
-        if state.compilations >= limits.recompiles:
+        # In the background each graph is traced twice: to order it, and when it is ready.
+        is_switch = settings.background and _drop_finished_waits(point)
+        if state.compilations >= limits.recompiles * (2 if settings.background else 1):
             change, stack = recompile_reason(point, values) or ("another result of a native call", start)
             cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=change)
             state.over_limit = Segment(fallback=self._fallback(cause, stack or start))
             return state.over_limit, ()
         # The segments that a module finds on its first call are those of others with the same code.
         is_new = self._is_module and self.observed_calls == 1 and not state.compilations
-        if events.listeners and not is_new and (why := recompile_reason(point, values)) is not None:
+        if events.listeners and not (is_new or is_switch) and (why := recompile_reason(point, values)) is not None:
             events.emit(events.Recompiled(self._name, why[0], why[1] or start))
         request = CompileRequest(
             name=self._name,
@@ -107,7 +109,10 @@ class MissHandler:
         return match
 
     def _new_match(self, point: EntryPoint, request: CompileRequest) -> Match:
-        """Compiles a segment that fits, in two tries: the first one's guards fail if another thread changes a value."""
+        """Compiles a segment that fits, in two tries.
+
+        The first one's guards fail if another thread changes a value, or if the worker that it waits for ends.
+        """
         for _ in range(2):
             segment = self._new_segment(request)
             if match := first_match([segment], request.values):
@@ -159,6 +164,13 @@ class MissHandler:
             warning.__cause__ = cause
             span = innermost_user_span(stack)
             warnings.warn_explicit(warning, TracerWarning, span.file, span.line)
+
+
+def _drop_finished_waits(point: EntryPoint) -> bool:
+    """Drops the segments that only stood in while a worker was compiling, and says whether there were any."""
+    before = point.candidates
+    point.candidates = [each for each in before if each.is_awaited is None or each.is_awaited()]
+    return len(point.candidates) < len(before)
 
 
 def _add_candidate(point: EntryPoint, segment: Segment) -> Segment:

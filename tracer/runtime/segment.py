@@ -34,6 +34,7 @@ class Segment(NamedTuple):
     info: SegmentInfo | None = None
     fallback: FellBack | None = None
     recorded_guards: Callable[[], RecordedGuards] | None = None
+    is_awaited: Callable[[], bool] | None = None
 
 
 Match = tuple[Segment, tuple[Any, ...]]

@@ -148,6 +148,24 @@ def current_modes() -> Modes:
     )
 
 
+def adopt_modes(modes: Modes) -> None:
+    """Sets the modes of another process, as far as programs commonly change them. The caller checks the outcome."""
+    numerics: dict[str, Any] = dict(zip(NUMERICS, modes.numerics, strict=True))
+    set_inference_mode(modes.inference)
+    torch.set_grad_enabled(modes.grad)
+    for device, dtype in zip(AUTOCAST_DEVICES, modes.autocast, strict=True):
+        torch.set_autocast_enabled(device, dtype is not None)
+        if dtype is not None:
+            torch.set_autocast_dtype(device, dtype)
+    torch.set_default_dtype(modes.default_dtype)
+    set_function_state(modes.function_state)
+    torch.set_num_threads(numerics["number of threads"])
+    if numerics["CUDA matmul precision"] == "tf32":
+        torch.backends.cuda.matmul.allow_tf32 = True
+    if numerics["oneDNN matmul precision"] in ("tf32", "bf16"):
+        torch.set_float32_matmul_precision("high" if numerics["oneDNN matmul precision"] == "tf32" else "medium")
+
+
 def named_settings(modes: Modes) -> dict[str, object]:
     """Each setting under a name that users know."""
     return {

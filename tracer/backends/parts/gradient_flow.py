@@ -47,6 +47,10 @@ class GradientFlow:
     is_used_up: bool
     """Whether the only gradients are those of a backward pass inside the graph, whose roots then count as results."""
 
+    def is_written(self, memory: int, positions: range) -> bool:
+        writes = self.writes.get(memory, [])
+        return bisect.bisect_left(writes, positions.start) < bisect.bisect_left(writes, positions.stop)
+
 
 def find_gradient_flow(job: Job, is_used_up: bool = False) -> GradientFlow:
     with modes_restored(), autocast_cache_off(), faked(job.inputs) as fakes:

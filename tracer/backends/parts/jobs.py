@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -101,8 +100,7 @@ class JobBuilder:
         return value_of(node)._replace(requires_grad=True, is_leaf=False) if gains else value_of(node)
 
     def _is_written(self, fake: Any, part: Part) -> bool:
-        writes = self._flow.writes.get(storage_id(fake), []) if isinstance(fake, Tensor) else []
-        return bisect.bisect_left(writes, part.start) < bisect.bisect_left(writes, part.span.stop)
+        return isinstance(fake, Tensor) and self._flow.is_written(storage_id(fake), part.span)
 
 
 def _switch_of(node: Node) -> Any:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import operator
+import sys
 from collections import Counter
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
@@ -203,7 +204,10 @@ def _can_compile(part: Part, flow: GradientFlow) -> bool:
     if any(is_tensor(node) and value_of(node).requires_grad and value_of(node).is_leaf for node in outputs):
         return False  # A compiled graph can't make a leaf.
     memories = Counter(storage_id(flow.fakes[node]) for node in (*inputs, *outputs) if is_tensor(node))
-    return not any(count > 1 and flow.writes.get(memory, [-1])[-1] >= part.start for memory, count in memories.items())
+    returned = {storage_id(flow.fakes[node]) for node in outputs if is_tensor(node)}
+    # Compiled code doesn't know that two of its tensors share memory. That shows if it writes, or returns, one of them.
+    spans = {memory: range(part.start, sys.maxsize) if memory in returned else part.span for memory in memories}
+    return not any(count > 1 and flow.is_written(memory, spans[memory]) for memory, count in memories.items())
 
 
 def _is_plain_input(value: Any) -> bool:

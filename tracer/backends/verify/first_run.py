@@ -13,6 +13,7 @@ from typing import Any
 
 from torch.fx import Node
 
+from tracer import progress
 from tracer.backends import eager, journal
 from tracer.backends.calling import Run
 from tracer.backends.job import CompiledGraph, Job, TrialRunFailed
@@ -42,6 +43,7 @@ def checked(
         why = f"it needs about {budget.needed >> 20:,} MB more, and may take {budget.allowed >> 20:,} MB"
         return dataclasses.replace(compiled, check=f"skipped: {why}")
     check = _Check(compiled, job, compile_job, on_mismatch, may_widen=budget.needed_in_float64 <= budget.allowed)
+    progress.note("checking against eager's kernels")
     if not facts.is_custom:  # The effects of custom operators must happen in the real call.
         with contextlib.suppress(TrialRunFailed):
             return check.verdict(job.inputs)[0]

@@ -132,8 +132,8 @@ def _find_on_constant(space: ReadSpace, owner: Any, name: str) -> VariableTracke
 
     Constants have no user code behind their attributes, and `torch.ops` makes its own on first use.
     """
-    if type(value) is CodeType and name not in _CODE_FIELDS_WITHOUT_PLACE:
-        space.guards.require_place(value)
+    if type(owner) is CodeType and name not in _CODE_FIELDS_WITHOUT_PLACE:
+        space.guards.require_place(owner)
     value = getattr(owner, name, _find_on_constant)
     if is_constant(value) or (isinstance(value, (type, types.ModuleType)) and name != "__class__"):
         return space.literal(value)
