@@ -76,10 +76,16 @@ def _key_for(environment: str, job: Job, known: list[Any]) -> str | None:
         return None
     try:
         check_graph(job.module, ())
-        structure = structure_of(job, lambda value: name_for(value).fingerprint)
+        structure = structure_of(job, _name_of)
     except Exception:
         return None
     return hashlib.sha256(ascii((environment, modes, structure, list(map(str, known)))).encode()).hexdigest()[:40]
+
+
+def _name_of(value: Any) -> str:
+    """A fingerprint alone won't do: torch makes `max_pool2d` and a dozen others out of one nested function."""
+    name = name_for(value)
+    return f"{name.arguments} {name.fingerprint}"
 
 
 def _assumptions(job: Job) -> list[Any]:

@@ -19,6 +19,14 @@ def tag_for_recomputation(nodes: list[fx.Node], region: int) -> None:
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=region)
 
 
+def renumber_regions(graph: fx.Graph) -> None:
+    """Numbers the checkpointed regions from 1 in their order, so that equal parts of a graph have equal tags."""
+    tagged = [node for node in graph.nodes if "ac_graph_id" in node.meta]
+    numbers = {old: new for new, old in enumerate(sorted({node.meta["ac_graph_id"] for node in tagged}), 1)}
+    for node in tagged:
+        node.meta["ac_graph_id"] = numbers[node.meta["ac_graph_id"]]
+
+
 def forbid_recomputation(node: fx.Node) -> None:
     node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 

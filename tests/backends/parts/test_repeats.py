@@ -1,11 +1,13 @@
 """A repeated block is compiled once, and the chain of parts does what the whole graph would."""
 
 import copy
+import functools
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import tracer
 from tracer.backends import choice
@@ -199,3 +201,38 @@ def test_a_recurrence_takes_no_exponential_time_to_lower(monkeypatch):
     pair = torch.rand(3, requires_grad=True), torch.rand(3, requires_grad=True)
     torch.testing.assert_close(*(torch.autograd.grad(run(*pair).sum(), pair) for run in (traced(mix, "inductor"), mix)))
     assert len(walks) < 5_000
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_parts_run_under_the_modes_that_traced_code_has_set(handed, mode):
+    layers = nn.Sequential(*(layer for _ in range(96) for layer in (nn.Linear(4, 4), nn.SiLU())))
+
+    def run(x):
+        with mode():
+            return layers(x)
+
+    x = torch.randn(2, 4)
+    actual, expected = traced(run)(x), run(x)
+    torch.testing.assert_close(actual, expected)
+    assert (actual.requires_grad, actual.is_inference()) == (expected.requires_grad, expected.is_inference())
+    assert 0 < sum(handed) < 110
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [torch.compiler.nested_compile_region, lambda block: functools.partial(checkpoint, block, use_reentrant=False)],
+)
+def test_blocks_that_the_program_marks_or_checkpoints(handed, wrap):
+    def block(x, weight):
+        for _ in range(4):
+            x = (x @ weight).sin() + x
+        return x
+
+    def run(x, block=wrap(block)):
+        for weight in weights:
+            x = block(x, weight) * 0.5
+        return x.sum()
+
+    weights, x = [(torch.randn(3, 3) / 9).requires_grad_() for _ in range(48)], torch.randn(2, 3)
+    torch.testing.assert_close(*(torch.autograd.grad(each(x), weights) for each in (traced(run), run)))
+    assert 0 < sum(handed) < 110

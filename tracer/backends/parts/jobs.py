@@ -14,6 +14,7 @@ from tracer.backends.job import Job
 from tracer.backends.parts.gradient_flow import GradientFlow
 from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import is_tensor, make_graph_module, placeholders, value_of
+from tracer.ir.recomputation import renumber_regions
 
 
 @dataclass(eq=False)
@@ -60,6 +61,7 @@ class JobBuilder:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.meta.get("sets_mode"):
                 self._switched[_switch_of(node)] = node
+        renumber_regions(graph)
         for flag, node in list(self._switched.items()):
             if node.args == self._resets[flag].args:
                 del self._switched[flag]

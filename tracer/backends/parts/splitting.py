@@ -41,6 +41,7 @@ from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import (
     copy_module,
     ends_with_history,
+    facts_of_module,
     is_tensor,
     placeholders,
     tensors_in,
@@ -102,11 +103,14 @@ def _plan_for_autograd(job: Job, may_share: bool) -> _Plan | None:
 def _plan_for_repeats(job: Job) -> _Plan | None:
     """None if cutting would save too little, or would leave to eager mode what a whole graph compiles."""
     cuts = find_cuts(job.module)
-    if not cuts or not views_can_move(computing_nodes(job.module)) or not can_cut_before_backward(job):
+    if not cuts or not _allows_any_cut(job):
         return None
     job = dataclasses.replace(job, module=copy_module(job.module))
     marks = _mark(job.module, cuts)
-    flow = find_gradient_flow(job, is_used_up=bool(backward_passes(job.module.graph)))
+    try:
+        flow = find_gradient_flow(job, is_used_up=bool(backward_passes(job.module.graph)))
+    except Exception:  # These cuts only save time, and the backend may well take the graph as a whole.
+        return None
     parts = _cut(job.module.graph, flow, marks)
     for part in parts:
         part.runs_eagerly = part.runs_eagerly or not _is_worth_compiling(part)
@@ -115,7 +119,21 @@ def _plan_for_repeats(job: Job) -> _Plan | None:
     plan = _plan(job, parts, JobBuilder(job, flow, levels_inputs=True), may_share=True)
     left = sum(len(computing_nodes(each.module)) for at, each in enumerate(plan.jobs) if at not in plan.eager)
     whole = sum(len(part.nodes) for part in parts if not part.runs_eagerly)
-    return plan if whole - left >= max(FEWEST_NODES_SAVED // 2, whole // 8) else None
+    return plan if _saves_enough(whole, left) else None
+
+
+def _allows_any_cut(job: Job) -> bool:
+    """A collective must stay with its wait, and a size that depends on data with the node that finds it."""
+    nodes = computing_nodes(job.module)
+    finds_sizes = any(symbol.is_integer for node in nodes for symbol in node.meta.get("unbacked_bindings", ()))
+    if finds_sizes or facts_of_module(job.module).exchanges:
+        return False
+    return views_can_move(nodes) and can_cut_before_backward(job)
+
+
+def _saves_enough(whole: int, left: int) -> bool:
+    """Whether parts with equal tokens have turned out equal, which they needn't be in how their nodes are wired."""
+    return whole - left >= max(FEWEST_NODES_SAVED // 2, whole // 8)
 
 
 def _mark(module: GraphModule, cuts: list[int]) -> _Marks:

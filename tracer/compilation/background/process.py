@@ -59,10 +59,11 @@ class Worker:
         return not self._connection.closed and self._answered < number
 
     def end(self) -> None:
+        """Ends the worker and its C++ compiler. That removes its half-written files on SIGTERM, but not on SIGKILL."""
         self.let_go()
         if self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+                os.killpg(self.process.pid, signal.SIGTERM)
         self.process.wait()
 
     def let_go(self) -> None:

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent may be ignoring it.
     parent, orders = Connection(int(sys.argv[1])), queue.SimpleQueue[bytes]()
     # Orders are taken in from the start, so that the parent never waits to send one.
     threading.Thread(target=_listen, args=(parent, orders), daemon=True).start()
@@ -27,7 +28,7 @@ def _listen(parent: Connection, orders: queue.SimpleQueue[bytes]) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:
             orders.put(parent.recv_bytes())
-    os.killpg(os.getpid(), signal.SIGKILL)  # The group has the C++ compiler in it too.
+    os.killpg(os.getpid(), signal.SIGTERM)
 
 
 def _carry_out(message: bytes) -> None:
