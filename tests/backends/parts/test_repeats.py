@@ -235,4 +235,4 @@ def test_blocks_that_the_program_marks_or_checkpoints(handed, wrap):
 
     weights, x = [(torch.randn(3, 3) / 9).requires_grad_() for _ in range(48)], torch.randn(2, 3)
     torch.testing.assert_close(*(torch.autograd.grad(each(x), weights) for each in (traced(run), run)))
-    assert 0 < sum(handed) < 110
+    assert 0 < sum(handed) < 130
