@@ -75,8 +75,9 @@ def test_if_the_worker_dies_the_next_call_compiles(seen):
 
 
 ORPHANING = """
-import sys
+import signal, sys
 from tracer.compilation.background.process import Worker
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 print(Worker().process.pid, flush=True)
 sys.stdin.read()
 """

@@ -236,3 +236,27 @@ def test_blocks_that_the_program_marks_or_checkpoints(handed, wrap):
     weights, x = [(torch.randn(3, 3) / 9).requires_grad_() for _ in range(48)], torch.randn(2, 3)
     torch.testing.assert_close(*(torch.autograd.grad(each(x), weights) for each in (traced(run), run)))
     assert 0 < sum(handed) < 130
+
+
+def test_blocks_are_equal_wherever_their_source_stands(handed):
+    source = "def run(x):\n" + "    x = (x * 0.5).sin() + x.flip(0)\n" * 32 + "    return x"
+    namespace, x = {}, torch.randn(4)
+    exec(source, namespace)
+    torch.testing.assert_close(traced(namespace["run"])(x), namespace["run"](x))
+    assert handed == [32]
+
+
+def test_a_view_stays_behind_a_write_to_its_index(handed):
+    def walk(x, rows, index):
+        taken = []
+        for _ in range(6):
+            for _ in range(9):
+                x = x.sin() * 2 + 1 - x
+            index += 1
+            taken.append(rows.narrow(0, index, 1) + x)
+        return taken
+
+    x, rows = torch.randn(2), torch.randn(9, 2)
+    actual = tracer.trace(walk, backend="aot_eager")(x, rows, torch.tensor(0))
+    torch.testing.assert_close(actual, walk(x, rows, torch.tensor(0)))
+    assert handed

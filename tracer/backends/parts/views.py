@@ -49,7 +49,12 @@ def picks_item(node: Node) -> bool:
 
 
 def is_indexed_view(node: Node) -> bool:
-    return "is_alias" in node.meta and operation(node)[0] in _INDEXED
+    return "is_alias" in node.meta and operation(node)[0] in _INDEXED and not _reads_a_tensor(node)
+
+
+def _reads_a_tensor(view: Node) -> bool:
+    """Whether an index or a size is a tensor. The view can't be moved then, since that tensor may be written to."""
+    return any(map(is_tensor, view.all_input_nodes[1:])) and not operation(view)[0].endswith("_as")
 
 
 def hoist_indexed_views(part: list[Node]) -> list[Node]:
@@ -98,7 +103,7 @@ def _base_of(node: Node) -> Node | None:
     """The node that this one is a view of, or a tuple of views of, if it is known to do nothing else."""
     name, in_place = operation(node)
     base = node.args[0] if node.args else None
-    if in_place or not isinstance(base, Node) or value_of(base) is None:
+    if in_place or not isinstance(base, Node) or value_of(base) is None or _reads_a_tensor(node):
         return None
     if picks_item(node):
         return base if _base_of(base) is not None else None

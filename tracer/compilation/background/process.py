@@ -17,7 +17,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
-        self._lock, self._placed, self._answered = threading.Lock(), 0, 0
+        self._lock, self._placed, self._answered = threading.RLock(), 0, 0
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
@@ -33,7 +33,7 @@ class Worker:
     def place(self, order: bytes) -> int | None:
         """Sends an order, and gives its number. Gives None if the worker has ended."""
         with self._lock:
-            if self._connection.closed:
+            if self._placed and not self.is_busy_with(self._placed):
                 return None
             try:
                 self._connection.send_bytes(order)
@@ -45,18 +45,18 @@ class Worker:
 
     def is_busy_with(self, number: int) -> bool:
         """Whether the order is still to be answered. A worker that has died is busy with nothing."""
-        if not self._connection.closed and self._lock.acquire(blocking=False):
+        with self._lock:
+            is_busy = False
             try:
-                while self._answered < self._placed and self._connection.poll():
-                    self._connection.recv_bytes()
-                    self._answered += 1
-                if self._answered == self._placed:
+                with contextlib.suppress(EOFError, OSError):
+                    while self._answered < self._placed and self._connection.poll():
+                        self._connection.recv_bytes()
+                        self._answered += 1
+                    is_busy = self._answered < self._placed
+            finally:  # Ctrl-C ends it too, since an answer may have been lost.
+                if not is_busy:
                     self.end()
-            except (EOFError, OSError):
-                self.end()
-            finally:
-                self._lock.release()
-        return not self._connection.closed and self._answered < number
+            return is_busy and self._answered < number
 
     def end(self) -> None:
         """Ends the worker and its C++ compiler. That removes its half-written files on SIGTERM, but not on SIGKILL."""
@@ -94,7 +94,7 @@ def _disown_workers() -> None:
     """Leaves the worker to the parent of a fork. It notices the parent's end only if no child holds the connection."""
     for worker in list(_workers):
         worker.let_go()
-        worker._lock = threading.Lock()
+        worker._lock = threading.RLock()
         worker.process.returncode = 0
 
 
