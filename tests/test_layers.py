@@ -82,10 +82,10 @@ def test_only_cpython_asks_for_pythons_version():
 
 
 def test_no_third_party_library_is_named():
-    """The exceptions are what the package depends on, and NumPy, which it models."""
+    """The exceptions are what the package depends on, NumPy, which it models, and IPython, to show progress in."""
     names = {target for _, tree in modules() for node in ast.walk(tree) for target in imported(node)}
     packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-    assert packages <= {"tracer", "torch", "sympy", "triton", "bytecode", "rich", "numpy"}
+    assert packages <= {"tracer", "torch", "sympy", "triton", "bytecode", "rich", "numpy", "IPython"}
 
 
 def test_aliasing_has_one_owner():

@@ -10,7 +10,7 @@ import tracer
 
 SIGNATURES = {
     "trace": "(target=Ellipsis, /, *, backend='inductor', fullgraph=False, dynamic=None, mode=None, options=None, "
-    "verify=False)",
+    "verify=False, background=False)",
     "explain": "(target, /, *args, **kwargs)",
     "record": "()",
     "reset": "()",
