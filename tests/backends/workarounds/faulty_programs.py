@@ -572,3 +572,12 @@ def fill_diagonals_through_views(jit):
         return z
 
     return with_inputs(jit(fill), *matrices(1))
+
+
+@program
+def attention_saves_doubles(jit):
+    def attend(joined):
+        q, k, v = (part.unflatten(-1, (2, -1)).transpose(1, 2) for part in joined.chunk(3, -1))
+        return ((q @ k.mT).softmax(-1) @ v).transpose(1, 2).flatten(2)
+
+    return with_gradients(jit(attend), torch.randn(3, 5, 24, dtype=torch.float64))

@@ -34,6 +34,16 @@ def trainable_lstm(choose: Callable[..., Any], input: torch.Tensor, state: Any, 
     return decompositions.one_layer_lstm if trains else choose(input, state, weights)
 
 
+@workaround(Patch("torch._subclasses.fake_tensor:FakeTensorMode.dispatch"), before="2.13")
+def attention_saves_doubles(dispatch: Callable[..., Any], mode: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    """The fake kernel of the CPU's fused attention says that its log-sum-exp is float32, also where it is float64."""
+    results = dispatch(mode, op, *args, **kwargs)
+    if op is not aten._scaled_dot_product_flash_attention_for_cpu.default or results is NotImplemented:
+        return results
+    with mode:
+        return (results[0], results[1].double()) if results[0].dtype is torch.float64 else results
+
+
 @workaround(Stage.BEFORE_PARTITION, issue=186799)
 def compare_extremes_with_stored_values(graph: Graph) -> None:
     """The backward of `amax` finds the winners by `==`. Were their values computed anew, the last bit could differ."""
