@@ -22,6 +22,7 @@ from tracer.errors import TracerWarning
 from tracer.events import innermost_user_span
 from tracer.ir.segment import CompiledSegment, CompileRequest
 from tracer.ir.trace import Trace
+from tracer.settings import Settings
 
 _warned_about: set[Path | None] = set()
 
@@ -105,15 +106,20 @@ def _describe(error: Exception) -> str:
     return (isinstance(error, OSError) and error.strerror) or f"{type(error).__name__}: {error}"
 
 
+def why_nothing_is_kept(settings: Settings) -> str | None:
+    """The reason why no work is cached under these settings, or None if it is."""
+    if settings.backend != "inductor":
+        return "only Inductor's work is kept"
+    if caches_are_disabled():
+        return "torch's `force_disable_caches` is set"
+    return "`verify=True` checks each graph as it is compiled" if settings.verify else None
+
+
 def _key_for(request: CompileRequest) -> str:
     """Hashes all that a segment depends on and that no guard checks, such as the code of the frames that it resumes."""
     settings, continuation = request.settings, request.continuation
-    if settings.backend != "inductor":
-        raise Unstorable("only Inductor's work is kept")
-    if caches_are_disabled():
-        raise Unstorable("torch's `force_disable_caches` is set")
-    if settings.verify:
-        raise Unstorable("`verify=True` checks each graph as it is compiled")
+    if (why := why_nothing_is_kept(settings)) is not None:
+        raise Unstorable(why)
     parts = [
         sys.version,
         getattr(sys.modules.get("numpy"), "__version__", None),

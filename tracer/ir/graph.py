@@ -129,3 +129,7 @@ class HigherOrder(torch.nn.Module):
 def facts_of_module(module: GraphModule) -> Facts:
     """The combined operator facts of all nodes, in subgraphs too."""
     return Facts.of_all(map(facts_of_node, all_nodes(module)))
+
+
+def backward_passes(graph: Graph) -> list[Node]:
+    return graph.find_nodes(op="call_function", target=torch.autograd.grad)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tracer.ir.graph import backward_passes
 from tracer.ir.operator_facts import facts_of_node
 
 
@@ -33,6 +33,6 @@ def forbid_recomputation(node: fx.Node) -> None:
 
 def tag_backward_pass(graph: fx.Graph) -> None:
     """Tags a backward pass inside the graph, so that torch recomputes for it too. That works only for a single pass."""
-    passes = graph.find_nodes(op="call_function", target=torch.autograd.grad)
+    passes = backward_passes(graph)
     if len(passes) == 1:
         passes[0].meta["autograd_backward"] = True

@@ -15,10 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tracer.backends.job import Job
-from tracer.backends.parts.inner_backward import backward_passes
 from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import fake_of, faked, meta_of
-from tracer.ir.graph import is_tensor, placeholders, value_of
+from tracer.ir.graph import backward_passes, is_tensor, placeholders, value_of
 from tracer.ir.operator_facts import written_by
 from tracer.support.backward_nodes import grad_fn_of, next_node_number
 from tracer.torch_compat.modes import autocast_cache_off, modes_restored

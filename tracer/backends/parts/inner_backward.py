@@ -7,17 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from tracer.backends.job import Job
 from tracer.backends.passes.editing import replace_later_uses
-from tracer.ir.graph import ends_with_history, placeholders, requiring_grad, tensors_in, value_of
+from tracer.ir.graph import backward_passes, ends_with_history, placeholders, requiring_grad, tensors_in, value_of
 from tracer.support.autograd import in_strides
-
-
-def backward_passes(graph: Graph) -> list[Node]:
-    return graph.find_nodes(op="call_function", target=torch.autograd.grad)
 
 
 def can_cut_before_backward(job: Job) -> bool:

@@ -27,11 +27,7 @@ from tracer.backends.artifacts import ChainArtifact
 from tracer.backends.calling import chain
 from tracer.backends.job import CompiledGraph, CompileJobs, Job
 from tracer.backends.parts.gradient_flow import GradientFlow, find_gradient_flow
-from tracer.backends.parts.inner_backward import (
-    backward_passes,
-    can_cut_before_backward,
-    lay_out_gradients,
-)
+from tracer.backends.parts.inner_backward import can_cut_before_backward, lay_out_gradients
 from tracer.backends.parts.jobs import JobBuilder, Part
 from tracer.backends.parts.repeats import FEWEST_NODES_SAVED, computing_nodes, find_cuts
 from tracer.backends.parts.structure import structure_of
@@ -39,6 +35,7 @@ from tracer.backends.parts.views import hoist_indexed_views, picks_item, sink_re
 from tracer.backends.passes.editing import operation
 from tracer.ir.aliasing import storage_id
 from tracer.ir.graph import (
+    backward_passes,
     copy_module,
     ends_with_history,
     facts_of_module,

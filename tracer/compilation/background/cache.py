@@ -12,11 +12,12 @@ from pathlib import Path
 
 from tracer import backends
 from tracer.backends.environment import key_is_complete
-from tracer.backends.inductor.options import caches_are_disabled, uses_cuda_graphs
+from tracer.backends.inductor.options import uses_cuda_graphs
 from tracer.backends.job import CompileJobs, Postponed
 from tracer.compilation.background import orders
 from tracer.compilation.background.process import Worker, end_workers, place_order
 from tracer.disk_cache import storage
+from tracer.disk_cache.cache import why_nothing_is_kept
 from tracer.disk_cache.graphs import Missing, load_or_compile
 from tracer.ir.graph import devices_of
 from tracer.settings import Settings
@@ -28,7 +29,7 @@ _ordered: dict[tuple[Path, str | None], Callable[[], bool]] = {}
 
 def graphs(settings: Settings, jobs: Sequence[backends.Job], compile_jobs: CompileJobs) -> list[backends.CompiledGraph]:
     """Gives the compiled graphs, or raises Postponed if the worker is to compile some."""
-    if settings.backend != "inductor" or settings.verify or caches_are_disabled() or not key_is_complete(settings):
+    if why_nothing_is_kept(settings) or not key_is_complete(settings):
         return compile_jobs(jobs)
     folder = storage.folder() or _temporary_folder()
     with storage.in_folder(folder):
