@@ -103,6 +103,12 @@ CHANGING_VALUE = Reason(
     why="Each new value would compile the whole graph again, so this one step runs outside it.",
     hint="Keep what changes in a tensor and work on it with arithmetic, or do this step after the traced function.",
 )
+LONG_LOOP = Reason(
+    slug="long-loop",
+    what="this loop isn't unrolled, because {cause}",
+    why="The graph would grow with the number of turns. One compiled turn is run again and again instead.",
+    hint="This costs a few microseconds a turn, and needs no change. `fullgraph=True` unrolls the loop.",
+)
 EXPLICIT = Reason(
     slug="explicit",
     what="the code asks for a graph break",
@@ -263,7 +269,7 @@ RECOMPILE_LIMIT = Reason(
 TRACE_LIMIT = Reason(
     slug="trace-limit",
     what="it needs more than {limit} {things}",
-    why="Loops are unrolled and calls are inlined, so a very long run would give a graph too large to compile.",
+    why="Calls are inlined, and so is a loop that adds few operators, so a very long run would take too long to trace.",
     hint="Trace the body of the loop rather than the loop, or raise the limit (docs/limits.md).",
 )
 BACKEND_FAILED = Reason(

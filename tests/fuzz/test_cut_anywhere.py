@@ -6,7 +6,7 @@ import random
 from test_through_inductor import observe, write_program_that_runs
 
 from differential import compare_scenario
-from tracer.backends.parts import repeats, splitting
+from tracer.backends.parts import repeat_plan, repeats
 
 
 def pytest_generate_tests(metafunc):
@@ -24,8 +24,8 @@ def test_two_programs_in_random_parts(seed, monkeypatch):
         alive = repeats._values_alive(nodes)
         return [at for at in range(1, len(nodes)) if alive[at] < len(nodes) and choices.random() < 0.15]
 
-    monkeypatch.setattr(splitting, "find_cuts", random_cuts)
-    monkeypatch.setattr(splitting, "_saves_enough", lambda whole, left: True)
+    monkeypatch.setattr(repeat_plan, "find_cuts", random_cuts)
+    monkeypatch.setattr(repeat_plan, "_saves_enough", lambda whole, left: True)
     scenario = functools.partial(observe, sources, size, trains)
     capture = compare_scenario(scenario, 1e-7, backend="aot_eager", dynamic=dynamic, fullgraph=True)
     assert capture.is_whole, capture

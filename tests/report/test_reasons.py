@@ -354,6 +354,16 @@ def _(jit, fixed, monkeypatch):
     return [f(X, [count] if fixed else [1] * count) for count in range(1, 5)]
 
 
+@meets("long-loop")
+def _(jit):
+    def loop(x, turns):
+        for _ in range(turns):  # here
+            x = x.sin()
+        return x
+
+    return jit(loop)(X, 3_000)
+
+
 @meets("trace-limit")
 def _(jit, fixed, monkeypatch):
     monkeypatch.setenv("TRACER_MAX_OPERATORS", "10")

@@ -13,7 +13,8 @@ from tracer.cpython.instructions import Marker
 _LIST_ITERATOR: type = type(iter([]))
 _REVERSED_LIST_ITERATOR: type = type(reversed([]))
 _TUPLE_ITERATOR: type = type(iter(()))
-_RANGE_ITERATORS: frozenset[type] = frozenset({type(iter(range(0))), type(iter(range(1 << 70)))})
+RANGE_ITERATOR: type = type(iter(range(0)))
+_RANGE_ITERATORS: frozenset[type] = frozenset({RANGE_ITERATOR, type(iter(range(1 << 70)))})
 _TEXT_ITERATORS: frozenset[type] = frozenset(type(iter(text)) for text in ("a", "\u20ac", b"a"))
 
 SEQUENCE_ITERATORS = frozenset(

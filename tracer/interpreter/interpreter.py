@@ -18,7 +18,7 @@ from tracer.reasons import AbortTrace, GraphBreak
 from tracer.semantics import calls, catalogue
 from tracer.semantics.builtins.exceptions import set_context
 from tracer.semantics.builtins.generators import leaving_generator, set_state
-from tracer.semantics.protocol import keys
+from tracer.semantics.protocol import keys, long_loops
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.tracebacks import extend_traceback, keep_with_traceback
 from tracer.semantics.space import (
@@ -133,10 +133,17 @@ class Interpreter(TraceState):
                 frame.pc += 1
             elif type(transfer) is int:
                 if transfer <= frame.pc:
-                    self._spend(frame.pc - transfer + 1)
+                    self._jump_back(frame, transfer)
                 frame.pc = transfer
             else:
                 return transfer  # type: ignore[return-value]
+
+    def _jump_back(self, frame: Frame, head: int) -> None:
+        self._spend(frame.pc - head + 1)
+        frame.pc = head
+        is_for_loop = frame.routine.instructions[frame.pc].op is Op.COPY  # It takes its iterator, which sees further.
+        if not (self._nesting or is_for_loop) and (cause := long_loops.at_back_edge(self, (frame, frame.pc))):
+            raise Suspended(cause, self.site(), None, False)
 
     def _finalise_dropped(self) -> None:
         if (dropped := self.lifetimes.finalise_dropped()) is not None:

@@ -86,6 +86,7 @@ def _resume(space: Interpreter, continuation: Continuation, values: list[Any]) -
         _outcome_name(continuation),
     ]
     variables = _arguments(space, names, values)
+    space.resumed_at = continuation.positions
     for position, saved in zip(continuation.positions, split(continuation.positions, variables), strict=True):
         frame = resumed_frame(position.routine, position.pc, saved)
         frame.caller, frame.owner = space.site(), _owner_of(frame)

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from tracer import reasons
+from tracer.cpython.iterators import SEQUENCE_ITERATORS
+from tracer.ir.continuation import ResumePoint
 from tracer.ir.guards.predicates import Equal
 from tracer.ir.guards.render import spell
 from tracer.ir.guards.sources import Computed, Literal, Source
@@ -34,6 +36,7 @@ from tracer.variables import (
     fixed_class,
 )
 
+_LOOP_ITERATORS = {*SEQUENCE_ITERATORS, enumerate, zip}
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
@@ -52,6 +55,8 @@ class TraceState(Recording, abc.ABC):
         self.touched: list[VariableTracker] = []
         """The objects that have changed since `lifetimes.py` last looked for what holds the finalisable ones."""
         self.may_break = True
+        self.resumed_at: Sequence[ResumePoint] = ()
+        """Where the segment began, unless that was at a call."""
         self.callee = FunctionVariable()
         self.model_state: dict[PerTrace[Any], Any] = {}
         self._constants: dict[int, tuple[VariableTracker, Any]] = {}
@@ -100,6 +105,15 @@ class TraceState(Recording, abc.ABC):
     def user_site(self) -> Hashable:
         frame = next((frame for frame in reversed(self.frames) if not frame.routine.is_own), None)
         return frame and (id(frame.routine.code), frame.pc)
+
+    def has_come_round(self) -> bool:
+        if not (self.graph.operators and 0 < len(self.resumed_at) <= len(self.frames)):
+            return False
+        pairs = zip(self.resumed_at, self.frames, strict=False)
+        return all(frame.pc == point.pc and frame.routine is point.routine for point, frame in pairs)
+
+    def resumes_with_iterator(self) -> bool:
+        return bool(self.resumed_at) and not self.graph.operators and type(self.arguments[-1].value) in _LOOP_ITERATORS
 
     def before_specialising(self, what: str, source: Source, value: Hashable, has_changed: bool = False) -> None:
         if self.may_break and self.profile.keeps_changing(self.user_site(), source, value, has_changed):

@@ -93,6 +93,12 @@ class ReadSpace(HasModelState, Protocol):
     def user_site(self) -> Hashable:
         """The current instruction of the user's innermost frame, as a key for the value profile."""
 
+    def has_come_round(self) -> bool:
+        """Whether the frames are back where the segment began, with operators since, as in a loop that has been cut."""
+
+    def resumes_with_iterator(self) -> bool:
+        """Whether the segment began with a native call that made a builtin iterator, and has done no work since."""
+
     def compute_symbolic(
         self, function: Callable[..., Any], operands: Sequence[VariableTracker]
     ) -> VariableTracker | None:

@@ -65,8 +65,9 @@ def in_strides(gradients: Sequence[Any], strides: Sequence[Any]) -> list[torch.T
     laid_out, taken = [], set()
     for gradient, stride in zip(gradients, strides, strict=True):
         if gradient is not None:
-            if gradient.stride() != tuple(stride) or storage_id(gradient) in taken:
+            memory = storage_id(gradient)
+            if memory in taken or gradient.stride() != tuple(stride):
                 gradient = gradient.new_empty_strided(gradient.shape, stride).copy_(gradient)
-            taken.add(storage_id(gradient))
+            taken.add(memory)
         laid_out.append(gradient)
     return laid_out

@@ -25,7 +25,7 @@ from tracer.backends.inductor import invoke, wrapper_code
 from tracer.backends.inductor.decompositions import Decomposer, eager_kernels_called
 from tracer.backends.inductor.kernel_batches import building_in_batches
 from tracer.backends.inductor.options import inductor_options, kernel_settings, uses_cuda_graphs
-from tracer.backends.inductor.shortcuts import dtype_rules_set_up_once
+from tracer.backends.inductor.shortcuts import taking_shortcuts
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
 from tracer.backends.isolation import compiling
 from tracer.backends.job import CompiledGraph, Job
@@ -45,7 +45,7 @@ def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]
             compiling(draws=invoke.draws_random_numbers(shared)),
             eager_kernels_called(),
             workarounds.patches(),
-            dtype_rules_set_up_once(),
+            taking_shortcuts(),
             config.patch(shared),
             building_in_batches(),
         ):
@@ -85,18 +85,17 @@ def _package(
     if options["triton.cudagraphs"]:
         run = with_eager_backward(adapt(result.call, lowered.convention), uncompiled)
         return CompiledGraph(in_steps(run), code, has_eager_draws=has_eager_draws)
-    # Guards check a whole graph's inputs, but not what one part hands to the next.
-    checks_inputs = any("is_unguarded" in node.meta for node in placeholders(job.module.graph))
+    checked = _inputs_to_check(job, lowered)
     convention, call = lowered.convention, result.call
     if result.inner is not None:
-        convention, call = _boxed_convention(lowered, result.inner), _boxed_call(result.inner, checks_inputs)
+        convention, call = _boxed_convention(lowered, result.inner), _boxed_call(result.inner, checked)
     run = with_eager_backward(adapt(call, convention), uncompiled)
 
     kinds = {device.type for device in devices_of(job.module.graph)}
     if not key_is_complete(settings) or kinds - {"cpu", "cuda"}:
         return CompiledGraph(run, code, None, has_eager_draws)
     on_gpu, bundle, wrapped = "cuda" in kinds, result.bundle, lowered.convention
-    standalone = None if on_gpu or result.inner is None else _standalone(result.inner, checks_inputs)
+    standalone = None if on_gpu or result.inner is None else _standalone(result.inner, checked)
 
     def save() -> InductorArtifact:
         if standalone is not None:
@@ -139,15 +138,27 @@ def _boxed_convention(lowered: Lowered, inner: invoke.InnerCode) -> CallingConve
     )
 
 
-def _boxed_call(inner: invoke.InnerCode, checks_inputs: bool) -> BoxedCall:
-    forward, source, _ = inner.halves[0]
-    call = forward if checks_inputs else wrapper_code.without_input_checks(forward, source)
-    return call if inner.signature is None else differentiable(call, inner.halves[1].call, inner.signature)
+def _inputs_to_check(job: Job, lowered: Lowered) -> tuple[wrapper_code.Checked, wrapper_code.Checked]:
+    """For the forward and the backward.
+
+    Guards check a whole graph's inputs, but not what one part hands to the next. And before a backward from outside,
+    the program or a hook may have changed a saved tensor.
+    """
+    unguarded = {at for at, node in enumerate(placeholders(job.module.graph)) if "is_unguarded" in node.meta}
+    forward = {at for at, source in enumerate(lowered.convention.arguments) if source in unguarded}
+    return forward, None if job.history_escapes else ()
 
 
-def _standalone(inner: invoke.InnerCode, checks_inputs: bool) -> StandaloneCode | StandalonePair | None:
-    forward = wrapper_code.standalone(*inner.halves[0], checks_inputs)
+def _boxed_call(inner: invoke.InnerCode, checked: Sequence[wrapper_code.Checked]) -> BoxedCall:
+    calls = [wrapper_code.with_fewer_checks(*half[:2], each) for half, each in zip(inner.halves, checked, strict=False)]
+    return calls[0] if inner.signature is None else differentiable(calls[0], calls[1], inner.signature)
+
+
+def _standalone(
+    inner: invoke.InnerCode, checked: Sequence[wrapper_code.Checked]
+) -> StandaloneCode | StandalonePair | None:
+    forward = wrapper_code.standalone(*inner.halves[0], checked[0])
     if forward is None or inner.signature is None:
         return forward
-    backward = wrapper_code.standalone(*inner.halves[1], checks_inputs=True)  # A hook may change a saved tensor.
+    backward = wrapper_code.standalone(*inner.halves[1], checked[1])
     return backward and StandalonePair(forward, backward, inner.signature)

@@ -1,17 +1,36 @@
-"""Spares Inductor work that it would do over and over with the same outcome."""
+"""Spares Inductor work whose outcome is known: it would repeat itself, or find nothing."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch._inductor import config
 from torch._inductor.utils import op_dtype_propagation_rules
 
+from tracer.backends.aot.aten_graphs import name_of
 from tracer.backends.patching import patched
+from tracer.torch_compat.versions import torch_build
+
+Original = Callable[..., Any]
+_JOINT_PASSES = "torch._inductor.fx_passes.joint_graph"
 
 
-def dtype_rules_set_up_once() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def taking_shortcuts() -> Iterator[None]:
+    with (
+        _dtype_rules_set_up_once(),
+        patched("torch._inductor.codecache:torch_key", _torch_key),
+        patched("torch._functorch._aot_autograd.autograd_cache:torch_key", _torch_key),
+        patched("torch._inductor.compile_fx:joint_graph_passes", _joint_passes),
+        patched("torch._inductor.scheduler:Scheduler.can_fuse", _can_fuse),
+    ):
+        yield
+
+
+def _dtype_rules_set_up_once() -> contextlib.AbstractContextManager[None]:
     """The table of dtype rules is a singleton, but is filled anew for each operation of each kernel."""
     rules_seen = -1
 
@@ -22,3 +41,27 @@ def dtype_rules_set_up_once() -> contextlib.AbstractContextManager[None]:
             rules_seen = len(op_dtype_propagation_rules)
 
     return patched("torch._inductor.dtype_propagation:DtypePropagationOpsHandler.__init__", fill)
+
+
+def _torch_key(original: Original) -> bytes:
+    """For its caches, Inductor reads and hashes all of torch's source. This is how our own cache knows a build."""
+    return hashlib.sha256(repr(torch_build()).encode()).digest()
+
+
+def _joint_passes(run: Original, module: Any, *args: Any, **kwargs: Any) -> Any:
+    """The patterns that are slow to set up are for attention, which needs a `bmm`, and for products on a GPU."""
+    if any(name_of(node) == "bmm" or not getattr(node.meta.get("val"), "is_cpu", True) for node in module.graph.nodes):
+        return run(module, *args, **kwargs)
+    with patched(f"{_JOINT_PASSES}:lazy_init", lambda *args, **kwargs: None):
+        return run(module, *args, **kwargs)
+
+
+def _can_fuse(can_fuse: Original, scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any) -> bool:
+    """Independent CPU loops gain nothing from fusion if they share only scalars, as an optimizer's share its rate.
+
+    Inductor would weigh each pair of them, in each of its rounds.
+    """
+    if first.is_cpu() and not config.aggressive_fusion and second.ancestors.isdisjoint(first.get_operation_names()):
+        if first.read_writes.buffer_names().isdisjoint(second.read_writes.buffer_names()):
+            return False
+    return can_fuse(scheduler, first, second, *args, **kwargs)

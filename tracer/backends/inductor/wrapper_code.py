@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import torch
 
 from tracer.backends.inductor.stored_code import Library, StandaloneCode
 
-_INPUT = re.compile(r"arg\d+_1|primals_\d+")
+Checked = Collection[int] | None
+"""The positions of the inputs whose sizes and strides a call must check. None stands for all."""
+
 _LIGHT_MODULES = ("torch", "math", "cmath", "ctypes")
 _NEEDS_COMPILER = re.compile(
     r"torch\._(inductor|dynamo|higher_order_ops)\b|\.higher_order\.|prims\.inductor_|\bsympy\b"
@@ -27,12 +29,12 @@ def assert_tensor_metadata(tensor, size, stride, dtype, name=None):
 """Replacements for helpers that the generated module imports from Inductor in newer versions of torch."""
 
 
-def without_input_checks(call: Callable[..., Any], source: str) -> Callable[..., Any]:
-    """`call`, less its checks of the inputs' sizes and strides, which guards have made already.
+def with_fewer_checks(call: Callable[..., Any], source: str, checked: Checked) -> Callable[..., Any]:
+    """`call`, less its checks of those inputs' sizes and strides that are known already.
 
     The checks on what other operators return stay: they catch a fake kernel that disagrees with the real one.
     """
-    function = _find_call(call, source, checks_inputs=False)
+    function = _find_call(call, ast.parse(source), checked)
     if function is None:
         return call
     defined: dict[str, Any] = {}
@@ -41,14 +43,15 @@ def without_input_checks(call: Callable[..., Any], source: str) -> Callable[...,
 
 
 def standalone(
-    call: Callable[..., Any], source: str, constants: dict[str, Any], checks_inputs: bool
+    call: Callable[..., Any], source: str, constants: dict[str, Any], checked: Checked
 ) -> StandaloneCode | None:
     """Packages `call` with its built C++ kernels. Returns None if it needs more than `import torch` provides."""
-    function = _find_call(call, source, checks_inputs)
+    module = ast.parse(source)
+    function = _find_call(call, module, checked)
     if function is None or any(constant.device.type != "cpu" or constant.is_mkldnn for constant in constants.values()):
         return None
     stand_ins = [helper for helper in ast.parse(_STAND_INS).body if _names_in(function).issuperset(_defined_by(helper))]
-    definitions = {name: statement for statement in ast.parse(source).body for name in _defined_by(statement)}
+    definitions = {name: statement for statement in module.body for name in _defined_by(statement)}
     provided = {"torch", "extern_kernels", *constants, *(name for helper in stand_ins for name in _defined_by(helper))}
     needed = list(stand_ins)
     kernels, pointers = {}, {}
@@ -71,25 +74,32 @@ def standalone(
     return StandaloneCode(text, kernels, constants)
 
 
-def _find_call(call: Callable[..., Any], source: str, checks_inputs: bool) -> ast.FunctionDef | None:
+def _find_call(call: Callable[..., Any], module: ast.Module, checked: Checked) -> ast.FunctionDef | None:
     """The definition of `call` as a free function. None if something is wrapped around it."""
     if getattr(call, "__qualname__", None) not in ("call", "Runner.call"):
         return None
-    for outer in ast.parse(source).body:
+    for outer in module.body:
         for function in outer.body if isinstance(outer, ast.ClassDef) else [outer]:
             if isinstance(function, ast.FunctionDef) and function.name == "call":
                 if "self" in _names_in(function):
                     return None
                 function.args.args = function.args.args[-1:]
-                return function if checks_inputs else _InputCheckRemover().visit(function)
+                return function if checked is None else _InputCheckRemover(function, checked).visit(function)
     return None
 
 
 class _InputCheckRemover(ast.NodeTransformer):
+    def __init__(self, function: ast.FunctionDef, checked: Collection[int]) -> None:
+        self.known: set[str] = set()
+        for statement in function.body:
+            match statement:
+                case ast.Assign([ast.Tuple(inputs)], ast.Name("args")):
+                    self.known = {ast.unparse(each) for at, each in enumerate(inputs) if at not in checked}
+
     def visit_Expr(self, statement: ast.Expr) -> ast.stmt:
         match statement.value:
             case ast.Call(ast.Name("assert_size_stride" | "assert_size_stride_grouped"), [checked, *_]):
-                if all(map(_INPUT.fullmatch, _names_in(checked))):
+                if self.known.issuperset(_names_in(checked)):
                     return ast.copy_location(ast.Pass(), statement)
         return statement
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import contextlib
 import itertools
 import math
 import operator
@@ -13,9 +14,10 @@ from typing import Any
 import torch
 
 from tracer.semantics.builtins.instances import allocated
+from tracer.semantics.protocol import long_loops
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.iteration import all_items
-from tracer.semantics.protocol.operators import BINARY, as_index, index_of, special
+from tracer.semantics.protocol.operators import BINARY, as_index, special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
 from tracer.semantics.registry import Realised, adapt, add_getter, models, models_each
@@ -32,6 +34,7 @@ from tracer.variables import (
     BoxedVariable,
     ClassVariable,
     ConstantVariable,
+    InputScalar,
     ListVariable,
     VariableTracker,
 )
@@ -148,4 +151,8 @@ for _kind, _name in itertools.product((int, float), ("real", "imag", "numerator"
 
 @models(range)
 def _new_range(space: ObjectSpace, *bounds: VariableTracker) -> VariableTracker:
-    return fold(space, range, [index_of(space, bound) for bound in bounds], NO_KEYWORDS)
+    numbers = [space.realise(as_index(space, space.realise(bound))) for bound in bounds]
+    if all(isinstance(number, (ConstantVariable, InputScalar)) for number in numbers):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # Folding reports what is wrong.
+            long_loops.before_fixing_count(space, numbers, len(range(*(number.value for number in numbers))))
+    return fold(space, range, [constant_of(space, number) for number in numbers], NO_KEYWORDS)

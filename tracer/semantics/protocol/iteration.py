@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 from tracer import reasons
 from tracer.cpython import intrinsics
 from tracer.cpython.instructions import Marker
-from tracer.cpython.iterators import SEQUENCE_ITERATORS, container_of, peek
+from tracer.cpython.iterators import RANGE_ITERATOR, SEQUENCE_ITERATORS, container_of, peek
 from tracer.ir.guards.predicates import Length
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.reasons import GraphBreak
 from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import once_per_trace
-from tracer.semantics.protocol import mappings, polyfills
+from tracer.semantics.protocol import long_loops, mappings, polyfills
 from tracer.semantics.protocol.classes import is_error, lookup
 from tracer.semantics.protocol.descriptors import call_special, chain
 from tracer.semantics.protocol.frames import inline
@@ -224,6 +225,8 @@ CONTAINER_ITERATORS |= {*_SEQUENCE_STARTS, set.__iter__, frozenset.__iter__, dic
 @models_each(*_SEQUENCE_STARTS)
 def _start_on_sequence(space: ReadSpace, start: Any, sequence: Realised) -> VariableTracker:
     if not isinstance(sequence, SequenceVariable):
+        if sequence.cls.value is range and type(sequence) is not ConstantVariable:
+            raise GraphBreak(reasons.LONG_LOOP, cause="its number of turns changes")
         sequence = ConstantVariable(constant_of(space, sequence))
     first = len(items_of(space, sequence)) - 1 if start.__name__ == "__reversed__" else 0  # type: ignore[arg-type]
     iterator = SequenceIterator(fixed_class(_SEQUENCE_STARTS[start]), sequence, start, first)
@@ -291,6 +294,7 @@ def _step_in_sequence(space: WriteSpace, iterator: SequenceIterator) -> Variable
     if not 0 <= index < len(items):
         space.undo.assign(iterator, "sequence", None)
         return EXHAUSTED
+    long_loops.before_step(space, iterator, len(items) - index if iterator.step > 0 else index + 1)
     space.undo.assign(iterator, "index", index + iterator.step)
     return items[index] if isinstance(sequence, SequenceVariable) else ConstantVariable(items[index])
 
@@ -302,6 +306,7 @@ def _step_in_dict(space: WriteSpace, iterator: DictIterator) -> VariableTracker:
     iterator.require_same_keys()
     if iterator.error_message is not None:
         raise space.error(RuntimeError, iterator.error_message)
+    long_loops.before_step(space, iterator, len(iterator.keys) - index)
     space.undo.assign(iterator, "index", index + 1)
     if index == len(iterator.keys):
         return EXHAUSTED
@@ -321,6 +326,7 @@ def _container_behind(space: ReadSpace, iterator: RealIterator) -> Any:
 def _step_from_outside(space: WriteSpace, iterator: RealIterator) -> VariableTracker:
     """Steps an iterator from outside. Guards peek at its next item, so one segment serves every round of a loop."""
     source: Any = iterator.source
+    long_loops.before_step_from_outside(space, iterator)
     walked = _container_behind(space, iterator)
     if walked is not None and walked.changed:
         raise NotModelled
@@ -332,11 +338,12 @@ def _step_from_outside(space: WriteSpace, iterator: RealIterator) -> VariableTra
         space.before_specialising("the length of {}", source, iterator.taken)
     if space.profile.unstable_sites and space.may_break and space.user_site() in space.profile.unstable_sites:
         raise GraphBreak(reasons.CHANGING_VALUE, value="the length of this loop")
+    long_loops.before_step(space, iterator, operator.length_hint(iterator.value) - iterator.taken)
     item = Computed(peek, (source, Literal(iterator.taken)))
     if space.guards.identity(item, value, Marker.EXHAUSTED):
         return EXHAUSTED
     space.undo.assign(iterator, "taken", iterator.taken + 1)
-    return LazyVariable(item, value, volatile=iterator.cls.value is _SEQUENCE_STARTS[range.__iter__])
+    return LazyVariable(item, value, volatile=iterator.cls.value is RANGE_ITERATOR)
 
 
 @models(intrinsics.unpack)

@@ -6,12 +6,16 @@ import operator
 from collections import deque
 from typing import Any
 
+from tracer import reasons
 from tracer.ir.guards.predicates import Equal, Length
-from tracer.ir.guards.sources import Attribute, Computed, Element, Literal, Source
+from tracer.ir.guards.sources import Argument, Attribute, Computed, Element, Literal, Source
+from tracer.reasons import GraphBreak
 from tracer.semantics.space import ReadSpace
 from tracer.support.objects import members_of
 from tracer.variables import ConstantVariable, LazyVariable, SequenceVariable, TupleVariable, VariableTracker
 
+LONG = 32
+"""A length or a number of turns this large isn't specialised again once it has changed, as it has too many values."""
 _MIN_PROFILED_LENGTH = 5
 """The value profile ignores the length of shorter tuples: there are too many, and they can't have many lengths."""
 
@@ -29,6 +33,10 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
         values = members_of(sequence.value, base)
         if base is not tuple or len(values) >= _MIN_PROFILED_LENGTH:
             space.before_specialising("the length of {}", source, len(values))
+        # Lists further in, such as an optimizer's, differ between objects rather than between calls.
+        if type(source) is Argument and len(values) >= LONG and space.profile.changes(source, "length", len(values)):
+            if space.may_break:
+                raise GraphBreak(reasons.CHANGING_VALUE, value=f"the length of `{source.name}`")
         for index, _ in sequence.stores:
             space.before_specialising("the value of {}", index.source, index.value, has_changed=True)
         sequence.loaded = True

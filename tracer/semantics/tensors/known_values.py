@@ -89,7 +89,10 @@ def _is_counter(space: GraphSpace, tensor: TensorVariable) -> bool:
     """Whether a tensor is a one-element input from some object's state, which the graph has not written to."""
     if tensor.meta.shape not in ((), (1,)) or tensor.storage.owner is not tensor or tensor in space.rollback.written:
         return False
-    return tensor.cls.value is torch.Tensor and not is_passed_in(source_of(tensor))
+    source = source_of(tensor)
+    # In a loop that has been cut, an optimizer's list of counters is a local variable, and the index changes.
+    is_indexed = isinstance(source, Element) and type(source.index) is not Literal
+    return tensor.cls.value is torch.Tensor and (is_indexed or not is_passed_in(source))
 
 
 def _find_counter(space: ReadSpace, tensor: TensorVariable) -> SourcedValue:
