@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
 BIN := .venv/bin
-NATIVE := setup.py $(wildcard tracer/runtime/native/*.[ch])
+NATIVE := setup.py $(wildcard tracer/runtime/native/*.[ch]) tracer/support/kernels.c
 
 # The other Pythons, each with another torch: 3.14 has the oldest that we support and 3.13 the newest. Torch comes from
 # conda-forge where that has it, since PyPI's is a CUDA build of gigabytes.
@@ -92,4 +92,4 @@ test-asan: setup
 	$(CURDIR)/$(BIN)/python -m pytest -q --capture=sys $(addprefix $(CURDIR)/,$(NATIVE_TESTS)) $(PYTEST_ARGS)
 
 clean:
-	rm -rf build dist tracer/_native.*.so .venv/.built .envs/*/.built
+	rm -rf build dist tracer/_*.so .venv/.built .envs/*/.built

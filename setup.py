@@ -1,4 +1,4 @@
-"""Finds the packages and builds the C extension. Everything else about the distribution is in pyproject.toml."""
+"""Finds the packages and builds the C extensions. Everything else about the distribution is in pyproject.toml."""
 
 import platform
 import sys
@@ -23,6 +23,11 @@ setup(
             sources=sorted(glob("tracer/runtime/native/*.c")),
             depends=sorted(glob("tracer/runtime/native/*.h")),
             extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-plt"],
-        )
+        ),
+        Extension(
+            "tracer._kernels",
+            sources=["tracer/support/kernels.c"],
+            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-ffp-contract=fast"],
+        ),
     ],
 )

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import os
-import platform
 import sysconfig
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tracer import _native
+from tracer import _kernels, _native
 from tracer.backends.inductor.options import cache_key_tag, changed_settings, kernel_settings, triton_version
 from tracer.settings import Settings
+from tracer.torch_compat.processor import processor
 from tracer.torch_compat.versions import torch_build
 
 _VARIABLES = ("TORCHINDUCTOR_", "INDUCTOR_", "TRITON_", "ATEN_CPU_CAPABILITY", "CXX")
 _WITHOUT_EFFECT_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_WORKER_START", "_LIBDEVICE_PATH", "_PTXAS_PATH")
-_PROCESSOR_FIELDS = ("vendor_id", "model name", "flags", "Features", "CPU implementer", "CPU part", "isa")
 
 
 def environment_key(settings: Settings) -> str:
@@ -36,7 +34,7 @@ def environment_key(settings: Settings) -> str:
         "triton": triton_version(),
         "tag": cache_key_tag(),
         "python": sysconfig.get_config_var("EXT_SUFFIX"),
-        "processor": _processor(),
+        "processor": processor(),
         "backend": settings.backend if isinstance(settings.backend, str) else None,
         "mode": settings.mode or "default",
         "options": dict(settings.options),
@@ -51,7 +49,7 @@ def environment_key(settings: Settings) -> str:
 @functools.cache
 def own_digest() -> str:
     """A hash of the tracer's own files. Unlike a version number, it changes without anyone having to remember."""
-    digest = hashlib.sha256(Path(_native.__file__).read_bytes())
+    digest = hashlib.sha256(Path(_native.__file__).read_bytes() + Path(_kernels.__file__).read_bytes())
     for folder, inner, names in os.walk(Path(_native.__file__).parent, followlinks=True):
         inner[:] = sorted(name for name in inner if name != "__pycache__")
         for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
@@ -68,19 +66,6 @@ def gpus() -> tuple[str, ...]:
     """Describes the GPUs. That starts CUDA, which a key must not do, so artifacts with GPU code check this on load."""
     properties = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     return tuple(f"{gpu.name} sm_{gpu.major}{gpu.minor} x{gpu.multi_processor_count}" for gpu in properties)
-
-
-@functools.cache
-def _processor() -> tuple[str, ...]:
-    """Describes the CPU, since kernels are built for this very processor with `-march=native`."""
-    lines = []
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
-        for line in file:
-            if not line.strip():
-                break
-            if line.partition(":")[0].strip() in _PROCESSOR_FIELDS:
-                lines.append(" ".join(line.split()))
-    return platform.machine(), torch.backends.cpu.get_cpu_capability(), *(lines or [platform.node()])
 
 
 def _spell(value: Any) -> str:

@@ -24,6 +24,7 @@ from tracer.backends.environment import gpus, key_is_complete, own_digest
 from tracer.backends.inductor import invoke, wrapper_code
 from tracer.backends.inductor.decompositions import Decomposer, eager_kernels_called
 from tracer.backends.inductor.kernel_batches import building_in_batches
+from tracer.backends.inductor.lowerings import our_lowerings
 from tracer.backends.inductor.options import inductor_options, kernel_settings, uses_cuda_graphs
 from tracer.backends.inductor.shortcuts import taking_shortcuts
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
@@ -43,6 +44,7 @@ def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]
     for shared in [each for at, each in enumerate(options) if each not in options[:at]]:
         with (
             compiling(draws=invoke.draws_random_numbers(shared)),
+            our_lowerings(),
             eager_kernels_called(),
             workarounds.patches(),
             taking_shortcuts(),

@@ -15,6 +15,10 @@ from typing import Any
 
 from tracer.backends.aot.node import BoxedCall, NodeSignature, differentiable
 from tracer.backends.isolation import COMPILER_LOCK, compiling
+from tracer.support.products import product, thin_product
+
+OWN_KERNELS: dict[str, Callable[..., Any]] = {"tracer_product": product, "tracer_thin_product": thin_product}
+"""What generated code may call besides torch's functions, by its name among Inductor's `extern_kernels`."""
 
 _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
 """The environment variable where a loading kernel finds the function that turns an argument into a pointer."""
@@ -37,7 +41,8 @@ class StandaloneCode:
     constants: dict[str, Any]
 
     def load(self) -> BoxedCall:
-        namespace = {**self.constants, **{name: _load_kernel(*kernel) for name, kernel in self.kernels.items()}}
+        kernels = {name: _load_kernel(*kernel) for name, kernel in self.kernels.items()}
+        namespace: dict[str, Any] = {**self.constants, **kernels, **OWN_KERNELS}
         exec(compile(self.source, "<stored Inductor code>", "exec"), namespace)
         return namespace["call"]
 
@@ -86,6 +91,7 @@ class Bundle:
     def load(self) -> Callable[..., Any]:
         results = importlib.import_module("torch._functorch._aot_autograd.aot_autograd_result")
         batches = importlib.import_module("tracer.backends.inductor.kernel_batches")
+        importlib.import_module("tracer.backends.inductor.products")  # It adds OWN_KERNELS to Inductor's.
         with compiling(), batches.building_in_batches():
             return results.deserialize_bundled_cache_entry(pickle.loads(self.entry))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tracer.backends.inductor.stored_code import Library, StandaloneCode
+from tracer.backends.inductor.stored_code import OWN_KERNELS, Library, StandaloneCode
 
 Checked = Collection[int] | None
 """The positions of the inputs whose sizes and strides a call must check. None stands for all."""
@@ -125,6 +125,8 @@ class _Editor(ast.NodeTransformer):
         if not (isinstance(attribute.value, ast.Name) and attribute.value.id == "extern_kernels"):
             return self.generic_visit(attribute)
         function = getattr(self.extern_kernels, attribute.attr)
+        if attribute.attr in OWN_KERNELS:
+            return ast.Name(attribute.attr, ast.Load())
         if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
             return ast.parse(f"torch.ops.{function}", mode="eval").body
         self.failed |= getattr(torch, function.__name__, None) is not function

@@ -1,0 +1,62 @@
+"""Puts our lowerings of products and convolutions in the place of Inductor's, on the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._inductor import config, lowering
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+from tracer.backends.inductor.convolutions import lower_convolution
+from tracer.backends.inductor.products import lower_product
+from tracer.backends.patching import patched
+from tracer.torch_compat.processor import multiplies_slowly, vector_bits
+
+aten = torch.ops.aten
+_LOWERINGS: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: lower_product,
+    aten.addmm.default: lambda bias, left, right: lower_product(left, right, bias),
+    aten.bmm.default: lambda *operands: None,
+    aten.baddbmm.default: lambda *operands: None,
+    aten.convolution.default: lower_convolution,
+}
+"""One that gives None leaves the operator to Inductor."""
+_FEWEST_ROWS_TO_WIDEN = 4
+"""With fewer, widening the weight takes longer than torch's product of a matrix and a vector."""
+
+
+def our_lowerings() -> contextlib.AbstractContextManager[None]:
+    return patched("torch._inductor.graph:GraphLowering.call_function", _lower)
+
+
+def _lower(inductors: Callable[..., Any], graph: Any, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    node = graph.current_node
+    if node.target is not target or target not in _LOWERINGS or kwargs or not _is_ours_to_choose(node):
+        return inductors(graph, target, args, kwargs)
+    dtype, widens = node.meta["val"].dtype, _is_quicker_in_float32(node)
+    if widens:
+        args = [lowering.to_dtype(x, torch.float32) if isinstance(x, lowering.TensorBox) else x for x in args]
+    result = _LOWERINGS[target](*args)
+    result = inductors(graph, target, args, kwargs) if result is None else result
+    return lowering.to_dtype(result, dtype) if widens else result
+
+
+def _is_ours_to_choose(node: Node) -> bool:
+    """Under these options Inductor chooses kernels itself, or calls them from C++."""
+    if config.max_autotune or config.max_autotune_gemm or config.cpp_wrapper or config.freezing or not vector_bits():
+        return False
+    values = [each.meta["val"] for each in (node, *node.all_input_nodes)]
+    return all(isinstance(x, torch.Tensor) and x.is_cpu and not free_unbacked_symbols(x) for x in values)
+
+
+def _is_quicker_in_float32(node: Node) -> bool:
+    """The sums of a 16-bit product are made in float32 either way."""
+    result = node.meta["val"]
+    is_thin = node.target is not aten.convolution.default and statically_known_true(
+        result.shape[-2] < _FEWEST_ROWS_TO_WIDEN
+    )
+    return multiplies_slowly(result.dtype) and not is_thin
