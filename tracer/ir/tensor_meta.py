@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import torch
 
 Size = Any
 """An int, or the sympy expression of a symbolic size."""
+
+_text_of = functools.lru_cache(maxsize=1024, typed=True)(str)  # Sympy takes a millisecond to print a size.
 
 
 class TensorMeta(NamedTuple):
@@ -31,4 +34,5 @@ class TensorMeta(NamedTuple):
         name = str(self.dtype).removeprefix("torch.")
         for long, short in (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
             name = name.replace(long, short)
-        return f"{name}{list(self.shape)}{list(self.stride)}{self.device}"
+        shape, stride = (", ".join(map(_text_of, sizes)) for sizes in (self.shape, self.stride))
+        return f"{name}[{shape}][{stride}]{self.device}"

@@ -18,6 +18,7 @@ from tracer.variables import TensorVariable, VariableTracker
 _CHEAP_BYTES = 1 << 18
 _BYTES_PER_COPY = 1 << 10
 """The fixed cost of copying a tensor, as the number of bytes that take as long to copy."""
+_COPIES_WORTH_A_GUARD = 3
 _BYTES_WORTH_A_BREAK = 1 << 20
 """Up to this many bytes are saved rather than end the graph, which would cost fusion and more compilations."""
 _SHARE_OF_TRAFFIC = 1 / 8
@@ -81,6 +82,11 @@ class RollbackPlanner:
     @property
     def is_cheap_to_save(self) -> bool:
         return self._bytes <= _CHEAP_BYTES and self.can_save
+
+    @property
+    def is_worth_a_guard(self) -> bool:
+        """Whether saving costs more than a guard on indices would, as it does for one batch norm's buffers."""
+        return len(self.written) >= _COPIES_WORTH_A_GUARD or not self.is_cheap_to_save
 
     @property
     def can_save_inputs(self) -> bool:

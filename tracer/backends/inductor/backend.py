@@ -35,6 +35,7 @@ from tracer.backends.workarounds.table import Stage
 from tracer.ir.graph import devices_of, is_tensor, placeholders, value_of
 from tracer.settings import Settings
 from tracer.torch_compat.modes import current_modes
+from tracer.torch_compat.processor import processor
 
 
 def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]:
@@ -112,7 +113,8 @@ def _extension(lowered: Lowered, workarounds: Workarounds) -> invoke.Extension:
     slots: dict[str, Any] = {stage.value: workarounds.passes(stage) for stage in Stage if stage is not Stage.TRACED}
     slots[Stage.BEFORE_LOWERING.value] += passes.BEFORE_LOWERING
     # Each version of torch leaves some of its modes out of its own keys.
-    identity = repr((own_digest(), [each.name for each in workarounds.all], current_modes(), kernel_settings()))
+    names = [each.name for each in workarounds.all]
+    identity = repr((own_digest(), names, current_modes(), kernel_settings(), processor()))
     return invoke.Extension(slots, Decomposer(lowered.module, workarounds).table, workarounds.partition, identity)
 
 

@@ -39,26 +39,26 @@ def lower_convolution(
     if transposed or groups != 1 or not all(isinstance(each, (int, sympy.Integer)) for each in numbers):
         return None
     (filters, channels, *window), (count, *_) = weight.get_size(), images.get_size()
-    result = V.graph.current_node.meta["val"]
-    if len(images.get_size()) != 4 or result.dtype is not torch.float32 or min(filters, channels) < _FEWEST_CHANNELS:
+    node, rank = V.graph.current_node, len(images.get_size())
+    if images.get_dtype() is not torch.float32 or min(filters, channels) < _FEWEST_CHANNELS or rank != len(window) + 2:
         return None
-    places = [size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in result.shape[2:]]
-    patches = count * math.prod(places)
-    is_pointwise = math.prod(window) == 1
+    places = [
+        size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in node.meta["val"].shape[2:]
+    ]
+    patches, depth = count * math.prod(places), channels * math.prod(window)
     is_small = V.graph.sizevars.statically_known_leq(patches * _FILTERS_PER_PATCH, filters)
-    if not V.graph.layout_opt or not (is_pointwise or (is_small and _is_contiguous(V.graph.current_node.args[1]))):
-        return None
-    if is_pointwise and set(stride) == {1} and not any(padding):
-        rows = lowering.permute(ir.ExternKernel.require_channels_last(images), [0, 2, 3, 1])
-        rows = ir.TensorBox(rows) if not isinstance(rows, ir.TensorBox) else rows
-    else:
+    if depth == channels and set(stride) == {1} and not any(padding):
+        channels_last = ir.ExternKernel.require_stride_order(images, [rank - 1, 0, *range(rank - 2, 0, -1)])
+        rows = lowering.permute(channels_last, [0, *range(2, rank), 1])
+    elif rank == 4 and V.graph.layout_opt and (depth == channels or (is_small and _is_contiguous(node.args[1]))):
         rows = _patches(
             images, places, window, *(list(each) * (2 // len(each)) for each in (stride, padding, dilation))
         )
-    depth = channels * math.prod(window)
+    else:
+        return None
     columns = lowering.permute(lowering.view(weight, [filters, depth]), [1, 0])
     product = lower_product(lowering.view(rows, [patches, depth]), columns, bias)
-    return lowering.permute(lowering.view(product, [count, *places, filters]), [0, 3, 1, 2])
+    return lowering.permute(lowering.view(product, [count, *places, filters]), [0, rank - 1, *range(1, rank - 1)])
 
 
 def _is_contiguous(node: Any) -> bool:

@@ -1,19 +1,22 @@
-"""Puts our lowerings of products and convolutions in the place of Inductor's, on the CPU."""
+"""Puts our lowerings of products, convolutions and large allocations in the place of Inductor's, on the CPU."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._inductor import config, lowering
+from torch._inductor.virtualized import V
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tracer.backends.inductor.convolutions import lower_convolution
 from tracer.backends.inductor.products import lower_product
 from tracer.backends.patching import patched
+from tracer.support import huge_pages
 from tracer.torch_compat.processor import multiplies_slowly, vector_bits
 
 aten = torch.ops.aten
@@ -29,8 +32,22 @@ _FEWEST_ROWS_TO_WIDEN = 4
 """With fewer, widening the weight takes longer than torch's product of a matrix and a vector."""
 
 
-def our_lowerings() -> contextlib.AbstractContextManager[None]:
-    return patched("torch._inductor.graph:GraphLowering.call_function", _lower)
+@contextlib.contextmanager
+def our_lowerings() -> Iterator[None]:
+    with (
+        patched("torch._inductor.graph:GraphLowering.call_function", _lower),
+        patched("torch._inductor.codegen.wrapper:PythonWrapperCodegen.make_buffer_allocation", _allocate),
+    ):
+        yield
+
+
+def _allocate(inductors: Callable[..., str], wrapper: Any, buffer: Any, *args: Any, **kwargs: Any) -> str:
+    line = inductors(wrapper, buffer, *args, **kwargs)
+    if buffer.get_device().type != "cpu" or V.graph.cpp_wrapper or huge_pages.ADVICE is None:
+        return line
+    size = sympy.sympify(buffer.get_numel() * buffer.get_dtype().itemsize)
+    is_large = size.xreplace(V.graph.sizevars.backed_var_to_val) >= huge_pages.FEWEST_BYTES
+    return f"{line}; extern_kernels.tracer_use_huge_pages({buffer.get_name()})" if is_large is sympy.true else line
 
 
 def _lower(inductors: Callable[..., Any], graph: Any, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 from torch._inductor import config
 from torch._inductor.utils import op_dtype_propagation_rules
 
@@ -25,6 +26,8 @@ def taking_shortcuts() -> Iterator[None]:
         patched("torch._inductor.codecache:torch_key", _torch_key),
         patched("torch._functorch._aot_autograd.autograd_cache:torch_key", _torch_key),
         patched("torch._inductor.compile_fx:joint_graph_passes", _joint_passes),
+        patched("torch._inductor.sizevars:stride_at", _stride_at),
+        patched("torch._inductor.codegen.cpp:stride_at", _stride_at),
         patched("torch._inductor.scheduler:Scheduler.can_fuse", _can_fuse),
     ):
         yield
@@ -54,6 +57,14 @@ def _joint_passes(run: Original, module: Any, *args: Any, **kwargs: Any) -> Any:
         return run(module, *args, **kwargs)
     with patched(f"{_JOINT_PASSES}:lazy_init", lambda *args, **kwargs: None):
         return run(module, *args, **kwargs)
+
+
+def _stride_at(stride_at: Original, index: sympy.Expr, variable: sympy.Symbol) -> Any:
+    """An index is mostly linear, and then shows its stride. Inductor has sympy simplify a difference, which is slow."""
+    terms = [term.as_independent(variable, as_Add=False) for term in sympy.Add.make_args(index) if term.has(variable)]
+    if all(dependent == variable for _, dependent in terms):
+        return sympy.Add(*(factor for factor, _ in terms))
+    return stride_at(index, variable)
 
 
 def _can_fuse(can_fuse: Original, scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any) -> bool:

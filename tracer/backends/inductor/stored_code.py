@@ -15,9 +15,14 @@ from typing import Any
 
 from tracer.backends.aot.node import BoxedCall, NodeSignature, differentiable
 from tracer.backends.isolation import COMPILER_LOCK, compiling
+from tracer.support.huge_pages import use_huge_pages
 from tracer.support.products import product, thin_product
 
-OWN_KERNELS: dict[str, Callable[..., Any]] = {"tracer_product": product, "tracer_thin_product": thin_product}
+OWN_KERNELS: dict[str, Callable[..., Any]] = {
+    "tracer_product": product,
+    "tracer_thin_product": thin_product,
+    "tracer_use_huge_pages": use_huge_pages,
+}
 """What generated code may call besides torch's functions, by its name among Inductor's `extern_kernels`."""
 
 _POINTER_READER = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"

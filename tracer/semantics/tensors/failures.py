@@ -32,14 +32,14 @@ def before_operator(space: GraphSpace, name: str, effects: OperatorEffects, tens
     if effects.bounds is not None:
         if any(tensor.meta.device.type == "cuda" for tensor in tensors):
             return False  # A bad index is an assertion on the device, after which no program goes on.
-        if not space.rollback.is_cheap_to_save and _guard_indices(space, effects.bounds, tensors):
+        if space.rollback.is_worth_a_guard and _guard_indices(space, effects.bounds, tensors):
             return False
     space.before_possible_failure(name, is_custom=effects.facts.is_custom)
     return True
 
 
 def _guard_indices(space: GraphSpace, all_bounds: tuple[Bounds, ...], tensors: list[TensorVariable]) -> bool:
-    """Tells whether the indices are known ahead and in bounds, and guards that: it costs less than saving a tensor."""
+    """Tells whether the indices are known ahead and in bounds, and guards that: it costs less than saving tensors."""
     for position, *bounds, ignored in all_bounds:
         found = tensor_known_ahead(space, tensors[position])
         if found is None or not all(map(space.sizes.is_known_ahead, bounds)):
