@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._dispatch.python import no_python_dispatcher
 from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -126,3 +127,18 @@ def _real_orders(op: OpOverload, leaves: tuple[Hashable, ...], structure: Any) -
             kwargs["generator"] = torch.Generator(devices.pop())
         results = tree_leaves(op(*args, **kwargs))
         return [order_of(each) if isinstance(each, Tensor) and each.numel() else None for each in results]
+
+
+def convolves_channels_first(pair: Sequence[torch.Tensor]) -> bool:
+    """Whether a convolution's input has symbolic sizes, and neither it nor the weight could be channels-last."""
+    data, weight = pair
+    if not data._has_symbolic_sizes_strides or (data.dtype, data.device) != (weight.dtype, weight.device):
+        return False
+    # A 1-d convolution makes its input contiguous.
+    return all(map(_has_channels_first, pair[data.dim() == 3 :]))
+
+
+def _has_channels_first(tensor: torch.Tensor) -> bool:
+    channel, last = tensor.stride(1), tensor.stride(-1)
+    is_pointwise = all(statically_known_true(size == 1) for size in tensor.shape[2:])
+    return statically_known_true(last == 1) and (is_pointwise or statically_known_true(channel > 1))

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch._decomp import meta_table
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten
 
 from tracer.ir.operator_facts import is_composite
-from tracer.ir.strides import eager_dim_orders, in_order
+from tracer.ir.strides import convolves_channels_first, eager_dim_orders, in_order
 from tracer.recording import fake_kernels  # noqa: F401 (importing it registers its kernels)
 
 _NOT_FOR_ZEROS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
@@ -48,7 +48,7 @@ class ObservedFakeMode(FakeTensorMode):
             observer(func, args, kwargs)
         self.observer = None  # What a fake kernel calls says nothing about the real one.
         try:
-            if func in _CONVOLUTIONS and _is_plainly_laid_out(args[1:3] if func is _BACKWARD else args[:2]):
+            if func in _CONVOLUTIONS and convolves_channels_first(args[1:3] if func is _BACKWARD else args[:2]):
                 return self._convolve(func, types, args, kwargs)
             return self._with_true_strides(func, args, kwargs, super().dispatch(func, types, args, kwargs))
         finally:
@@ -72,18 +72,3 @@ class ObservedFakeMode(FakeTensorMode):
     def can_run_unsafe_fallback(self, func: Any) -> bool:
         """An ATen operator with no fake kernel is run on zeros, if its shapes don't depend on them."""
         return func.namespace == "aten" and _NOT_FOR_ZEROS.isdisjoint(func.tags)
-
-
-def _is_plainly_laid_out(pair: Sequence[torch.Tensor]) -> bool:
-    """Whether a convolution's input has symbolic sizes, and neither it nor the weight could be channels-last."""
-    data, weight = pair
-    if not data._has_symbolic_sizes_strides or (data.dtype, data.device) != (weight.dtype, weight.device):
-        return False
-    # A 1-d convolution makes its input contiguous.
-    return all(map(_has_channels_first, pair[data.dim() == 3 :]))
-
-
-def _has_channels_first(tensor: torch.Tensor) -> bool:
-    channel, last = tensor.stride(1), tensor.stride(-1)
-    is_pointwise = all(statically_known_true(size == 1) for size in tensor.shape[2:])
-    return statically_known_true(last == 1) and (is_pointwise or statically_known_true(channel > 1))

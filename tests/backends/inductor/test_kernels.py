@@ -148,3 +148,12 @@ def test_a_large_buffer_gets_huge_pages():
     graph = compiled(program, x)
     assert "tracer_use_huge_pages(" in graph.code()
     assert_runs_like(program, reloaded(graph), x)
+
+
+def test_a_convolution_compiles_once_for_lengths_that_pick_different_kernels():
+    def scenario(jit):
+        layer = jit(nn.Conv1d(8, 4, 3).requires_grad_(False), dynamic=True)
+        return [layer(torch.randn(1, 8, length)) for length in (50, 5_000)]
+
+    capture = compare_scenario(scenario, 1e-4, backend="inductor")
+    assert capture.is_whole and not capture.recompiles

@@ -11,7 +11,6 @@ import torch
 from torch._inductor import config
 
 from tracer import progress
-from tracer.backends import passes
 from tracer.backends.aot.backward import with_eager_backward
 from tracer.backends.aot.eager_graph import EagerGraph
 from tracer.backends.aot.lowering import Lowered, lower
@@ -30,6 +29,7 @@ from tracer.backends.inductor.shortcuts import taking_shortcuts
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
 from tracer.backends.isolation import compiling
 from tracer.backends.job import CompiledGraph, Job
+from tracer.backends.passes.order import BEFORE_LOWERING, ON_TRACED_GRAPH
 from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import Stage
 from tracer.ir.graph import devices_of, is_tensor, placeholders, value_of
@@ -69,7 +69,7 @@ def _generate_code(
     job: Job, options: dict[str, Any], workarounds: Workarounds
 ) -> tuple[Lowered, invoke.InductorResult]:
     _check_inputs(job)
-    lowered = lower(job, [*passes.ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)])
+    lowered = lower(job, [*ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)])
     if options["triton.cudagraphs"]:
         sources = lowered.convention.arguments
         mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
@@ -111,7 +111,7 @@ def _package(
 
 def _extension(lowered: Lowered, workarounds: Workarounds) -> invoke.Extension:
     slots: dict[str, Any] = {stage.value: workarounds.passes(stage) for stage in Stage if stage is not Stage.TRACED}
-    slots[Stage.BEFORE_LOWERING.value] += passes.BEFORE_LOWERING
+    slots[Stage.BEFORE_LOWERING.value] += BEFORE_LOWERING
     # Each version of torch leaves some of its modes out of its own keys.
     names = [each.name for each in workarounds.all]
     identity = repr((own_digest(), names, current_modes(), kernel_settings(), processor()))

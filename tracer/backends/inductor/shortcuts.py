@@ -13,6 +13,7 @@ from torch._inductor.utils import op_dtype_propagation_rules
 
 from tracer.backends.aot.aten_graphs import name_of
 from tracer.backends.patching import patched
+from tracer.ir.strides import convolves_channels_first
 from tracer.torch_compat.versions import torch_build
 
 Original = Callable[..., Any]
@@ -26,6 +27,7 @@ def taking_shortcuts() -> Iterator[None]:
         patched("torch._inductor.codecache:torch_key", _torch_key),
         patched("torch._functorch._aot_autograd.autograd_cache:torch_key", _torch_key),
         patched("torch._inductor.compile_fx:joint_graph_passes", _joint_passes),
+        patched("torch._C:_select_conv_backend", _convolution_kernel),
         patched("torch._inductor.sizevars:stride_at", _stride_at),
         patched("torch._inductor.codegen.cpp:stride_at", _stride_at),
         patched("torch._inductor.scheduler:Scheduler.can_fuse", _can_fuse),
@@ -57,6 +59,14 @@ def _joint_passes(run: Original, module: Any, *args: Any, **kwargs: Any) -> Any:
         return run(module, *args, **kwargs)
     with patched(f"{_JOINT_PASSES}:lazy_init", lambda *args, **kwargs: None):
         return run(module, *args, **kwargs)
+
+
+def _convolution_kernel(select: Original, data: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
+    """The fake kernel guards the sizes that pick a real one, only to learn a layout that here is the same for all."""
+    if not convolves_channels_first((data, weight)):
+        return select(data, weight, *args, **kwargs)
+    with data.fake_mode.shape_env.suppress_guards():
+        return select(data, weight, *args, **kwargs)
 
 
 def _stride_at(stride_at: Original, index: sympy.Expr, variable: sympy.Symbol) -> Any:
