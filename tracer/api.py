@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +15,10 @@ from tracer import backends, events
 from tracer.report import Report
 from tracer.report.log import enable_from_environment
 from tracer.runtime import code_cache
-from tracer.runtime.wrappers import is_traced, traced_class, traced_function, traced_module
+from tracer.runtime.functions import is_traced, traced_class, traced_function
+from tracer.runtime.wrappers import traced_module
 from tracer.settings import Settings
+from tracer.torch_compat.controls import disabled_by
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 Backend = str | Callable[..., Any]
@@ -36,6 +39,9 @@ def trace(
     options: Mapping[str, Any] | None = ...,
     verify: bool = ...,
     background: bool = ...,
+    disable: bool = ...,
+    name: str | None = ...,
+    recompile_limit: int | None = ...,
 ) -> Target: ...
 
 
@@ -49,6 +55,9 @@ def trace(
     options: Mapping[str, Any] | None = ...,
     verify: bool = ...,
     background: bool = ...,
+    disable: bool = ...,
+    name: str | None = ...,
+    recompile_limit: int | None = ...,
 ) -> Callable[[Target], Target]: ...
 
 
@@ -63,6 +72,9 @@ def trace(
     options: Mapping[str, Any] | None = None,
     verify: bool = False,
     background: bool = False,
+    disable: bool = False,
+    name: str | None = None,
+    recompile_limit: int | None = None,
 ) -> Any:
     """Compiles a function, a method or an `nn.Module` on its first call, without changing what it does.
 
@@ -74,27 +86,40 @@ def trace(
         options: Inductor's options.
         verify: Check the first runs of each compiled graph against the uncompiled one.
         background: Compile in another process, and run on eager's kernels until that is done.
+        disable: Give the target back as it is.
+        name: What reports, logs and profilers call it.
+        recompile_limit: The most segments that are compiled from one place.
     """
-    flags = {"fullgraph": fullgraph, "verify": verify, "background": background}
-    for name, flag in {**flags, "dynamic": dynamic is not None and dynamic}.items():
+    flags = {"fullgraph": fullgraph, "verify": verify, "background": background, "disable": disable}
+    for label, flag in {**flags, "dynamic": dynamic is not None and dynamic}.items():
         if not isinstance(flag, bool):
-            raise TypeError(f"{name} must be {'None, ' * (name == 'dynamic')}True or False, not {flag!r}")
+            raise TypeError(f"{label} must be {'None, ' * (label == 'dynamic')}True or False, not {flag!r}")
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict of Inductor's options, not a {type(options).__name__}")
-    settings = Settings(backend, fullgraph, dynamic, mode, tuple((options or {}).items()), verify, background)
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    if recompile_limit is not None and (type(recompile_limit) is not int or recompile_limit < 1):
+        raise ValueError(f"recompile_limit must be a positive whole number, not {recompile_limit!r}")
+    backend, pairs = backends.resolve_backend(backend), tuple((options or {}).items())
+    settings = Settings(backend, fullgraph, dynamic, mode, pairs, verify, background, name, recompile_limit)
     backends.check_settings(settings)
-    return functools.partial(_wrap, settings=settings) if target is ... else _wrap(target, settings)
+    wrap = functools.partial(_wrap, settings=None if disable else settings)
+    return wrap if target is ... else wrap(target)
 
 
-def _wrap(target: Any, settings: Settings) -> Any:
+def _wrap(target: Any, settings: Settings | None) -> Any:
     if isinstance(target, (staticmethod, classmethod)):
         return type(target)(_wrap(target.__func__, settings))
     if not callable(target):
         choices = "a function, a method, an nn.Module or another callable"
         hint = f" To choose a backend, write trace(backend={target!r})." if isinstance(target, str) else ""
         raise TypeError(f"trace takes {choices}, not a value of type {type(target).__name__}.{hint}")
+    if settings is None or disabled_by():
+        return target
     if _backend_overrides:
-        settings = Settings(_backend_overrides[-1], settings.fullgraph, settings.dynamic, verify=settings.verify)
+        settings = dataclasses.replace(
+            settings, backend=_backend_overrides[-1], mode=None, options=(), background=False
+        )
     if isinstance(target, torch.nn.Module):
         return traced_module(target, settings)
     if isinstance(target, type) and any("__call__" in vars(cls) for cls in target.__mro__):

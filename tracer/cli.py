@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from tracer.commands import cache, doctor, explain, reasons, saved
+from tracer.commands import cache, doctor, explain, reasons, run, saved
 from tracer.commands.status import INTERRUPTED, USAGE_ERROR, UsageError
 from tracer.report.layout import printable
 
@@ -47,13 +47,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(command=None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(name: str, run: Callable[[argparse.Namespace], int], purpose: str) -> argparse.ArgumentParser:
+    def command(name: str, action: Callable[[argparse.Namespace], int], purpose: str) -> argparse.ArgumentParser:
         description = f"{purpose[0].upper()}{purpose[1:]}."
         subparser = commands.add_parser(name, help=purpose, description=description, allow_abbrev=False)
-        subparser.set_defaults(command=run)
+        subparser.set_defaults(command=action)
         return subparser
 
     _explain_arguments(command("explain", explain.run, "run a script and report its graphs, breaks and recompilations"))
+
+    routed = command("run", run.run, "run a script with torch.compile routed to the tracer")
+    routed.usage = "tracer run SCRIPT|-m MODULE [ARGS]"
+    _program_arguments(routed)
 
     view = command("view", saved.view, "open a saved report as a self-contained page")
     view.add_argument("report", metavar="REPORT.json")
@@ -87,6 +91,11 @@ def _explain_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="MODULE:NAME", action="append", default=[], help="also trace this function or module class")
     add("--max-breaks", metavar="N", type=_budget, help="exit with 1 if more than N places break or fall back")
     add("--max-recompiles", metavar="N", type=_budget, help="exit with 1 after more than N recompilations")
+    _program_arguments(parser)
+
+
+def _program_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module, as `python -m` does")
     add("script", metavar="SCRIPT [ARGS]", nargs=argparse.REMAINDER, help="the script to run, as `python` does")
 

@@ -13,6 +13,10 @@ class BackendError(TracerError):
     """Under `fullgraph=True`, the backend failed to compile a graph."""
 
 
+class RecompileError(TracerError, RuntimeError):
+    """Code needs compiling under the stance "fail_on_recompile". Torch raises a RuntimeError there."""
+
+
 class VerificationError(TracerError):
     """Under `verify=True`, a compiled graph gave another result than the graph that it was compiled from."""
 

@@ -11,9 +11,12 @@ from torch.compiler import is_dynamo_compiling
 
 from tracer import _native
 from tracer.support.tensors import mark_dimensions
+from tracer.torch_compat.controls import calls_need_care
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Run = Callable[[Any, Any, Any], Any]
+"""Makes a call, given as a function, its arguments and its keywords."""
 
 
 def graph_break() -> None:
@@ -53,15 +56,15 @@ def _dimensions(tensor: torch.Tensor, given: int | Iterable[int] | None) -> set[
     return {dimension % rank for dimension in dimensions}
 
 
-def traced(target: Callable[..., Any], run: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def traced(target: Callable[..., Any], run: Run, run_with_care: Run) -> Callable[..., Any]:
     """Makes the wrapper that `trace` returns. A trace that meets the wrapper inlines the target, as does Dynamo."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return target(*args, **kwargs)
-        return run(target, args, kwargs)
+        return (run_with_care if calls_need_care() else run)(target, args, kwargs)
 
     return call
 
 
-TRACED_CODE = traced(print, print).__code__
+TRACED_CODE = traced(print, print, print).__code__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 import re
 import types
 from collections.abc import Callable
@@ -49,6 +50,13 @@ class AbortTrace(_Interruption):
     """Raised while tracing, to discard the trace and run the rest of the frames natively."""
 
 
+def hint_at(hint: str, stack: Stack) -> str:
+    """The hint, unless it would have users edit a library. A break in torch's code counts as one at its call."""
+    if hint and any(span.in_library and f"{os.sep}torch{os.sep}" not in span.file for span in stack[-1:]):
+        return "This is in a library that you can't edit. Look for an argument that avoids it, or don't trace the call."
+    return hint
+
+
 def explain(reason: Reason, what: str, stack: Stack) -> str:
     """The text of an error: the message, the user's stack, why it matters and how to avoid it."""
     lines = [f"{what} [{reason.slug}]"]
@@ -56,7 +64,7 @@ def explain(reason: Reason, what: str, stack: Stack) -> str:
         lines.append(f'  File "{span.file}", line {span.line}, in {span.function}')
         if source := linecache.getline(span.file, span.line).strip():
             lines.append(f"    {source}")
-    return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {reason.hint}"])
+    return "\n".join([*lines, f"Why: {reason.why}", f"Hint: {hint_at(reason.hint, stack)}"])
 
 
 def fullgraph_error(reason: Reason, what: str, stack: Stack) -> GraphBreakError:
@@ -115,11 +123,17 @@ EXPLICIT = Reason(
     why="`graph_break()` ends the graph on purpose.",
     hint="Remove the call if it was a workaround for another compiler.",
 )
+PROFILER_RANGE = Reason(
+    slug="profiler-range",
+    what="a `record_function` range starts or ends while a profiler is on",
+    why="The profiler can time a range only if the graph is cut at both its ends.",
+    hint="Give the profiler a warm-up step, in which this compiles. Without a profiler there is no break.",
+)
 DISABLED = Reason(
     slug="disabled",
     what="`{function}` is marked with `disable`",
     why="A disabled function and all that it calls run as plain Python.",
-    hint="Remove the decorator, or move the call out of the traced function.",
+    hint="Make the call at the end of the traced function or outside it, where a break costs least.",
 )
 NATIVE_CALL = Reason(
     slug="native-call",
@@ -132,7 +146,7 @@ UNSUPPORTED_ARGUMENTS = Reason(
     slug="unsupported-arguments",
     what="`{function}` is not modelled for {arguments}",
     why="The tracer knows this function, but can't be sure what it does with these arguments.",
-    hint="Convert the arguments to tensors, numbers, strings or plain containers before the traced function.",
+    hint="Make this call before the traced function and pass its result in, or give it plainer arguments.",
     traces_callbacks=True,
 )
 UNTRACEABLE_CODE = Reason(
@@ -295,6 +309,18 @@ WRONG_RESULT = Reason(
     what="the compiled code gave another result than eager's kernels: {difference}",
     why="Each new graph is checked once. This one runs uncompiled, which gives the right result at eager's speed.",
     hint="Please report it, with the script that `verify=True` saves.",
+)
+SWITCHED_OFF = Reason(
+    slug="switched-off",
+    what="{switch} has turned compiling off",
+    why="The tracer follows the switches of `torch.compile`.",
+    hint="docs/migrating.md lists these switches, and what each does here.",
+)
+DEBUGGER = Reason(
+    slug="debugger",
+    what="the code starts a debugger",
+    why="A debugger needs the program's real frames, with all their variables.",
+    hint="Calls that don't reach this line stay compiled.",
 )
 FOREIGN_MODE = Reason(
     slug="foreign-mode",

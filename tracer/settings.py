@@ -18,3 +18,5 @@ class Settings:
     options: tuple[tuple[str, Any], ...] = ()
     verify: bool = False
     background: bool = False
+    name: str | None = None
+    recompile_limit: int | None = None

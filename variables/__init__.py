@@ -39,10 +39,12 @@ from tracer.variables.storage import DataPointerVariable, Storage, StorageVariab
 from tracer.variables.symnode import GraphScalar, InputScalar, SymNodeVariable
 from tracer.variables.tensor import (
     DTensorVariable,
+    JaggedVariable,
     OpaqueTensorVariable,
     SnapshotVariable,
     TensorSubclassVariable,
     TensorVariable,
+    WrapperVariable,
 )
 
 __all__ = [
@@ -69,6 +71,7 @@ __all__ = [
     "GeneratorVariable",
     "GraphScalar",
     "InputScalar",
+    "JaggedVariable",
     "LazyVariable",
     "ListVariable",
     "MethodVariable",
@@ -93,6 +96,7 @@ __all__ = [
     "TracebackVariable",
     "TupleVariable",
     "VariableTracker",
+    "WrapperVariable",
     "boolean",
     "fixed_class",
 ]

@@ -12,6 +12,7 @@ from tracer.ir.side_effects import Call, Expression
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.support.dtensors import LOCAL, SPEC, dtensor_of
 from tracer.support.torch_function import with_class
+from tracer.support.wrappers import jagged_like, new_wrapper
 from tracer.variables.base import ClassVariable, Codegen, DeferredVariable, VariableTracker
 from tracer.variables.objects import ObjectVariable
 from tracer.variables.storage import Storage
@@ -74,6 +75,24 @@ class DTensorVariable(OpaqueTensorVariable):
 
     def reconstruct(self, codegen: Codegen) -> Expression:
         return codegen.call(dtensor_of, *self.constructor_arguments())
+
+
+class WrapperVariable(OpaqueTensorVariable):
+    """An instance of a wrapper subclass that traced code has made. Its attributes hold the data."""
+
+    constructor_fields = ("size", "strides", "dtype", "device")
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(new_wrapper, self.cls, *self.constructor_arguments())
+
+
+class JaggedVariable(OpaqueTensorVariable):
+    """A jagged tensor that traced code has made. It has new values, in the rows of a `template` from outside."""
+
+    constructor_fields = ("template", "rows")
+
+    def reconstruct(self, codegen: Codegen) -> Expression:
+        return codegen.call(jagged_like, *self.constructor_arguments())
 
 
 class SnapshotVariable(DeferredVariable):

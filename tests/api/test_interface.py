@@ -10,7 +10,11 @@ import tracer
 
 SIGNATURES = {
     "trace": "(target=Ellipsis, /, *, backend='inductor', fullgraph=False, dynamic=None, mode=None, options=None, "
-    "verify=False, background=False)",
+    "verify=False, background=False, disable=False, name=None, recompile_limit=None)",
+    "install": "()",
+    "uninstall": "()",
+    "is_traced": "(target)",
+    "original": "(target)",
     "explain": "(target, /, *args, **kwargs)",
     "record": "()",
     "reset": "()",
@@ -24,11 +28,12 @@ CLASSES = {
     "GraphBreakError": tracer.TracerError,
     "BackendError": tracer.TracerError,
     "VerificationError": tracer.TracerError,
+    "RecompileError": tracer.TracerError,
     "TracerWarning": UserWarning,
     "Report": object,
 }
 VARIABLES = {
-    *("TRACER_CACHE_DIR", "TRACER_CACHE_MB", "TRACER_LOG"),
+    *("TRACER_CACHE_DIR", "TRACER_CACHE_MB", "TRACER_DISABLE", "TRACER_LOG"),
     *("TRACER_MAX_DEPTH", "TRACER_MAX_INSTRUCTIONS", "TRACER_MAX_OPERATORS", "TRACER_MAX_RECOMPILES"),
 }
 

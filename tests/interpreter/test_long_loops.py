@@ -147,3 +147,14 @@ def test_recurrent_layers_run_on_eagers_kernel_whatever_the_length(kind):
 def test_an_lstm_that_is_not_trained_stays_in_the_graph():
     layer = nn.LSTM(3, 4).requires_grad_(False)
     assert compare_scenario(lambda jit: jit(layer)(torch.randn(100, 2, 3))).is_whole
+
+
+def test_a_changing_loop_without_operators_is_worked_out_while_tracing():
+    def program(x, count, weights):
+        return probe(x) * sum(step % 3 for step in range(count)) * len([each for each in weights if each])
+
+    assert compare_scenario(lambda jit: [jit(program)(torch.ones(2), n, [1] * n) for n in (200, 300, 200)]).is_whole
+
+
+def test_unbind_takes_torchs_other_name_for_the_dimension():
+    assert compare_scenario(lambda jit: jit(lambda x: x.unbind(axis=1))(torch.randn(2, 3))).is_whole

@@ -364,6 +364,29 @@ def _(jit):
     return jit(loop)(X, 3_000)
 
 
+@meets("profiler-range")
+def _(jit):
+    def program(x):
+        with torch.profiler.record_function("range"):  # here
+            return x.sin()
+
+    with torch.autograd.profiler.profile():
+        return jit(program)(X)
+
+
+@meets("switched-off")
+def _(jit):
+    f = jit(lambda x: x + 1)  # here
+    with torch.compiler.set_stance("force_eager"):
+        return f(X)
+
+
+@meets("debugger")
+def _(jit, monkeypatch):
+    monkeypatch.setattr("sys.breakpointhook", lambda: None)
+    return jit(lambda x: breakpoint() or x + 1)(X)  # here
+
+
 @meets("trace-limit")
 def _(jit, fixed, monkeypatch):
     monkeypatch.setenv("TRACER_MAX_OPERATORS", "10")

@@ -3,7 +3,7 @@
 Importing this package is cheap: a compiler is imported when it is first asked to compile.
 """
 
-from tracer.backends.choice import backend_name, check_settings, compile_graph
+from tracer.backends.choice import backend_name, check_settings, compile_graph, resolve_backend
 from tracer.backends.environment import environment_key
 from tracer.backends.job import CompiledGraph, GraphCache, Job, TrialRunFailed, no_cache
 from tracer.backends.script import export_script, save_script
@@ -19,5 +19,6 @@ __all__ = [
     "environment_key",
     "export_script",
     "no_cache",
+    "resolve_backend",
     "save_script",
 ]

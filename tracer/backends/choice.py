@@ -19,6 +19,7 @@ from tracer.backends.verify.strict import verified
 from tracer.ir.graph import copy_module, devices_of, facts_of_module, rng_devices
 from tracer.settings import Settings
 from tracer.support.lazy_modules import runs_only_once
+from tracer.torch_compat.controls import registered_backend, size_rules_of
 from tracer.torch_compat.modes import modes_restored
 from tracer.torch_compat.versions import warn_if_untested
 
@@ -28,11 +29,17 @@ _COMPILERS = {"inductor": "tracer.backends.inductor.backend", "aot_eager": "trac
 """Each of these modules has a `compile_jobs(jobs, settings)`. They take seconds to import, so they go by name."""
 
 
+def resolve_backend(backend: Any) -> Any:
+    """The backend that is registered with torch under this name, unless the name is one of ours."""
+    return registered_backend(backend) or backend if isinstance(backend, str) and backend not in BACKENDS else backend
+
+
 def check_settings(settings: Settings) -> None:
     """Raises a ValueError or TypeError that lists the choices if the backend, mode or options are invalid."""
     warn_if_untested()
     backend = settings.backend
-    choices = f"choose {', '.join(map(repr, BACKENDS))} or a callable(graph_module, example_inputs)"
+    ours = ", ".join(map(repr, BACKENDS))
+    choices = f"choose {ours} or a callable(graph_module, example_inputs), or a name that is registered with torch"
     if isinstance(backend, str):
         if backend not in BACKENDS:
             raise ValueError(f"unknown backend {backend!r}: {choices}")
@@ -72,7 +79,7 @@ def compile_graph(
 
 
 def _compile(job: Job, settings: Settings, cache: GraphCache) -> CompiledGraph:
-    with modes_restored():
+    with modes_restored(), size_rules_of(job.shape_env):
         if isinstance(settings.backend, str):
             if settings.backend == "eager" or runs_only_once(job.module.graph):
                 return eager.uncompiled(job, storable=False)

@@ -22,7 +22,7 @@ class Job:
     one int for each symbol of `shape_env` that has a hint, and Python floats that change between calls.
     `node.meta["stack"]` is a `tracer.events.Stack`. The recording may add what it knows of memory: `is_alias` if the
     result is an operand or a view of one, `only_allocates` if it is new and nothing is written, and in `written` the
-    positions among `all_input_nodes` of what is.
+    positions among `all_input_nodes` of what is. `scratch` describes large temporaries of eager's kernel.
     """
 
     module: GraphModule

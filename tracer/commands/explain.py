@@ -18,7 +18,7 @@ from tracer.commands import outputs
 from tracer.commands.imports import after_import
 from tracer.commands.program import Outcome, Program
 from tracer.commands.status import FAILED_CHECK, UsageError
-from tracer.commands.targets import CompileRouter, Target
+from tracer.commands.targets import Target, route_torch_compile, torch_compile_was_routed
 from tracer.disk_cache import storage
 from tracer.report import Report, page, summary, terminal
 from tracer.report.layout import Drawing, Sheet, plain
@@ -34,7 +34,7 @@ _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, an
 
 
 def run(options: argparse.Namespace) -> int:
-    program = _program(options)
+    program = Program.named_in(options, "explain")
     targets = [Target(text) for text in dict.fromkeys(options.target)]
     rank = own_rank()
     files = _files(options, program, rank)
@@ -67,16 +67,6 @@ def run(options: argparse.Namespace) -> int:
     return FAILED_CHECK if excesses else 0
 
 
-def _program(options: argparse.Namespace) -> Program:
-    is_module = options.module is not None
-    words = [*(options.module or ()), *options.script]
-    if words[:1] == ["--"]:
-        del words[0]
-    if not words:
-        raise UsageError("explain needs a script, or -m and a module (see `tracer explain --help`)")
-    return Program(words[0], is_module, words[1:])
-
-
 def _files(options: argparse.Namespace, program: Program, rank: int | None) -> dict[Path, Callable[[Report], str]]:
     files: dict[Path, Callable[[Report], str]] = {}
     for name, render in ((options.json, as_json), (options.html, page.render)):
@@ -104,7 +94,7 @@ def _own_stdout() -> Iterator[TextIO]:
 
 
 def _record(program: Program, targets: list[Target], backend: str | None) -> tuple[Report, Outcome]:
-    report, router = Report(), CompileRouter()
+    report = Report()
     report.run.command = shlex.join([*["-m"] * program.is_module, program.name, *program.arguments])
     in_script = [target for target in targets if target.module in program.module_names]
 
@@ -115,7 +105,7 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
     with contextlib.ExitStack() as stack:
         stack.enter_context(events.listening(report.add))
         stack.enter_context(storage.turned_off())  # Stored segments would hide recompilations from the second run on.
-        after_import("torch", router.install)
+        route_torch_compile()
         after_import("tracer.api", lambda api: stack.enter_context(api.override_backend(backend or "eager")))
         for target in targets:
             if target not in in_script:
@@ -127,7 +117,7 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
         report.run.notes.append(f"`{misplaced[0]}` went to the script. Options of `tracer explain` come before it.")
     if not summary.was_traced(report) and any(name.startswith("multiprocessing.popen_") for name in sys.modules):
         report.run.notes.append(_OTHER_PROCESSES)
-    if router.used:
+    if torch_compile_was_routed():
         report.run.notes.append(_ROUTED)
     if backend != "inductor" and report.graphs:
         report.run.notes.append(_SKIPPED_INDUCTOR)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import builtins
 import importlib.util
@@ -34,11 +35,20 @@ class _Terminated(BaseException):
 
 @dataclass(frozen=True)
 class Program:
-    """The script or module that `tracer explain` runs, with its arguments."""
+    """The script or module that a command runs, with its arguments."""
 
     name: str
     is_module: bool
     arguments: list[str]
+
+    @classmethod
+    def named_in(cls, options: argparse.Namespace, command: str) -> Program:
+        words = [*(options.module or ()), *options.script]
+        if words[:1] == ["--"]:
+            del words[0]
+        if not words:
+            raise UsageError(f"{command} needs a script, or -m and a module (see `tracer {command} --help`)")
+        return cls(words[0], options.module is not None, words[1:])
 
     @property
     def module_names(self) -> set[str]:
@@ -72,6 +82,10 @@ class Program:
             outcome = outcome if outcome.status else waited
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun stops all ranks as soon as one has exited with 1.
         return outcome
+
+    def run_plainly(self) -> int:
+        """Run the program and give its exit status, leaving its signals and threads to Python."""
+        return _outcome_of(lambda: self._execute(None)).status
 
     def _execute(self, rewrite: Rewrite | None) -> None:
         main = ModuleType("__main__")

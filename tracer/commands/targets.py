@@ -7,7 +7,6 @@ import difflib
 import functools
 import importlib.util
 import inspect
-import operator
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -18,7 +17,6 @@ from tracer.commands.imports import after_import
 from tracer.commands.status import UsageError
 
 _Definition = ast.FunctionDef | ast.ClassDef
-_COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
 
 
 class Target:
@@ -96,34 +94,10 @@ def _suggest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-class CompileRouter:
-    """Sends the script's calls of `torch.compile` to the tracer. torch's own, as in `torch.cond`, stay with torch."""
+def route_torch_compile() -> None:
+    """Has the script's calls of `torch.compile` go to the tracer, once it has imported torch."""
+    after_import("torch", lambda torch: importlib.import_module("tracer.routing").install())
 
-    def __init__(self) -> None:
-        self.used = False
 
-    def install(self, torch: Any) -> None:
-        original = torch.compile
-
-        @functools.wraps(original)
-        def compile(*args: Any, **settings: Any) -> Any:
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            if caller.startswith("torch.") and caller not in _COMPILES_FOR_USERS:
-                return original(*args, **settings)
-            inspect.signature(original).bind(*args, **settings)
-            return self._compile(*args, **settings)
-
-        torch.compile = compile
-
-    def _compile(self, model: Any = None, **settings: Any) -> Any:
-        if model is None:
-            return functools.partial(self._compile, **settings)
-        if settings.get("disable"):
-            return model
-        self.used = True
-        shared = {name: settings[name] for name in ("fullgraph", "dynamic", "mode", "options") if name in settings}
-        traced = tracer.trace(model, **shared)
-        if hasattr(type(traced), "_tracer_original"):
-            # Scripts reach through a compiled module by this name, to save it.
-            type(traced)._orig_mod = property(operator.attrgetter("_tracer_original"))
-        return traced
+def torch_compile_was_routed() -> bool:
+    return "tracer.routing" in sys.modules and sys.modules["tracer.routing"].has_routed()

@@ -16,6 +16,8 @@ from tracer.ir.segment import CompileRequest
 from tracer.ir.trace import Trace
 from tracer.reasons import AbortTrace, GraphBreak, fullgraph_error
 from tracer.recording.gradients import NeedsRealBackward
+from tracer.semantics.tensors.directives import breaks_are_errors
+from tracer.torch_compat import controls
 
 
 def trace_call(request: CompileRequest) -> tuple[Trace, list[Any]] | Failure:
@@ -28,7 +30,8 @@ def trace_call(request: CompileRequest) -> tuple[Trace, list[Any]] | Failure:
 
 def _attempt(request: CompileRequest, real_backward: bool) -> tuple[Trace, list[Any]] | Failure:
     interpreter = Interpreter(request.profile, request.settings.dynamic, request.limits)
-    interpreter.may_break = not request.settings.fullgraph
+    interpreter.is_fullgraph = request.settings.fullgraph
+    interpreter.may_break = not (request.settings.fullgraph or controls.breaks_are_errors())
     interpreter.gradients.must_be_real = real_backward
     try:
         with torch._C.DisableTorchFunction():
@@ -48,11 +51,11 @@ def _run(interpreter: Interpreter, request: CompileRequest) -> tuple[Trace, list
     try:
         ending, site, result = trace_segment(interpreter, request.continuation, request.values)
     except GraphBreak as cause:
-        if fullgraph:
+        if fullgraph or breaks_are_errors(interpreter):
             raise fullgraph_error(cause.reason, str(cause), request.start) from None
         raise AbortTrace(cause.reason, str(cause)) from None
     except RecursionError:
         raise AbortTrace(reasons.TRACE_LIMIT, limit="the recursion limit's", things="nested special methods") from None
-    if site is not None and fullgraph:
+    if site is not None and (fullgraph or breaks_are_errors(interpreter)):
         raise fullgraph_error(reasons.CATALOGUE[site.reason], site.event.what, site.event.stack or request.start)
     return interpreter.finish(ending, site, result)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Iterator
 
 
 def line_watcher() -> str | None:
@@ -13,3 +15,14 @@ def line_watcher() -> str | None:
         tools = sys.monitoring
         return tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.COVERAGE_ID)
     return None
+
+
+@contextlib.contextmanager
+def lines_unwatched() -> Iterator[None]:
+    """Takes this thread's trace function off for the block."""
+    function = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(function)

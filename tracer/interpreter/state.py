@@ -54,6 +54,7 @@ class TraceState(Recording, abc.ABC):
         self.finalisable: dict[VariableTracker, None] = {}
         self.touched: list[VariableTracker] = []
         """The objects that have changed since `lifetimes.py` last looked for what holds the finalisable ones."""
+        self.is_fullgraph = False
         self.may_break = True
         self.resumed_at: Sequence[ResumePoint] = ()
         """Where the segment began, unless that was at a call."""

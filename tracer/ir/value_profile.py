@@ -21,6 +21,8 @@ class ValueProfile:
     def __init__(self) -> None:
         self.unstable_sites: set[Hashable] = set()
         """The places in the code that have specialised on too many values. A function's entry points share this set."""
+        self.tensor_ranges: set[Hashable] = set()
+        """The places that have made a `range` whose loop added operators."""
         self._specialised: dict[int, set[Hashable]] = {}
         self._seen: dict[Hashable, Any] = {}
         self._counts: Counter[Hashable] = Counter()

@@ -46,6 +46,8 @@ class Gradients:
         """The leaves that the graph makes. Some stand for a tensor from outside, whose flag or data was changed."""
         self.retained: dict[TensorVariable, None] = {}
         """The tensors that keep their gradient though they aren't leaves, as after `retain_grad()`."""
+        self.hooked: list[tuple[TensorVariable, fx.Node]] = []
+        """The temporaries whose hook has become a step ahead of them, with that step's node."""
         self._passes: list[fx.Node] = []
         self._fakes: dict[fx.Node, Any] = {}
         self._starts: dict[Step, fx.Node] = {}
@@ -87,6 +89,12 @@ class Gradients:
         }
         for name, value in kept.items():
             self._undo.assign(self, name, value)
+
+    def require_private_hooks(self, outputs: list[fx.Node]) -> None:
+        """The gradient of a hooked tensor itself should have been through its hook, so nobody may be able to ask."""
+        asked = {*outputs, *(each for node in self._passes for each in node.args[1])}  # type: ignore[union-attr]
+        if any(tensor in self.retained or {tensor.node, node} & asked for tensor, node in self.hooked):
+            raise NeedsRealBackward
 
     def detach_outputs(self, outputs: list[fx.Node]) -> list[int]:
         """Detaches the outputs that are leaves made by the graph, or whose history a backward pass has used up.

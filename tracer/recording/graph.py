@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -17,7 +17,7 @@ from tracer.ir.fake_tensors import symint_of
 from tracer.ir.graph import make_graph_module
 from tracer.ir.guards.render import spell
 from tracer.ir.modes import CUDA_DEVICE, ModeValues
-from tracer.ir.recomputation import tag_backward_pass, tag_for_recomputation
+from tracer.ir.recomputation import forbid_recomputation, tag_backward_pass, tag_for_recomputation
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.recording.modes import ModeTracker
 from tracer.recording.sizes import Sizes
@@ -34,6 +34,8 @@ class GraphBuilder:
         self.user_stacks = UserStacks()
         self.graph = fx.Graph()
         self.inputs: dict[fx.Node, VariableTracker] = {}
+        self.aten_operators: dict[fx.Node, frozenset[str]] = {}
+        """The names of the ATen operators under each operator's node."""
         self.operators = 0
         self.mode_changes: ModeValues = {}
         """The changes of mode that the graph has made so far."""
@@ -137,12 +139,15 @@ class GraphBuilder:
                 self.call(flag.write, (*flag.subject, value)).meta["sets_mode"] = True
             self._undo.assign(self, "mode_changes", changes)
 
-    def recompute(self, nodes: list[fx.Node]) -> None:
-        """Asks that these nodes be computed again in the backward pass, rather than kept."""
+    def recompute(self, nodes: list[fx.Node], kept: Sequence[fx.Node] = ()) -> None:
+        """Asks that these nodes, but for the `kept` ones, be computed again in the backward pass."""
         if nodes:
             tag_for_recomputation(nodes, len(self.graph.nodes))
+            for node in kept:
+                forbid_recomputation(node)
             # AOTAutograd's cache doesn't read the tags, so a node that does nothing spells them out.
-            self.call(torch._assert, (True, f"the {len(nodes)} nodes above are a checkpoint"))
+            keeping = f", which keeps {[nodes.index(node) for node in kept]}" if kept else ""
+            self.call(torch._assert, (True, f"the {len(nodes)} nodes above are a checkpoint{keeping}"))
 
     def finish(self, outputs: list[fx.Node]) -> fx.GraphModule:
         """Ends the graph and returns its module. Afterwards `inputs` holds just the needed inputs, in order."""

@@ -62,6 +62,7 @@ class Recording:
     def _finish_graph(self) -> TracedGraph:
         effects, modes = self.side_effects, self.modes
         results = list(effects.results)
+        self.gradients.require_private_hooks(results)
         spent = self.gradients.detach_outputs(results)
         module = self.graph.finish(results)
         inputs = list(self.graph.inputs.values())

@@ -23,6 +23,7 @@ from tracer.recording.modes import ModeTracker
 from tracer.recording.operator_effects import EffectRecorder, OperatorEffects
 from tracer.recording.sizes import Sizes
 from tracer.support.objects import call_by_names
+from tracer.torch_compat.controls import size_rules_of
 from tracer.torch_compat.modes import has_saved_tensor_hooks
 
 _MEMO_SIZE = 20_000
@@ -149,7 +150,14 @@ class ShapeInference:
         hooks = saved_tensors_hooks(_same, _same) if has_saved_tensor_hooks() else contextlib.nullcontext()
         try:
             _trying.active = True
-            with self._modes.applied(), torch._C.DisableTorchFunction(), hooks, kernels, self.mode:
+            with (
+                self._modes.applied(),
+                torch._C.DisableTorchFunction(),
+                hooks,
+                kernels,
+                self.mode,
+                size_rules_of(self.env),
+            ):
                 torch.set_autocast_cache_enabled(False)
                 yield
         except BaseException:

@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch._guards import GuardSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._sympy.numbers import int_oo
 
 from tracer.ir.fake_tensors import size_of, symint_of
 from tracer.ir.guards.sources import Computed, Literal, Source
@@ -62,6 +63,10 @@ class Sizes:
         self.inputs[symbol] = self._scalars[symbol] = InputScalar(source, value)
         self._expressions[source] = symbol
         return symbol
+
+    def bound(self, symbol: Size, low: int, high: int | None) -> None:
+        """Narrows a symbol's range, which guards then hold it to."""
+        self.env.constrain_symbol_range(symbol, low, int_oo if high is None else high)
 
     def note(self, scalar: InputScalar) -> None:
         """Makes the value of an operand available to `expression_of`."""

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import torch
 
+from tracer.errors import TracerError
 from tracer.ir.fake_tensors import meta_of
 from tracer.ir.guards.predicates import Equal, TensorLike
+from tracer.ir.guards.render import spell
 from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.ir.tensor_meta import Size, TensorMeta
 from tracer.ir.value_profile import ValueProfile
 from tracer.recording.guard_log import GuardLog
 from tracer.recording.sizes import Sizes
 from tracer.support.tensors import PLAIN_TENSORS, marked_dimensions
+from tracer.torch_compat import controls
 
 
 class TensorInputs:
@@ -24,7 +27,8 @@ class TensorInputs:
         """Guards a tensor and returns its metadata. `is_state` marks a buffer, which `dynamic=True` leaves static."""
         with torch._C.DisableTorchFunction():
             meta = meta_of(tensor) if type(tensor) in PLAIN_TENSORS else _meta_of_subclass(tensor)
-        marks = marked_dimensions(tensor)
+        unbacked = controls.unbacked_dimensions(tensor)
+        marks = marked_dimensions(tensor) | dict.fromkeys(unbacked, True)
         if issubclass(type(tensor), torch.nn.Parameter) and not marks:
             # Another size means another layer, and kernels for weights of a known size are quicker.
             self._guard(source, meta, meta.shape, meta.stride)
@@ -35,7 +39,7 @@ class TensorInputs:
             self._guard(source, meta, meta.shape, meta.stride)
             return meta
         shape = tuple(
-            self._symbol(torch.Tensor.size, source, dim, size) if varies and size > 1 else size
+            self._size(source, tensor, dim, size, dim in unbacked) if varies else size
             for dim, (size, varies) in enumerate(zip(meta.shape, varying, strict=True))
         )
         stride = self._strides(source, meta, shape, loose)
@@ -52,8 +56,19 @@ class TensorInputs:
     def _changes(self, source: Source, aspect: object, value: int, meta: TensorMeta) -> bool:
         return self._dynamic is not False and self._profile.changes(source, (aspect, len(meta.shape)), value)
 
-    def _symbol(self, reader: object, source: Source, dim: int, value: int) -> Size:
-        return self._sizes.new_symbol(Computed(reader, (source, Literal(dim))), value, is_size=True)  # type: ignore[arg-type]
+    def _size(self, source: Source, tensor: torch.Tensor, dim: int, value: int, is_unbacked: bool) -> Size:
+        """A dynamic size, within the bounds that it is marked with. Unless it is unbacked, 0 and 1 stay fixed."""
+        low, high = controls.marked_bounds(tensor, dim)
+        if (low is not None and value < low) or (high is not None and value > high):
+            raise TracerError(f"size {dim} of `{spell(source)}` is {value}, but is marked with min={low}, max={high}")
+        if value < 2 and not is_unbacked:
+            return value
+        size = Computed(torch.Tensor.size, (source, Literal(dim)))
+        symbol = self._sizes.new_symbol(size, value, is_size=not is_unbacked)
+        self._sizes.bound(symbol, low or 0, high)
+        if is_unbacked:
+            controls.take_sizes_as_general(self._sizes.env)
+        return symbol
 
     def _strides(self, source: Source, meta: TensorMeta, shape: tuple[Size, ...], loose: list[int]) -> tuple[Size, ...]:
         """Writes each stride as an inner stride times its size where it can, so that torch sees a dense tensor."""
@@ -65,7 +80,7 @@ class TensorInputs:
             if step in spans:
                 stride[dim] = spans[step]
             elif symbolic or dim in loose:
-                stride[dim] = self._symbol(torch.Tensor.stride, source, dim, step)
+                stride[dim] = self._sizes.new_symbol(Computed(torch.Tensor.stride, (source, Literal(dim))), step, True)
             if meta.shape[dim] > 1 and step:
                 spans[step * meta.shape[dim]] = stride[dim] * shape[dim]
         return tuple(stride)

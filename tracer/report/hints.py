@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from tracer.events import Break
-from tracer.reasons import CATALOGUE
-
-_TORCH = f"{os.sep}torch{os.sep}"
-_LIBRARY_HINT = "In a library that you can't edit, look for an argument that avoids this line, or don't trace the call."
+from tracer.reasons import CATALOGUE, hint_at
 
 _FOR_CAUSES = {
     r"\.shape`: |\.shape\[\d+\]`: \d+ -> \d+$": (
@@ -44,9 +40,7 @@ def for_reason(slug: str) -> str:
 
 
 def for_break(stop: Break) -> str:
-    """The reason's hint, and one more for a break inside a library. One in torch's code counts as one at its call."""
-    in_library = any(span.in_library and _TORCH not in span.file for span in stop.stack[-1:])
-    return f"{for_reason(stop.reason)} {_LIBRARY_HINT}" if in_library else for_reason(stop.reason)
+    return hint_at(for_reason(stop.reason), stop.stack)
 
 
 def for_recompilation(cause: str) -> str:

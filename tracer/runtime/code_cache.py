@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections import deque
 from collections.abc import Hashable
@@ -54,15 +55,7 @@ _recent: deque[CodeCache] = deque(maxlen=_KEPT_WITHOUT_OWNER)
 
 def cache_for(code: CodeType, settings: Settings) -> CodeCache:
     backend = settings.backend if isinstance(settings.backend, str) else _identity(settings.backend)
-    key = (
-        id(code),
-        backend,
-        settings.fullgraph,
-        settings.dynamic,
-        settings.mode,
-        repr(settings.options),
-        settings.verify,
-    )
+    key = id(code), backend, repr(dataclasses.replace(settings, backend=""))
     cache = _caches.get(key)
     if cache is None:
         cache = _caches[key] = CodeCache(code, settings)

@@ -17,6 +17,8 @@ from __future__ import annotations
 from types import CodeType, FunctionType
 from typing import Any
 
+from torch.autograd.profiler import record_function
+
 from tracer import events, reasons
 from tracer._native import RUN_FRAME, RUN_UNHOOKED, Loop, call_hooked
 from tracer.backends import TrialRunFailed, journal
@@ -24,12 +26,14 @@ from tracer.cpython.reentry import reraise
 from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
 from tracer.libraries import is_skipped_file
+from tracer.marks import Run
 from tracer.runtime import native_calls
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.misses import MissHandler
 from tracer.runtime.rollback import Backup, roll_back
 from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.support.autograd import ends_recomputation
+from tracer.torch_compat.controls import current_stance
 from tracer.torch_compat.dynamo import hidden_from_dynamo, hides_from_dynamo, is_dynamo_file
 from tracer.torch_compat.probes import call_without_torch_function
 
@@ -54,6 +58,17 @@ class Driver(Loop):
         super().__init__(cache.starts, listeners)
         self._cache, self._name = cache, name
         self._misses = MissHandler(cache, name, is_module)
+
+    def enter_with_care(self, run: Run, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Makes a call while the program forces eager mode, or while a profiler is on."""
+        if current_stance().stance == "force_eager":
+            if listeners:
+                events.emit(
+                    self._misses.switched_off('the stance "force_eager"', self._cache.start_of(self._cache.code))
+                )
+            return target(*args, **kwargs)
+        with record_function(f"traced: {self._name}"):
+            return run(target, args, kwargs)
 
     def start_of(self, code: CodeType) -> EntryPoint:
         return self._cache.start_of(code)

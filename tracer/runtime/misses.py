@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tracer.compilation.exclusion import exclusive_compilation
 from tracer.compilation.failure import Failure
 from tracer.compilation.pipeline import segment_for
 from tracer.cpython import tools
-from tracer.errors import TracerError, TracerWarning
+from tracer.errors import RecompileError, TracerError, TracerWarning
 from tracer.events import FellBack, Stack, innermost_user_span
 from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import Guard, SameModes
@@ -26,6 +27,8 @@ from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.linking import link, native_segment
 from tracer.runtime.recompiles import recompile_reason, stack_of
 from tracer.runtime.segment import EntryPoint, Match, Segment
+from tracer.settings import Settings
+from tracer.torch_compat.controls import current_stance, disabled_by
 from tracer.torch_compat.modes import current_modes, has_saved_tensor_hooks
 
 _MOST_CANDIDATES = 256
@@ -39,6 +42,9 @@ class _EntryPointState:
     profile: ValueProfile
     compilations: int = 0
     over_limit: Segment | None = None
+    has_run_eagerly: bool = False
+    checked: EntryPoint | None = None
+    """Under a debugger, a twin of the entry point. Its segments are traced to enforce `fullgraph`, and never run."""
 
 
 class MissHandler:
@@ -51,14 +57,44 @@ class MissHandler:
         """How many calls there have been while something listened to events."""
 
     def resolve(self, point: EntryPoint, values: list[Any]) -> Match:
+        state, stance = self._state_at(point), current_stance()
+        if (switch := disabled_by() or self._eager_by_stance(stance.stance, point, state)) is not None:
+            return Segment(fallback=self.switched_off(switch, point)), ()
         if (tool := tools.line_watcher()) is not None:
+            if self._cache.settings.fullgraph:
+                self._require_one_graph(point, values, state)
             cause = AbortTrace(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
             return Segment(fallback=self._fallback(cause, stack_of(point, self._cache.code))), ()
-        state = self._state_at(point)
+        if stance.stance == "fail_on_recompile":
+            change, stack = recompile_reason(point, values) or ("it is new", stack_of(point, self._cache.code))
+            raise RecompileError(
+                f"`{self._name}` needs compiling at {innermost_user_span(stack)}, which the stance "
+                f"'fail_on_recompile' forbids: {change}"
+            )
+        if stance.backend is not None:
+            message = "The tracer ignores the `force_backend` of `set_stance`"
+            self._warn(reasons.SWITCHED_OFF, message, stack_of(point, self._cache.code))
         if state.over_limit is not None:
             return state.over_limit, ()
         with exclusive_compilation():
-            return first_match(point.candidates, values) or self._add_segment(point, values, state)
+            return first_match(point.candidates, values) or self._add_segment(
+                point, values, state, self._cache.settings
+            )
+
+    def switched_off(self, switch: str, point: EntryPoint) -> FellBack:
+        return self._fallback(AbortTrace(reasons.SWITCHED_OFF, switch=switch), stack_of(point, self._cache.code))
+
+    def _eager_by_stance(self, stance: str, point: EntryPoint, state: _EntryPointState) -> str | None:
+        waits = stance.endswith("eager_then_compile") and not (point.continuation.positions or state.has_run_eagerly)
+        state.has_run_eagerly |= waits
+        return f'the stance "{stance}"' if waits or stance in ("force_eager", "eager_on_recompile") else None
+
+    def _require_one_graph(self, point: EntryPoint, values: list[Any], state: _EntryPointState) -> None:
+        """Traces the call without running it, so that a test under coverage raises what the real run would."""
+        twin = state.checked = state.checked or EntryPoint(point.continuation, point.code)
+        with tools.lines_unwatched(), exclusive_compilation():
+            if not first_match(twin.candidates, values):
+                self._add_segment(twin, values, state, dataclasses.replace(self._cache.settings, backend="eager"))
 
     def _state_at(self, point: EntryPoint) -> _EntryPointState:
         """Each module has a value profile of its own, since two may share all their code and differ in every size."""
@@ -73,15 +109,15 @@ class MissHandler:
         cause = "a condition that the graph had only checked has failed"
         events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
 
-    def _add_segment(self, point: EntryPoint, values: list[Any], state: _EntryPointState) -> Match:
-        code, settings = self._cache.code, self._cache.settings
-        start, limits = stack_of(point, code), current_limits()
+    def _add_segment(self, point: EntryPoint, values: list[Any], state: _EntryPointState, settings: Settings) -> Match:
+        code, limits = self._cache.code, current_limits()
+        start, most_compilations = stack_of(point, code), settings.recompile_limit or limits.recompiles
         if (modes := current_modes()).foreign:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode="a dispatch mode, a `torch.func` transform or the JIT tracer")
             return _add_candidate(point, self._native([SameModes(modes)], cause, start)), ()
         # In the background each graph is traced twice: to order it, and when it is ready.
         is_switch = settings.background and _drop_finished_waits(point)
-        if state.compilations >= limits.recompiles * (2 if settings.background else 1):
+        if state.compilations >= most_compilations * (2 if settings.background else 1):
             change, stack = recompile_reason(point, values) or ("another result of a native call", start)
             cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=change)
             state.over_limit = Segment(fallback=self._fallback(cause, stack or start))

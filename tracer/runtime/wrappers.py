@@ -1,4 +1,4 @@
-"""The functions and modules that `trace` returns."""
+"""The modules that `trace` returns. Pickles name `traced_module` by this file, so it stays here."""
 
 from __future__ import annotations
 
@@ -6,76 +6,15 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_any, tree_leaves
 
-from tracer import marks
-from tracer.events import is_own_file
 from tracer.libraries import is_torch_file
-from tracer.runtime.code_cache import cache_for
-from tracer.runtime.driver import Driver
+from tracer.runtime.functions import driver_of_module, traced_call, traced_function
 from tracer.settings import Settings
-
-_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-
-def traced_function(target: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
-    cache = cache_for(_main_code(target), settings)
-    driver = Driver(cache, _name_of(target))
-    if type(target) is FunctionType:
-        driver = cache.drivers.setdefault(target, driver)
-    if type(target) is MethodType:
-        # Still a method, so that a copy of its object gets it bound anew, and schedulers can take `step` apart.
-        return MethodType(_wrapper(target.__func__, driver), target.__self__)
-    return _wrapper(target, driver)
-
-
-def _wrapper(target: Any, driver: Driver) -> Callable[..., Any]:
-    run = driver.enter if _has_plain_frame(target) else functools.partial(_enter_with_frame, driver)
-    wrapper = marks.traced(target, run)
-    return functools.update_wrapper(wrapper, target, updated=("__dict__",) if inspect.isroutine(target) else ())
-
-
-def _has_plain_frame(target: Any) -> bool:
-    """Whether a trace can start at the target's own frame. Many of torch's functions and ours are modelled as calls."""
-    if type(target) is not FunctionType:
-        return False
-    code = target.__code__
-    return not (code.co_flags & _NOT_PLAIN or is_own_file(code.co_filename) or is_torch_file(code.co_filename))
-
-
-def _enter_with_frame(driver: Driver, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return driver.enter(_call, (target, *args), kwargs)
-
-
-def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Gives a frame to a callable that has no plain one of its own."""
-    return self(*args, **kwargs)
-
-
-def _without_partial(target: Any) -> Any:
-    while isinstance(target, functools.partial):
-        target = target.func
-    return target
-
-
-def _name_of(target: Any) -> str:
-    target = _without_partial(target)
-    name = getattr(target, "__qualname__", None)
-    return name if isinstance(name, str) else type(target).__qualname__
-
-
-def _main_code(target: Any) -> CodeType:
-    """The code that tells this callable from others, past decorators that many share."""
-    target = _without_partial(target)
-    if isinstance(target, torch.nn.Module):
-        target = target.forward
-    for candidate in (target, type(target).__call__):
-        if isinstance(code := getattr(inspect.unwrap(candidate), "__code__", None), CodeType):
-            return code
-    return _call.__code__
 
 
 class _TracedForward:
@@ -108,10 +47,16 @@ class TracedModule(torch.nn.Module):
     # These are slots of the final class, since the original's class may have slots too.
     _tracer_call: Callable[..., Any]
     _tracer_forward: tuple[Any, Any]
+    _tracer_methods: dict[Callable[..., Any], Callable[..., Any]]
     _tracer_original: torch.nn.Module
     _tracer_settings: Settings
 
     forward = _TracedForward()
+
+    @property
+    def _orig_mod(self) -> torch.nn.Module:
+        """Code that was written for `torch.compile` reaches the original by this name."""
+        return self._tracer_original
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
         """Makes an untraced module, for methods that make another of their class, as slicing a Sequential does."""
@@ -139,13 +84,15 @@ class TracedModule(torch.nn.Module):
 
 def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Module:
     original = module._tracer_original if isinstance(module, TracedModule) else module
-    traced: TracedModule = object.__new__(_traced_class(type(original)))
-    driver = Driver(cache_for(_main_code(original), settings), type(original).__qualname__, is_module=True)
+    names = _methods_that_drive(original)
+    traced: TracedModule = object.__new__(_traced_class(type(original), names))
+    methods = [getattr(type(original), name) for name in names]
     state = {
         "__dict__": original.__dict__,
         "_tracer_original": original,
         "_tracer_settings": settings,
-        "_tracer_call": marks.traced(_call, driver.enter),
+        "_tracer_call": traced_call(driver_of_module(original, settings)),
+        "_tracer_methods": {method: traced_function(method, settings) for method in methods},
         "_tracer_forward": (original.forward, traced_function(original.forward, settings)),
     }
     for name, value in state.items():
@@ -153,19 +100,45 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
     return traced
 
 
-def _traced_class(cls: type[torch.nn.Module]) -> Any:
+def _methods_that_drive(module: torch.nn.Module) -> frozenset[str]:
+    """The methods, other than `forward`, whose code names a submodule, as `training_step` or `encode` does.
+
+    One that calls the module itself needs nothing, since `self` is the traced module.
+    """
+    names, members = set(), {name: each for cls in type(module).__mro__[::-1] for name, each in vars(cls).items()}
+    for name, member in members.items():
+        if type(member) is FunctionType and name != "forward" and not name.startswith("__"):
+            code = getattr(inspect.unwrap(member), "__code__", member.__code__)
+            if not is_torch_file(code.co_filename) and not module._modules.keys().isdisjoint(code.co_names):
+                names.add(name)
+    return frozenset(names)
+
+
+def _traced_method(cls: type, name: str) -> Callable[..., Any]:
+    """Without a tensor among its arguments, a method such as `configure_optimizers` is taken to only set things up."""
+
+    @functools.wraps(getattr(cls, name))
+    def method(self: TracedModule, /, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(type(self._tracer_original), name)
+        if not tree_any(_holds_tensor, (args, kwargs)):
+            return function(self, *args, **kwargs)
+        return self._tracer_methods.get(function, function)(self._tracer_original, *args, **kwargs)
+
+    return method
+
+
+def _holds_tensor(value: Any) -> bool:
+    """A batch may also be an object, such as a dataclass or a tokenizer's result."""
+    members = () if isinstance(value, torch.nn.Module) else tree_leaves(getattr(value, "__dict__", ()))
+    return any(isinstance(each, torch.Tensor) for each in (value, *members))
+
+
+def _traced_class(cls: type[torch.nn.Module], methods: frozenset[str]) -> Any:
     bases = TracedModule, cls
-    known = (each for each in type.__subclasses__(cls) if each.__bases__ == bases)
+    for known in type.__subclasses__(cls):
+        if known.__bases__ == bases and known._tracer_method_names == methods:  # type: ignore[attr-defined]
+            return known
     namespace = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-    namespace["__slots__"] = tuple(TracedModule.__annotations__)
-    return next(known, None) or type(cls)(cls.__name__, bases, namespace)  # type: ignore[misc]
-
-
-def traced_class(cls: type, settings: Settings) -> type:
-    """Traces the calls of the class's instances, as `torch.compile` does."""
-    cls.__call__ = traced_function(cls.__call__, settings)  # type: ignore[method-assign]
-    return cls
-
-
-def is_traced(target: Any) -> bool:
-    return isinstance(target, TracedModule) or getattr(target, "__code__", None) is marks.TRACED_CODE
+    namespace |= {name: _traced_method(cls, name) for name in methods}
+    namespace |= {"__slots__": tuple(TracedModule.__annotations__), "_tracer_method_names": methods}
+    return type(cls)(cls.__name__, bases, namespace)  # type: ignore[misc]

@@ -63,6 +63,9 @@ def start_call(
         and catalogue.model_of(method.value) is None
         and _is_named_native_function(callee)
     ):
+        if callee.value.__hash__ is not None and (model := catalogue.model_of(callee.value)) is not None:
+            space.guards.identity(callee.source, callee.value, callee.value)  # type: ignore[arg-type]
+            return run_model(space, model, callee.value, args, kwargs)
         raise GraphBreak(reasons.NATIVE_CALL, function=title_of(callee.value))
     if type(method) in (FunctionVariable, ConstantVariable):
         return start_call(space, method, (callee, *args), kwargs)

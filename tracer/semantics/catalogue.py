@@ -19,6 +19,7 @@ import torch
 
 from tracer import _native
 from tracer.semantics.autograd.functions import bound_apply_model
+from tracer.semantics.builtins.language import debugger_model
 from tracer.semantics.builtins.numbers import pure_function_model
 from tracer.semantics.builtins.text import repr_model
 from tracer.semantics.higher_order.vmap import index_under_vmap
@@ -28,9 +29,11 @@ from tracer.semantics.space import Model
 from tracer.semantics.stdlib.type_hints import subscript_model
 from tracer.semantics.tensors import directives
 from tracer.semantics.tensors.checks import assume_no_error
+from tracer.semantics.tensors.jagged import jagged_model
 from tracer.semantics.tensors.operators import torch_operator_model
 from tracer.semantics.tensors.settings import setting_model
 from tracer.semantics.tensors.torch_function import accessor_model, dispatch_torch_function
+from tracer.semantics.tensors.wrapper_subclasses import accept_wrappers
 from tracer.torch_compat import dynamo
 
 _PACKAGES = ["protocol", "builtins", "stdlib", "tensors", "autograd", "higher_order"]
@@ -48,7 +51,7 @@ _FAMILIES: list[Callable[[Any], Model | None]] = [
 ]
 """The families for native callables. The first that gives a model wins."""
 
-_CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = []
+_CODE_FAMILIES: list[Callable[[types.CodeType], Model | None]] = [debugger_model, jagged_model]
 """The families for Python functions that are recognised by their file, since importing them would take long."""
 
 _MARKED: list[tuple[Callable[[Any], bool], Model]] = [
@@ -60,16 +63,17 @@ _MARKED: list[tuple[Callable[[Any], bool], Model]] = [
 ]
 """Tests and models for Python functions that are marked, as by `torch.compiler.allow_in_graph`. The first wins."""
 
-_INTERCEPTORS: list[Callable[[Any, Model], Model]] = [dispatch_torch_function, assume_no_error]
+_INTERCEPTORS: list[Callable[[Any, Model], Model]] = [accept_wrappers, dispatch_torch_function, assume_no_error]
 """The interceptors, innermost first. Each takes the callable and its model so far, and gives the model to use."""
 
 # Torch imports NumPy wherever it is installed. Before version 2 its promotion depends on values, so every call breaks.
 if int(getattr(sys.modules.get("numpy"), "__version__", "0").partition(".")[0]) >= 2:
     from tracer.semantics.numpy.calls import array_method_model
     from tracer.semantics.numpy.conversions import accept_numpy_values
+    from tracer.semantics.numpy.randomness import random_method_model
 
     _PACKAGES.append("numpy")
-    _FAMILIES.append(array_method_model)
+    _FAMILIES += [array_method_model, random_method_model]
     _INTERCEPTORS.append(accept_numpy_values)
 
 if torch.distributed.is_available():

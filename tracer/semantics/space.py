@@ -65,6 +65,7 @@ class ReadSpace(HasModelState, Protocol):
     variable_builder: VariableBuilder
     profile: ValueProfile
     dynamic: bool | None
+    is_fullgraph: bool
     may_break: bool
     """Whether an optional graph break is allowed. Under `fullgraph=True` it isn't, and recompiling is preferred."""
     changed_class_attributes: dict[str, None]

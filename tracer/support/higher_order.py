@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.flex_attention import flex_attention
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 
@@ -20,8 +21,8 @@ Tensors = Sequence[Tensor]
 
 
 def accept_fake_mode(kind: type[FakeTensorMode]) -> None:
-    """Registers a subclass of FakeTensorMode with `cond` and `while_loop`, which look modes up by their exact class."""
-    for construct in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+    """Registers a subclass of FakeTensorMode with higher-order operators, which look modes up by their exact class."""
+    for construct in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop, flex_attention):
         rules = construct.python_key_table
         if kind not in rules and FakeTensorMode in rules:
             construct.py_impl(kind)(rules[FakeTensorMode])
@@ -89,3 +90,22 @@ class Vjp(Derivative):
     def forward(self, primals: Tensors, others: Tensors, captured: Sequence[Any], cotangents: Any = None) -> Any:
         results, pull_back, auxiliary = torch.func.vjp(self.of_primals(others, captured), *primals, has_aux=True)  # type: ignore[misc]
         return (results, auxiliary) if cotangents is None else pull_back(tuple(cotangents))
+
+
+class FlexAttention(HigherOrder):
+    """The subgraphs are `score_mod` and `mask_mod`. `blocks` is all of a block mask but the latter."""
+
+    def __init__(self, score: GraphModule, mask: GraphModule, scale: float, options: dict[str, Any]) -> None:
+        super().__init__(score, mask)
+        self.scale, self.options = scale, tuple(options.items())
+
+    def forward(
+        self, operands: Tensors, blocks: Sequence[Any], for_score: Sequence[Any], for_mask: Sequence[Any]
+    ) -> Any:
+        score, mask = self._only_result(0), self._only_result(1)
+        arguments: Any = score, (*blocks, mask), self.scale, dict(self.options), tuple(for_score), tuple(for_mask)
+        return flex_attention(operands[0], operands[1], operands[2], *arguments)
+
+    def _only_result(self, index: int) -> Callable[..., Any]:
+        function = self.function(index)
+        return lambda *args: function(*args)[0]

@@ -33,6 +33,11 @@ def really_draw(stream: Random, method: Any, names: tuple[str, ...], *values: An
     return call_by_names(method, names, stream, *values)
 
 
+def shuffled(stream: Random, items: list[Any]) -> list[Any]:
+    stream.shuffle(items := list(items))
+    return items
+
+
 def unseeded_stream() -> Random:
     stream = Random.__new__(Random)
     stream.gauss_next = None  # type: ignore[attr-defined]

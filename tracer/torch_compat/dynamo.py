@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -9,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch._compile
+from torch.utils.weak import WeakIdRef
 
 from tracer.libraries import TORCH
 
@@ -16,8 +19,19 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _DYNAMO = TORCH + "_dynamo"
-_FORWARDERS = ("OptimizedModule.", "_set_in_optimized_module", "wrap_inline.")
-_ASK_FOR_THEIR_CALLERS = (TORCH + "_utils.py", _DYNAMO, TORCH + "compiler")
+_FORWARDERS = (
+    "OptimizedModule.",
+    "_set_in_optimized_module",
+    "wrap_inline.",
+    "wrap_dunder_call_ctx_manager",
+    "TransformGetItemToIndex",
+    "mod_index",
+    "ModIndex",
+    "ErrorOnGraphBreak",
+    "error_on_graph_break",
+)
+FLEX_ATTENTION = os.path.join(TORCH, "nn", "attention", "flex_attention.py")
+_ASK_FOR_THEIR_CALLERS = (TORCH + "_utils.py", _DYNAMO, TORCH + "compiler", FLEX_ATTENTION)
 _RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -31,7 +45,7 @@ def is_dynamo_function(function: Callable[..., Any]) -> bool:
 
 
 def only_forwards(function: Callable[..., Any]) -> bool:
-    """Whether this function of Dynamo's only passes calls and attributes on to a module that it has wrapped."""
+    """Whether this function of Dynamo's only passes calls on, or is plain Python that we can trace."""
     return function.__code__.co_qualname.startswith(_FORWARDERS)
 
 
@@ -78,9 +92,21 @@ def is_assumed_constant(function: Callable[..., Any]) -> bool:
     return "_dynamo_marked_constant" in vars(function) and not _is_torchs(function)
 
 
-def constant_result(function: Callable[..., Any], *args: Any) -> Any:
-    """The result of an `assume_constant_result` function, which runs once in each process for the same arguments."""
-    results = _RESULTS.setdefault(function, {})
-    if args not in results:
-        results[args] = function(*args)
-    return results[args]
+def constant_result(function: Callable[..., Any], keywords: tuple[str, ...], *args: Any) -> Any:
+    """The result of an `assume_constant_result` function. The last `args` go by keyword.
+
+    It runs once in each process for the same arguments, and all tensors count as the same.
+    """
+    results, key = _RESULTS.setdefault(function, {}), (keywords, *map(_key_of, args))
+    if key not in results:
+        count = len(args) - len(keywords)
+        results[key] = function(*args[:count], **dict(zip(keywords, args[count:], strict=True)))
+    return results[key]
+
+
+def _key_of(argument: Any) -> Any:
+    if isinstance(argument, torch.Tensor):
+        return torch.Tensor
+    with contextlib.suppress(TypeError):  # So that the results keep no model alive.
+        return WeakIdRef(argument)
+    return argument

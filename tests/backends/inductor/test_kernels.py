@@ -5,12 +5,14 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import assert_runs_like, compiled, reloaded
+from jobs import assert_runs_like, compiled, make_job, reloaded
 from torch import nn
 
 from differential import compare_scenario
+from tracer.backends.choice import compile_jobs
 from tracer.backends.inductor import lowerings
 from tracer.runtime import rollback
+from tracer.settings import Settings
 from tracer.support import huge_pages, products
 from tracer.support.products import Kernel, choose_kernel, product
 from tracer.torch_compat.processor import vector_bits
@@ -157,3 +159,17 @@ def test_a_convolution_compiles_once_for_lengths_that_pick_different_kernels():
 
     capture = compare_scenario(scenario, 1e-4, backend="inductor")
     assert capture.is_whole and not capture.recompiles
+
+
+@pytest.mark.parametrize("dtypes", [(torch.float32, torch.bfloat16), (torch.bfloat16, torch.float32)])
+def test_operands_of_mixed_dtypes_reach_eagers_kernel_and_its_error(dtypes):
+    inputs = torch.randn(4, 256).to(dtypes[0]), torch.randn(128, 256).to(dtypes[1])
+    [graph] = compile_jobs([make_job(lambda x, weight: F.linear(x, weight), *inputs)], Settings())
+    with pytest.raises(RuntimeError, match="same dtype"):
+        graph.run(*inputs)
+
+
+def test_an_empty_batch_keeps_its_strides():
+    images, weight = torch.randn(0, 32, 4, 4), torch.randn(64, 32, 1, 1)
+    [result] = compiled(lambda x, w: F.conv2d(x, w), images, weight).run(images, weight)
+    assert result.stride() == F.conv2d(images, weight).stride()

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import lowering
+from torch.nn.attention.flex_attention import flex_attention
 
 ORDER = torch.tensor([2, 0, 3, 1])
 
@@ -394,6 +395,13 @@ def no_padding_in_place(jit):
         return F.linear(F.pad(x.tanh() * 2, (0, -3, 0, 0)), weight, bias)
 
     return jit(project)(torch.randn(4, 11), torch.randn(5, 8), torch.randn(5))
+
+
+@program
+def nothing_fused_into_flex_attention(jit):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "flex_attention called without")
+        return jit(lambda x: flex_attention(x, x, x) * 2)(torch.randn(1, 2, 32, 16))
 
 
 @program

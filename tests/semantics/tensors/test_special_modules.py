@@ -4,7 +4,6 @@ import pytest
 import torch
 from every_backend import outcome, whole
 from torch import distributions, nn
-from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.utils import parametrizations, parametrize, prune, rnn
 
 from differential import case, compare_scenario, probe
@@ -210,10 +209,3 @@ def test_hooks_that_are_always_called(jit):
     layer, seen = nn.Linear(2, 2), []
     layer.register_forward_hook(lambda _, args, result: seen.append(result), always_call=True)
     return type(outcome(jit(layer), torch.ones(3))), seen
-
-
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
-@case(breaks=["native-call"])
-def test_flex_attention_is_one_break(jit):
-    f = jit(lambda x: probe(flex_attention(probe(x), x, x, lambda score, batch, head, query, key: score + key)))
-    return f(torch.randn(1, 1, 4, 8))

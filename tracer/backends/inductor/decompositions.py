@@ -35,6 +35,8 @@ aten = torch.ops.aten
 _ON_EAGER_KERNEL = "tracer_on_eager_kernel"
 _BOOKKEEPING = ("_assert", "_functional_", "sym_")
 """Inductor must understand these, whether or not they fail."""
+_in_flex_subgraph: list[None] = []
+"""Not empty while the functions of a `flex_attention` are traced. They go into its kernel, which can hold no check."""
 
 
 class Decomposer:
@@ -81,7 +83,7 @@ class Decomposer:
         try:
             if self._needs_eager_kernel(op, args, kwargs, is_outermost):
                 return self._on_eager_kernel(op, args, kwargs)
-            if is_forward:
+            if is_forward and not _in_flex_subgraph:
                 self._check_indices(op, args, kwargs)
             result = NotImplemented
             for replace in self._replacements.get(op._opname, ()) if is_outermost else ():
@@ -176,5 +178,15 @@ def eager_kernels_called() -> Iterator[None]:
         args, kwargs = lowering.constrain_to_fx_strides(node, *args, **kwargs)
         return lowering.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
 
-    with patched("torch._inductor.graph:GraphLowering.call_function", lower):
+    def trace_subgraphs(original: Any, *args: Any, **kwargs: Any) -> Any:
+        _in_flex_subgraph.append(None)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _in_flex_subgraph.pop()
+
+    with (
+        patched("torch._inductor.graph:GraphLowering.call_function", lower),
+        patched("torch._higher_order_ops.flex_attention:trace_flex_attention", trace_subgraphs),
+    ):
         yield

@@ -67,7 +67,10 @@ def _is_ours_to_choose(node: Node) -> bool:
     if config.max_autotune or config.max_autotune_gemm or config.cpp_wrapper or config.freezing or not vector_bits():
         return False
     values = [each.meta["val"] for each in (node, *node.all_input_nodes)]
-    return all(isinstance(x, torch.Tensor) and x.is_cpu and not free_unbacked_symbols(x) for x in values)
+    if not all(isinstance(x, torch.Tensor) and x.is_cpu and not free_unbacked_symbols(x) for x in values):
+        return False
+    # Fake kernels accept operands of mixed dtypes, which only eager's kernel refuses.
+    return all(x.dtype is values[0].dtype and not statically_known_true(x.numel() == 0) for x in values)
 
 
 def _is_quicker_in_float32(node: Node) -> bool:

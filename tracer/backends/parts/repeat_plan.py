@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 
 from torch.fx import GraphModule, Node
 
@@ -21,12 +22,16 @@ from tracer.backends.parts.inner_backward import can_cut_before_backward, lay_ou
 from tracer.backends.parts.jobs import JobBuilder
 from tracer.backends.parts.repeats import FEWEST_NODES_SAVED, computing_nodes, find_cuts
 from tracer.backends.parts.views import hoist_indexed_views, sink_returned_views, views_can_move
+from tracer.backends.passes.editing import operation
 from tracer.ir.graph import (
     backward_passes,
     copy_module,
     facts_of_module,
+    is_tensor,
+    value_of,
 )
 
+_LARGE_WEIGHT = 1 << 20
 _MOST_OPERANDS = 64
 """Inductor makes a kernel for each operand of a `stack` or a `cat`, such as the one that gathers a loop's results."""
 
@@ -44,13 +49,22 @@ def plan_for_repeats(job: Job) -> Plan | None:
         return None
     parts = cut(job.module.graph, flow, marks)
     for part in parts:
-        part.runs_eagerly = part.runs_eagerly or not is_worth_compiling(part)
+        is_head = any(map(_is_large_product, part.nodes)) and can_compile(part, flow)
+        part.runs_eagerly = part.runs_eagerly or not (is_worth_compiling(part) or is_head)
         if not part.runs_eagerly and not can_compile(part, flow):
             return None
     plan = plan_calls(job, parts, JobBuilder(job, flow, levels_inputs=True), may_share=True)
     left = sum(len(computing_nodes(each.module)) for at, each in enumerate(plan.jobs) if at not in plan.eager)
     whole = sum(len(part.nodes) for part in parts if not part.runs_eagerly)
     return plan if _saves_enough(whole, left) else None
+
+
+def _is_large_product(node: Node) -> bool:
+    """Whether the node is worth compiling on its own, as a language model's head is, for the choice of its kernel."""
+    if operation(node)[0] not in ("linear", "matmul", "mm", "addmm") or not is_tensor(node):
+        return False
+    operands = (value_of(each) for each in node.all_input_nodes if is_tensor(each))
+    return any(meta.is_static and math.prod(meta.shape) >= _LARGE_WEIGHT for meta in operands)
 
 
 def _allows_any_cut(job: Job) -> bool:

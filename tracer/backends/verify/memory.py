@@ -57,7 +57,7 @@ def _total(tensors: Iterable[torch.Tensor]) -> int:
 def _bytes_of(node: Node, hints: dict[Any, int], earlier: dict[Node, int]) -> int:
     """The bytes that `node` allocates. A size that depends on data is taken to be that of its largest operand."""
     total = 0
-    for meta in () if node.meta.get("is_alias") else tensors_in(value_of(node)):
+    for meta in () if node.meta.get("is_alias") else tensors_in([value_of(node), node.meta.get("scratch")]):
         count: Any = meta.dtype.itemsize
         for size in meta.shape:
             count = count * size

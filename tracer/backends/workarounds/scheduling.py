@@ -17,6 +17,7 @@ from torch.utils._ordered_set import OrderedSet
 from tracer.backends.aot.aten_graphs import base_of, is_written
 from tracer.backends.workarounds.table import Options, Patch, workaround
 from tracer.ir.graph import devices_of
+from tracer.support.higher_order import FlexAttention
 
 aten = torch.ops.aten
 Original = Callable[..., Any]
@@ -146,6 +147,15 @@ def no_tiles_where_sizes_depend_on_data(module: GraphModule) -> dict[str, Any]:
     if any(symbol.is_integer for symbol in symbols) and any(each.type == "cuda" for each in devices_of(module.graph)):
         return {"triton.max_tiles": 1, "triton.coalesce_tiling_analysis": False}
     return {}
+
+
+@workaround(Options())
+def nothing_fused_into_flex_attention(module: GraphModule) -> dict[str, Any]:
+    """Inductor fuses a pointwise user into the CPU's kernel for `flex_attention`, which then refuses it."""
+    has_one = any(isinstance(each, FlexAttention) for each in module.modules())
+    return (
+        {"epilogue_fusion": False} if has_one and all(each.type == "cpu" for each in devices_of(module.graph)) else {}
+    )
 
 
 @workaround(Patch("torch._inductor.fx_passes.post_grad:ConstructorMoverPass"))

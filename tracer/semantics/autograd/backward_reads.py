@@ -27,6 +27,11 @@ def changing_state(function: Any) -> str | None:
     return _search(function, "backward", frozenset(), set())
 
 
+def changing_globals(code: types.CodeType, namespace: dict[str, Any]) -> str | None:
+    """As `changing_state`, for a function with no closure that is yet to be made."""
+    return changing_state(types.FunctionType(code, namespace))
+
+
 def _search(value: Any, name: str, mentioned: frozenset[str], seen: set[Any]) -> str | None:
     if (id(value), mentioned) in seen:
         return None

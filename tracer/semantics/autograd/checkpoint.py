@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
+from torch.fx import Node
 from torch.utils import checkpoint as torch_checkpoint
+from torch.utils.checkpoint import CheckpointPolicy
 
 from tracer.ir.modes import GRAD
 from tracer.semantics.autograd.custom_backward import is_default
 from tracer.semantics.builtins.callables import keywords_of
 from tracer.semantics.higher_order.bodies import temporary_modes
 from tracer.semantics.higher_order.regions import Region, all_or_nothing
+from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.frames import Keywords
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
@@ -32,6 +37,7 @@ from tracer.variables import (
 
 _OPTIONS = {"use_reentrant", "preserve_rng_state", "context_fn", "debug"}
 _OPTIONS |= {"determinism_check", "early_stop", "respect_saved_tensors_hooks"}
+_POLICIES = PerTrace[list[VariableTracker | None]](list)
 
 
 @models(CHECKPOINT)
@@ -56,7 +62,7 @@ def _recomputed(
     with all_or_nothing("checkpoint") as refusal:
         is_reentrant = use_reentrant is NONE or is_true(space, use_reentrant)
         has_context = context is not None and not is_default(space, context, torch_checkpoint.noop_context_fn)
-        if has_context or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
+        if (has_context and is_reentrant) or is_true(space, options.get("debug", FALSE)) or (is_reentrant and kwargs):
             raise NotModelled
         if space.modes.transforms:
             raise refusal("runs inside a `torch.func` transform")
@@ -66,17 +72,63 @@ def _recomputed(
             space.apply(torch_checkpoint.check_backward_validity, TupleVariable(args))
             with temporary_modes(space, {GRAD: False}):
                 return space.call(function, *args)
-        if not space.modes.read(GRAD):
+        if not space.modes.read(GRAD) and not has_context:
             return space.start_call(function, args, kwargs)
         region = Region(space, [function, *args, *kwargs.values()], refusal)
+        policy = _policy_of(space, options["context_fn"]) if has_context else None
         result = space.realise(space.call(function, *args, **kwargs))
+        kept = [node for node in region.nodes if policy is not None and _is_kept(space, policy, node)]
         region.require_no_effects()  # They would happen again in the backward pass.
         if region.draws and not is_true(space, options.get("preserve_rng_state", TRUE)):
             raise refusal("draws other random numbers when it runs again")
         if is_reentrant:
             result = _as_results_of_a_function(space, region, result)
-        space.graph.recompute(region.nodes)
+        space.graph.recompute(region.nodes, kept)
         return result
+
+
+def _policy_of(space: GraphSpace, context_fn: VariableTracker) -> VariableTracker:
+    """What `context_fn` passes to `create_selective_checkpoint_contexts`: a function, or a list of operators."""
+    asked = _POLICIES.of(space)
+    asked.append(None)
+    try:
+        contexts = space.call(context_fn)
+    finally:
+        policy = asked.pop()
+    if policy is None or contexts is not NONE:
+        raise NotModelled
+    return policy
+
+
+@models(torch_checkpoint.create_selective_checkpoint_contexts)
+def _selective_contexts(
+    space: ReadSpace, /, policy_fn_or_list: Realised, allow_cache_entry_mutation: bool = False
+) -> VariableTracker:
+    """Hands the policy to `_policy_of`. The contexts are dispatch modes, which tracing has no use for."""
+    asked = _POLICIES.of(space)
+    if not asked or allow_cache_entry_mutation:
+        raise NotModelled
+    asked[-1] = policy_fn_or_list
+    return NONE
+
+
+def _is_kept(space: GraphSpace, policy: VariableTracker, node: Node) -> bool:
+    """Whether the policy saves one of the node's ATen operators. It isn't shown their operands."""
+    packets = (getattr(torch.ops.aten, name, None) for name in sorted(space.graph.aten_operators.get(node, ())))
+    overloads = [getattr(packet, name) for packet in filter(None, packets) for name in packet.overloads()]
+    return any(_saves(space, policy, overload) for overload in overloads)
+
+
+@once_per_trace
+def _saves(space: GraphSpace, policy: VariableTracker, overload: Any) -> bool:
+    return is_true(space, space.apply(_ask_policy, policy, space.literal(overload)))
+
+
+def _ask_policy(policy: Any, overload: Any) -> bool:
+    if isinstance(policy, list):
+        return overload in policy
+    answer = policy(torch_checkpoint.SelectiveCheckpointContext(is_recompute=False), overload)
+    return answer is True or answer is CheckpointPolicy.MUST_SAVE or answer is CheckpointPolicy.PREFER_SAVE
 
 
 def _requires_grad(variable: VariableTracker) -> bool:

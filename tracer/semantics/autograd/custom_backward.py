@@ -14,10 +14,10 @@ from tracer import reasons
 from tracer.ir.modes import GRAD, OUTSIDE_AUTOCAST
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
-from tracer.semantics.autograd.backward_reads import changing_state
+from tracer.semantics.autograd.backward_reads import changing_globals, changing_state
 from tracer.semantics.higher_order.bodies import Body, close, temporary_modes
 from tracer.semantics.higher_order.regions import reachable
-from tracer.semantics.protocol.fields import namespace_of
+from tracer.semantics.protocol.fields import namespace_of, realised_field
 from tracer.semantics.protocol.frames import code_of
 from tracer.semantics.protocol.mappings import entries_of
 from tracer.semantics.protocol.operators import is_true
@@ -143,7 +143,23 @@ def _backward_of(call: Application) -> tuple[VariableTracker, bool]:
     return backward, False
 
 
+def _reads_nothing_that_changes(call: Application, function: FunctionVariable) -> bool:
+    """For a function that traced code has made, such as a hook that is a lambda."""
+    space, code = call.space, code_of(call.space, function)
+    defaults = (realised_field(space, function, name) for name in ("__defaults__", "__kwdefaults__"))
+    if code.co_freevars or any(each is not NONE for each in defaults):
+        return False
+    namespace = realised_field(space, function, "__globals__")
+    return namespace.source is not None and not changing_globals(code, namespace.value)
+
+
 def _require_no_mutable_reads(call: Application, function: VariableTracker) -> None:
+    if (
+        isinstance(function, FunctionVariable)
+        and function.source is None
+        and _reads_nothing_that_changes(call, function)
+    ):
+        return
     real = function.value
     if function.source is None and type(function) is not ConstantVariable:
         if function.cls.value is not types.MethodType:

@@ -1,4 +1,4 @@
-"""Models of a tensor's autograd state: `grad`, `grad_fn`, `requires_grad`, `data`, `_version`, `_base` and hooks.
+"""Models of a tensor's autograd state: `grad`, `grad_fn`, `requires_grad`, `data`, `_version` and `_base`.
 
 A change to a tensor's history gives it a new node. A change is also a side effect if the tensor is materialised.
 """
@@ -6,7 +6,7 @@ A change to a tensor's history gives it a new node. A change is also a side effe
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -15,8 +15,9 @@ from tracer.ir.guards.sources import Attribute, Computed, Literal
 from tracer.ir.side_effects import StoreAttribute
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
+from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol.scalars import compute
-from tracer.semantics.registry import Realised, models, models_each, reads, writes
+from tracer.semantics.registry import Realised, models, reads, writes
 from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ReadSpace
 from tracer.semantics.tensors.metadata import ATTRIBUTES
 from tracer.semantics.tensors.mutation import note_new_leaf, require_private_history
@@ -34,12 +35,34 @@ from tracer.variables import (
     boolean,
 )
 
+_MOST_SETS_OF_GRADIENTS = 2
+"""Beyond the first, which often has none at all."""
+
 
 @reads(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
 def get_grad(space: ReadSpace, tensor: ObjectVariable) -> VariableTracker:
     if "grad" not in tensor.fields and tensor.source is not None:
+        _break_if_it_comes_and_goes(space, tensor)
         tensor.fields["grad"] = LazyVariable(Attribute(tensor.source, "grad"), grad_of(tensor.value))
     return tensor.fields.get("grad") or NONE
+
+
+def _break_if_it_comes_and_goes(space: ReadSpace, tensor: Any) -> None:
+    """Breaks where other parameters have a gradient each time, as with idle experts.
+
+    A loop over them then goes turn by turn, and doesn't need a segment for each of their subsets.
+    """
+    profile, site = space.profile, space.user_site()
+    has_changed = profile.changes(tensor.source, "has a gradient", grad_of(tensor.value) is not None)
+    if has_changed and _traces_with_other_gradients(space) > _MOST_SETS_OF_GRADIENTS:
+        profile.unstable_sites.add(site)
+    if site in profile.unstable_sites and space.may_break:
+        raise GraphBreak(reasons.CHANGING_VALUE, value="to know which parameters have a gradient")
+
+
+@once_per_trace
+def _traces_with_other_gradients(space: ReadSpace) -> int:
+    return space.profile.count(get_grad)
 
 
 @writes(ATTRIBUTES["grad"], ATTRIBUTES["_grad"])
@@ -207,9 +230,3 @@ def _retain_grad(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
         )
         space.undo.store(space.gradients.retained, tensor, None)
     return NONE
-
-
-@models_each(torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
-def _register_hook(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
-    """Breaks, so that the hook is put on a real tensor between two graphs, and torch's own engine calls it."""
-    raise GraphBreak(reasons.TENSOR_STATE, action=f"`{method.__name__}` puts a hook on the real autograd graph")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import sys
+import types
 from typing import Any, NoReturn
 
 from tracer import reasons
@@ -23,8 +24,8 @@ from tracer.semantics.protocol.frames import inline
 from tracer.semantics.protocol.iteration import plain_items
 from tracer.semantics.protocol.operators import is_identical
 from tracer.semantics.protocol.scalars import constant_of
-from tracer.semantics.registry import Constant, Realised, models, models_each
-from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.semantics.registry import Constant, Realised, adapt, models, models_each
+from tracer.semantics.space import CallSpace, Model, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
 from tracer.variables import (
     NONE,
     NULL,
@@ -168,9 +169,20 @@ def _dir(space: CallSpace, owner: VariableTracker | None = None) -> Outcome:
     return _needs_a_frame(space, dir) if owner is None else space.tail_call(names_of, owner)
 
 
-@models_each(eval, exec, breakpoint, sys._getframe, inspect.currentframe, inspect.stack)
+@models_each(eval, exec, sys._getframe, inspect.currentframe, inspect.stack)
 def _needs_a_frame(space: CallSpace, function: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
     reads_them_back = not {"locals", "vars", "eval"}.isdisjoint(space.frames[-1].routine.code.co_names)
     if function is exec and len(args) == 1 and reads_them_back and FRAMES_KEEP_THEIR_LOCALS:
         raise AbortTrace(reasons.FRAME_ACCESS, function="exec")  # What `exec` assigns lives in the real frame.
     raise GraphBreak(reasons.FRAME_ACCESS, function=function.__name__)
+
+
+@models(breakpoint)
+def start_debugger(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
+    """A break wouldn't do: the debugger would step through the stand-in for the user's frame."""
+    raise AbortTrace(reasons.DEBUGGER)
+
+
+def debugger_model(code: types.CodeType) -> Model | None:
+    """`pdb.set_trace` is known by its name, as are those of the debuggers that build on it."""
+    return adapt(start_debugger) if code.co_qualname == "set_trace" else None

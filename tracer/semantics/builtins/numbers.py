@@ -34,7 +34,6 @@ from tracer.variables import (
     BoxedVariable,
     ClassVariable,
     ConstantVariable,
-    InputScalar,
     ListVariable,
     VariableTracker,
 )
@@ -152,7 +151,9 @@ for _kind, _name in itertools.product((int, float), ("real", "imag", "numerator"
 @models(range)
 def _new_range(space: ObjectSpace, *bounds: VariableTracker) -> VariableTracker:
     numbers = [space.realise(as_index(space, space.realise(bound))) for bound in bounds]
-    if all(isinstance(number, (ConstantVariable, InputScalar)) for number in numbers):
+    if space.user_site() in space.profile.tensor_ranges:  # Others are best worked out while tracing.
         with contextlib.suppress(TypeError, ValueError, OverflowError):  # Folding reports what is wrong.
             long_loops.before_fixing_count(space, numbers, len(range(*(number.value for number in numbers))))
-    return fold(space, range, [constant_of(space, number) for number in numbers], NO_KEYWORDS)
+    made = fold(space, range, [constant_of(space, number) for number in numbers], NO_KEYWORDS)
+    long_loops.note_range(space, made.value)
+    return made

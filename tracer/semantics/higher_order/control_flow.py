@@ -1,4 +1,4 @@
-"""Models of structured control flow: `torch.cond`, `torch.while_loop` and `associative_scan`."""
+"""Models of structured control flow: `torch.cond`, `torch.while_loop`, `scan` and `associative_scan`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from typing import Any
 
 import torch
 from torch._higher_order_ops.associative_scan import associative_scan
+from torch._higher_order_ops.scan import scan
+from torch._higher_order_ops.utils import _maybe_compile_and_run_fn
+from torch.utils import _pytree as pytree
 
 from tracer.semantics.higher_order.bodies import Body, close, flatten, plain_tensors, record_higher_order, unflatten
-from tracer.semantics.higher_order.regions import all_or_nothing
+from tracer.semantics.higher_order.regions import Region, all_or_nothing
 from tracer.semantics.protocol.frames import inline_callee
 from tracer.semantics.protocol.iteration import all_items
 from tracer.semantics.protocol.operators import is_true
+from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome
 from tracer.support.higher_order import Cond, WhileLoop
@@ -96,3 +100,36 @@ def _associative_scan(space: ObjectSpace, /, *args: VariableTracker, **kwargs: V
         if all(tensor.meta.device.type == "cuda" for tensor in tensors):
             frame.slots[parameters.index("combine_mode")] = ConstantVariable("generic")
         return space.run_to_end(frame)
+
+
+@models(scan)
+def _scan(space: GraphSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    """Traces torch's function, which flattens the arguments and ends in `_scan_steps`."""
+    with all_or_nothing("scan") as refusal:
+        region = Region(space, [*args, *kwargs.values()], refusal)
+        result = space.run_to_end(inline_callee(space, args, kwargs))
+        region.require_no_effects()
+        return result
+
+
+@models(_maybe_compile_and_run_fn)
+def _run_construct(space: CallSpace, function: Realised, *args: VariableTracker) -> Outcome:
+    if constant_of(space, space.apply(getattr, function, ConstantVariable("__name__"))) != "run_flattened_scan":
+        raise NotModelled
+    return space.tail_call(_scan_steps, *args)
+
+
+def _scan_steps(combine: Any, carry: Any, xs: Any) -> Any:
+    """The loop is unrolled, so its turns are compiled as repeats. Where torch would raise, so does this."""
+    count, rows = len(carry), []
+    for step in range(len(xs[0])):
+        operands = [*carry, *[x[step] for x in xs]]
+        results = pytree.tree_leaves(last := combine(*operands))
+        if any(one is other for at, one in enumerate(results) for other in (*operands, *results[:at])):
+            raise RuntimeError("a result is an operand, or another result")
+        if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in zip(carry, results[:count], strict=True)):
+            raise RuntimeError("the carry has changed its shape or dtype")
+        carry = results[:count]
+        rows.append(results[count:])
+    stacked = [torch.stack(list(column)) for column in zip(*rows, strict=True)]
+    return pytree.tree_unflatten([*carry, *stacked], pytree.tree_structure(last))

@@ -76,6 +76,8 @@ def bind(
         return attribute if instance is None else _read_field(space, attribute, instance)
     if kind is types.ClassMethodDescriptorType:
         return MethodVariable(fixed_class(types.BuiltinMethodType), __func__=attribute, __self__=cls)
+    if kind.__name__ == "cython_function_or_method" and kind.__module__.startswith("_cython_3"):
+        return attribute if instance is None else bound_method(attribute, instance)  # It binds as a function does.
     getter = lookup(space, attribute.cls, "__get__")
     return attribute if getter is None else space.start_call(getter, (attribute, instance or NONE, cls))
 

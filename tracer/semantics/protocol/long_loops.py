@@ -19,7 +19,7 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.sequences import LONG
 from tracer.semantics.space import ReadSpace, WriteSpace
-from tracer.variables import InputScalar, RealIterator, VariableTracker
+from tracer.variables import ConstantVariable, InputScalar, RealIterator, VariableTracker
 
 _MOST_OPERATORS = 20_000
 """Tracing this many takes several seconds."""
@@ -40,7 +40,13 @@ class _Progress:
 
 
 _LOOPS = PerTrace[dict[Hashable, _Progress]](dict)
+_RANGE_SITES = PerTrace[dict[range, Hashable]](dict)
 _MORE_TURNS = PerTrace[dict[RealIterator, int]](dict)
+
+
+def note_range(space: ReadSpace, numbers: range) -> None:
+    """Notes where a range is made, in case a loop over it turns out to add operators."""
+    _RANGE_SITES.of(space)[numbers] = space.user_site()
 
 
 def before_fixing_count(space: ReadSpace, numbers: Sequence[VariableTracker], count: int) -> None:
@@ -56,6 +62,9 @@ def before_fixing_count(space: ReadSpace, numbers: Sequence[VariableTracker], co
 def before_step(space: WriteSpace, iterator: VariableTracker, left: int) -> None:
     """Breaks if the `left` turns that an iterator has yet to give are too many, or would add too many operators."""
     turns, operators = _note_turn(space, iterator)
+    if turns == 2 and operators and type(walked := getattr(iterator, "sequence", None)) is ConstantVariable:
+        if type(walked.value) is range and walked.value in _RANGE_SITES.of(space):
+            space.profile.tensor_ranges.add(_RANGE_SITES.of(space)[walked.value])
     if turns >= 2 and operators >= _OPERATORS_OF_A_SAMPLE and space.may_break:
         if left > _MOST_TURNS:
             raise GraphBreak(reasons.LONG_LOOP, cause=f"it has over {_MOST_TURNS:,} turns")

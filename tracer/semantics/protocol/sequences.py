@@ -6,6 +6,8 @@ import operator
 from collections import deque
 from typing import Any
 
+from torch import Tensor
+
 from tracer import reasons
 from tracer.ir.guards.predicates import Equal, Length
 from tracer.ir.guards.sources import Argument, Attribute, Computed, Element, Literal, Source
@@ -34,8 +36,9 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
         if base is not tuple or len(values) >= _MIN_PROFILED_LENGTH:
             space.before_specialising("the length of {}", source, len(values))
         # Lists further in, such as an optimizer's, differ between objects rather than between calls.
-        if type(source) is Argument and len(values) >= LONG and space.profile.changes(source, "length", len(values)):
-            if space.may_break:
+        is_open_ended = len(values) >= LONG or (len(values) > 1 and space.profile.unstable_sites)
+        if type(source) is Argument and is_open_ended and issubclass(type(values[0]), Tensor):
+            if space.profile.changes(source, "length", len(values)) and space.may_break:
                 raise GraphBreak(reasons.CHANGING_VALUE, value=f"the length of `{source.name}`")
         for index, _ in sequence.stores:
             space.before_specialising("the value of {}", index.source, index.value, has_changed=True)

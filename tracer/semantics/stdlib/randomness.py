@@ -6,17 +6,32 @@ So drawn numbers are inputs of the graph, and the real stream doesn't advance if
 from __future__ import annotations
 
 import _random
+from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from tracer.ir.guards.sources import Computed, Element, Literal
+import torch
+
+from tracer.ir.guards.predicates import Length
+from tracer.ir.guards.sources import Computed, Element, Literal, Source, packed
 from tracer.semantics.per_trace import once_per_trace
 from tracer.semantics.protocol.scalars import scalar_source
+from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.protocol.values import made_in_prologue
 from tracer.semantics.registry import Realised, models, models_each
-from tracer.semantics.space import NotModelled, Outcome, ReadSpace, WriteSpace
-from tracer.support.stdlib import draw, is_plain_stream, really_draw, unseeded_stream
-from tracer.variables import ClassVariable, ConstantVariable, InputScalar, LazyVariable, ObjectVariable, VariableTracker
+from tracer.semantics.space import NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.stdlib import draw, is_plain_stream, really_draw, shuffled, unseeded_stream
+from tracer.variables import (
+    NONE,
+    ClassVariable,
+    ConstantVariable,
+    InputScalar,
+    LazyVariable,
+    ListVariable,
+    ObjectVariable,
+    SequenceVariable,
+    VariableTracker,
+)
 
 _MAX_TRACES = 8
 """After this many traces, a draw is a graph break. Code that branches on draws needs a segment for each path."""
@@ -30,28 +45,46 @@ def _draw_in_prologue(
     space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: Realised, **kwargs: Realised
 ) -> Outcome:
     operands = [*args, *kwargs.values()]
-    if (
-        stream.source is None
-        or not space.guards.guarded_call(is_plain_stream, stream)
-        or not _is_within_trace_limit(space)
-    ):
-        raise NotModelled
     if not all(isinstance(each, (ConstantVariable, InputScalar)) and each.value is not None for each in operands):
         raise NotModelled
     if method is Random.seed and not operands:
         raise NotModelled  # With no argument, the seed comes from the system.
+    return _draw(space, method, stream, operands, tuple(kwargs))
+
+
+def _draw(
+    space: WriteSpace, method: Any, stream: ObjectVariable, operands: Sequence[VariableTracker], names: tuple[str, ...]
+) -> LazyVariable:
+    if stream.source is None or not space.guards.guarded_call(is_plain_stream, stream) or not may_draw_ahead(space):
+        raise NotModelled
     before: Any = stream.fields.get("state") or LazyVariable(
         Computed(Random.getstate, (stream.source,)), stream.value.getstate()
     )
+    given = [known_ahead(space, each) for each in operands]
     try:
-        result, state = draw(before.value, method, (*kwargs,), *(each.value for each in operands))
+        result, state = draw(before.value, method, names, *(value for _, value in given))
     except Exception:
         raise NotModelled from None
-    step = Computed(draw, (before.source, Literal(method), Literal((*kwargs,)), *map(scalar_source, operands)))
+    step = Computed(draw, (before.source, Literal(method), Literal(names), *(source for source, _ in given)))
     space.guards.presence(step, result)  # With other arguments, the draw may raise.
     space.undo.store(stream.fields, "state", LazyVariable(Element(step, Literal(1)), state))
-    space.record_mutation(stream, really_draw, ConstantVariable(method), ConstantVariable((*kwargs,)), *operands)
+    arguments = (
+        LazyVariable(*each) if isinstance(old, SequenceVariable) else old
+        for old, each in zip(operands, given, strict=True)
+    )
+    space.record_mutation(stream, really_draw, ConstantVariable(method), ConstantVariable(names), *arguments)
     return LazyVariable(Element(step, Literal(0)), result, volatile=True)
+
+
+def known_ahead(space: ReadSpace, operand: VariableTracker) -> tuple[Source, Any]:
+    """The source and the value of a constant, a changing number, or a list or tuple of these."""
+    operand = space.realise(operand)
+    if isinstance(operand, (ConstantVariable, InputScalar)):
+        return scalar_source(operand), operand.value
+    if isinstance(operand, SequenceVariable) and operand.cls.value in (list, tuple, torch.Size):
+        kind = list if operand.cls.value is list else tuple
+        return packed(kind, [known_ahead(space, item) for item in items_of(space, operand)])
+    raise NotModelled
 
 
 @models(_random.Random.__new__)
@@ -62,11 +95,32 @@ def _new_stream(space: ReadSpace, cls: ClassVariable, /, *args: VariableTracker,
 
 
 @once_per_trace
-def _is_within_trace_limit(space: ReadSpace) -> bool:
+def may_draw_ahead(space: ReadSpace) -> bool:
     return space.profile.count(draw) <= _MAX_TRACES
 
 
-@models_each(Random.shuffle, Random.sample, Random.choices)
-def _arrange(space: ReadSpace, method: Any, /, *args: VariableTracker, **kwargs: VariableTracker) -> Outcome:
-    """Always breaks the graph, since each order of the items would need a segment of its own."""
-    raise NotModelled
+@models_each(Random.sample, Random.choices)
+def _choose(
+    space: WriteSpace, method: Any, stream: ObjectVariable, /, *args: VariableTracker, **kwargs: VariableTracker
+) -> Outcome:
+    """Draws from numbers or strings. Each order of other items would need a segment of its own, so they break."""
+    return _as_changing_items(space, _draw(space, method, stream, [*args, *kwargs.values()], tuple(kwargs)))
+
+
+@models(Random.shuffle)
+def _shuffle(space: ObjectSpace, stream: ObjectVariable, /, x: ListVariable) -> Outcome:
+    if x.cls.value is not list:
+        raise NotModelled
+    items = _as_changing_items(space, _draw(space, shuffled, stream, [x], ()))
+    space.apply(list.clear, x)
+    space.apply(list.extend, x, items)
+    return NONE
+
+
+def _as_changing_items(space: ReadSpace, drawn: Any) -> ListVariable:
+    if not all(type(item) in (int, float, str) for item in drawn.value):
+        raise NotModelled
+    space.guards.add(Length(drawn.source, len(drawn.value)))
+    return ListVariable(
+        [LazyVariable(Element(drawn.source, Literal(at)), item, volatile=True) for at, item in enumerate(drawn.value)]
+    )

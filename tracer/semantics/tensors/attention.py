@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 import torch
-from torch.nn.attention import flex_attention
 from torch.nn.modules import transformer
 
 from tracer import reasons
@@ -39,10 +36,3 @@ def _is_left_aligned(space: GraphSpace, source: TensorVariable, mask: VariableTr
         if source.meta.requires_grad or space.apply(_needs_history, frame.slots[0]) is TRUE:
             return FALSE
     raise GraphBreak(reasons.UNSUPPORTED_TENSOR, kind="nested")
-
-
-@models(flex_attention.flex_attention)
-def _flex_attention(space: ReadSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> NoReturn:
-    stop = GraphBreak(reasons.NATIVE_CALL, function="flex_attention")
-    stop.skips_callees = True
-    raise stop

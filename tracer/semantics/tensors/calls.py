@@ -80,6 +80,7 @@ def record(
 
 def _annotate(space: GraphSpace, node: Any, inference: Inference, tensors: list[TensorVariable]) -> None:
     node.meta["facts"] = inference.effects.facts
+    space.graph.aten_operators[node] = inference.effects.operators
     if inference.written and any(tensor.meta.requires_grad for tensor in tensors):
         node.meta["writes_with_grad"] = space.modes.read(GRAD)
         writes_input = any(tensors[position].storage.owner is not None for position in inference.written)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NoReturn
 
 import torch
@@ -9,18 +10,26 @@ import torch._compile
 
 from tracer import marks, reasons
 from tracer.reasons import GraphBreak
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.frames import closed_over, code_of, inline_callee
+from tracer.semantics.protocol.operators import is_true
+from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.registry import models
-from tracer.semantics.space import CallSpace, GraphSpace, ObjectSpace, Outcome, ReadSpace
+from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ObjectSpace, Outcome, ReadSpace
 from tracer.semantics.tensors.calls import function_operator, record
+from tracer.torch_compat import controls
 from tracer.torch_compat.dynamo import (
+    FLEX_ATTENTION,
     asks_for_torch_itself,
     constant_result,
     is_torch_optim,
     only_forwards,
 )
-from tracer.variables import NONE, TRUE, ConstantVariable, TensorVariable, VariableTracker, boolean
+from tracer.variables import NONE, TRUE, ConstantVariable, VariableTracker, boolean
+
+_ERROR_FLAGS = PerTrace[list[bool]](list)
+"""The values that traced code has given to the flag of `error_on_graph_break`."""
 
 
 @models(marks.graph_break)
@@ -56,13 +65,14 @@ def skip_dynamo_patch(space: CallSpace, /, *args: VariableTracker, **kwargs: Var
 
 
 def assumed_constant(space: ObjectSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
+    """Really calls the function, once. If its arguments don't exist ahead of the graph, it is traced instead."""
     function = space.callee
-    try:
-        return _traced_as_a_whole(space, args, kwargs)
-    except GraphBreak:
-        if kwargs or any(isinstance(space.realise(arg), TensorVariable) for arg in args):
-            raise
-    return call_in_guards(space, constant_result, function, *args)
+    with contextlib.suppress(NotModelled, GraphBreak):
+        return call_in_guards(
+            space, constant_result, function, ConstantVariable(tuple(kwargs)), *args, *kwargs.values()
+        )
+    space.callee = function
+    return _traced_as_a_whole(space, args, kwargs)
 
 
 def allowed_in_graph(space: GraphSpace, /, *args: VariableTracker, **kwargs: VariableTracker) -> VariableTracker:
@@ -81,6 +91,13 @@ def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: Va
         return inline_callee(space, args, kwargs)
     if name == "compile_wrapper":  # What `torch.compile` has wrapped joins our graph.
         return space.start_call(space.apply(getattr, function, ConstantVariable("__wrapped__")), args, kwargs)
+    if name == "_get_error_on_graph_break":
+        return boolean(breaks_are_errors(space))
+    if name == "_set_error_on_graph_break":
+        return _make_breaks_errors(space, is_true(space, args[0]))
+    if name == "mark_static" and space.frames[-1].routine.code.co_filename == FLEX_ATTENTION:
+        constant_of(space, space.apply(torch.Tensor.size, *args))
+        return NONE
     if name == "is_compiling":
         return TRUE
     if name != "graph_break":
@@ -89,6 +106,26 @@ def call_into_dynamo(space: ObjectSpace, /, *args: VariableTracker, **kwargs: Va
     if is_torch_optim(space.frames[-1].routine.code.co_filename):
         return NONE  # It works around a fault of Dynamo's.
     raise GraphBreak(reasons.EXPLICIT)
+
+
+def breaks_are_errors(space: ReadSpace) -> bool:
+    """Whether `error_on_graph_break` is on at this point of the trace."""
+    changes = _ERROR_FLAGS.of(space)
+    return changes[-1] if changes else space.guards.guarded_call_once(controls.breaks_are_errors)
+
+
+def _make_breaks_errors(space: ObjectSpace, are_errors: bool) -> VariableTracker:
+    space.undo.append(_ERROR_FLAGS.of(space), are_errors)
+    space.undo.assign(space, "may_break", not (are_errors or space.is_fullgraph))
+    space.side_effects.effect(controls.make_breaks_errors, boolean(are_errors))
+    return NONE
+
+
+@models(torch.compiler.cudagraph_mark_step_begin)
+def _mark_step(space: ObjectSpace) -> VariableTracker:
+    """Our own CUDA graphs need no mark, but those of `torch.compile` in the same process may."""
+    space.side_effects.effect(controls.mark_step)
+    return NONE
 
 
 def _traced_as_a_whole(space: ObjectSpace, args: Any, kwargs: Any) -> VariableTracker:

@@ -10,7 +10,6 @@ from tracer import reasons
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.long_loops import before_fixing_count
-from tracer.semantics.protocol.scalars import constant_of
 from tracer.semantics.protocol.sequences import LONG, items_of
 from tracer.semantics.registry import Realised, models_each
 from tracer.semantics.space import GraphSpace
@@ -21,13 +20,19 @@ _FIRST_DIM = ConstantVariable(0)
 
 
 @models_each(torch.unbind, TensorBase.unbind)
-def _unbind(space: GraphSpace, function: Any, /, input: Realised, dim: Realised = _FIRST_DIM) -> VariableTracker:
+def _unbind(
+    space: GraphSpace, function: Any, /, input: Realised, *dims: Realised, **named: Realised
+) -> VariableTracker:
     """A loop over a tensor starts here."""
-    if isinstance(input, TensorVariable) and dim.value in range(-len(input.meta.shape), len(input.meta.shape)):
-        size = space.sizes.simplify(input.meta.shape[constant_of(space, dim)])
+    dim, shape = (
+        next(iter((*dims, *named.values())), _FIRST_DIM),
+        input.meta.shape if isinstance(input, TensorVariable) else (),
+    )
+    if type(dim) is ConstantVariable and type(dim.value) is int and -len(shape) <= dim.value < len(shape):
+        size = space.sizes.simplify(shape[dim.value])
         if type(size) is not int and space.sizes.is_known_ahead(size):
             before_fixing_count(space, [space.sizes.scalar_of(size)], space.sizes.hint(size))
-    return record_operator(space, function, [input, dim])
+    return record_operator(space, function, [input, *dims], named)
 
 
 @models_each(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)

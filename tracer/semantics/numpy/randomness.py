@@ -1,0 +1,38 @@
+"""Models the methods of NumPy's random streams, which the functions of `np.random` are bound from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.semantics.per_trace import PerTrace
+from tracer.semantics.protocol.values import call_in_guards
+from tracer.semantics.space import GraphSpace, Model, NotModelled
+from tracer.semantics.tensors.streams import draw_ahead
+from tracer.support.streams import bits_of
+from tracer.variables import VariableTracker
+
+_CLASSES = ("RandomState", "Generator")
+_NOT_PLAIN_DRAWS = ("seed", "shuffle", "permuted", "spawn", "get_state", "set_state")
+_USERS = PerTrace[dict[VariableTracker, VariableTracker]](dict)
+"""The stream that has drawn from each bit generator."""
+
+
+def random_method_model(method: Any) -> Model | None:
+    """The method is known by its name, since NumPy imports `np.random` only on first use."""
+    owner, _, name = str(getattr(method, "__qualname__", "")).partition(".")
+    if owner not in _CLASSES or not str(getattr(method, "__module__", "")).startswith("numpy.random"):
+        return None
+    if name in _NOT_PLAIN_DRAWS or name.startswith("_"):
+        return None
+
+    def model(space: GraphSpace, args: Any, kwargs: Any) -> VariableTracker:
+        stream = space.realise(args[0]) if args else None
+        if stream is None or stream.source is None or not stream.cls.fixed:
+            raise NotModelled
+        bits = space.realise(call_in_guards(space, bits_of, stream))
+        space.guards.require_distinct(bits)
+        if _USERS.of(space).setdefault(bits, stream) is not stream:
+            raise NotModelled
+        return draw_ahead(space, stream, name, args[1:], kwargs)
+
+    return model
