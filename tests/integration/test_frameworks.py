@@ -79,7 +79,7 @@ def test_lightning():
         trainer.fit(torch.compile(learner) if compiles else learner, torch.utils.data.DataLoader(torch.randn(8, 4), 2))
         return learner.state_dict(), trainer.callback_metrics["loss"]
 
-    assert len(compare(program).graphs) == 1
+    assert [each.reason for each in compare(program).breaks] == ["disabled"]  # Lightning's own mark, inside `log`.
 
 
 def test_repeated_blocks_of_diffusers():

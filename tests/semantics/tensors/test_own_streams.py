@@ -51,7 +51,7 @@ def test_numpys_streams(jit):
     return [augment(torch.ones(4)) for _ in range(5)], np.random.randn(), stream.random()
 
 
-@case(compiles=3)
+@case(compiles=5)
 def test_numpys_streams_that_share_their_bits_or_are_seeded(jit):
     bits = np.random.PCG64(1)
 

@@ -70,14 +70,23 @@ def _variable_of(space: GraphSpace, node: fx.Node) -> VariableTracker:
     raise NotModelled
 
 
-def record_higher_order(space: GraphSpace, name: str, node: HigherOrder, *operands: Any) -> Any:
+def record_higher_order(
+    space: GraphSpace, name: str, node: HigherOrder, *operands: Any, scratch: Sequence[TensorMeta] = ()
+) -> Any:
     """Records a higher-order operator, whose operands and results are tensors and lists of them.
 
-    Shape inference runs torch's real construct, such as `vmap`, on fake tensors.
+    Shape inference runs torch's real construct, such as `vmap`, on fake tensors. `scratch` describes the large
+    temporaries of an uncompiled run, which the check of a new graph must have room for.
     """
     accept_fake_mode(type(space.inference.mode))
     variables = [ListVariable(list(each)) if isinstance(each, Sequence) else each for each in operands]
-    return _as_lists(space, record(space, Operator(name, node, node), variables))
+    before = space.graph.last_node()
+    results = _as_lists(space, record(space, Operator(name, node, node), variables))
+    if scratch:
+        next(each for each in space.graph.nodes_after(before) if each.op == "call_module").meta["scratch"] = tuple(
+            scratch
+        )
+    return results
 
 
 def _as_lists(space: ReadSpace, result: VariableTracker) -> Any:

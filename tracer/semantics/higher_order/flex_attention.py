@@ -51,12 +51,9 @@ def _operator(
         mask_graph, for_mask = _subgraph(space, mask_mod, [index] * 4, refusal)
         fixed = {name: constant_of(space, each) for name, each in keywords_of(space, options).items()}
         node = FlexAttention(score_graph, mask_graph, constant_of(space, scale), fixed)
-        results = record_higher_order(space, "flex_attention", node, operands, blocks, for_score, for_mask)
-        # Eager mode works out the scores of all pairs, in several steps.
-        results[0].node.all_input_nodes[0].meta["scratch"] = [
-            score._replace(shape=(*like.shape[:3], operands[1].meta.shape[2]))
-        ] * 3
-        return TupleVariable(results)
+        scores = score._replace(shape=(*like.shape[:3], operands[1].meta.shape[2]))
+        given = operands, blocks, for_score, for_mask
+        return TupleVariable(record_higher_order(space, "flex_attention", node, *given, scratch=[scores] * 3))
 
 
 def _subgraph(

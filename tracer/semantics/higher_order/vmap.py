@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
 
+from tracer.ir.graph import tensors_in, value_of
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.semantics.higher_order.bodies import Body, close, flatten, plain_tensors, record_higher_order, unflatten
 from tracer.semantics.higher_order.func import replacing_tensors, tensors_among, transforming
@@ -76,8 +79,18 @@ def _vmap(
         (subgraph,), captured = close(space, [body])
         stacked_at = _out_dims(space, out_dims, leaves, result_structure)
         node = Vmap(subgraph, [dim for dim in dims if dim is not None], stacked_at, randomness)
-        stacked = record_higher_order(space, "vmap", node, batches, captured)
+        stacked = record_higher_order(
+            space, "vmap", node, batches, captured, scratch=_temporaries(space, subgraph, batch_size)
+        )
         return unflatten(space, replacing_tensors(leaves, stacked), result_structure)
+
+
+def _temporaries(space: GraphSpace, subgraph: GraphModule, batch_size: VariableTracker) -> list[TensorMeta]:
+    """The two largest values in the function, as they are for a whole batch."""
+    nodes = (node for node in subgraph.graph.nodes if node.op != "placeholder")
+    metas = [meta for node in nodes for meta in tensors_in([value_of(node), node.meta.get("scratch")])]
+    metas.sort(key=lambda meta: math.prod(map(space.sizes.hint, meta.shape)) * meta.dtype.itemsize)
+    return [meta._replace(shape=(space.realise(batch_size).value or 1, *meta.shape)) for meta in metas[-2:]]
 
 
 def _out_dims(space: ObjectSpace, given: VariableTracker, leaves: list[Any], structure: VariableTracker) -> list[Any]:

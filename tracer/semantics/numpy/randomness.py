@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracer.ir.guards.sources import Computed
 from tracer.semantics.per_trace import PerTrace
-from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.space import GraphSpace, Model, NotModelled
 from tracer.semantics.tensors.streams import draw_ahead
 from tracer.support.streams import bits_of
-from tracer.variables import VariableTracker
+from tracer.variables import LazyVariable, VariableTracker
 
 _CLASSES = ("RandomState", "Generator")
 _NOT_PLAIN_DRAWS = ("seed", "shuffle", "permuted", "spawn", "get_state", "set_state")
@@ -29,7 +29,7 @@ def random_method_model(method: Any) -> Model | None:
         stream = space.realise(args[0]) if args else None
         if stream is None or stream.source is None or not stream.cls.fixed:
             raise NotModelled
-        bits = space.realise(call_in_guards(space, bits_of, stream))
+        bits = space.realise(LazyVariable(Computed(bits_of, (stream.source,)), bits_of(stream.value)))
         space.guards.require_distinct(bits)
         if _USERS.of(space).setdefault(bits, stream) is not stream:
             raise NotModelled
