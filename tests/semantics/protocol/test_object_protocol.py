@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import sys
+import traceback
 import types
 
 import torch
@@ -414,3 +415,17 @@ def test_special_methods_that_are_not_functions(jit):
         __getitem__ = {"key": 1}.__getitem__
 
     return jit(lambda x: (probe(x), Left() - Right(), Right()(), Right()["key"]))(vec())
+
+
+@case(whole=True)
+def test_the_length_hint_of_a_set_iterator_and_a_cleared_traceback(jit):
+    @jit
+    def f(x):
+        next(members := iter({1, 2, 3}))
+        try:
+            {}["absent"]
+        except KeyError as error:
+            traceback.clear_frames(error.__traceback__)
+        return probe(x) * members.__length_hint__()
+
+    return f(vec())

@@ -299,6 +299,14 @@ def _step_in_sequence(space: WriteSpace, iterator: SequenceIterator) -> Variable
     return items[index] if isinstance(sequence, SequenceVariable) else ConstantVariable(items[index])
 
 
+@models(vars(_SET_ITERATOR)["__length_hint__"])
+def _members_left(space: ReadSpace, iterator: SequenceIterator) -> VariableTracker:
+    """This can't be left to a break, at which the iterator becomes one over a tuple."""
+    members: Any = iterator.sequence
+    is_over = members is None or iterator.error_message is not None
+    return ConstantVariable(0 if is_over else len(members.items) - iterator.index)
+
+
 def _step_in_dict(space: WriteSpace, iterator: DictIterator) -> VariableTracker:
     entries, index = iterator.mapping.entries, iterator.index
     if index > len(iterator.keys):

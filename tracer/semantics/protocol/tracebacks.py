@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import traceback
 from types import TracebackType
+from typing import Any
 
 from tracer.cpython.decode import decode
 from tracer.cpython.frames import line_of
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import field, realised_field, store_field
-from tracer.semantics.registry import reads
+from tracer.semantics.registry import Realised, models, reads
 from tracer.semantics.space import NotModelled, ReadSpace, WriteSpace
 from tracer.support.objects import keep_alive
 from tracer.variables import (
@@ -55,3 +57,14 @@ def _line(space: ReadSpace, entry: ObjectVariable) -> VariableTracker:
     code = realised_field(space, entry, "code").value
     space.guards.require_place(code)
     return ConstantVariable(line_of(decode(code), realised_field(space, entry, "pc").value))
+
+
+@models(traceback.clear_frames)
+def _clear_frames(space: ReadSpace, /, tb: Realised) -> VariableTracker:
+    """A traced traceback has no locals to clear, unless it keeps some alive. `assertRaises` calls this."""
+    entry: Any = tb
+    while entry is not NONE:
+        if not isinstance(entry, TracebackVariable) or entry.source is not None or entry.fields["kept"] is not NONE:
+            raise NotModelled
+        entry = realised_field(space, entry, "tb_next")
+    return NONE
