@@ -56,6 +56,11 @@ def test_arguments_of_torch_compile(installed):
         torch.compile(sine, nonsense=1)
 
 
+def test_compiling_inside_traced_code(installed):
+    traced = tracer.trace(lambda x: torch.compile(sine, backend="eager")(x + 1) * 2, backend="eager")
+    assert all(torch.equal(traced(X), (X + 1).sin() * 2) for _ in range(3))
+
+
 def test_name_and_recompile_limit():
     traced = tracer.trace(sine, backend="eager", name="wave", recompile_limit=1)
     with tracer.record() as report, pytest.warns(tracer.TracerWarning, match="`wave` runs as plain Python"):

@@ -25,6 +25,7 @@ from tracer.recording.sizes import Sizes
 from tracer.recording.tensor_inputs import TensorInputs
 from tracer.recording.undo import UndoLog
 from tracer.recording.variable_builder import VariableBuilder
+from tracer.support.streams import draw_from_copy
 from tracer.support.tensors import PLAIN_TENSORS
 from tracer.variables import LazyVariable, Site, TensorVariable
 
@@ -100,4 +101,6 @@ class Recording:
 
 
 def _keeps_its_address(tensor: TensorVariable) -> bool:
+    if getattr(getattr(tensor.source, "base", None), "function", None) is draw_from_copy:
+        return False
     return isinstance(tensor.value, torch.nn.Parameter) or not is_passed_in(source_of(tensor))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -87,12 +88,13 @@ def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Modul
     names = _methods_that_drive(original)
     traced: TracedModule = object.__new__(_traced_class(type(original), names))
     methods = [getattr(type(original), name) for name in names]
+    lenient = dataclasses.replace(settings, fullgraph=False)  # The user has vouched for `forward` alone.
     state = {
         "__dict__": original.__dict__,
         "_tracer_original": original,
         "_tracer_settings": settings,
         "_tracer_call": traced_call(driver_of_module(original, settings)),
-        "_tracer_methods": {method: traced_function(method, settings) for method in methods},
+        "_tracer_methods": {method: traced_function(method, lenient) for method in methods},
         "_tracer_forward": (original.forward, traced_function(original.forward, settings)),
     }
     for name, value in state.items():

@@ -85,3 +85,31 @@ def test_a_step_in_which_other_parameters_have_a_gradient_each_time():
 
     capture = run(50)
     assert capture.compilations <= 14 and not capture.fallbacks, capture
+
+
+def test_accumulating_gradients_stays_one_graph_however_often_it_recompiles():
+    def scenario(jit):
+        layer = nn.Linear(3, 1)
+        accumulate = jit(lambda x: layer(x.float()).sum().backward())
+        for dtype in (torch.float32, torch.float64, torch.int64, torch.int32):
+            layer.zero_grad()
+            for _ in range(2):
+                accumulate(torch.ones(2, 3, dtype=dtype))
+        return layer
+
+    assert compare_scenario(scenario).is_whole
+
+
+@case(breaks=["tensor-state"])
+def test_two_hooks_run_in_their_order(jit):
+    weight = torch.randn(4, requires_grad=True)
+
+    @jit
+    def loss():
+        hidden = weight * 2
+        hidden.register_hook(lambda grad: grad + 1)
+        hidden.register_hook(lambda grad: grad * 3)
+        return probe(hidden).square().sum()
+
+    loss().backward()
+    return weight.grad

@@ -44,6 +44,8 @@ def _is_untouched_temporary(space: GraphSpace, tensor: TensorVariable) -> bool:
     """Whether all of the tensor's gradient will come through its uses from here on."""
     if tensor.source is not None or tensor.meta.is_leaf or tensor.base is not None or tensor.views:
         return False
+    if any(tensor is other for other, _ in space.gradients.hooked):
+        return False  # A second step would run ahead of the first.
     is_private = not (space.gradients.must_be_real or space.side_effects.is_materialised(tensor))
     return is_private and tensor.cls.value is torch.Tensor and not space.graph.node_of(tensor).users
 

@@ -15,7 +15,7 @@ from tracer.ir.guards.sources import Attribute, Computed, Literal
 from tracer.ir.side_effects import StoreAttribute
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
-from tracer.semantics.per_trace import once_per_trace
+from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.scalars import compute
 from tracer.semantics.registry import Realised, models, reads, writes
 from tracer.semantics.space import CallSpace, GraphSpace, NotModelled, ReadSpace
@@ -35,6 +35,8 @@ from tracer.variables import (
     boolean,
 )
 
+_GRADIENTS_SEEN = PerTrace[list[int]](lambda: [0])
+"""A hash of which tensors have had a gradient so far."""
 _MOST_SETS_OF_GRADIENTS = 2
 """Beyond the first, which often has none at all."""
 
@@ -52,9 +54,12 @@ def _break_if_it_comes_and_goes(space: ReadSpace, tensor: Any) -> None:
 
     A loop over them then goes turn by turn, and doesn't need a segment for each of their subsets.
     """
-    profile, site = space.profile, space.user_site()
-    has_changed = profile.changes(tensor.source, "has a gradient", grad_of(tensor.value) is not None)
-    if has_changed and _traces_with_other_gradients(space) > _MOST_SETS_OF_GRADIENTS:
+    profile, site, has_grad = space.profile, space.user_site(), grad_of(tensor.value) is not None
+    seen = _GRADIENTS_SEEN.of(space)
+    seen[0] = hash((seen[0], has_grad))
+    is_new_set = profile.count((get_grad, seen[0])) == 1
+    has_changed = profile.changes(tensor.source, "has a gradient", has_grad)
+    if has_changed and is_new_set and _traces_with_other_gradients(space) > _MOST_SETS_OF_GRADIENTS:
         profile.unstable_sites.add(site)
     if site in profile.unstable_sites and space.may_break:
         raise GraphBreak(reasons.CHANGING_VALUE, value="to know which parameters have a gradient")

@@ -184,5 +184,5 @@ def start_debugger(space: ReadSpace, /, *args: VariableTracker, **kwargs: Variab
 
 
 def debugger_model(code: types.CodeType) -> Model | None:
-    """`pdb.set_trace` is known by its name, as are those of the debuggers that build on it."""
-    return adapt(start_debugger) if code.co_qualname == "set_trace" else None
+    """`pdb.set_trace` is known by its name, as are those of `ipdb` and `pudb`."""
+    return adapt(start_debugger) if code.co_qualname == "set_trace" and "db" in code.co_filename else None

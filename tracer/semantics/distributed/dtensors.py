@@ -24,7 +24,7 @@ from tracer.semantics.distributed.plans import Call, NewTensor, Operand, Plan, P
 from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
-from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.sequences import items_of, leaves_of
 from tracer.semantics.protocol.values import call_in_guards
 from tracer.semantics.space import (
     CallSpace,
@@ -63,14 +63,6 @@ _VERSION_INCREMENTED = PerTrace[dict[VariableTracker, None]](dict)
 
 def _is_dtensor(variable: VariableTracker) -> bool:
     return variable.cls.value is dtensor_class()
-
-
-def _leaves(space: ReadSpace, variables: Any) -> Iterator[VariableTracker]:
-    for variable in map(space.realise, variables):
-        if isinstance(variable, SequenceVariable):
-            yield from _leaves(space, items_of(space, variable))
-        else:
-            yield variable
 
 
 class _Operands:
@@ -161,7 +153,7 @@ def _distributed_call(
         if _is_dtensor(tensor) and tensor.source is not None and tensor not in _VERSION_INCREMENTED.of(space):
             space.undo.store(_VERSION_INCREMENTED.of(space), tensor, None)
             space.side_effects.effect(torch.autograd.graph.increment_version, tensor)
-    parts = (leaf for leaf in _leaves(space, outputs) if isinstance(leaf, TensorVariable))
+    parts = (leaf for leaf in leaves_of(space, outputs) if isinstance(leaf, TensorVariable))
     return _result(space, plan.result, parts, tensors)
 
 
@@ -223,7 +215,7 @@ def accept_dtensors(function: Any, model: Model) -> Model:
         except (GraphBreak, NotModelled) as cause:
             # Other refusals stand: they come from models that reach past a tensor's values, to its storage or history.
             is_plain = cause.reason is reasons.UNSUPPORTED_TENSOR if isinstance(cause, GraphBreak) else _is_query(op)
-            if not is_plain or not any(map(_is_dtensor, _leaves(space, (*args, *kwargs.values())))):
+            if not is_plain or not any(map(_is_dtensor, leaves_of(space, (*args, *kwargs.values())))):
                 raise
         return _distributed_call(space, function, model, args, kwargs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -60,6 +61,12 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
                 items[index.value] = item
             sequence.items[:0] = items[left]
     return sequence.items
+
+
+def leaves_of(space: ReadSpace, variables: Iterable[VariableTracker]) -> Iterator[VariableTracker]:
+    """The variables, realised, with the items of each sequence in its place."""
+    for variable in map(space.realise, variables):
+        yield from leaves_of(space, items_of(space, variable)) if isinstance(variable, SequenceVariable) else [variable]
 
 
 def _lazy_items(source: Source, values: tuple[Any, ...]) -> list[VariableTracker]:

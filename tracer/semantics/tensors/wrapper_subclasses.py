@@ -7,7 +7,7 @@ Autograd works above that handler, so a call that records a history is a break.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.scalars import constant_of, parts_of_slice, wrap
-from tracer.semantics.protocol.sequences import items_of
+from tracer.semantics.protocol.sequences import items_of, leaves_of
 from tracer.semantics.registry import Realised, models
 from tracer.semantics.space import GraphSpace, Model, NotModelled, Outcome, ReadSpace
 from tracer.semantics.tensors.metadata import ATTRIBUTES
@@ -59,11 +59,6 @@ def _is_wrapper(variable: VariableTracker) -> bool:
     return is_traceable and cls not in (dtensor_class(), jagged_class())
 
 
-def _leaves(space: ReadSpace, variables: Any) -> Iterator[VariableTracker]:
-    for variable in map(space.realise, variables):
-        yield from _leaves(space, items_of(space, variable)) if isinstance(variable, SequenceVariable) else [variable]
-
-
 def accept_wrappers(function: Any, model: Model) -> Model:
     """Wraps an operator's model, so that a call that it refuses because of a wrapper goes to that wrapper's handler."""
     if operator_of(function) is None and function not in _GETTERS:
@@ -76,7 +71,7 @@ def accept_wrappers(function: Any, model: Model) -> Model:
             is_plain = (
                 cause.reason is reasons.UNSUPPORTED_TENSOR if isinstance(cause, GraphBreak) else function in _METADATA
             )
-            if not is_plain or not any(map(_is_wrapper, _leaves(space, (*args, *kwargs.values())))):
+            if not is_plain or not any(map(_is_wrapper, leaves_of(space, (*args, *kwargs.values())))):
                 raise
         return _Dispatch(space).call(function, args, kwargs)
 
@@ -126,7 +121,7 @@ class _Dispatch:
             [self._variable(each) for each in args],
             {name: self._variable(each) for name, each in kwargs.items()},
         )
-        classes = {each.cls: None for each in _leaves(space, (*given, *named.values())) if _is_wrapper(each)}
+        classes = {each.cls: None for each in leaves_of(space, (*given, *named.values())) if _is_wrapper(each)}
         if not classes:
             return space.apply(op, *given, **named)
         if len(classes) > 1 or op._schema.is_mutable:  # Torch would order the classes, or count the write.
