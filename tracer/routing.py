@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from tracer.api import trace
+from tracer.backends.choice import BACKENDS, resolve_backend
 from tracer.errors import TracerWarning
 from tracer.torch_compat.controls import default_backend
 
@@ -37,14 +39,15 @@ class Router:
         ignored = [name for name in _OPTIONS_NOT_HONOURED if options.pop(name, None)]
         # Each traced function counts its own recompilations anyway.
         ignored += [name for name in given.keys() - {*_SHARED, "backend", "isolate_recompiles"} if given[name]]
+        backend = resolve_backend(given.get("backend") or default_backend())
+        if isinstance(backend, str) and backend not in BACKENDS:
+            ignored, backend = [*ignored, f"backend={backend!r}"], "inductor"
         for name in ignored:
             warnings.warn(f"The tracer ignores `{name}` in this call of torch.compile.", TracerWarning, stacklevel=2)
         shared = {name: given[name] for name in _SHARED if given.get(name) is not None}
         shared |= {name: bool(shared[name]) for name in ("fullgraph", "dynamic", "disable") if name in shared}
         self.was_used |= not shared.get("disable")
-        from tracer.api import trace  # `tracer run` installs a router whether or not the script compiles anything.
-
-        decorate = trace(backend=given.get("backend") or default_backend(), options=options, **shared)
+        decorate = trace(backend=backend, options=options, **shared)
         return decorate if model is None else decorate(model)
 
 

@@ -52,6 +52,8 @@ def test_arguments_of_torch_compile(installed):
     assert torch.compile(sine, disable=True) is sine
     with pytest.warns(tracer.TracerWarning, match="ignores `guard_filter_fn`"):
         torch.compile(sine, options={"guard_filter_fn": print})
+    with pytest.warns(tracer.TracerWarning, match="ignores `backend='onnxrt'`"):
+        torch.compile(sine, backend="onnxrt")
     with pytest.raises(TypeError, match="nonsense"):
         torch.compile(sine, nonsense=1)
 

@@ -454,5 +454,5 @@ def test_following_the_hint_leaves_no_break(slug, request):
 
 
 def test_a_function_compiled_by_cython_is_named():
-    (stop,) = tracer.explain(lambda x, draw: x * draw(1, 1), X, np.random.beta).breaks
-    assert "RandomState.beta" in stop.what
+    (stop,) = tracer.explain(lambda x, seed: seed(1) or x, X, np.random.seed).breaks
+    assert "seed" in stop.what

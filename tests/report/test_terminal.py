@@ -32,7 +32,7 @@ def test_the_verdict_comes_first_and_each_kind_of_finding_follows(story):
         "Inside helper.py:2 in normalise",
         "From model.py:16 in step",
         "Why It may read or change anything",
-        "Fix Move the call",
+        "Fix This is in a library",
         "2. model.py:9",
         "`x.shape[0]`: 4 -> 8",
         "mark_dynamic",

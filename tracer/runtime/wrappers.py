@@ -111,7 +111,7 @@ def _methods_that_drive(module: torch.nn.Module) -> frozenset[str]:
     for name, member in members.items():
         if type(member) is FunctionType and name != "forward" and not name.startswith("__"):
             code = getattr(inspect.unwrap(member), "__code__", member.__code__)
-            if not is_torch_file(code.co_filename) and not module._modules.keys().isdisjoint(code.co_names):
+            if not is_torch_file(code.co_filename) and any(each in module._modules for each in code.co_names):
                 names.add(name)
     return frozenset(names)
 

@@ -157,10 +157,10 @@ def test_a_gradient_retained_for_a_backward_pass_outside(backend):
     assert reasons(compare_scenario(scenario, **backend)) == {"tensor-state"}
 
 
-def test_a_hook_costs_one_break(backend):
+def test_a_hook_with_effects_costs_one_break(backend):
     def f(weight):
         hidden = weight.sin()
-        hidden.register_hook(lambda grad: grad * 10)
+        hidden.register_hook(lambda grad: print(grad) or grad * 10)
         hidden.sum().backward()
 
     assert compare_with_eager(f, vec().requires_grad_(), **backend).breaks == ["tensor-state", "real-backward"]

@@ -308,7 +308,7 @@ def test_output_shows_an_argument_as_it_was(jit):
     return f(grid())
 
 
-@case(breaks={"native-call"})
+@case(whole=True)
 def test_random_numbers_come_from_numpys_stream(jit):
     generator = np.random.default_rng(0)
     f = jit(lambda x: probe(x) * np.random.beta(1, 1) + torch.from_numpy(generator.normal(size=2) * 2))

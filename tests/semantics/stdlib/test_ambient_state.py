@@ -48,7 +48,7 @@ def test_many_branches_on_draws_settle_on_breaks(jit):
     return [f(torch.ones(2)) for _ in range(40)], random.random()
 
 
-@case(breaks=["native-call", "unsupported-arguments"])
+@case(whole=True)
 def test_shuffles_and_numpy_draws_keep_their_streams(jit):
     @jit
     def f(x):

@@ -9,7 +9,7 @@ from pieces import vec
 from differential import case, probe
 
 
-@case(breaks=["unsupported-arguments"])
+@case(whole=True)
 def test_shuffle_differs_between_calls(jit):
     @jit
     def f(x):
@@ -20,7 +20,7 @@ def test_shuffle_differs_between_calls(jit):
     return [f(vec()) for _ in range(5)], random.random()
 
 
-@case(breaks=["native-call"])
+@case(whole=True)
 def test_numpy_random_stream(jit):
     f = jit(lambda x: probe(x) + torch.from_numpy(np.random.rand(3)).float())
     return f(vec()), f(vec()), np.random.rand(), torch.rand(1)
@@ -36,7 +36,7 @@ def test_torch_random_stream(jit):
     return f(vec()), f(vec()), torch.rand(2)
 
 
-@case(breaks=["mode-change", "unsupported-arguments"])
+@case(breaks=["mode-change"])
 def test_torch_seed_and_explicit_generator(jit):
     @jit
     def f(x, generator):
