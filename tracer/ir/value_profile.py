@@ -10,6 +10,9 @@ from typing import Any
 
 from tracer.ir.guards.sources import Literal, Source
 
+GRADIENTS_COME_AND_GO = "gradients"
+"""Among the unstable sites, this says that other parameters have a gradient in each call."""
+
 _CHANGES = ...
 _MOST_VALUES = 12
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)

@@ -13,6 +13,7 @@ import torch
 from tracer import reasons
 from tracer.ir.guards.sources import Attribute, Computed, Literal
 from tracer.ir.side_effects import StoreAttribute
+from tracer.ir.value_profile import GRADIENTS_COME_AND_GO
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.per_trace import PerTrace, once_per_trace
@@ -59,8 +60,9 @@ def _break_if_it_comes_and_goes(space: ReadSpace, tensor: Any) -> None:
     seen[0] = hash((seen[0], has_grad))
     is_new_set = profile.count((get_grad, seen[0])) == 1
     has_changed = profile.changes(tensor.source, "has a gradient", has_grad)
-    if has_changed and is_new_set and _traces_with_other_gradients(space) > _MOST_SETS_OF_GRADIENTS:
-        profile.unstable_sites.add(site)
+    is_known = GRADIENTS_COME_AND_GO in profile.unstable_sites
+    if has_changed and (is_known or (is_new_set and _traces_with_other_gradients(space) > _MOST_SETS_OF_GRADIENTS)):
+        profile.unstable_sites.update((site, GRADIENTS_COME_AND_GO))
     if site in profile.unstable_sites and space.may_break:
         raise GraphBreak(reasons.CHANGING_VALUE, value="to know which parameters have a gradient")
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from tracer import reasons
 from tracer.ir.guards.predicates import Equal, Length
 from tracer.ir.guards.sources import Argument, Attribute, Computed, Element, Literal, Source
+from tracer.ir.value_profile import GRADIENTS_COME_AND_GO
 from tracer.reasons import GraphBreak
 from tracer.semantics.space import ReadSpace
 from tracer.support.objects import members_of
@@ -36,11 +37,8 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
         values = members_of(sequence.value, base)
         if base is not tuple or len(values) >= _MIN_PROFILED_LENGTH:
             space.before_specialising("the length of {}", source, len(values))
-        # Lists further in, such as an optimizer's, differ between objects rather than between calls.
-        is_open_ended = len(values) >= LONG or (len(values) > 1 and space.profile.unstable_sites)
-        if type(source) is Argument and is_open_ended and issubclass(type(values[0]), Tensor):
-            if space.profile.changes(source, "length", len(values)) and space.may_break:
-                raise GraphBreak(reasons.CHANGING_VALUE, value=f"the length of `{source.name}`")
+        if space.may_break and _is_open_ended(space, source, values):
+            raise GraphBreak(reasons.CHANGING_VALUE, value=f"the length of `{source.name}`")
         for index, _ in sequence.stores:
             space.before_specialising("the value of {}", index.source, index.value, has_changed=True)
         sequence.loaded = True
@@ -61,6 +59,17 @@ def items_of(space: ReadSpace, sequence: SequenceVariable) -> Any:
                 items[index.value] = item
             sequence.items[:0] = items[left]
     return sequence.items
+
+
+def _is_open_ended(space: ReadSpace, source: Source, values: tuple[Any, ...]) -> bool:
+    """Whether this is a list of tensors that is likely to have many lengths.
+
+    Only arguments and local variables count. Lists further in, such as an optimizer's, differ between objects instead.
+    """
+    if type(source) is not Argument or len(values) < 2 or not issubclass(type(values[0]), Tensor):
+        return False
+    has_changed = len(values) >= LONG and space.profile.changes(source, "length", len(values))
+    return has_changed or GRADIENTS_COME_AND_GO in space.profile.unstable_sites
 
 
 def leaves_of(space: ReadSpace, variables: Iterable[VariableTracker]) -> Iterator[VariableTracker]:
