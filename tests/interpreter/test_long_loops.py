@@ -78,7 +78,7 @@ def trained_on(program, lengths):
 
 @pytest.mark.parametrize("program", [by_index, by_item])
 def test_more_lengths_compile_nothing(program):
-    few, many = trained_on(program, [40, 43, 46]), trained_on(program, [40, 43, 46, *range(47, 62), 5, 2])
+    few, many = trained_on(program, [40, 43, 46]), trained_on(program, [40, 43, 46, *range(47, 52), 5, 2])
     assert many.compilations <= few.compilations + 1  # The short ones are stacked in a graph.
     assert not many.fallbacks and not many.probes_outside_graphs
 

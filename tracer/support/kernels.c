@@ -94,7 +94,7 @@ static KERNEL void solve(int64_t begin, int64_t end, void *problem) {
 
 static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     int64_t given[10];
-    if (count != Py_ARRAY_LENGTH(given)) return PyErr_Format(PyExc_TypeError, "linear takes ten numbers");
+    if (count != 10) return PyErr_Format(PyExc_TypeError, "linear takes ten numbers");
     for (Py_ssize_t at = 0; at < count; at++) given[at] = PyLong_AsLongLong(args[at]);
     if (PyErr_Occurred()) return NULL;
     ParallelFor *parallel_for = (ParallelFor *)given[0];

@@ -260,3 +260,19 @@ def test_a_view_stays_behind_a_write_to_its_index(handed):
     actual = tracer.trace(walk, backend="aot_eager")(x, rows, torch.tensor(0))
     torch.testing.assert_close(actual, walk(x, rows, torch.tensor(0)))
     assert handed
+
+
+def test_residual_blocks_of_images_are_compiled_once_and_keep_their_strides(handed):
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.Tanh())
+
+        def forward(self, x):
+            return x + self.steps(x)
+
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*(Residual() for _ in range(24))).eval(), torch.randn(2, 4, 6, 6)
+    with torch.no_grad():
+        torch.testing.assert_close(traced(model, "inductor")(x), model(x), check_stride=True, rtol=1e-4, atol=1e-4)
+    assert 0 < sum(handed) < 100

@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import lowering
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn.attention.flex_attention import flex_attention
 
 ORDER = torch.tensor([2, 0, 3, 1])
@@ -399,6 +401,8 @@ def no_padding_in_place(jit):
 
 @program
 def nothing_fused_into_flex_attention(jit):
+    if not pick_vec_isa():
+        pytest.skip("Inductor's kernel needs vector instructions")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "flex_attention called without")
         return jit(lambda x: flex_attention(x, x, x) * 2)(torch.randn(1, 2, 32, 16))

@@ -3,11 +3,16 @@
 import pytest
 import torch
 from torch._higher_order_ops.scan import scan
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from differential import case, compare_scenario, probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
+
+
+def operands():
+    return [torch.randn(1, 2, 160, 16) for _ in range(3)]
 
 
 def windowed(jit):
@@ -22,13 +27,15 @@ def windowed(jit):
         return flex_attention(q.sin(), k, v, lambda score, b, h, i, j: score - slopes[h] * (i - j), mask) * 2
 
     with torch.no_grad():
-        first = attend(*torch.randn(3, 1, 2, 160, 16), 40)
+        first = attend(*operands(), 40)
         slopes.mul_(2)
-        return first, attend(*torch.randn(3, 1, 2, 160, 16), 40)
+        return first, attend(*operands(), 40)
 
 
 @pytest.mark.parametrize("options", [{}, {"backend": "inductor"}], ids=["uncompiled", "inductor"])
 def test_a_mask_that_is_made_in_the_graph_and_closures_over_tensors(options):
+    if options and not pick_vec_isa():
+        pytest.skip("Inductor's kernel needs vector instructions")
     capture = compare_scenario(windowed, 1e-4, **options)
     assert capture.is_whole and not capture.recompiles, capture
 

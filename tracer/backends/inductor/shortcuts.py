@@ -61,12 +61,12 @@ def _joint_passes(run: Original, module: Any, *args: Any, **kwargs: Any) -> Any:
         return run(module, *args, **kwargs)
 
 
-def _convolution_kernel(select: Original, data: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
+def _convolution_kernel(select: Original, input: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
     """The fake kernel guards the sizes that pick a real one, only to learn a layout that here is the same for all."""
-    if not convolves_channels_first((data, weight)):
-        return select(data, weight, *args, **kwargs)
-    with data.fake_mode.shape_env.suppress_guards():
-        return select(data, weight, *args, **kwargs)
+    if not convolves_channels_first((input, weight)):
+        return select(input, weight, *args, **kwargs)
+    with input.fake_mode.shape_env.suppress_guards():
+        return select(input, weight, *args, **kwargs)
 
 
 def _stride_at(stride_at: Original, index: sympy.Expr, variable: sympy.Symbol) -> Any:

@@ -16,8 +16,7 @@ from torch.fx import GraphModule, Node
 
 from tracer.backends.parts.structure import Speller, shape_of
 from tracer.backends.parts.views import is_indexed_view, picks_item
-from tracer.backends.passes.editing import operation
-from tracer.ir.graph import is_tensor, tensors_in, value_of
+from tracer.ir.graph import is_tensor, value_of
 
 FEWEST_NODES_SAVED = 64
 """Each part has a fixed cost to compile, about that of twenty nodes, and a cut usually makes three parts."""
@@ -62,7 +61,7 @@ def find_cuts(module: GraphModule) -> list[int]:
         start, stop, period = repeat
         offsets = range(start, stop - repeat.turns * period + 1)
         start = min(offsets, key=lambda at: crossing[at + period])
-        if crossing[start + period] < len(nodes) and not any(map(_chooses_layout, nodes[start : start + period])):
+        if crossing[start + period] < len(nodes):
             grouped = repeat.turns - repeat.turns % repeat.turns_in_a_part
             turns = (*range(0, grouped, repeat.turns_in_a_part), *range(grouped, repeat.turns + 1))
             cuts.update(start + turn * period for turn in turns)
@@ -125,8 +124,3 @@ def _values_alive(nodes: Sequence[Node]) -> list[int]:
         changes[position + 1] += weight
         changes[max((positions.get(user, len(nodes)) for user in node.users), default=position) + 1] -= weight
     return list(itertools.accumulate(changes))
-
-
-def _chooses_layout(node: Node) -> bool:
-    """Whether the node is a convolution of images. Inductor keeps those channels-last, which each cut would undo."""
-    return operation(node)[0].startswith("conv") and any(len(meta.shape) > 3 for meta in tensors_in(value_of(node)))
