@@ -67,15 +67,18 @@ def _build(kind: str) -> tuple[Any, dict[str, torch.Tensor]]:
 def _step(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
     result = next(each for each in tree_leaves(model(**inputs)) if torch.is_tensor(each) and each.is_floating_point())
     if model.training:
-        model.zero_grad()
         result.square().mean().backward()
     return result.detach()
 
 
 def _results(step: Any, model: Any, inputs: dict[str, torch.Tensor]) -> list[Any]:
     torch.manual_seed(0)
-    with torch.set_grad_enabled(model.training):
-        return [[step(model, inputs) for _ in range(2)], [each.grad for each in model.parameters()]]
+    results = []
+    for _ in range(2):
+        model.zero_grad()
+        with torch.set_grad_enabled(model.training):
+            results.append(step(model, inputs))
+    return [results, [each.grad for each in model.parameters()]]
 
 
 def verdict_of(model: Any, inputs: dict[str, torch.Tensor]) -> str | None:

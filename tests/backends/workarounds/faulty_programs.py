@@ -405,7 +405,7 @@ def nothing_fused_into_flex_attention(jit):
         pytest.skip("Inductor's kernel needs vector instructions")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "flex_attention called without")
-        return jit(lambda x: flex_attention(x, x, x) * 2)(torch.randn(1, 2, 32, 16))
+        return jit(lambda *qkv: flex_attention(*qkv) * 2)(*(torch.randn(1, 2, 32, 16) for _ in range(3)))
 
 
 @program
