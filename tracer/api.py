@@ -16,6 +16,7 @@ from tracer.report import Report
 from tracer.report.log import enable_from_environment
 from tracer.runtime import code_cache
 from tracer.runtime.functions import is_traced, traced_class, traced_function
+from tracer.runtime.observation import measuring_gain
 from tracer.runtime.wrappers import traced_module
 from tracer.settings import Settings
 from tracer.torch_compat.controls import disabled_by
@@ -135,10 +136,13 @@ def reset() -> None:
 
 
 @contextlib.contextmanager
-def record() -> Iterator[Report]:
-    """Gives a Report of all that traced functions do inside the `with` block, on any thread."""
+def record(*, measure_gain: bool = False) -> Iterator[Report]:
+    """Gives a Report of all that traced functions do inside the `with` block, on any thread.
+
+    With `measure_gain`, some of the calls run as plain Python, so that the report has eager's time too.
+    """
     report = Report()
-    with events.listening(report.add):
+    with events.listening(report.add), measuring_gain() if measure_gain else contextlib.nullcontext():
         yield report
 
 

@@ -53,14 +53,14 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=action)
         return subparser
 
-    _explain_arguments(command("explain", explain.run, "run a script and report its graphs, breaks and recompilations"))
+    _explain_arguments(command("explain", explain.run, "run a script, and report its gain and what to fix first"))
 
     routed = command("run", run.run, "run a script with torch.compile routed to the tracer")
     routed.usage = "tracer run SCRIPT|-m MODULE [ARGS]"
     _program_arguments(routed)
 
     view = command("view", saved.view, "open a saved report as a self-contained page")
-    view.add_argument("report", metavar="REPORT.json")
+    view.add_argument("reports", metavar="REPORT.json", nargs="+", help="one report, or one for each rank")
     view.add_argument("-o", "--output", metavar="F.html", help="write the page here, and don't open a browser")
 
     diff = command("diff", saved.diff, "show the breaks and recompilations that came and went")
@@ -86,7 +86,7 @@ def _explain_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend",
         metavar="NAME",
         choices=explain.BACKENDS,
-        help="eager (the default: quick, since it compiles nothing), aot_eager, or inductor for true timings",
+        help="eager, aot_eager or inductor, in place of the script's own. eager is quick, and a budget's default",
     )
     add("--target", metavar="MODULE:NAME", action="append", default=[], help="also trace this function or module class")
     add("--max-breaks", metavar="N", type=_budget, help="exit with 1 if more than N places break or fall back")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import inspect
 import os
 import sysconfig
@@ -90,7 +91,7 @@ class Node:
 
     name: str
     kind: str
-    """"input", "operator" or "output"."""
+    """One of "input", "operator", "output" and "helper", which unpacks a result, sets a mode or works out a size."""
     target: str
     code: str
     inputs: tuple[str, ...]
@@ -99,6 +100,20 @@ class Node:
     stack: Stack
     callers: tuple[str, ...]
     """For each frame of `stack`, what was running there: `Linear.forward` for a method, by the class of `self`."""
+    module: str = ""
+    """The innermost `nn.Module` that was running, as the code reaches it: `model.layers[0]`."""
+    module_class: str = ""
+
+
+KERNEL_COMMENT = "# Kernel {name} computes the nodes {numbers}"
+
+
+class GeneratedCode(NamedTuple):
+    """A module that a backend has written. A `KERNEL_COMMENT` stands ahead of each call of a kernel in it."""
+
+    text: str
+    calls: tuple[tuple[str, ...], ...] = ()
+    """For each time that one run of the graph calls this code, the names of the nodes that its comments number."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +124,7 @@ class Listing:
     guards: tuple[str, ...]
     prologue: str
     epilogue: str
-    backend_code: str
+    generated: tuple[GeneratedCode, ...]
     script: str
     """The graph as a standalone script, or "" if there is no graph."""
 
@@ -150,17 +165,64 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class Recompiled:
-    """No cached segment fitted. `cause` reads "`x.shape[0]`: 4 -> 8"; `stack` is where that came to matter."""
+class Abandoned:
+    """Tracing or compiling took this long, and made no segment."""
 
     function: str
-    cause: str
+    seconds: float
+
+
+class ChangeKind(enum.StrEnum):
+    """What sort of thing has changed, which decides the advice."""
+
+    SIZE = "size"
+    SIZE_CONDITION = "size-condition"
+    DIMENSIONS = "dimensions"
+    LAYOUT = "layout"
+    MODE = "mode"
+    ARGUMENTS = "arguments"
+    HOOKS = "hooks"
+    LENGTH = "length"
+    CREATED = "created"
+    NUMBER = "number"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which a call differs from what a segment was compiled for. Some have only a subject and a remark."""
+
+    subject: str
+    before: str = ""
+    after: str = ""
+    remark: str = ""
+    kind: str = ChangeKind.OTHER.value
+
+    def __str__(self) -> str:
+        text = f"{self.subject}: {self.before} -> {self.after}" if self.before else self.subject
+        return f"{text} {self.remark}" if self.remark else text
+
+
+@dataclass(frozen=True)
+class Recompiled:
+    """No cached segment fitted. `replaces` came nearest, and `stack` is where the first change came to matter."""
+
+    function: str
+    changes: tuple[Change, ...]
     stack: Stack
+    replaces: SegmentInfo | None = None
+
+    @property
+    def cause(self) -> str:
+        return "; ".join(map(str, self.changes))
 
 
 @dataclass(frozen=True)
 class Ran:
-    """A segment ran, and so did the one native call at its break. Callbacks of that call have been reported before."""
+    """A segment ran, and so did the one native call at its break.
+
+    The traced callbacks of that call have been reported before, and `native_seconds` leaves them out.
+    """
 
     segment: SegmentInfo
     guard_seconds: float
@@ -189,7 +251,41 @@ class Refused:
     stop: Break
 
 
-Event = Called | Compiled | Recompiled | Ran | FellBack | Refused
+@dataclass(frozen=True)
+class Returned:
+    """A call has ended, with a result or an error."""
+
+    call: Called
+    start: SegmentInfo | None
+    """The segment whose guards its arguments passed. Calls with the same one do comparable work."""
+    own_seconds: float
+    """The part of its time that no other event has reported."""
+    is_eager: bool = False
+    """Whether it ran as plain Python, to be timed."""
+    fallback: FellBack | None = None
+    """The fallback in which it spent `own_seconds`."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The whole time of a settled call, which compiled nothing, or of a later backward pass through that call."""
+
+    call: Called
+    start: SegmentInfo | None
+    seconds: float
+    is_eager: bool = False
+    is_backward: bool = False
+
+
+@dataclass(frozen=True)
+class KernelsRan:
+    """The generated module in `file` ran once, and spent this long in the calls on each line."""
+
+    file: str
+    seconds: dict[int, float]
+
+
+Event = Called | Compiled | Abandoned | Recompiled | Ran | FellBack | Refused | Returned | Timed | KernelsRan
 Listener = Callable[[Event], None]
 
 listeners: list[Listener] = []

@@ -29,7 +29,7 @@ from tracer.variables.containers import (
     TupleVariable,
 )
 from tracer.variables.exceptions import ExceptionVariable, TracebackVariable
-from tracer.variables.frames import Frame, Site, StartedCall
+from tracer.variables.frames import Frame, Owner, Site, StartedCall
 from tracer.variables.functions import CellVariable, FunctionVariable, MethodVariable, SuperVariable
 from tracer.variables.generators import GeneratorVariable
 from tracer.variables.iterators import DictIterator, RealIterator, SequenceIterator
@@ -83,6 +83,7 @@ __all__ = [
     "SequenceIterator",
     "SequenceVariable",
     "SetVariable",
+    "Owner",
     "Site",
     "SliceVariable",
     "SnapshotVariable",

@@ -6,8 +6,23 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import torch
+
 from tracer.cpython.instructions import Routine
+from tracer.ir.guards.sources import Source
 from tracer.variables.base import NONE, VariableTracker, fixed_class
+
+
+class Owner(NamedTuple):
+    """What reports say of a method's `self`."""
+
+    class_name: str
+    is_module: bool
+    source: Source | None
+
+    @classmethod
+    def of(cls, kind: type, source: Source | None) -> Owner:
+        return cls(kind.__name__, issubclass(kind, torch.nn.Module), source)
 
 
 class Site(NamedTuple):
@@ -16,8 +31,7 @@ class Site(NamedTuple):
     caller: Site | None
     routine: Routine
     pc: int
-    owner: str
-    """The name of the class of `self`, if there is one."""
+    owner: Owner | None
 
 
 class Frame:
@@ -48,7 +62,7 @@ class Frame:
         self.thrown: VariableTracker | None = None
         """An exception that the frame is to raise as soon as it runs."""
         self.caller: Site | None = None
-        self.owner = ""
+        self.owner: Owner | None = None
         self._site: Site | None = None
 
     def site(self) -> Site:

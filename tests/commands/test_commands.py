@@ -103,3 +103,10 @@ def test_doctor_names_what_is_broken_and_the_remedy(shell):
     assert "✗ torch ImportError: libtorch is missing" in words
     assert "✗ C++ compiler `absent++` was not found" in words
     assert "✗ Cache" in words and "TRACER_CACHE_DIR" in words
+
+
+def test_view_puts_the_ranks_of_a_job_on_one_page(shell, saved):
+    for rank in (0, 1):
+        (shell.folder / f"job.rank{rank}.json").write_bytes(saved.read_bytes())
+    assert shell.tracer("view", "job.json").stdout == "Wrote job.html\n"
+    assert (shell.folder / "job.html").read_text(encoding="utf-8").count('{"report":') == 2

@@ -113,14 +113,16 @@ def test_targets_in_the_script_and_in_a_package(shell):
         """,
     )
     names = ("train:step", "models.net:Net", "models.net:Net.clip", "models/net.py:loss", "torch.nn:Identity")
-    result = shell.tracer("explain", "--json", "out.json", *(f"--target={name}" for name in names), "-m", "train")
+    result = shell.tracer(
+        "explain", "--backend=eager", "--json", "out.json", *(f"--target={name}" for name in names), "-m", "train"
+    )
     report = saved(shell)
     assert result.stdout.startswith("2.0\n")
     assert calls(report) == {"step": 2, "Net.forward": 1, "Net.clip": 1, "loss": 1, "Identity.forward": 1}
     assert [(stop["reason"], stop["line"]) for stop in report["breaks"]] == [("tensor-branch", 6)]
 
 
-def test_with_inductor_the_report_has_its_code_and_a_refused_break_ends_the_script(shell):
+def test_by_default_the_scripts_own_backend_runs_so_the_report_has_its_code_and_a_refused_break_ends_the_script(shell):
     shell.write(
         "run.py",
         """
@@ -130,9 +132,9 @@ def test_with_inductor_the_report_has_its_code_and_a_refused_break_ends_the_scri
         torch.compile(lambda x: x if x.sum() > 0 else -x, fullgraph=True)(torch.ones(4))
         """,
     )
-    result = shell.tracer("explain", "--backend", "inductor", "--json", "out.json", "run.py", status=1)
+    result = shell.tracer("explain", "--json", "out.json", "run.py", status=1)
     (graph,), (stop,) = saved(shell)["graphs"], saved(shell)["breaks"]
-    assert result.stdout.startswith("12.0\n") and "Inductor was skipped" not in result.words
+    assert result.stdout.startswith("12.0\n") and "The gain wasn't measured. That takes three calls" in result.words
     assert graph["backend"] == "inductor" and "def call(" in graph["listing"]["backend_code"]
     assert (stop["reason"], stop["line"]) == ("tensor-branch", 4) and "failed with GraphBreakError" in result.words
 

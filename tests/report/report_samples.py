@@ -1,6 +1,19 @@
 """Event streams written by hand, which give the views fixed times and odd text without running the tracer."""
 
-from tracer.events import Break, Called, Compiled, FellBack, Listing, Node, Ran, Recompiled, SegmentInfo, SourceSpan
+from tracer.events import (
+    Break,
+    Called,
+    Change,
+    Compiled,
+    FellBack,
+    GeneratedCode,
+    Listing,
+    Node,
+    Ran,
+    Recompiled,
+    SegmentInfo,
+    SourceSpan,
+)
 from tracer.report import Report
 
 SOURCE = '''\
@@ -50,7 +63,7 @@ def segment(start, stop=None, operators=(), function="step", seconds=(0.02, 0.5)
         guards=(text or "x.shape == (4, 8)", "type(net) is Net"),
         prologue=text or "scale = beta ** step",
         epilogue=text or "history.append(out0)",
-        backend_code=text or "def call(args):\n    cpp_fused_relu_0(args)",
+        generated=(GeneratedCode(text or "def call(args):\n    cpp_fused_relu_0(args)"),),
         script=text or "import torch  # stands alone",
     )
     return SegmentInfo(0, function, start, stop, len(operators), "inductor", *seconds, lambda: listing)
@@ -101,7 +114,7 @@ def story(folder):
     rest = second, between, last
     events = [*map(Compiled, (first, *rest)), *call(first, *rest), *call(first, *rest)]
     events += [
-        Recompiled("step", "`x.shape[0]`: 4 -> 8", inside("self.embed(x)")),
+        Recompiled("step", (Change("`x.shape[0]`", "4", "8", kind="size"),), inside("self.embed(x)"), first),
         Compiled(again),
         *call(again, *rest),
     ]

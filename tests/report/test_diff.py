@@ -1,9 +1,11 @@
 """Findings are recognised when their lines move."""
 
+import re
+
 import pytest
 from report_samples import File, report_of, with_breaks
 
-from tracer.events import Recompiled
+from tracer.events import Change, Recompiled
 from tracer.report import diff
 
 BEFORE = "a = x.sin()\nprobe(x)\nb = a.cos()\nc = b.tan()\nprobe(x)\nd = c.exp()\n"
@@ -48,7 +50,9 @@ def test_another_reason_is_another_break(changes):
 
 def test_recompilations_are_matched_by_what_changed(model):
     def report(*causes):
-        return report_of(Recompiled("step", cause, (model.at("x * 2"),)) for cause in causes)
+        return report_of(
+            Recompiled("step", (Change(*re.split(": | -> ", cause)),), (model.at("x * 2"),)) for cause in causes
+        )
 
     old, new = report("`n`: 1 -> 2", "`n`: 2 -> 3"), report("`n`: 1 -> 2", "`x.dtype`: f32 -> f64")
     text = " ".join(str(diff.render(old, new)).split())

@@ -158,6 +158,7 @@ class Net(nn.Module):
 CAUSES = {
     "`tokens.shape[0]`: 4 -> 2": (lambda net: net(X[:2]), "mark_dynamic"),
     "`tokens.stride(0)`: 3 -> 1": (lambda net: net(torch.ones(3, 4).t()), "contiguous"),
+    "`tokens.ndim`: 2 -> 3": (lambda net: net(X[None]), "number of dimensions"),
     "keyword arguments: 0 -> 1 ('mask')": (lambda net: net(X, mask=X), "same arguments"),
     "positional arguments: 1 -> 2": (lambda net: net(X, X), "same arguments"),
     "grad mode: True -> False": (torch.no_grad()(lambda net: net(X)), "Training and evaluation"),
@@ -204,11 +205,75 @@ def test_several_sizes_that_change_at_once_are_all_named():
     assert report.recompiles[0].cause == "`x.shape`: (4, 3) -> (5, 6)" and "mark_dynamic" in report.recompiles[0].hint
 
 
-def test_a_size_of_one_gets_a_hint_of_its_own():
-    double = eager(lambda x: x * 2, dynamic=True)
+def test_a_size_of_one_gets_a_hint_of_its_own_at_the_line_that_used_it():
+    @eager(dynamic=True)
+    def program(x, y):
+        doubled = x * 2
+        return doubled, y.sin()
+
     with tracer.record() as report:
-        double(X), double(X[:1])
-    assert "0 and 1" in report.recompiles[0].hint
+        program(X, X + 1), program(X, X[:1])
+    assert "0 and 1" in report.recompiles[0].hint and line_of(report.recompiles[0]) == "return doubled, y.sin()"
+
+
+def test_every_change_is_named_and_like_ones_are_counted():
+    model = nn.Sequential(*(nn.Dropout() for _ in range(10)))
+    program = eager(lambda x, flag: model(x) if flag else x + 1)
+    with tracer.record() as report:
+        program(X, True), model.eval(), program(torch.ones(5, 3).double(), True)
+    changes = report.recompiles[0].changes
+    assert {each.subject for each in changes} == {
+        "`x.dtype`",
+        "`x.shape[0]`",
+        *(f"`model[{i}].training`" for i in range(3)),
+    }
+    assert "(and 7 more like it)" in report.recompiles[0].cause
+
+
+def test_different_flags_on_the_two_sides_of_a_break_are_two_changes():
+    @eager
+    def program(x, first, second):
+        x = x + 1 if first else x - 1
+        tracer.graph_break()
+        return x * 2 if second else x / 2
+
+    with tracer.record() as report:
+        program(X, False, False), program(X, True, True)
+    assert [(each.changes[0].subject, each.follows) for each in report.recompiles] == [
+        ("`first`", None),
+        ("`second`", None),
+    ]
+
+
+def test_naming_the_changes_runs_none_of_the_programs_code():
+    calls = []
+
+    class Number:
+        def __mul__(self, other):
+            calls.append(other)
+            return 1
+
+    program = eager(lambda x, number: x + 1 if number * 2 > 0 else x)
+    program(X, 1), program(X, 2)
+    with tracer.record() as report:
+        program(X, Number())
+    assert calls == [2] and len(report.recompiles[0].changes) == 1
+
+
+def test_of_a_condition_the_part_that_breaks_is_marked():
+    def program(x, flag, count):
+        found = (
+            count > 0
+            and flag
+            and count < 5
+        )  # fmt: skip
+        if (
+            count > 0
+            and x.any()
+        ):  # fmt: skip
+            return found
+
+    assert {marked(stop.stack[-1]) for stop in tracer.explain(program, X, X.any(), 1).breaks} == {"flag", "x.any()"}
 
 
 def test_one_change_is_told_once_however_many_segments_it_reaches():

@@ -23,7 +23,7 @@ def log(monkeypatch, model):
         enable_from_environment()
         stack = (model.at("x * 2"),)
         piece = segment(stack, events.Break("explicit", "100% asked for", stack), [operator("mul", stack)])
-        events.emit(events.Recompiled("step", "`n`: 1 -> 2", stack))
+        events.emit(events.Recompiled("step", (events.Change("`n`", "1", "2"),), stack))
         events.emit(events.Compiled(piece))
         events.emit(events.Ran(piece, 0, 0, 0, "step", None))
 

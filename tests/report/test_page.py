@@ -1,48 +1,18 @@
-"""The page, in headless Chromium."""
+"""The page, in headless Chromium, mostly on reports with fixed times and odd text."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 import report_samples
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from report_samples import File, call, operator, report_of, segment
 
 import tracer
-from tracer.events import Break, Called, Compiled, FellBack, Ran, Recompiled
+from tracer.events import Break, Called, Change, Compiled, FellBack, Ran, Recompiled
 from tracer.report import Report
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LINES, NODES = "[aria-label='Source lines']", "[aria-label='Nodes']"
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a report offline. The test fails if the page raises an error or asks for another file."""
-    context = browser.new_context(viewport={"width": 1280, "height": 800}, offline=True)
-    page, path, faults = context.new_page(), tmp_path / "the page.html", []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
-
-    def open_page(report):
-        path.write_text(report, encoding="utf-8") if isinstance(report, str) else report.save(path)
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
 
 
 def press(page, *keys):
@@ -53,7 +23,7 @@ def press(page, *keys):
 def test_the_overview_has_the_verdict_the_ranking_the_picture_and_the_timeline(visit, story):
     page = visit(story)
     expect(page.locator("h1")).to_have_text("3 graphs a call, 2 graph breaks, 1 recompilation, 1 fallback.")
-    expect(page.locator(".finding .slug")).to_have_text(["native-call", "tensor-branch", "foreign-mode"])
+    expect(page.locator(".finding .slug")).to_have_text(["foreign-mode", "native-call", "tensor-branch"])
     expect(page.locator("#break-1 mark")).to_have_text(["helper.normalise(x)", "native_norm(x)"])
     expect(page.locator(".finding.recompile .what")).to_have_text("x.shape[0] 4 → 8")
     expect(page.locator(".stage .tags")).to_have_text(["G1G4", "G2", "P1", "G3"])
@@ -78,7 +48,8 @@ def test_lines_lead_to_nodes_and_nodes_to_lines(visit, story):
     expect(page.locator(".details")).to_contain_text("f32[4, 8][8, 1]cpu")
     page.locator(".details .chip", has_text="relu").click()
     expect(page.locator(f"{LINES} .chosen mark")).to_have_text("self.embed(x).relu()")
-    page.go_back()
+    for _ in range(3):
+        page.go_back()
     expect(page.locator("h1")).to_be_visible()
 
 
@@ -94,9 +65,9 @@ def test_the_tree_and_the_counts_lead_to_nodes(visit, story):
     page = visit(story)
     press(page, "3")
     expect(page.locator(".branch .name")).to_have_text(["step", "Net.forward"])
-    expect(page.locator(".tally").first).to_have_text("torch.linear3")
+    expect(page.locator(".tally").first).to_have_text("torch.linear2")
     page.locator(".tally").first.click()
-    expect(page.locator(f"{NODES} .row")).to_have_count(3)
+    expect(page.locator(f"{NODES} .row")).to_have_count(2)
 
 
 def test_each_part_of_a_segment_shows_and_its_script_downloads(visit, story):
@@ -144,7 +115,12 @@ def test_users_text_stays_text_in_every_view(visit, tmp_path):
     file = File(tmp_path / "<i>&.py", f"y = '{odd}' + probe(x)\n")
     stack = (file.at("probe(x)", odd),) * 2
     piece = segment(stack, Break(odd, odd, stack), [operator(odd, stack)], function=odd, text=odd)
-    events = [Called(odd, stack[0]), Recompiled(odd, odd, stack), Compiled(piece), Ran(piece, 0, 0, 0, odd, None)]
+    events = [
+        Called(odd, stack[0]),
+        Recompiled(odd, (Change(odd, odd, odd, odd, odd),), stack),
+        Compiled(piece),
+        Ran(piece, 0, 0, 0, odd, None),
+    ]
     report = report_of([*events, FellBack(odd, odd, odd, stack)])
     report.run.command = f"</title>{odd}"
     page = visit(report)
@@ -171,7 +147,7 @@ def test_of_ten_thousand_nodes_only_the_visible_are_drawn(visit, tmp_path):
 def test_every_view_opens_on_a_phone(visit, saved):
     page = visit(Report.load(Path(__file__).with_name(saved)) if saved else Report())
     page.set_viewport_size({"width": 400, "height": 800})
-    for key in "1234":
+    for key in "12345":
         press(page, key, "j", "Escape")
         expect(page.locator("#views > :visible")).to_have_count(1)
         assert page.evaluate("document.documentElement.scrollWidth") == 400

@@ -8,7 +8,7 @@ import sys
 import pytest
 from report_samples import File, call, operator, report_of, segment, with_breaks
 
-from tracer.events import Break, Compiled, FellBack, Ran, Recompiled
+from tracer.events import Break, Change, Compiled, FellBack, Ran, Recompiled
 from tracer.reasons import CATALOGUE
 from tracer.report.report import as_json
 
@@ -58,7 +58,7 @@ def test_a_long_loop_adds_nothing_but_counts(model):
     short, long = (report_of(call(*[body] * runs)) for runs in (2, 20_000))
     assert long.breaks[0].count == 20_000
     assert links(long) == {(None, 1): 1, (1, 1): 19_999}
-    assert len(as_json(long)) < len(as_json(short)) + 150
+    assert len(as_json(long)) < len(as_json(short)) + 200
 
 
 def test_a_segment_from_before_the_recording_costs_no_compile_time(model):
@@ -92,7 +92,11 @@ def test_a_break_keeps_the_source_as_it_was(model):
 
 
 def test_events_with_no_stack_or_an_unknown_reason_still_show():
-    text = str(report_of([Recompiled("step", "grad mode: on -> off", ()), FellBack("step", "novel", "who knows", ())]))
+    text = str(
+        report_of(
+            [Recompiled("step", (Change("grad mode", "on", "off"),), ()), FellBack("step", "novel", "who knows", ())]
+        )
+    )
     assert "grad mode: on -> off" in text and "who knows" in text
 
 

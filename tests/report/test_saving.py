@@ -31,7 +31,7 @@ def test_saving_and_loading_loses_nothing(story, tmp_path):
 
 def test_the_json_has_the_promised_keys(story):
     document = json.loads(as_json(story))
-    assert document["version"] == 1 and len(document["graphs"]) == 4
+    assert document["version"] == 2 and len(document["graphs"]) == 4
     assert {"reason", "file", "line", "count", "hint"} <= document["breaks"][0].keys()
     assert {"file", "line", "cause"} <= document["recompiles"][0].keys()
 
@@ -65,7 +65,7 @@ def test_a_report_that_the_first_release_saved_opens_whole():
     """`tracer explain --backend aot_eager --json` of commit cc0c24e wrote it. Only its folder was renamed."""
     path = Path(__file__).with_name("saved_by_cc0c24e.json")
     report = Report.load(path)
-    assert is_kept(json.loads(path.read_bytes()), json.loads(as_json(report)))
+    assert is_kept(json.loads(path.read_bytes()) | {"version": 2}, json.loads(as_json(report)))
     assert (len(report.breaks), len(report.recompiles), len(report.fallbacks), len(report.graphs)) == (2, 2, 1, 5)
     assert "if y.sum() > 0:  # Größe: 大きい" in str(report)
 
@@ -96,7 +96,7 @@ def test_unknown_keys_and_whole_numbers_with_a_point_do_no_harm(story, tmp_path)
         (b"[1, 2]", "not a tracer report"),
         (b'{"version": 1, "graphs": []}', "not a tracer report"),
         (b'{"a":' * 100_000, "not a tracer report|cut short"),
-        (b'{"format": "tracer-report", "version": 2}', "version 2, newer"),
+        (b'{"format": "tracer-report", "version": 3}', "version 3, newer"),
         (b'{"format": "tracer-report", "version": "1"}', "`version` should be a whole number"),
         (b'{"format": "tracer-report", "version": 1}', "`run` is missing"),
         (b'{"format": "tracer-report",\n "version" 1, "run": {}}', "invalid JSON at line 2"),

@@ -1,6 +1,7 @@
 """The report as text."""
 
 import io
+import re
 import types
 
 import pytest
@@ -24,9 +25,10 @@ def test_the_verdict_comes_first_and_each_kind_of_finding_follows(story):
     text = " ".join(str(story).split())
     expected = [
         "3 graphs a call, 2 graph breaks, 1 recompilation, 1 fallback.",
-        "9 at breaks and 2 in fallbacks",
-        "tracing 100 ms · compiling 2.5 s",
-        "guards 120 µs",
+        "Breaks hit 9 in 3 traced calls",
+        "100 ms tracing · 2.5 s compiling",
+        "120 µs in guards",
+        "a debugger is active [foreign-mode]",
         "1. model.py:11 in forward 6 hits",
         "x = helper.normalise(x)",
         "Inside helper.py:2 in normalise",
@@ -36,10 +38,8 @@ def test_the_verdict_comes_first_and_each_kind_of_finding_follows(story):
         "2. model.py:9",
         "`x.shape[0]`: 4 -> 8",
         "mark_dynamic",
-        "a debugger is active [foreign-mode]",
     ]
-    positions = [text.index(part) for part in expected]
-    assert positions == sorted(positions)
+    assert re.search(".*".join(map(re.escape, expected)), text)
 
 
 @pytest.mark.parametrize("width", [40, 80, 200])
@@ -79,6 +79,12 @@ def test_a_clean_run_and_an_empty_one_say_what_they_are(model):
 def test_the_caret_is_under_the_expression(tmp_path, text, encoding):
     file = File(tmp_path / "my model.py", text, encoding)
     assert underlined(with_breaks(file, file.at("x.item()"))) == "x.item()"
+
+
+def test_each_line_of_a_long_expression_has_carets(tmp_path):
+    file = File(tmp_path / "model.py", "if (a and x.sum()\n        > limit):\n    pass\n")
+    text = str(with_breaks(file, SourceSpan(str(file.path), "f", 1, 2, 10, 15)))
+    assert [row.partition("│ ")[2] for row in text.split("\n") if "^" in row] == [" " * 10 + "^" * 7, " " * 8 + "^" * 7]
 
 
 def test_a_place_without_columns_or_without_source_still_shows(model):

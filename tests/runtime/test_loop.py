@@ -62,6 +62,12 @@ class Loop(_native.Loop):
     def note_call(self):
         self.notes.append("call")
 
+    def note_return(self, result, seconds):
+        self.notes.append(("return", result, seconds >= 0))
+
+    def graph_to_run(self, segment):
+        return segment.graph
+
     def note_run(self, segment, previous, seconds):
         self.notes.append((segment.info, previous and previous.info, min(seconds) >= 0))
 
@@ -83,7 +89,21 @@ def test_a_break_leads_to_the_result_or_the_exception_of_its_call():
     with pytest.raises(ZeroDivisionError):
         loop(0)
     start = ["call", ("start", None, True)]
-    assert loop.notes == [*start, ("returned", "start", True), *start, ("raised", "start", True)]
+    returned, raised = (
+        [("returned", "start", True), ("return", (2, 0), True)],
+        [("raised", "start", True), ("return", None, True)],
+    )
+    assert loop.notes == [*start, *returned, *start, *raised]
+
+
+def test_a_listener_may_replace_a_graph_or_have_the_frame_or_the_call_run_natively():
+    loop = Loop(point(inverting()), listening=True)
+    loop.graph_to_run = lambda segment: segment.graph and (lambda first: (1,))
+    assert loop(0.25) == (1, 0)
+    loop.graph_to_run = lambda segment: _native.RUN_UNHOOKED
+    assert loop(0.25) == "ran natively"
+    loop.note_call, loop.graph_to_run = lambda: True, fail
+    assert loop(0.25) == "ran natively"
 
 
 def test_a_cycle_of_segments_takes_no_stack():
@@ -141,7 +161,9 @@ def test_a_malformed_answer_to_a_miss(answer):
     assert loop(1) == ("interrupted", TypeError)
 
 
-@pytest.mark.parametrize("method", ["start_of", "note_call", "note_run", "native_call_failed"])
+@pytest.mark.parametrize(
+    "method", ["start_of", "note_call", "note_return", "graph_to_run", "note_run", "native_call_failed"]
+)
 def test_a_method_that_raises_ends_the_call(method):
     loop = Loop(point(inverting()), listening=True)
     setattr(loop, method, fail)
@@ -159,6 +181,7 @@ def test_no_way_through_the_loop_leaks():
                 loop(value)
             except Exception:
                 pass
+            loop.notes.clear()
         gc.collect()
         segments = [each for start in starts for each in getattr(start, "candidates", ()) if each]
         return [sys.getrefcount(each) for each in (value, function, *starts, *loops, *segments)]

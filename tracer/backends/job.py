@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tracer.events import GeneratedCode
+
 if TYPE_CHECKING:
     from torch.fx import GraphModule
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -51,7 +53,7 @@ class CompiledGraph:
 
     run: Callable[..., Sequence[Any]]
     """Takes the inputs as positional arguments. It is called under the modes that it was compiled under."""
-    code: Callable[[], str] = str
+    generated: Callable[[], Sequence[GeneratedCode]] = tuple
     """The backend's generated code, for reports."""
     save: Callable[[], Artifact] | None = None
     """Gives the stored form, for `disk_cache/graphs.py`. None if there is none."""
@@ -61,6 +63,9 @@ class CompiledGraph:
     """How its check against eager's kernels has ended, for reports."""
     is_awaited: Callable[[], bool] | None = None
     """For a graph that runs uncompiled while a worker compiles it: whether the worker is still at it."""
+
+    def code(self) -> str:
+        return "\n\n".join(each.text for each in self.generated())
 
 
 CompileJobs = Callable[[Sequence[Job]], list[CompiledGraph]]

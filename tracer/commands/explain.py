@@ -20,7 +20,8 @@ from tracer.commands.program import Outcome, Program
 from tracer.commands.status import FAILED_CHECK, UsageError
 from tracer.commands.targets import Target, route_torch_compile, torch_compile_was_routed
 from tracer.disk_cache import storage
-from tracer.report import Report, page, summary, terminal
+from tracer.report import Report, page, summary, terminal, wording
+from tracer.report.gain import gains
 from tracer.report.layout import Drawing, Sheet, plain
 from tracer.report.ranks import own_rank
 from tracer.report.report import as_json
@@ -28,7 +29,9 @@ from tracer.report.report import as_json
 BACKENDS = ("eager", "aot_eager", "inductor")
 
 _OWN_OPTIONS = ("--json", "--html", "--max-breaks", "--max-recompiles")
-_SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. `--backend inductor` gives true timings."
+_SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. For the gain, run with no budget and no `--backend`."
+_TOO_FEW_CALLS = "The gain wasn't measured. That takes three calls that run a graph, of which two compile nothing."
+_ALL_TRACED = "The gain wasn't measured, since a budget needs every call to be traced."
 _OTHER_PROCESSES = "Processes that the script starts aren't recorded. For ranks, run `torchrun -m tracer explain`."
 _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, and torch.compile's may differ."
 
@@ -36,18 +39,19 @@ _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, an
 def run(options: argparse.Namespace) -> int:
     program = Program.named_in(options, "explain")
     targets = [Target(text) for text in dict.fromkeys(options.target)]
-    rank = own_rank()
+    rank, has_budget = own_rank(), (options.max_breaks, options.max_recompiles) != (None, None)
     files = _files(options, program, rank)
     program.prepare()
     process = os.getpid()
     with _own_stdout() as stdout:
-        report, outcome = _record(program, targets, options.backend)
+        report, outcome = _record(program, targets, options.backend or ("eager" if has_budget else None), has_budget)
         if os.getpid() != process:
             return outcome.status  # The script forked, and this is its child.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()
         if rank is not None:
+            report.run.rank = rank
             report.run.notes.append(f"This is rank {rank} of {os.environ['WORLD_SIZE']}.")
         excesses = _exceeded_budgets(report, options)
         try:
@@ -62,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
         return outcome.status
     if missed := [target for target in targets if not target.applied]:
         raise missed[0].error(f"the script never imported {missed[0].module}, or never reached the definition")
-    if not summary.was_traced(report) and (options.max_breaks, options.max_recompiles) != (None, None):
+    if not summary.was_traced(report) and has_budget:
         raise UsageError("nothing was traced, so the budget can't be checked")
     return FAILED_CHECK if excesses else 0
 
@@ -93,7 +97,7 @@ def _own_stdout() -> Iterator[TextIO]:
             stream.close()
 
 
-def _record(program: Program, targets: list[Target], backend: str | None) -> tuple[Report, Outcome]:
+def _record(program: Program, targets: list[Target], backend: str | None, has_budget: bool) -> tuple[Report, Outcome]:
     report = Report()
     report.run.command = shlex.join([*["-m"] * program.is_module, program.name, *program.arguments])
     in_script = [target for target in targets if target.module in program.module_names]
@@ -102,11 +106,17 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
         for target in in_script:
             target.apply_to_script(tree, namespace)
 
+    def set_up(api: Any) -> None:
+        if backend is not None:
+            stack.enter_context(api.override_backend(backend))
+        if backend != "eager" and not has_budget:
+            stack.enter_context(api.measuring_gain())
+
     with contextlib.ExitStack() as stack:
         stack.enter_context(events.listening(report.add))
         stack.enter_context(storage.turned_off())  # Stored segments would hide recompilations from the second run on.
         route_torch_compile()
-        after_import("tracer.api", lambda api: stack.enter_context(api.override_backend(backend or "eager")))
+        after_import("tracer.api", set_up)
         for target in targets:
             if target not in in_script:
                 target.apply_on_import()
@@ -119,8 +129,10 @@ def _record(program: Program, targets: list[Target], backend: str | None) -> tup
         report.run.notes.append(_OTHER_PROCESSES)
     if torch_compile_was_routed():
         report.run.notes.append(_ROUTED)
-    if backend != "inductor" and report.graphs:
-        report.run.notes.append(_SKIPPED_INDUCTOR)
+    if report.graphs and not any(gain.headline for gain in gains(report)):
+        report.run.notes.append(
+            _SKIPPED_INDUCTOR if backend == "eager" else _ALL_TRACED if has_budget else _TOO_FEW_CALLS
+        )
     return report, outcome
 
 
@@ -131,11 +143,11 @@ def _exceeded_budgets(report: Report, options: argparse.Namespace) -> list[str]:
     """
     excesses = []
     if options.max_breaks is not None and len(report.breaks) + len(report.fallbacks) > options.max_breaks:
-        found = summary.counted(len(report.breaks), "graph break")
-        found += f" and {summary.counted(len(report.fallbacks), 'fallback')}" if report.fallbacks else ""
+        found = wording.counted(len(report.breaks), "graph break")
+        found += f" and {wording.counted(len(report.fallbacks), 'fallback')}" if report.fallbacks else ""
         excesses.append(f"Over budget: {found}, and --max-breaks is {options.max_breaks}.")
     if options.max_recompiles is not None and len(report.recompiles) > options.max_recompiles:
-        found = summary.counted(len(report.recompiles), "recompilation")
+        found = wording.counted(len(report.recompiles), "recompilation")
         excesses.append(f"Over budget: {found}, and --max-recompiles is {options.max_recompiles}.")
     return excesses
 
@@ -143,7 +155,9 @@ def _exceeded_budgets(report: Report, options: argparse.Namespace) -> list[str]:
 def _show(report: Report, rank: int | None, stdout: TextIO) -> None:
     """Prints the report. Ranks share a terminal, so only the first prints in full."""
     if rank:
-        print(f"Rank {rank}: {summary.verdict(report).headline} {report.run.failure}".rstrip(), file=stdout)
+        verdict = summary.verdict(report)
+        parts = (verdict.headline, *(gain.headline for gain in verdict.gains[:1]), report.run.failure)
+        print(f"Rank {rank}:", *filter(None, parts), file=stdout)
     else:
         terminal.render(report).show(stdout)
 
@@ -152,6 +166,6 @@ def _closing(report: Report, written: list[Path], excesses: list[str], sheet: Sh
     if written or excesses:
         sheet.blank()
     for path in written:
-        sheet.write(plain(f"Wrote {summary.short_path(report, str(path))}", "dim"))
+        sheet.write(plain(f"Wrote {wording.short_path(report, str(path))}", "dim"))
     for excess in excesses:
         sheet.write(plain(excess, "bold red"))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import os
+import re
 import sys
 import webbrowser
 from pathlib import Path
@@ -17,10 +19,12 @@ from tracer.report.layout import printable
 
 
 def view(options: argparse.Namespace) -> int:
-    report = _load(options.report)
-    name = options.output or _page_beside(options.report)
-    path = outputs.check(name, [options.report])
-    outputs.write(path, page.render(report))
+    names = _with_ranks(options.reports)
+    reports = sorted(map(_load, names), key=lambda report: report.run.rank or 0)
+    beside = re.sub(r"\.rank\d+(?=\.[^.]*$)", "", names[0]) if len(names) > 1 else names[0]
+    name = options.output or _page_beside(beside)
+    path = outputs.check(name, names)
+    outputs.write(path, page.render(*reports))
     print(f"Wrote {printable(name)}", file=sys.stdout if path.is_file() else sys.stderr)
     if not options.output and _has_screen():
         webbrowser.open(path.as_uri())
@@ -30,6 +34,14 @@ def view(options: argparse.Namespace) -> int:
 def diff(options: argparse.Namespace) -> int:
     render_diff(_load(options.old), _load(options.new)).show()
     return 0
+
+
+def _with_ranks(names: list[str]) -> list[str]:
+    """The name that was given to `explain --json` stands for the files that the ranks wrote in its place."""
+    stem, suffix = map(glob.escape, os.path.splitext(names[0]))
+    if len(names) > 1 or os.path.exists(names[0]):
+        return names
+    return sorted(glob.glob(f"{stem}.rank[0-9]*{suffix}"), key=lambda name: (len(name), name)) or names
 
 
 def _load(name: str) -> Report:

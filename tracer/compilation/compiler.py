@@ -66,7 +66,7 @@ def compile_trace(
         with torch._C.DisableTorchFunction() if graph.disables_torch_function else contextlib.nullcontext():
             compiled, added = _compile_graph(trace, graph, inputs, settings, _Reporter(name, start, warn), cache)
     seconds = time.perf_counter() - began
-    guards = _with_guards(trace, [*added, *(trace.symbols.guards() if trace.symbols else ())])
+    guards = _with_guards(trace, added)
     repairs = repairs_for(graph) if graph else []
     info = SegmentInfo(
         id=new_segment_id(),
@@ -146,9 +146,11 @@ def _script_note(module: torch.fx.GraphModule) -> str:
 
 
 def _with_guards(trace: Trace, added: list[Guard]) -> RecordedGuards:
-    """The trace's guards and the added ones. No line of the program causes those, so they point at the trace's end."""
-    (own, origin), end = trace.guards, trace.end
-    return RecordedGuards([*own, *added], lambda index: origin(index) if index < len(own) else end)
+    """The trace's guards, the added ones and those on sizes. No line causes an added one, so it points at the end."""
+    own, origin = trace.guards
+    later = [*((guard, trace.end) for guard in added), *(trace.symbols.guards() if trace.symbols else ())]
+    guards = [*own, *(guard for guard, _ in later)]
+    return RecordedGuards(guards, lambda index: origin(index) if index < len(own) else later[index - len(own)][1])
 
 
 def _early_epilogue(epilogue: Epilogue, count: int) -> Callable[..., Any] | None:

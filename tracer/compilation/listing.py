@@ -14,6 +14,7 @@ from tracer.backends.script import node_code
 from tracer.compilation.codegen import epilogue_listing
 from tracer.compilation.results import Repair
 from tracer.events import Listing, Node
+from tracer.ir.graph import is_operator
 from tracer.ir.guards.predicates import Equal, Guard, Keys, Length, SameModes, TensorLike
 from tracer.ir.guards.render import describe, prologue_text
 from tracer.ir.trace import Trace
@@ -37,7 +38,7 @@ def lazy_listing(
             tuple(dict.fromkeys(map(describe, sorted(guards, key=_is_about_structure)))),
             prologue_text(dict(zip(names, gathered, strict=False))),
             epilogue_listing(epilogue, repairs),
-            _text_of(compiled.code) if compiled is not None else "",
+            tuple(compiled.generated()) if compiled is not None else (),
             _text_of(backends.export_script, module) if module is not None else "",
         )
 
@@ -69,8 +70,8 @@ def _describe_nodes(module: fx.GraphModule) -> Iterator[Node]:
 
 
 def _describe_node(node: fx.Node, prefix: str) -> Node:
-    name, kind, meta = prefix + node.name, _KINDS.get(node.op, "operator"), node.meta
-    if kind == "operator":
+    name, kind, meta = prefix + node.name, _KINDS.get(node.op, "operator" if is_operator(node) else "helper"), node.meta
+    if node.op not in _KINDS:
         call = _text_of(node_code, node)
         code, target = (
             f"{name} = {call}",
@@ -80,7 +81,9 @@ def _describe_node(node: fx.Node, prefix: str) -> Node:
         code, target = f"return {node.args[0]!r}" if kind == "output" else name, str(node.target)
     inputs = tuple(prefix + parent.name for parent in node.all_input_nodes)
     value = _show(meta.get("value"))
-    return Node(name, kind, target, code, inputs, value, meta.get("stack", ()), meta.get("callers", ()))
+    return Node(
+        name, kind, target, code, inputs, value, meta.get("stack", ()), meta.get("callers", ()), *meta.get("module", ())
+    )
 
 
 def _show(value: Any) -> str:

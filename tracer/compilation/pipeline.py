@@ -20,10 +20,15 @@ _WAITING = "not stored: its graph runs uncompiled while a worker compiles it"
 
 def segment_for(request: CompileRequest) -> CompiledSegment | Failure:
     """Loads or compiles the segment for a call. The caller must be inside `exclusive_compilation()`."""
-    disk = DiskCache(request)
+    began, disk = time.perf_counter(), DiskCache(request)
     with progress.shown(request.name):
         progress.note("loading from the disk cache")
-        return disk.load() or _trace_and_compile(request, disk)
+        outcome = disk.load() or _trace_and_compile(request, disk)
+    if isinstance(outcome, Failure):
+        return outcome
+    # Imports, loading and storing count as compiling, so that the two times add up to the whole wait.
+    seconds = time.perf_counter() - began - outcome.info.trace_seconds
+    return outcome._replace(info=dataclasses.replace(outcome.info, compile_seconds=seconds))
 
 
 def _trace_and_compile(request: CompileRequest, disk: DiskCache) -> CompiledSegment | Failure:

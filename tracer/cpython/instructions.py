@@ -8,6 +8,7 @@ real function on real values. Stack effects read `inputs -- outputs`, with the t
 from __future__ import annotations
 
 import enum
+import operator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -97,6 +98,12 @@ class Routine:
     """Whether the code names `locals`, `eval`, `_getframe` or the like, so that no variable is ever dead."""
     is_own: bool
     """Whether it is the tracer's own code, such as a polyfill, whose frames users never see."""
+
+    def position_to_show(self, pc: int) -> tuple[int, int | None, int | None, int | None]:
+        """The instruction's position. A test of truth gets its operand's, since CPython gives it a whole condition."""
+        if self.instructions[pc].op is Op.APPLY and self.instructions[pc].arg[0] is operator.truth:
+            pc -= 2 if self.instructions[pc - 1].op is Op.COPY else 1
+        return self.instructions[pc].position
 
     def __repr__(self) -> str:
         return f"<routine of {self.code.co_qualname}>"

@@ -19,6 +19,7 @@ from tracer.disk_cache import artifacts, storage
 from tracer.disk_cache.names import name_for
 from tracer.disk_cache.portability import check_graph
 from tracer.disk_cache.storage import Kind
+from tracer.events import GeneratedCode
 from tracer.torch_compat.modes import current_modes
 
 
@@ -34,7 +35,7 @@ class Missing(NamedTuple):
 
 class _Entry(NamedTuple):
     artifact: Artifact
-    code: str
+    generated: Sequence[GeneratedCode]
     has_eager_draws: bool
     assumptions: list[Any]
     """What the backend has assumed of the sizes, beyond what the key covers."""
@@ -64,7 +65,7 @@ def compile_and_store(missing: Missing, compile_jobs: CompileJobs) -> list[Compi
     for key, graph in zip(missing.keys, graphs, strict=True):
         if key is not None and graph.save is not None:
             with contextlib.suppress(Exception):
-                entry = _Entry(graph.save(), graph.code(), graph.has_eager_draws, added)
+                entry = _Entry(graph.save(), graph.generated(), graph.has_eager_draws, added)
                 storage.write(key, 0, artifacts.dumps(entry), Kind.GRAPHS)
     return graphs
 
@@ -117,4 +118,4 @@ def _load(key: str, job: Job) -> CompiledGraph | None:
 
 
 def _as_graph(entry: _Entry, run: Any) -> CompiledGraph:
-    return CompiledGraph(run, lambda: entry.code, lambda: entry.artifact, entry.has_eager_draws)
+    return CompiledGraph(run, lambda: entry.generated, lambda: entry.artifact, entry.has_eager_draws)

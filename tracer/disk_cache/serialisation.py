@@ -8,7 +8,7 @@ import pickle
 import sys
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from tracer.disk_cache.names import NameNotFound, Unstorable, title_of
 from tracer.disk_cache.relocation import Relocation, digests_in
 from tracer.events import Listing, Stack
 from tracer.ir.guards.predicates import Guard
-from tracer.ir.guards.program import compared_by_identity, in_order
+from tracer.ir.guards.program import compared_by_identity, in_order, sources_in
 from tracer.ir.guards.sources import Source
 from tracer.ir.segment import CompiledSegment, CompileRequest, new_segment_id
 from tracer.ir.trace import RecordedGuards
@@ -113,16 +113,10 @@ def _details_of(segment: CompiledSegment) -> _Details:
     guards, origin = segment.recorded_guards()
     sources: dict[Source, None] = {}
     for guard in guards:
-        for root in _sources_in(guard):
+        for root in sources_in(guard):
             for source in in_order(root, sources.__contains__):
                 sources[source] = None
     return _Details(list(sources), guards, [origin(index) for index in range(len(guards))], segment.info.listing())
-
-
-def _sources_in(guard: Any) -> Iterator[Source]:
-    for name in guard.__match_args__:
-        part = getattr(guard, name)
-        yield from (each for each in (part if type(part) is tuple else (part,)) if isinstance(each, Source))
 
 
 def _load_details(data: bytes, relocation: Relocation) -> _Details:

@@ -26,6 +26,7 @@ from tracer.variables import (
     ConstantVariable,
     Frame,
     LazyVariable,
+    Owner,
     TupleVariable,
     VariableTracker,
     boolean,
@@ -110,12 +111,13 @@ def _outcome_name(continuation: Continuation) -> str:
     return "(the result of the native call)"
 
 
-def _owner_of(frame: Frame) -> str:
+def _owner_of(frame: Frame) -> Owner | None:
     if frame.routine.slot_names[:1] != ("self",):
-        return ""
-    owner = frame.slots[0].value
-    owner = cell_content(owner) if type(owner) is CellType else owner
-    return "" if owner is Marker.UNBOUND else type(owner).__name__
+        return None
+    variable = frame.slots[0]
+    if type(value := variable.value) is CellType:
+        return Owner.of(type(cell_content(value)), None)
+    return None if value is Marker.UNBOUND else Owner.of(type(value), variable.source)
 
 
 def _suspend(space: Interpreter, suspended: Suspended) -> tuple[BreakSite, Expression]:

@@ -48,6 +48,11 @@ def value_of(argument: Any) -> Any:
     return argument.meta.get("value") if isinstance(argument, Node) else argument
 
 
+def is_operator(node: Node) -> bool:
+    """Whether reports count the node. Others unpack a result, set a mode or work out a size."""
+    return "is_operator" in node.meta
+
+
 def is_tensor(argument: Any) -> bool:
     return isinstance(value_of(argument), TensorMeta)
 

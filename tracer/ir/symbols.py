@@ -10,6 +10,7 @@ import sympy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.printers import PythonPrinter
 
+from tracer.events import Stack
 from tracer.ir.guards.predicates import Equal, Guard
 from tracer.ir.guards.sources import Formula, Source
 
@@ -22,12 +23,15 @@ class Symbols:
     """Shape inference notes here what it assumes, and so does the backend."""
     sources: dict[sympy.Symbol, Source]
     """The source of each symbol whose value is known before the graph runs."""
+    origins: dict[sympy.Basic, Stack]
+    """The user's stack at the first use of each symbol, and at each assumption that tracing made."""
 
-    def guards(self) -> Iterator[Guard]:
-        """Guards for all that has been assumed so far about the symbols that have a source."""
+    def guards(self) -> Iterator[tuple[Guard, Stack]]:
+        """Guards for all that has been assumed so far about the symbols that have a source, each with its origin."""
         for claim in assumptions_in(self.env):
             if claim.free_symbols and claim.free_symbols <= self.sources.keys():
-                yield Equal(formula(claim, self.sources.__getitem__), True)
+                origin = self.origins.get(claim) or self.origins[min(claim.free_symbols, key=str)]
+                yield Equal(formula(claim, self.sources.__getitem__), True), origin
 
 
 def assumptions_in(env: ShapeEnv) -> list[Any]:

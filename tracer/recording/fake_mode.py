@@ -25,13 +25,17 @@ _CONVOLUTIONS = (torch.ops.aten.convolution.default, _BACKWARD)
 class QuietShapeEnv(ShapeEnv):
     """A ShapeEnv that logs no user frames. Finding one imports much of Inductor, and would only find the tracer's."""
 
-    def _skip(self, *args: Any, **kwargs: Any) -> None:
+    on_guard: Callable[[Any], None] | None = None
+
+    def _log_guard(self, prefix: str, g: Any, forcing_spec: bool) -> None:
+        if self.on_guard is not None:
+            self.on_guard(g)
+
+    def _log_create_unbacked_symbol(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def _get_user_frame(self) -> FrameType:
         return sys._getframe(1)
-
-    _log_guard = _log_create_unbacked_symbol = _skip
 
 
 class ObservedFakeMode(FakeTensorMode):

@@ -95,7 +95,9 @@ class GraphBuilder:
         if _is_on_gpu(value) and not any(_is_on_gpu(arg.meta["value"]) for arg in args if isinstance(arg, fx.Node)):
             self._modes.read(CUDA_DEVICE)  # It decides what `device="cuda"` means.
         self._undo.assign(self, "operators", self.operators + 1)
-        return self.call(target, args, kwargs, value)
+        node = self.call(target, args, kwargs, value)
+        node.meta["is_operator"] = True
+        return node
 
     def call(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, value: Any = None
@@ -131,6 +133,7 @@ class GraphBuilder:
     def _annotate(self, node: fx.Node, value: Any) -> fx.Node:
         origin = self.user_stacks.of(self._site())
         node.meta.update(value=value, stack=origin.stack, callers=origin.callers, stack_trace=origin.text)
+        node.meta["module"] = origin.module
         return node
 
     def set_modes(self, changes: ModeValues) -> None:

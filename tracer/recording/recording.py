@@ -8,6 +8,7 @@ import torch
 
 from tracer.events import Stack
 from tracer.ir.continuation import BreakSite, Ending
+from tracer.ir.graph import all_nodes, is_operator
 from tracer.ir.guards.sources import is_passed_in
 from tracer.ir.modes import GRAD
 from tracer.ir.side_effects import Expression
@@ -36,7 +37,7 @@ class Recording:
     def __init__(self, profile: ValueProfile, dynamic: bool | None) -> None:
         self.undo = UndoLog()
         self.guards = GuardLog(self.site)
-        self.sizes = Sizes()
+        self.sizes = Sizes(self.site)
         self.modes = ModeTracker(self.guards, self.undo)
         self.variable_builder = VariableBuilder(
             self.guards, TensorInputs(self.guards, self.sizes, profile, dynamic), profile, dynamic
@@ -71,7 +72,7 @@ class Recording:
         has_subclass = any(type(tensor.value) not in PLAIN_TENSORS for tensor in tensors.values())
         return TracedGraph(
             module=module,
-            operators=self.graph.operators,
+            operators=sum(map(is_operator, all_nodes(module))),
             inputs=tuple(map(source_of, inputs)),
             static=frozenset(at for at, tensor in tensors.items() if _keeps_its_address(tensor)),
             aliasing=aliasing_of(inputs, self.rollback.written, effects.materialised, effects.results),

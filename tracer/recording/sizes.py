@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -17,7 +18,8 @@ from tracer.ir.guards.sources import Computed, Literal, Source
 from tracer.ir.symbols import Symbols, formula
 from tracer.ir.tensor_meta import Size
 from tracer.recording.fake_mode import QuietShapeEnv
-from tracer.variables import InputScalar
+from tracer.recording.user_stacks import UserStacks
+from tracer.variables import InputScalar, Site
 
 # Arithmetic that shape inference follows, so that it knows how `n + 1` relates to `n`.
 _FOLLOWED = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg}
@@ -42,8 +44,11 @@ class _SymbolName(torch._guards.Source):
 class Sizes:
     """The symbolic sizes and numbers of one trace."""
 
-    def __init__(self) -> None:
-        self._env: ShapeEnv | None = None
+    def __init__(self, site: Callable[[], Site | None]) -> None:
+        self._env: QuietShapeEnv | None = None
+        self._site = site
+        self._origins: dict[sympy.Basic, Site | None] = {}
+        """Where each symbol was made, and where shape inference made each of its assumptions."""
         self.inputs: dict[sympy.Symbol, InputScalar] = {}
         """The symbols whose value is known before the graph runs."""
         self._expressions: dict[Source, Size] = {}
@@ -54,7 +59,11 @@ class Sizes:
     def env(self) -> ShapeEnv:
         if self._env is None:
             self._env = QuietShapeEnv(duck_shape=False)
+            self._env.on_guard = self._note_origin
         return self._env
+
+    def _note_origin(self, subject: sympy.Basic) -> None:
+        self._origins.setdefault(subject, self._site())
 
     def new_symbol(self, source: Source, value: int, is_size: bool) -> Size:
         """Makes a symbol for a source. A size is assumed to be 2 or more: 0 and 1 broadcast and stride differently."""
@@ -62,6 +71,7 @@ class Sizes:
         symbol = create(value, _SymbolName(len(self.inputs)), DimDynamic.DYNAMIC)
         self.inputs[symbol] = self._scalars[symbol] = InputScalar(source, value)
         self._expressions[source] = symbol
+        self._note_origin(symbol)
         return symbol
 
     def bound(self, symbol: Size, low: int, high: int | None) -> None:
@@ -137,5 +147,8 @@ class Sizes:
 
     def symbols(self) -> Symbols | None:
         """The symbols for the `Trace`, or None if nothing has been symbolic."""
+        if self._env is None:
+            return None
+        self._env.on_guard, stacks = None, UserStacks()
         sources = {symbol: scalar.source for symbol, scalar in self.inputs.items()}
-        return None if self._env is None else Symbols(self._env, sources)
+        return Symbols(self._env, sources, {each: stacks.of(site).stack for each, site in self._origins.items()})

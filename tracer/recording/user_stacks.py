@@ -6,6 +6,7 @@ import linecache
 from typing import NamedTuple
 
 from tracer.events import SourceSpan, Stack, is_own_file
+from tracer.ir.guards.render import spell
 from tracer.variables import Site
 
 
@@ -14,6 +15,8 @@ class UserStack(NamedTuple):
     callers: tuple[str, ...] = ()
     text: str = ""
     """The stack in the form of a traceback, as FX keeps it."""
+    module: tuple[str, str] = ("", "")
+    """The innermost `nn.Module` that is running: how the code reaches it, and the name of its class."""
 
 
 class UserStacks:
@@ -31,10 +34,13 @@ class UserStacks:
         for site in reversed(unknown):
             code = site.routine.code
             if not is_own_file(code.co_filename):
-                place = SourceSpan.of(code, site.routine.instructions[site.pc].position)
-                caller = f"{site.owner}.{code.co_name}" if site.owner else code.co_qualname
+                place = SourceSpan.of(code, site.routine.position_to_show(site.pc))
+                owner, module = site.owner, origin.module
+                caller = f"{owner.class_name}.{code.co_name}" if owner else code.co_qualname
+                if owner and owner.is_module:
+                    module = spell(owner.source) if owner.source else "", owner.class_name
                 line = linecache.getline(place.file, place.line).strip()
                 text = f'  File "{place.file}", line {place.line}, in {code.co_name}\n    {line}\n'
-                origin = UserStack((*origin.stack, place), (*origin.callers, caller), origin.text + text)
+                origin = UserStack((*origin.stack, place), (*origin.callers, caller), origin.text + text, module)
             self._known[id(site)] = site, origin
         return origin

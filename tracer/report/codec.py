@@ -14,7 +14,7 @@ from tracer.errors import TracerError
 from tracer.report.records import Findings
 
 FORMAT = "tracer-report"
-VERSION = 1
+VERSION = 2
 
 _NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
 _LARGEST = 2**53
@@ -38,7 +38,7 @@ def decode(content: bytes) -> Findings:
         raise _damaged("version", "is out of range")
     if version > VERSION:
         raise ReportError(f"has format version {version}, newer than the {VERSION} that this tracer reads; upgrade it")
-    findings: Findings = _reader(Findings)(document, "")
+    findings: Findings = _reader(Findings, version)(document, "")
     _check_references(findings)
     return findings
 
@@ -81,14 +81,14 @@ _Reader = Callable[[Any, str], Any]
 
 
 @functools.cache
-def _reader(annotation: Any) -> _Reader:
+def _reader(annotation: Any, version: int) -> _Reader:
     """A function from a JSON value and its path to a value of this type."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if dataclasses.is_dataclass(annotation):
-        return _record_reader(annotation)
+        return _record_reader(annotation, version)
     if origin is None:
         return functools.partial(_expect, annotation)
-    inner = _reader(arguments[0] if origin in (list, types.UnionType, typing.Union) else arguments[-1])
+    inner = _reader(arguments[0] if origin in (list, types.UnionType, typing.Union) else arguments[-1], version)
     if origin is list:
         return lambda value, path: [inner(item, f"{path}[{i}]") for i, item in enumerate(_expect(list, value, path))]
     if origin is dict:
@@ -98,9 +98,9 @@ def _reader(annotation: Any) -> _Reader:
     return lambda value, path: None if value is None else inner(value, path)
 
 
-def _record_reader(record: Any) -> _Reader:
-    readers = {name: _reader(annotation) for name, annotation in typing.get_type_hints(record).items()}
-    optional = {each.name for each in dataclasses.fields(record) if each.metadata.get("may_be_missing")}
+def _record_reader(record: Any, version: int) -> _Reader:
+    readers = {name: _reader(annotation, version) for name, annotation in typing.get_type_hints(record).items()}
+    optional = {each.name for each in dataclasses.fields(record) if each.metadata.get("since", 1) > version}
 
     def read(value: Any, path: str) -> Any:
         _expect(dict, value, path)
@@ -132,7 +132,7 @@ def _check_references(findings: Findings) -> None:
     break_ids = {None, *(stop.id for stop in findings.breaks)}
     if any(not {link.source, link.target} <= segment_ids for link in findings.links):
         raise _damaged("links", "names a segment that isn't there")
-    if any(recompile.segment not in segment_ids for recompile in findings.recompiles):
+    if any(not {recompile.segment, recompile.replaces} <= segment_ids for recompile in findings.recompiles):
         raise _damaged("recompiles", "names a segment that isn't there")
     if any(
         each.follows is not None and not 0 <= each.follows < index for index, each in enumerate(findings.recompiles)

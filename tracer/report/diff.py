@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 
 from rich.text import Text
 
-from tracer.report import summary
+from tracer.report import summary, wording
 from tracer.report.layout import Drawing, Sheet, plain, prose
 from tracer.report.records import Findings, Interruption, Recompile
 
@@ -55,15 +55,15 @@ def render(old: Findings, new: Findings) -> Drawing:
 
 
 def _entries(findings: Findings, items: Sequence[Interruption | Recompile]) -> list[Entry]:
-    lines = functools.cache(lambda file: dict(enumerate(summary.source_lines(findings, file), 1)))
+    lines = functools.cache(lambda file: dict(enumerate(wording.source_lines(findings, file), 1)))
     entries = []
     for item in items:
         if isinstance(item, Recompile):
-            kind, message, count = item.cause.partition(": ")[0], item.cause, 1
+            kind, message, count = summary.changes_of(item)[0].subject.partition(": ")[0], item.cause, 1
         else:
             kind, message, count = item.reason, f"{item.what}  [{item.reason}]", item.count
         code, *neighbours = (lines(item.file).get(item.line + offset, "").strip() for offset in (0, *_NEIGHBOURS))
-        where, file_name = summary.location(findings, item.file, item.line), PureWindowsPath(item.file).name
+        where, file_name = wording.location(findings, item.file, item.line), PureWindowsPath(item.file).name
         entries.append(Entry(kind, message, where, file_name, item.function, item.line, code, (*neighbours,), count))
     return entries
 
@@ -94,8 +94,10 @@ def _likeness(a: Entry, b: Entry) -> tuple[int, ...] | None:
 
 
 def _draw(old: Findings, new: Findings, sheet: Sheet) -> None:
-    sheet.write(plain(summary.verdict(old).headline), "Before", 8)
-    sheet.write(plain(summary.verdict(new).headline, "bold"), "After", 8)
+    for label, findings, style in (("Before", old, ""), ("After", new, "bold")):
+        verdict = summary.verdict(findings)
+        lines = [verdict.headline, *(gain.headline for gain in verdict.gains[:1] if gain.headline)]
+        sheet.write(prose("\n".join(lines), style), label, 8)
     for title, changes in compare(old, new).items():
         if changes.gone or changes.new or changes.kept:
             sheet.heading(f"{title}: {len(changes.new)} new, {len(changes.gone)} gone, {len(changes.kept)} still there")

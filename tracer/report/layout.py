@@ -85,14 +85,15 @@ class Sheet:
         dedent = len(rows[0]) - len(textwrap.dedent("\n".join(rows)).split("\n")[0])
         digits = max(3, len(str(last)))
         room = self.width - indent - digits - 3
-        start, end = _span(source[frame.line - 1], frame)
+        start, end = _span(source[frame.line - 1], frame, frame.line)
         skipped = dedent if end - dedent < room else max(dedent, min(start - 12, end + 2 - room))
         for number, row in enumerate(rows, first):
             code = _highlight(row) if number >= frame.line else plain(row, "dim")
             code = code[skipped:] if skipped == dedent else Text.assemble(("…", "dim"), code[skipped + 1 :])
             code.truncate(room, overflow="ellipsis")
             self.lines.append(Text.assemble(" " * indent, (f"{number:>{digits}} │ ", "dim"), code))
-            if number == frame.line:
+            if number >= frame.line:
+                start, end = _span(source[number - 1], frame, number)
                 before = min(cell_len(row[skipped:start]), room - 1)
                 carets = "^" * max(1, min(cell_len(row[start:end]), room - before))
                 gutter = (f"{'':>{indent + digits}} │ ", "dim")
@@ -136,16 +137,16 @@ class Drawing:
         stream.flush()
 
 
-def _span(line: str, frame: Frame) -> tuple[int, int]:
-    """Where the frame's span lies in the printable form of its first line."""
+def _span(line: str, frame: Frame, number: int) -> tuple[int, int]:
+    """Where the frame's span lies in the printable form of its line with this number."""
 
     def position(column: int) -> int:
         return len(printable(line.encode("utf-8", "replace")[:column].decode("utf-8", "ignore")))
 
     shown = printable(line).rstrip()
-    start = position(frame.column) if frame.column else len(shown) - len(shown.lstrip())
-    one_line = frame.end_line in (None, frame.line)
-    return start, position(frame.end_column) if frame.end_column and one_line else len(shown)
+    start = position(frame.column) if frame.column and number == frame.line else len(shown) - len(shown.lstrip())
+    is_last = number == (frame.end_line or frame.line)
+    return start, position(frame.end_column) if frame.end_column and is_last else len(shown)
 
 
 def _highlight(line: str) -> Text:

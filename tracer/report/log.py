@@ -66,8 +66,8 @@ class _Log:
 
     def _messages(self, event: events.Event) -> Iterator[tuple[str, str]]:
         match event:
-            case events.Recompiled(function, cause, stack):
-                yield "recompiles", f"{_where(stack)}recompiling {function}: {cause}"
+            case events.Recompiled():
+                yield "recompiles", f"{_where(event.stack)}recompiling {event.function}: {event.cause}"
             case events.FellBack(function, reason, _, stack) if event not in self.fallbacks:
                 self.fallbacks.add(event)
                 yield "breaks", f"{_where(stack)}{function} fell back: {_explain(event, hints.for_reason(reason))}"

@@ -10,32 +10,34 @@ import json
 import string
 from importlib import resources
 
-from tracer.report import codec, summary
+from tracer.report import codec, summary, wording
 from tracer.report.records import Findings
 
 SIGNATURE = '<meta name="generator" content="tracer">'
 
 _STYLES = ("base", "overview", "panes")
-_SCRIPTS = ("dom", "highlight", "model", "flow", "overview", "source", "calls", "code", "search", "main")
+_SCRIPTS = "dom highlight address model flow findings overview kernels source calls code search main".split()
 
 
-def render(findings: Findings) -> str:
-    report = codec.encode(findings)
-    content = {
-        "report": report,
-        "verdict": dataclasses.asdict(summary.verdict(findings)),
-        "paths": [[file, summary.short_path(findings, file)] for file in report["sources"]],
-    }
+def render(*ranks: Findings) -> str:
+    """The page of one report, or of one for each rank of a job."""
+    content = list(map(_content, ranks))
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     return string.Template(_asset("page.html")).substitute(
         signature=SIGNATURE,
-        title=html.escape(findings.run.command or "report"),
+        title=html.escape(ranks[0].run.command or "report"),
         style="\n".join(_asset(f"{name}.css") for name in _STYLES),
         # With no "<" in it, nothing in the data can end its element.
         data=json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _content(findings: Findings) -> dict[str, object]:
+    report = codec.encode(findings)
+    files = [[file, wording.short_path(findings, file), wording.is_installed(file)] for file in report["sources"]]
+    return {"report": report, "verdict": dataclasses.asdict(summary.verdict(findings)), "paths": files}
 
 
 def render_framed(findings: Findings) -> str:

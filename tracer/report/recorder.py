@@ -3,37 +3,24 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import threading
 import time
-from collections import deque
+from collections import defaultdict
 from typing import Any
 
 from tracer import events
+from tracer.events import Change, ChangeKind
 from tracer.reasons import CATALOGUE
-from tracer.report import hints
+from tracer.report import hints, listings
 from tracer.report.excerpts import Excerpts
-from tracer.report.records import (
-    Break,
-    Findings,
-    Function,
-    Interruption,
-    Link,
-    Listing,
-    Node,
-    Recompile,
-    Scope,
-    Segment,
-)
+from tracer.report.kernels import KernelTimes
+from tracer.report.records import Break, Findings, Function, Interruption, Link, Recompile, Segment
+from tracer.report.timings import CallTimes, Median, Total
 
-_SECONDS_PER_HIT = 1e-3
-"""The weight of a hit in the ranking. The fusion that a break prevents can't be measured, and its native call can."""
-
-_SHORTEST_PAUSE = 2e-4
-"""Bookkeeping that takes longer is taken out of the time of the native call that it happened in."""
 _LAYERS = os.path.join(os.sep, "torch", "nn", "")
 _NOWHERE = events.SourceSpan("<unknown>", "<unknown>", 0)
+_OF_TENSORS = (ChangeKind.SIZE, ChangeKind.SIZE_CONDITION, ChangeKind.DIMENSIONS, ChangeKind.LAYOUT)
 
 
 class _Thread(threading.local):
@@ -42,15 +29,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.called: dict[str, Function] = {}
         self.recompiling: Recompile | None = None
-        self.changes: dict[str, int] = {}
-        """For each "old -> new" of this call, the index of the first recompilation that it caused."""
-        self.pauses: deque[tuple[float, float]] = deque(maxlen=1024)
-        """When each compilation or slow piece of bookkeeping ended, and how long it took."""
-
-    def paused_in_last(self, seconds: float) -> float:
-        since = time.perf_counter() - seconds
-        recent = itertools.takewhile(lambda pause: pause[0] > since, reversed(self.pauses))
-        return sum(length for _, length in recent)
+        self.changes: dict[object, int] = {}
+        """For each change of this call, the index of the first recompilation that it caused."""
 
 
 class Recorder:
@@ -62,70 +42,110 @@ class Recorder:
         self._began = time.perf_counter()
         self._lock = threading.RLock()
         self._thread = _Thread()
-        self._functions: dict[tuple[str, str, int], Function] = {}
+        self._functions: dict[events.Called, Function] = {}
         self._segments: dict[events.SegmentInfo, Segment] = {}
         self._breaks: dict[object, Break] = {}
-        self._slowest_hit: dict[Break, float] = {}
+        self._call_times = defaultdict[Function, CallTimes](CallTimes)
+        self._run_times = defaultdict[Segment, tuple[Median, Median]](lambda: (Median(), Median()))
+        self._losses = defaultdict[Break, tuple[Total, Total]](lambda: (Total(), Total()))
+        """For each break, the time of its native calls, and the time to get from there into a graph again."""
+        self._kernel_times = KernelTimes()
         self._fallbacks: dict[object, Interruption] = {}
         self._links: dict[tuple[int | None, int], Link] = {}
 
     def add(self, event: events.Event) -> None:
-        began = time.perf_counter()
         with self._lock:
             match event:
                 case events.Ran():
                     self._ran(event)
                 case events.Called():
                     self._called(event)
+                case events.Returned():
+                    self._returned(event)
+                case events.Timed():
+                    self._timed(event)
+                case events.KernelsRan():
+                    self._kernel_times.add(event)
                 case events.Compiled():
                     self._compiled(event.segment)
+                case events.Abandoned():
+                    self._waited(event.function, event.seconds, None)
                 case events.Recompiled():
                     self._recompiled(event)
                 case events.FellBack():
-                    self._fell_back(event)
+                    self._fallback(event).count += 1
                 case events.Refused():
                     self._hit(self._break(event.stop), 0.0)
-        if (ended := time.perf_counter()) - began > _SHORTEST_PAUSE:
-            self._thread.pauses.append((ended, ended - began))
 
     def _called(self, event: events.Called) -> None:
-        key = (event.function, event.place.file, event.place.line)
-        if (function := self._functions.get(key)) is None:
-            function = self._functions[key] = Function(*key)
+        if (function := self._functions.get(event)) is None:
+            function = self._functions[event] = Function(event.function, event.place.file, event.place.line)
             self._findings.functions.append(function)
             self._excerpts.keep(event.place.file)
         function.calls += 1
         self._thread.called[event.function] = function
         self._thread.changes.clear()
-        self._thread.recompiling = None  # The last one may have ended in a fallback.
+        self._thread.recompiling = None  # The last one may have ended in an error.
+
+    def _returned(self, event: events.Returned) -> None:
+        if (function := self._functions.get(event.call)) is None:
+            return  # The call began before the recording.
+        self._call_times[function].count(event)
+        if event.is_eager:
+            function.eager_calls += 1
+            function.eager_total_seconds += event.own_seconds
+        elif event.fallback is not None:
+            fallback = self._fallback(event.fallback)
+            fallback.lost_seconds = (fallback.lost_seconds or 0.0) + event.own_seconds
+            self._findings.fallbacks.sort(key=_lost_seconds, reverse=True)
+
+    def _timed(self, event: events.Timed) -> None:
+        if (function := self._functions.get(event.call)) is not None:
+            self._call_times[function].add(event)
+            function.settled = self._call_times[function].settled()
 
     def _compiled(self, info: events.SegmentInfo) -> None:
         segment = self._segments.get(info) or self._add_segment(info)
         seconds = info.trace_seconds + info.compile_seconds
         segment.compiled_at = max(0.0, time.perf_counter() - self._began - seconds)
         segment.trace_seconds, segment.compile_seconds = info.trace_seconds, info.compile_seconds
+        self._waited(info.function, seconds, segment)
+
+    def _waited(self, name: str, seconds: float, segment: Segment | None) -> None:
+        if function := self._thread.called.get(name):
+            function.wait_seconds += seconds
+            function.abandoned_seconds += seconds * (segment is None)
         if recompile := self._thread.recompiling:
-            recompile.segment, recompile.seconds = segment.id, seconds
+            recompile.segment, recompile.seconds = segment.id if segment else None, seconds
         self._thread.recompiling = None
-        self._thread.pauses.append((time.perf_counter(), seconds))
 
     def _recompiled(self, event: events.Recompiled) -> None:
         place = self._locate(_without_layers(events.with_user_callers(event.stack)))
-        recompile = Recompile(cause=event.cause, hint=hints.for_recompilation(event.cause), **place)
-        index, change = len(self._findings.recompiles), event.cause.rpartition("`: ")[2]
-        if (first := self._thread.changes.setdefault(change, index)) != index:
-            recompile.follows = first
+        hint, replaced = hints.for_change(event.changes[0]), event.replaces and self._segments.get(event.replaces)
+        recompile = Recompile(cause=event.cause, changes=list(event.changes), hint=hint, **place)
+        recompile.replaces = replaced.id if replaced else None
+        index, seen = len(self._findings.recompiles), self._thread.changes
+        if index not in (firsts := [seen.setdefault(_essence(change), index) for change in event.changes]):
+            recompile.follows = firsts[0]
         self._findings.recompiles.append(recompile)
         self._thread.recompiling = recompile
 
     def _ran(self, event: events.Ran) -> None:
-        native_seconds = max(0.0, event.native_seconds - self._thread.paused_in_last(event.native_seconds))
         segment = self._segments.get(event.segment) or self._add_segment(event.segment)
         segment.runs += 1
         segment.guard_seconds += event.guard_seconds
         segment.run_seconds += event.run_seconds
+        guards, runs = self._run_times[segment]
+        guards.add(event.guard_seconds)
+        runs.add(event.run_seconds)
+        if segment.runs > 1:
+            segment.settled_guard_seconds, segment.settled_run_seconds = guards.value, runs.value
         previous = event.previous and self._segments.get(event.previous)
         self._link(previous.id if previous else None, segment.id)
+        if previous and event.previous and event.previous.stop:
+            crossed = self._break(event.previous.stop)
+            self._losses[crossed][1].add(event.guard_seconds + event.run_seconds * (not segment.operators))
+            self._rank(crossed)
         if (function := self._thread.called.get(event.function)) is not None:
             function.graph_runs += segment.operators > 0
             function.break_hits += event.segment.stop is not None
@@ -133,25 +153,25 @@ class Recorder:
             # A break is listed once it is reached. A segment whose graph fails never gets there.
             stop = self._break(event.segment.stop)
             segment.stop = stop.id
-            self._hit(stop, native_seconds)
+            self._hit(stop, event.native_seconds)
 
     def _hit(self, stop: Break, native_seconds: float) -> None:
         stop.count += 1
         stop.native_seconds += native_seconds
-        self._slowest_hit[stop] = max(self._slowest_hit.get(stop, 0.0), native_seconds)
-        self._findings.breaks.sort(key=self._cost, reverse=True)
+        self._losses[stop][0].add(native_seconds)
+        self._rank(stop)
 
-    def _cost(self, stop: Break) -> float:
-        """The cost by which breaks are ranked. Of several hits the slowest is left out: mostly it sets things up."""
-        return stop.count * _SECONDS_PER_HIT + stop.native_seconds - self._slowest_hit.get(stop, 0.0) * (stop.count > 1)
+    def _rank(self, stop: Break) -> None:
+        stop.lost_seconds = sum(total.value for total in self._losses[stop])
+        self._findings.breaks.sort(key=_lost_seconds, reverse=True)
 
-    def _fell_back(self, event: events.FellBack) -> None:
+    def _fallback(self, event: events.FellBack) -> Interruption:
         key = (event.function, _identity(event.reason, event.stack))
         if (fallback := self._fallbacks.get(key)) is None:
             fallback = self._fallbacks[key] = Interruption(hint=hints.for_reason(event.reason), **self._describe(event))
             fallback.function = event.function
             self._findings.fallbacks.append(fallback)
-        fallback.count += 1
+        return fallback
 
     def _link(self, source: int | None, target: int) -> None:
         if (link := self._links.get((source, target))) is None:
@@ -175,7 +195,7 @@ class Recorder:
             compiled_at=None,
             trace_seconds=0.0,
             compile_seconds=0.0,
-            listing=functools.cache(lambda: self._listing(info.listing())),
+            listing=functools.cache(lambda: listings.converted(info.listing(), self._excerpts, self._kernel_times)),
         )
         (self._findings.graphs if info.operators else self._findings.graphless).append(segment)
         self._segments[info] = segment
@@ -208,23 +228,18 @@ class Recorder:
         place, frames = _user_span(stack), list(map(self._excerpts.narrow_frame, stack))
         return {"file": place.file, "line": place.line, "function": place.function, "stack": frames}
 
-    def _listing(self, listing: events.Listing) -> Listing:
-        """Converts a listing for the report. Nodes share most of their stacks, so these are stored once, as a tree."""
-        scopes: list[Scope] = []
-        known: dict[tuple[int | None, str, events.SourceSpan], int] = {}
-        nodes = []
-        for node in listing.nodes:
-            scope = None
-            for depth, place in enumerate(node.stack):
-                caller = node.callers[depth] if depth < len(node.callers) else place.function
-                key = (scope, caller, place)
-                if key not in known:
-                    known[key] = len(scopes)
-                    scopes.append(Scope(scope, caller, self._excerpts.frame(place)))
-                scope = known[key]
-            nodes.append(Node(node.name, node.kind, node.target, node.code, list(node.inputs), node.value, scope))
-        texts = (listing.prologue, listing.epilogue, listing.backend_code, listing.script)
-        return Listing(nodes, scopes, list(listing.guards), *texts)
+
+def _lost_seconds(finding: Interruption) -> float:
+    return finding.lost_seconds or 0.0
+
+
+def _essence(change: Change) -> object:
+    """What tells a change from others of the same call. That of a tensor goes on to its results, under other names."""
+    if change.kind in _OF_TENSORS:
+        return change.kind, change.before, change.after
+    if change.kind == ChangeKind.MODE:
+        return change.subject.rpartition(".")[2], change.before, change.after
+    return change.subject, change.before, change.after, change.remark
 
 
 def _user_span(stack: events.Stack) -> events.SourceSpan:

@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tracer.events import Change
+
+_SINCE_2 = {"since": 2}
+"""The mark of a key that reports of format version 1 lack. They get its default."""
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -37,6 +42,24 @@ class Node:
     inputs: list[str]
     value: str
     scope: int | None
+    module: str = field(default="", metadata=_SINCE_2)
+    module_class: str = field(default="", metadata=_SINCE_2)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel that Inductor has written, or one call of a library's."""
+
+    name: str
+    language: str
+    """One of "C++", "Triton" and "library"."""
+    line: int
+    end_line: int
+    """Its lines in the listing's `backend_code`."""
+    nodes: list[str]
+    calls: int
+    seconds: float | None
+    """The time of these calls, which one run of the graph makes. None if they weren't timed."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +71,7 @@ class Listing:
     epilogue: str = ""
     backend_code: str = ""
     script: str = ""
+    kernels: list[Kernel] = field(default_factory=list, metadata=_SINCE_2)
 
 
 @dataclass(eq=False)
@@ -70,8 +94,11 @@ class Segment:
     runs: int = 0
     guard_seconds: float = 0.0
     run_seconds: float = 0.0
-    check: str = field(default="", metadata={"may_be_missing": True})
+    check: str = field(default="", metadata=_SINCE_2)
     """How the graph's check against eager's kernels has ended."""
+    settled_guard_seconds: float | None = field(default=None, metadata=_SINCE_2)
+    settled_run_seconds: float | None = field(default=None, metadata=_SINCE_2)
+    """The median time of a run, without the first."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -93,6 +120,8 @@ class Interruption(Finding):
     what: str
     why: str = field(repr=False)
     count: int = 0
+    lost_seconds: float | None = field(default=None, metadata=_SINCE_2)
+    """The time that was spent outside graphs because of it."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -114,6 +143,21 @@ class Recompile(Finding):
     seconds: float = 0.0
     follows: int | None = None
     """The index of an earlier recompilation in the same call, if this is the same change arriving after a break."""
+    changes: list[Change] = field(default_factory=list, metadata=_SINCE_2)
+    replaces: int | None = field(default=None, metadata=_SINCE_2)
+    """The id of the segment that came nearest to fitting."""
+
+
+@dataclass(frozen=True)
+class SettledCall:
+    """The time of a call that compiles nothing."""
+
+    seconds: float
+    samples: int
+    eager_seconds: float | None
+    eager_samples: int
+    has_backward: bool
+    """Whether the times include a backward pass that the caller runs later."""
 
 
 @dataclass(eq=False)
@@ -126,6 +170,17 @@ class Function:
     calls: int = 0
     graph_runs: int = 0
     break_hits: int = 0
+    settled: SettledCall | None = field(default=None, metadata=_SINCE_2)
+    wait_seconds: float = field(default=0.0, metadata=_SINCE_2)
+    """All time that its calls spent on tracing and compiling. `abandoned_seconds` is the part that made no segment."""
+    abandoned_seconds: float = field(default=0.0, metadata=_SINCE_2)
+    eager_calls: int = field(default=0, metadata=_SINCE_2)
+    """How many of the calls ran as plain Python, to be timed. Together they took `eager_total_seconds`."""
+    eager_total_seconds: float = field(default=0.0, metadata=_SINCE_2)
+
+    @property
+    def traced_calls(self) -> int:
+        return self.calls - self.eager_calls
 
 
 @dataclass(eq=False)
@@ -147,6 +202,7 @@ class Run:
     torch: str = ""
     failure: str = ""
     notes: list[str] = field(default_factory=list)
+    rank: int | None = field(default=None, metadata=_SINCE_2)
 
 
 @dataclass(eq=False, repr=False)
@@ -156,7 +212,7 @@ class Findings:
     run: Run = field(default_factory=Run)
     functions: list[Function] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
-    """The graph breaks, costliest first."""
+    """The graph breaks, by the time that they lose."""
     recompiles: list[Recompile] = field(default_factory=list)
     fallbacks: list[Interruption] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)

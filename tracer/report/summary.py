@@ -1,174 +1,205 @@
-"""Sums a report up in a verdict, and has the wording that the terminal and the page share."""
+"""Sums a report up in a verdict. The terminal and the page show its figures, and work out none of their own."""
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
-from typing import Literal
 
-from tracer.report.records import Finding, Findings, Recompile
-
-Tone = Literal["good", "warn", "bad", "plain"]
+from tracer.events import Change
+from tracer.report import hints
+from tracer.report.gain import Figure, Gain, Tone, gains
+from tracer.report.records import Break, Finding, Findings, Interruption, Recompile, Segment
+from tracer.report.wording import average, counted, duration, location, short_name
 
 NOTHING_TRACED = (
     "Put `@tracer.trace` on the function or module that you want to examine, and see that it gets called. "
     "To leave the code as it is, name the function or the module class: `tracer explain --target MODULE:NAME SCRIPT`."
 )
+_MOST_FIRST = {"fallback": 2, "break": 3, "recompile": 2}
+"""How many findings of each kind may be among those to fix first."""
 
 
 @dataclass(frozen=True)
-class Figure:
+class Problem:
+    """A break, a fallback, or the recompilations at one place."""
+
+    kind: str
+    members: list[int]
+    """Its findings, by their positions in the report's list of that kind."""
+    what: str
+    seconds: float
+    cost: str
+    hints: list[str]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where a part of the recording's time went."""
+
+    name: str
     label: str
-    value: str
-    detail: str
-    tone: Tone
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The top of a report: a headline, where to start, the key figures, and the time spent in each stage."""
-
-    headline: str
+    gains: list[Gain]
+    counts: list[tuple[str, str]]
+    """The parts of the headline, each with the kind of problem that it counts, or ""."""
     advice: str
     tone: Tone
     figures: list[Figure]
-    seconds: dict[str, float]
+    totals: dict[str, list[Stage]]
+    problems: list[Problem]
+    """Kind by kind, the one that loses most time first."""
+    first: list[Problem]
+    main_graphs: list[int]
+    """The ids of the graphs whose operators are counted."""
+
+    @property
+    def headline(self) -> str:
+        return ", ".join(text for text, _ in self.counts) + "."
 
 
 def verdict(findings: Findings) -> Verdict:
     if not was_traced(findings):
-        return Verdict("Nothing was traced.", NOTHING_TRACED, "warn", [], {})
-    segments = [*findings.graphs, *findings.graphless]
-    seconds = {
-        "tracing": sum(segment.trace_seconds for segment in segments),
-        "compiling": sum(segment.compile_seconds for segment in segments),
-        "guards": sum(segment.guard_seconds for segment in segments),
-        "graphs": sum(segment.run_seconds for segment in segments),
-        "native": sum(stop.native_seconds for stop in findings.breaks),
-    }
-    tone: Tone = "bad" if findings.fallbacks else "warn" if findings.breaks or findings.recompiles else "good"
-    return Verdict(_headline(findings), _advice(findings), tone, _figures(findings), seconds)
+        return Verdict([], [("Nothing was traced", "")], NOTHING_TRACED, "warn", [], {}, [], [], [])
+    problems, graphs = _problems(findings), main_graphs(findings)
+    first = [each for kind, most in _MOST_FIRST.items() for each in _of_kind(problems, kind)[:most]]
+    first.sort(key=lambda problem: (problem.kind != "fallback", -problem.seconds))
+    return Verdict(
+        gains=gains(findings),
+        counts=_counts(findings),
+        advice=_advice(findings, first),
+        tone="bad" if findings.fallbacks else "warn" if problems else "good",
+        figures=_figures(findings, graphs),
+        totals=_totals(findings),
+        problems=problems,
+        first=first,
+        main_graphs=[graph.id for graph in graphs],
+    )
 
 
 def was_traced(findings: Findings) -> bool:
     return bool(findings.functions or findings.graphs or findings.graphless or findings.fallbacks)
 
 
-def graphs_per_call(findings: Findings) -> str:
-    functions = findings.functions
-    return average(sum(each.graph_runs for each in functions), sum(each.calls for each in functions))
+def lead_of(findings: Findings, problem: Problem) -> Finding:
+    lists = {"break": findings.breaks, "fallback": findings.fallbacks, "recompile": findings.recompiles}
+    lead: Finding = lists[problem.kind][problem.members[0]]  # type: ignore[index]
+    return lead
 
 
-def _headline(findings: Findings) -> str:
-    graphs = graphs_per_call(findings)
-    parts = [
-        f"{graphs} graph{'' if graphs == '1' else 's'} a call",
-        counted(len(findings.breaks), "graph break", zero="no"),
-        counted(len(findings.recompiles), "recompilation", zero="no"),
-    ]
-    if findings.fallbacks:
-        parts.append(counted(len(findings.fallbacks), "fallback"))
-    return ", ".join(parts) + "."
+def changes_of(recompile: Recompile) -> list[Change]:
+    """A report of format version 1 has only the text of the first change."""
+    return recompile.changes or [Change(recompile.cause)]
 
 
-def _advice(findings: Findings) -> str:
-    def start_at(finding: Finding, rest: str) -> str:
-        where = location(findings, finding.file, finding.line)
-        if finding.stack and finding.stack[-1].library and not all(frame.library for frame in finding.stack):
-            where += f", inside `{finding.stack[-1].function}`"
-        return f"Start at {where}{rest.rstrip('.')}."
-
-    if findings.fallbacks:
-        fallback = findings.fallbacks[0]
-        return start_at(fallback, f", where `{fallback.function}` fell back: {fallback.what}")
-    if findings.breaks:
-        return start_at(findings.breaks[0], f": {findings.breaks[0].what}")
-    if groups := recompiles_by_place(findings):
-        return start_at(groups[0][0], f", which was compiled again for {groups[0][0].cause}")
-    return "Everything was captured." if findings.graphs else "The traced code ran no tensor operator."
-
-
-def _figures(findings: Findings) -> list[Figure]:
-    breaks, recompiles, fallbacks = findings.breaks, findings.recompiles, findings.fallbacks
-    operators = counted(sum(graph.operators for graph in findings.graphs), "operator")
-    calls = counted(sum(function.calls for function in findings.functions), "call")
-    hits, falls = sum(stop.count for stop in breaks), sum(fallback.count for fallback in fallbacks)
-    if hits and falls:
-        outside = f"{hits:,} at breaks and {falls:,} in fallbacks"
-    else:
-        outside = (
-            f"native call{'s' * (hits > 1)}, at the breaks"
-            if hits
-            else "runs that fell back"
-            if falls
-            else "nothing ran natively"
-        )
-    wasted = duration(sum(recompile.seconds for recompile in recompiles))
-    held = f"{counted(len(findings.graphs), 'graph')} with {operators}, in {calls}"
-    return [
-        Figure("Graphs a call", graphs_per_call(findings), held, "plain"),
-        Figure(
-            "Graph breaks",
-            f"{len(breaks):,}",
-            f"hit {counted(hits, 'time')} in all" if breaks else "none",
-            "warn" if breaks else "good",
-        ),
-        Figure(
-            "Outside graphs",
-            f"{hits + falls:,}",
-            outside,
-            "bad" if falls else "warn" if hits else "good",
-        ),
-        Figure(
-            "Recompilations",
-            f"{len(recompiles):,}",
-            f"{wasted} to trace and compile again" if recompiles else "none",
-            "warn" if recompiles else "good",
-        ),
-    ]
-
-
-def recompiles_by_place(findings: Findings) -> list[list[Recompile]]:
-    """Groups recompilations by line, the largest group first. One that follows from another joins that one's group."""
-    groups: dict[object, list[Recompile]] = {}
+def main_graphs(findings: Findings) -> list[Segment]:
+    """Of each graph and those that were compiled in its place, the one that ran most."""
+    family: dict[int | None, int] = {}
     for recompile in findings.recompiles:
-        first = recompile if recompile.follows is None else findings.recompiles[recompile.follows]
+        if recompile.replaces is not None:
+            family[recompile.segment] = family.get(recompile.replaces, recompile.replaces)
+    most_run = {family.get(each.id, each.id): each for each in sorted(findings.graphs, key=lambda each: each.runs)}
+    return sorted(most_run.values(), key=lambda graph: graph.id)
+
+
+def _of_kind(problems: list[Problem], kind: str) -> list[Problem]:
+    return [problem for problem in problems if problem.kind == kind]
+
+
+def _problems(findings: Findings) -> list[Problem]:
+    def interruption(kind: str, index: int, finding: Interruption) -> Problem:
+        seconds, times = finding.lost_seconds, counted(finding.count, "hit" if kind == "break" else "time")
+        if seconds is not None:
+            times += f" · {duration(seconds)} {'lost' if kind == 'break' else 'in plain Python'}"
+        elif isinstance(finding, Break):
+            times += f" · {duration(seconds := finding.native_seconds)} in native calls"
+        return Problem(kind, [index], finding.what, seconds or 0.0, times, [finding.hint])
+
+    return [
+        *(interruption("fallback", *each) for each in enumerate(findings.fallbacks)),
+        *(interruption("break", *each) for each in enumerate(findings.breaks)),
+        *sorted(_recompilations(findings.recompiles), key=lambda problem: -problem.seconds),
+    ]
+
+
+def _recompilations(recompiles: list[Recompile]) -> list[Problem]:
+    """Groups recompilations by line. One that follows from another joins that one's group."""
+    groups: dict[object, list[int]] = {}
+    for index, recompile in enumerate(recompiles):
+        first = recompile if recompile.follows is None else recompiles[recompile.follows]
         inside = [(frame.file, frame.line) for frame in first.stack[-1:]]
-        groups.setdefault((first.file, first.line, *inside), []).append(recompile)
-    return sorted(groups.values(), key=len, reverse=True)
+        groups.setdefault((first.file, first.line, *inside), []).append(index)
+    problems = []
+    for members in groups.values():
+        group = [recompiles[index] for index in members]
+        leads = [each for each in group if each.follows is None]
+        advice = [hint for each in leads for hint in (each.hint, *map(hints.for_change, each.changes[1:]))]
+        seconds = sum(each.seconds for each in group)
+        cost = f"{counted(len(group), 'time')} · {duration(seconds)} lost"
+        what = f"compiled again for {changes_of(group[0])[0]}"
+        problems.append(Problem("recompile", members, what, seconds, cost, list(dict.fromkeys(advice))))
+    return problems
 
 
-def short_path(findings: Findings, file: str) -> str:
-    """A path relative to the installed packages, or else to the run's folder. It may come from another system."""
-    if installed := re.match(r".*[/\\](?:site-packages|dist-packages|lib[/\\]python3\.\d+)[/\\]", file):
-        return file[installed.end() :]
-    folder = findings.run.folder
-    if folder and file.startswith((f"{folder}/", f"{folder}\\")):
-        return file[len(folder) + 1 :]
-    return file
+def _graphs_per_call(findings: Findings) -> str:
+    functions = findings.functions
+    return average(sum(each.graph_runs for each in functions), sum(each.traced_calls for each in functions))
 
 
-def location(findings: Findings, file: str, line: int) -> str:
-    return f"{short_path(findings, file)}:{line}"
+def _counts(findings: Findings) -> list[tuple[str, str]]:
+    graphs = _graphs_per_call(findings)
+    counts = [
+        (f"{graphs} graph{'' if graphs == '1' else 's'} a call", ""),
+        (counted(len(findings.breaks), "graph break", zero="no"), "break" * bool(findings.breaks)),
+        (counted(len(findings.recompiles), "recompilation", zero="no"), "recompile" * bool(findings.recompiles)),
+    ]
+    return counts + [(counted(len(findings.fallbacks), "fallback"), "fallback")] * bool(findings.fallbacks)
 
 
-def source_lines(findings: Findings, file: str) -> list[str]:
-    """A file's lines as Python counts them: `splitlines` would also split at a form feed."""
-    text = findings.sources.get(file, "")
-    return text.removesuffix("\n").split("\n") if text else []
+def _advice(findings: Findings, first: list[Problem]) -> str:
+    if not first:
+        return "Everything was captured." if findings.graphs else "The traced code ran no tensor operator."
+    lead = lead_of(findings, first[0])
+    where = location(findings, lead.file, lead.line)
+    if lead.stack and lead.stack[-1].library and not all(frame.library for frame in lead.stack):
+        where += f", inside `{lead.stack[-1].function}`"
+    joints = {
+        "fallback": f", where `{short_name(lead.function)}` fell back: ",
+        "break": ": ",
+        "recompile": ", which was ",
+    }
+    return f"Start at {where}{joints[first[0].kind]}{first[0].what.rstrip('.')}."
 
 
-def counted(number: int, noun: str, zero: str = "0") -> str:
-    return f"{f'{number:,}' if number else zero} {noun}{'' if number == 1 else 's'}"
+def _figures(findings: Findings, graphs: list[Segment]) -> list[Figure]:
+    calls, eager = (sum(getattr(each, name) for each in findings.functions) for name in ("calls", "eager_calls"))
+    again, hits = len(findings.graphs) - len(graphs), sum(stop.count for stop in findings.breaks)
+    held = f"in {counted(len(graphs), 'graph')}" + f", not counting {again:,} more for the same code" * bool(again)
+    return [
+        Figure("Calls", f"{calls:,}", f"with {eager:,} in plain Python, to time eager mode" * bool(eager)),
+        Figure("Operators", f"{sum(graph.operators for graph in graphs):,}", held),
+        Figure("Breaks hit", f"{hits:,}", f"in {counted(calls - eager, 'traced call')}", "warn" if hits else "good"),
+    ]
 
 
-def average(total: int, calls: int) -> str:
-    mean = total / max(calls, 1)
-    return f"{mean:,.{2 if mean < 2 else 1}f}".rstrip("0").removesuffix(".")
-
-
-def duration(seconds: float) -> str:
-    for scale, unit in ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")):
-        if seconds >= scale:
-            return f"{seconds / scale:,.{1 if seconds < 10 * scale else 0}f} {unit}"
-    return "0 s"
+def _totals(findings: Findings) -> dict[str, list[Stage]]:
+    """The whole time of all calls. No part of it is in two stages."""
+    segments, functions = [*findings.graphs, *findings.graphless], findings.functions
+    tracing = sum(each.trace_seconds for each in segments) + sum(each.abandoned_seconds for each in functions)
+    running = [
+        Stage("graphs", "in graphs", sum(each.run_seconds for each in findings.graphs)),
+        Stage("guards", "in guards", sum(each.guard_seconds for each in segments)),
+        Stage("effects", "in segments with no graph", sum(each.run_seconds for each in findings.graphless)),
+        Stage("native", "at breaks", sum(stop.native_seconds for stop in findings.breaks)),
+        Stage("fallbacks", "in fallbacks", sum(each.lost_seconds or 0.0 for each in findings.fallbacks)),
+        Stage("eager", "timing eager mode", sum(each.eager_total_seconds for each in functions)),
+    ]
+    return {
+        "Waiting, in all": [
+            Stage("tracing", "tracing", tracing),
+            Stage("compiling", "compiling", sum(each.compile_seconds for each in segments)),
+        ],
+        "Running, in all": [stage for stage in running if stage.seconds >= 1e-6],
+    }

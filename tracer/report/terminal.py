@@ -1,23 +1,32 @@
-"""Renders a report for the terminal: the verdict, then the breaks, the recompilations and what ran natively."""
+"""Renders a report for the terminal: the verdict, and then each kind of problem, the costliest first."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 
 from rich.text import Text
 
 from tracer.report import summary
+from tracer.report.gain import Figure
 from tracer.report.layout import TONES, Drawing, Sheet, plain, prose
-from tracer.report.records import Break, Finding, Findings, Frame, Interruption, Recompile
-from tracer.report.summary import average, counted, duration, location, source_lines
+from tracer.report.records import Break, Finding, Findings, Frame, Interruption
+from tracer.report.summary import Problem, Verdict
+from tracer.report.wording import average, counted, duration, location, short_name, source_lines
 
 _IN_FULL = 12
 """How many findings of a kind are shown in full. Later ones get two lines each."""
 _ROWS = 8
+_GAINS = 3
 _FRAMES = 5
 _BODY = 4
 _FIELD = _BODY + 7
 _VERDICT_FIELD = 19
+_HEADINGS = {
+    "fallback": "Fallbacks: code that ran natively or uncompiled",
+    "break": "Graph breaks, by time lost",
+    "recompile": "Recompilations, by time lost",
+}
 
 
 def render(findings: Findings) -> Drawing:
@@ -29,45 +38,39 @@ def as_text(findings: Findings) -> str:
 
 
 def _draw(findings: Findings, sheet: Sheet) -> None:
-    _verdict(sheet, findings)
-    if findings.breaks:
-        sheet.heading("Graph breaks, costliest first")
-    for rank, stop in enumerate(findings.breaks, 1):
-        _finding(sheet, findings, rank, stop, f"{counted(stop.count, 'hit')} · {duration(stop.native_seconds)}")
-    if findings.recompiles:
-        sheet.heading("Recompilations")
-    hinted: set[str] = set()
-    for rank, group in enumerate(summary.recompiles_by_place(findings), 1):
-        _recompiles(sheet, findings, rank, group)
-        for recompile in group:
-            if recompile.follows is None and recompile.hint not in hinted:
-                hinted.add(recompile.hint)
-                _fix(sheet, recompile.hint)
-    if findings.fallbacks:
-        sheet.heading("Fallbacks: code that ran natively or uncompiled")
-    for rank, fallback in enumerate(findings.fallbacks, 1):
-        _finding(sheet, findings, rank, fallback, counted(fallback.count, "time"))
-
-
-def _verdict(sheet: Sheet, findings: Findings) -> None:
     verdict = summary.verdict(findings)
+    _verdict(sheet, findings, verdict)
+    hinted: set[str] = set()
+    for kind, problems in itertools.groupby(verdict.problems, lambda problem: problem.kind):
+        sheet.heading(_HEADINGS[kind])
+        for rank, problem in enumerate(problems, 1):
+            if isinstance(lead := summary.lead_of(findings, problem), Interruption):
+                _finding(sheet, findings, rank, lead, problem.cost)
+                continue
+            _recompiles(sheet, findings, rank, problem)
+            for hint in problem.hints:
+                _fix(sheet, "" if hint in hinted else hint)
+            hinted.update(problem.hints)
+
+
+def _verdict(sheet: Sheet, findings: Findings, verdict: Verdict) -> None:
     sheet.heading("Verdict")
+    for gain in verdict.gains[:_GAINS]:
+        if gain.headline:
+            sheet.blank()
+            sheet.write(prose(gain.headline, f"bold {TONES[gain.tone]}"), indent=2)
+            _figures(sheet, gain.figures)
     sheet.blank()
     sheet.write(plain(verdict.headline, f"bold {TONES[verdict.tone]}"), indent=2)
     sheet.write(prose(verdict.advice), indent=2)
     if findings.run.failure:
         sheet.write(plain(f"{findings.run.failure} This report covers what ran until then.", "red"), indent=2)
     if verdict.figures:
-        sheet.blank()
-        digits = max(len(figure.value) for figure in verdict.figures)
-        for figure in verdict.figures:
-            label = plain(f"  {figure.label}".ljust(_VERDICT_FIELD), "dim")
-            label += plain(figure.value.rjust(digits), f"bold {TONES[figure.tone]}")
-            sheet.write(plain("" if figure.value == "0" else figure.detail), label, _VERDICT_FIELD + digits + 2)
-        times = [Text.assemble(f"{name} ", (duration(spent), "bold")) for name, spent in verdict.seconds.items()]
-        dot = plain(" · ", "dim")
-        sheet.write(dot.join(times[:2]), "  Time to prepare", _VERDICT_FIELD)
-        sheet.write(dot.join(times[2:]), "  Time to run", _VERDICT_FIELD)
+        uncompared = [gain.figures[0] for gain in verdict.gains[:_GAINS] if not gain.headline]
+        _figures(sheet, [*verdict.figures, *uncompared])
+        for title, stages in verdict.totals.items():
+            times = [Text.assemble((duration(stage.seconds), "bold"), f" {stage.label}") for stage in stages]
+            sheet.write(plain(" · ", "dim").join(times or [Text("0 s")]), f"  {title}", _VERDICT_FIELD)
         _functions(sheet, findings)
     if findings.run.notes:
         sheet.blank()
@@ -75,13 +78,23 @@ def _verdict(sheet: Sheet, findings: Findings) -> None:
         sheet.write(prose(note, "dim"), indent=2)
 
 
+def _figures(sheet: Sheet, figures: list[Figure]) -> None:
+    sheet.blank()
+    digits = max(len(figure.value) for figure in figures)
+    for figure in figures:
+        label = plain(f"  {figure.label}".ljust(_VERDICT_FIELD), "dim")
+        label += plain(figure.value.ljust(digits), f"bold {TONES[figure.tone]}")
+        sheet.write(plain(figure.detail), label, _VERDICT_FIELD + digits + 2)
+
+
 def _functions(sheet: Sheet, findings: Findings) -> None:
     functions = sorted(findings.functions, key=lambda function: (-function.break_hits, -function.calls))
-    if functions:
-        sheet.blank()
-        sheet.spread(plain("Traced", "dim"), plain(f"{'calls':>8}{'graphs/call':>13}{'breaks/call':>13}", "dim"), "", 2)
+    if len(functions) < 2:
+        return
+    sheet.blank()
+    sheet.spread(plain("Traced", "dim"), plain(f"{'calls':>8}{'graphs/call':>13}{'breaks/call':>13}", "dim"), "", 2)
     for each in functions[:_ROWS]:
-        graphs, breaks = average(each.graph_runs, each.calls), average(each.break_hits, each.calls)
+        graphs, breaks = average(each.graph_runs, each.traced_calls), average(each.break_hits, each.traced_calls)
         sheet.spread(plain(each.name, "bold"), plain(f"{each.calls:>8,}{graphs:>13}{breaks:>13}"), indent=2)
     _remainder(sheet, len(functions), 2)
 
@@ -107,16 +120,16 @@ def _fix(sheet: Sheet, hint: str) -> None:
         sheet.write(prose(hint), plain("    Fix", "bold green"), _FIELD)
 
 
-def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompile]) -> None:
+def _recompiles(sheet: Sheet, findings: Findings, rank: int, problem: Problem) -> None:
     sheet.blank()
-    cost = f"{counted(len(group), 'time')} · {duration(sum(recompile.seconds for recompile in group))}"
-    _title(sheet, findings, rank, group[0], cost, "magenta")
-    causes = [recompile.cause for recompile in group if recompile.follows is None]
-    for cause in map(prose, causes[:_ROWS]):
-        cause.highlight_words([" -> "], "bold magenta")
-        sheet.write(cause, indent=_BODY)
-    _remainder(sheet, len(causes), _BODY)
-    if followers := len(group) - len(causes):
+    group = [findings.recompiles[index] for index in problem.members]
+    _title(sheet, findings, rank, group[0], problem.cost, "magenta")
+    leads = [recompile for recompile in group if recompile.follows is None]
+    for recompile in leads[:_ROWS]:
+        for index, change in enumerate(summary.changes_of(recompile)):
+            sheet.write(prose(str(change)), "    and" * bool(index), _BODY + 4 * bool(index))
+    _remainder(sheet, len(leads), _BODY)
+    if followers := len(group) - len(leads):
         sheet.write(plain(f"and the same change in {counted(followers, 'segment')} after breaks", "dim"), indent=_BODY)
     if rank <= _IN_FULL:
         _place(sheet, findings, group[0].stack, "magenta")
@@ -124,7 +137,7 @@ def _recompiles(sheet: Sheet, findings: Findings, rank: int, group: list[Recompi
 
 def _title(sheet: Sheet, findings: Findings, rank: int, finding: Finding, cost: str, tone: str) -> None:
     where = plain(location(findings, finding.file, finding.line), "bold")
-    where += plain(f" in {_short(finding.function)}", "dim")
+    where += plain(f" in {short_name(finding.function)}", "dim")
     sheet.spread(where, plain(cost, tone), plain(f"{rank:>2}.", f"bold {tone}"), max(_BODY, len(str(rank)) + 2))
 
 
@@ -152,11 +165,7 @@ def _frames(sheet: Sheet, findings: Findings, label: str, frames: list[Frame]) -
 
 
 def _frame(findings: Findings, frame: Frame) -> Text:
-    return plain(location(findings, frame.file, frame.line)) + plain(f" in {_short(frame.function)}", "dim")
-
-
-def _short(function: str) -> str:
-    return function.rpartition("<locals>.")[2]
+    return plain(location(findings, frame.file, frame.line)) + plain(f" in {short_name(frame.function)}", "dim")
 
 
 def _remainder(sheet: Sheet, total: int, indent: int) -> None:

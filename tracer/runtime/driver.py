@@ -27,7 +27,7 @@ from tracer.errors import TracerError, VerificationError
 from tracer.events import is_own_file, listeners
 from tracer.libraries import is_skipped_file
 from tracer.marks import Run
-from tracer.runtime import native_calls
+from tracer.runtime import native_calls, observation
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.misses import MissHandler
 from tracer.runtime.rollback import Backup, roll_back
@@ -58,6 +58,8 @@ class Driver(Loop):
         super().__init__(cache.starts, listeners)
         self._cache, self._name = cache, name
         self._misses = MissHandler(cache, name, is_module)
+        code = cache.code
+        self._called = events.Called(name, events.SourceSpan(code.co_filename, name, code.co_firstlineno))
 
     def enter_with_care(self, run: Run, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Makes a call while the program forces eager mode, or while a profiler is on."""
@@ -95,7 +97,7 @@ class Driver(Loop):
 
     def fall_back(self, point: EntryPoint, values: list[Any], segment: Segment) -> Any:
         if listeners and segment.fallback is not None:
-            events.emit(segment.fallback)
+            observation.note_fallback(segment.fallback)
         return native_calls.finish(point.continuation, values) if point.continuation.positions else RUN_UNHOOKED
 
     def interrupted(self, point: EntryPoint, values: list[Any], error: BaseException) -> Any:
@@ -143,7 +145,7 @@ class Driver(Loop):
         fallback = events.FellBack(self._name, reasons.GRAPH_FAILED.slug, what, info.start)
         if not custom_calls:
             return self.fall_back(point, values, Segment(fallback=fallback))
-        events.emit(fallback)
+        observation.note_fallback(fallback)
         with journal.Replay(custom_calls):
             return (
                 native_calls.finish(point.continuation, values)
@@ -151,13 +153,19 @@ class Driver(Loop):
                 else native_calls.start(values)
             )
 
-    # These two are called only while something listens.
+    # The rest is called only while something listens.
 
-    def note_call(self) -> None:
+    def note_call(self) -> bool:
+        """Says whether the call is part of one that runs as plain Python, to be timed."""
+        if observation.is_in_eager_turn():
+            return True
         self._misses.observed_calls += 1
-        code = self._cache.code
-        events.emit(events.Called(self._name, events.SourceSpan(code.co_filename, self._name, code.co_firstlineno)))
+        observation.begin_call(self._called)
+        return False
+
+    note_return = staticmethod(observation.end_call)
+    graph_to_run = staticmethod(observation.graph_to_run)
 
     def note_run(self, segment: Segment, previous: Segment | None, seconds: tuple[float, float, float]) -> None:
         assert segment.info is not None
-        events.emit(events.Ran(segment.info, *seconds, self._name, previous and previous.info))
+        observation.note_run(events.Ran(segment.info, *seconds, self._name, previous and previous.info))

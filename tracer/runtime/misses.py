@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -16,16 +17,17 @@ from tracer.compilation.failure import Failure
 from tracer.compilation.pipeline import segment_for
 from tracer.cpython import tools
 from tracer.errors import RecompileError, TracerError, TracerWarning
-from tracer.events import FellBack, Stack, innermost_user_span
+from tracer.events import Change, FellBack, Recompiled, Stack, innermost_user_span
 from tracer.ir.guards.explain import first_failure
 from tracer.ir.guards.predicates import Guard, SameModes
 from tracer.ir.segment import CompiledSegment, CompileRequest
 from tracer.ir.value_profile import ValueProfile
 from tracer.limits import current_limits
 from tracer.reasons import AbortTrace, Reason, fullgraph_error
+from tracer.runtime import observation
 from tracer.runtime.code_cache import CodeCache
 from tracer.runtime.linking import link, native_segment
-from tracer.runtime.recompiles import recompile_reason, stack_of
+from tracer.runtime.recompiles import recompilation, stack_of
 from tracer.runtime.segment import EntryPoint, Match, Segment
 from tracer.settings import Settings
 from tracer.torch_compat.controls import current_stance, disabled_by
@@ -66,10 +68,10 @@ class MissHandler:
             cause = AbortTrace(reasons.FOREIGN_MODE, mode=f"the debugger or coverage tool `{tool}`")
             return Segment(fallback=self._fallback(cause, stack_of(point, self._cache.code))), ()
         if stance.stance == "fail_on_recompile":
-            change, stack = recompile_reason(point, values) or ("it is new", stack_of(point, self._cache.code))
+            why = self._why(point, values) or self._because("it is new", point)
             raise RecompileError(
-                f"`{self._name}` needs compiling at {innermost_user_span(stack)}, which the stance "
-                f"'fail_on_recompile' forbids: {change}"
+                f"`{self._name}` needs compiling at {innermost_user_span(why.stack)}, which the stance "
+                f"'fail_on_recompile' forbids: {why.cause}"
             )
         if stance.backend is not None:
             message = "The tracer ignores the `force_backend` of `set_stance`"
@@ -106,8 +108,14 @@ class MissHandler:
         """Drops a segment whose graph checked a condition and failed. Later traces from here break on conditions."""
         self._state_at(point).profile.conditions_hold = False
         point.candidates = [segment for segment in point.candidates if segment is not failed]
-        cause = "a condition that the graph had only checked has failed"
-        events.emit(events.Recompiled(self._name, cause, stack_of(point, self._cache.code)))
+        why = self._because("a condition that the graph had only checked has failed", point)
+        events.emit(dataclasses.replace(why, replaces=failed.info))
+
+    def _why(self, point: EntryPoint, values: list[Any]) -> Recompiled | None:
+        return recompilation(self._name, point, values, stack_of(point, self._cache.code))
+
+    def _because(self, cause: str, point: EntryPoint) -> Recompiled:
+        return Recompiled(self._name, (Change(cause),), stack_of(point, self._cache.code))
 
     def _add_segment(self, point: EntryPoint, values: list[Any], state: _EntryPointState, settings: Settings) -> Match:
         code, limits = self._cache.code, current_limits()
@@ -118,14 +126,14 @@ class MissHandler:
         # In the background each graph is traced twice: to order it, and when it is ready.
         is_switch = settings.background and _drop_finished_waits(point)
         if state.compilations >= most_compilations * (2 if settings.background else 1):
-            change, stack = recompile_reason(point, values) or ("another result of a native call", start)
-            cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=change)
-            state.over_limit = Segment(fallback=self._fallback(cause, stack or start))
+            last = self._why(point, values) or self._because("another result of a native call", point)
+            cause = AbortTrace(reasons.RECOMPILE_LIMIT, count=state.compilations, cause=last.cause)
+            state.over_limit = Segment(fallback=self._fallback(cause, last.stack))
             return state.over_limit, ()
         # The segments that a module finds on its first call are those of others with the same code.
         is_new = self._is_module and self.observed_calls == 1 and not state.compilations
-        if events.listeners and not (is_new or is_switch) and (why := recompile_reason(point, values)) is not None:
-            events.emit(events.Recompiled(self._name, why[0], why[1] or start))
+        if events.listeners and not (is_new or is_switch) and (why := self._why(point, values)) is not None:
+            events.emit(why)
         request = CompileRequest(
             name=self._name,
             settings=settings,
@@ -160,6 +168,8 @@ class MissHandler:
         return Segment(fallback=self._fallback(bug, request.start)), ()
 
     def _new_segment(self, request: CompileRequest) -> Segment:
+        observation.note_compilation()
+        began = time.perf_counter()
         outcome = segment_for(request)
         if isinstance(outcome, CompiledSegment):
             try:
@@ -170,6 +180,7 @@ class MissHandler:
                 raise
             except Exception as error:
                 outcome = Failure(error, outcome.recorded_guards().guards)
+        events.emit(events.Abandoned(self._name, time.perf_counter() - began))
         cause = outcome.error if isinstance(outcome.error, AbortTrace) else self._bug(outcome.error)
         return self._native(outcome.guards, cause, outcome.stack or request.start)
 

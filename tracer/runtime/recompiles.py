@@ -6,8 +6,8 @@ from types import CodeType
 from typing import Any
 
 from tracer.cpython.instructions import Marker
-from tracer.events import SourceSpan, Stack, is_own_file
-from tracer.ir.guards.explain import first_failure
+from tracer.events import Recompiled, SourceSpan, Stack, is_own_file
+from tracer.ir.guards.explain import all_changes, first_failure
 from tracer.ir.guards.program import in_order
 from tracer.ir.guards.sources import Argument, Source
 from tracer.runtime.segment import EntryPoint
@@ -17,32 +17,29 @@ from tracer.support.suspended_frames import return_through
 def stack_of(point: EntryPoint, main_code: CodeType) -> Stack:
     """The user's frames at an entry point. `main_code` stands in where all the frames are the tracer's own."""
     positions = point.continuation.positions
-    spans = [SourceSpan.of(routine.code, routine.instructions[pc].position) for routine, pc, _ in positions]
+    spans = [SourceSpan.of(routine.code, routine.position_to_show(pc)) for routine, pc, _ in positions]
     code = main_code if positions or is_own_file(point.code.co_filename) else point.code
     users = tuple(span for span in spans if not is_own_file(span.file))
     return users or (SourceSpan(code.co_filename, code.co_qualname, code.co_firstlineno),)
 
 
-def recompile_reason(point: EntryPoint, values: list[Any]) -> tuple[str, Stack] | None:
-    """Describes the failed guard of the segment that came nearest to fitting, and gives that guard's stack.
+def recompilation(function: str, point: EntryPoint, values: list[Any], start: Stack) -> Recompiled | None:
+    """Describes how the call differs from the segment that came nearest to fitting.
 
     Gives None for a first compilation, the other side of a branch, and the end of a loop or of a recursion.
     """
-    all_recorded = [segment.recorded_guards() for segment in point.candidates if segment.recorded_guards is not None]
-    found = [
-        (*failure, recorded_guards)
-        for recorded_guards in all_recorded
-        if (failure := first_failure(recorded_guards.guards, values))
-    ]
+    recorded = [(each.recorded_guards(), each.info) for each in point.candidates if each.recorded_guards is not None]
+    found = [(failure[0], *each) for each in recorded if (failure := first_failure(each[0].guards, values))]
     if not found:
         return None
-    index, cause, recorded_guards = max(found, key=lambda each: each[0])
+    index, recorded_guards, nearest = max(found, key=lambda each: each[0])
     guard = recorded_guards.guards[index]
     source = getattr(guard, "source", None)
     is_outcome = point.continuation.positions and isinstance(source, Argument) and source.index == len(values) - 1
     if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard) or _is_end_of_recursion(point, source):
         return None
-    return cause, recorded_guards.origin(index)
+    changes = all_changes(recorded_guards.guards[index:], values)
+    return Recompiled(function, changes, recorded_guards.origin(index) or start, nearest) if changes else None
 
 
 def _is_end_of_loop(guard: Any) -> bool:

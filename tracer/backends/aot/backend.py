@@ -18,6 +18,7 @@ from tracer.backends.passes.floats import floats_to_tensors
 from tracer.backends.passes.foreach import unroll_foreach_on_cpu
 from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import Stage
+from tracer.events import GeneratedCode
 from tracer.settings import Settings
 
 
@@ -38,4 +39,4 @@ def _compile(job: Job) -> CompiledGraph:
         with lowered.grad_mode():
             call, graphs = trace_to_aten(lowered.module, lowered.fakes, lowered.mode, partition)
     run = with_eager_backward(adapt(call, lowered.convention), EagerGraph.of(job))
-    return CompiledGraph(run, lambda: "\n".join(graph.code for graph in graphs).strip())
+    return CompiledGraph(run, lambda: [GeneratedCode(graph.code.strip()) for graph in graphs])

@@ -22,6 +22,8 @@ from tracer.ir.tensor_meta import TensorMeta
 from tracer.support.backward_nodes import version_of
 from tracer.torch_compat.modes import modes_restored, set_inference_mode
 
+Pass = Callable[[torch.fx.Graph], None]
+
 
 @dataclass(frozen=True)
 class Lowered:
@@ -37,13 +39,14 @@ class Lowered:
         return torch.set_grad_enabled(self.convention.grad_on or torch.is_grad_enabled())
 
 
-def lower(job: Job, passes: Sequence[Callable[[torch.fx.Graph], None]]) -> Lowered:
-    """Copies the job's graph and runs `passes` on the copy.
+def lower(job: Job, passes: Sequence[Pass], on_copy: Pass = lambda graph: None) -> Lowered:
+    """Copies the job's graph and runs `passes` on the copy. `on_copy` gets it while its nodes are still the job's.
 
     A pass may drop inputs and add some. A placeholder's `meta["source"]` says where its value comes from. A pass may
     also return a tensor in the place of a float, and then lists that result in the output's `meta["floats"]`.
     """
     module = copy_module(job.module)
+    on_copy(module.graph)
     env = job.shape_env or ShapeEnv()
     mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
     env.pending_fresh_unbacked_symbols.clear()  # No operator has to bind these, such as those of float inputs.

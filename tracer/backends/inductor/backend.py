@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +24,7 @@ from tracer.backends.inductor.decompositions import Decomposer, eager_kernels_ca
 from tracer.backends.inductor.kernel_batches import building_in_batches
 from tracer.backends.inductor.lowerings import our_lowerings
 from tracer.backends.inductor.options import inductor_options, kernel_settings, uses_cuda_graphs
+from tracer.backends.inductor.provenance import kernels_commented, number_nodes, numbering_of
 from tracer.backends.inductor.shortcuts import taking_shortcuts
 from tracer.backends.inductor.stored_code import Bundle, StandaloneCode, StandalonePair
 from tracer.backends.isolation import compiling
@@ -32,6 +32,7 @@ from tracer.backends.job import CompiledGraph, Job
 from tracer.backends.passes.order import BEFORE_LOWERING, ON_TRACED_GRAPH
 from tracer.backends.workarounds import Workarounds
 from tracer.backends.workarounds.table import Stage
+from tracer.events import GeneratedCode
 from tracer.ir.graph import devices_of, is_tensor, placeholders, value_of
 from tracer.settings import Settings
 from tracer.torch_compat.modes import current_modes
@@ -50,6 +51,7 @@ def compile_jobs(jobs: Sequence[Job], settings: Settings) -> list[CompiledGraph]
             workarounds.patches(),
             taking_shortcuts(),
             config.patch(shared),
+            kernels_commented(),
             building_in_batches(),
         ):
             for at in (at for at, each in enumerate(options) if each == shared):
@@ -69,11 +71,11 @@ def _generate_code(
     job: Job, options: dict[str, Any], workarounds: Workarounds
 ) -> tuple[Lowered, invoke.InductorResult]:
     _check_inputs(job)
-    lowered = lower(job, [*ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)])
+    lowered = lower(job, [*ON_TRACED_GRAPH, *workarounds.passes(Stage.TRACED)], on_copy=number_nodes)
     if options["triton.cudagraphs"]:
         sources = lowered.convention.arguments
         mark_static_inputs(lowered.module, {index for index, source in enumerate(sources) if source in job.static})
-    extension = _extension(lowered, workarounds)
+    extension = _extension(job, lowered, workarounds)
     with lowered.grad_mode():
         return lowered, invoke.run_inductor(lowered.module, lowered.fakes, lowered.mode, options, extension)
 
@@ -82,7 +84,7 @@ def _package(
     job: Job, settings: Settings, options: dict[str, Any], lowered: Lowered, result: invoke.InductorResult
 ) -> CompiledGraph:
     """Wraps generated code, whose kernels are built by now, into a CompiledGraph."""
-    code = functools.partial("\n\n".join, result.sources)
+    code = [GeneratedCode(source) for source in result.sources].copy
     has_eager_draws = bool(invoke.option(options, "fallback_random"))
     uncompiled = EagerGraph.of(job, has_eager_draws)
     if options["triton.cudagraphs"]:
@@ -109,12 +111,14 @@ def _package(
     return CompiledGraph(run, code, save if standalone or bundle else None, has_eager_draws)
 
 
-def _extension(lowered: Lowered, workarounds: Workarounds) -> invoke.Extension:
+def _extension(job: Job, lowered: Lowered, workarounds: Workarounds) -> invoke.Extension:
     slots: dict[str, Any] = {stage.value: workarounds.passes(stage) for stage in Stage if stage is not Stage.TRACED}
     slots[Stage.BEFORE_LOWERING.value] += BEFORE_LOWERING
     # Each version of torch leaves some of its modes out of its own keys.
     names = [each.name for each in workarounds.all]
-    identity = repr((own_digest(), names, current_modes(), kernel_settings(), processor()))
+    identity = repr(
+        (own_digest(), names, current_modes(), kernel_settings(), processor(), numbering_of(job.module.graph))
+    )
     return invoke.Extension(slots, Decomposer(lowered.module, workarounds).table, workarounds.partition, identity)
 
 

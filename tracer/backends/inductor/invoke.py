@@ -25,7 +25,9 @@ from tracer.backends.retention import inductor_modules_not_retained
 Pass = Callable[[Graph], None]
 
 
-class GeneratedCode(NamedTuple):
+class Half(NamedTuple):
+    """The generated code of a forward or of a backward."""
+
     call: BoxedCall
     source: str
     constants: dict[str, Any]
@@ -35,7 +37,7 @@ class GeneratedCode(NamedTuple):
 class InnerCode:
     """The generated code of a graph that needs none of AOTAutograd's wrappers."""
 
-    halves: list[GeneratedCode]
+    halves: list[Half]
     """The forward, and the backward if there is one."""
     signature: NodeSignature | None
     written: tuple[int, ...]
@@ -122,7 +124,7 @@ def _inner_code(call: Any, graphs: list[Any], wrapper: Any, metadata: Any) -> In
         signature = None
     else:
         return None
-    halves = [GeneratedCode(each.current_callable, each.source_code, each.constants or {}) for each in graphs]
+    halves = [Half(each.current_callable, each.source_code, each.constants or {}) for each in graphs]
     return InnerCode(halves, signature, tuple(metadata.mutated_graph_handled_indices_seen_by_autograd))
 
 

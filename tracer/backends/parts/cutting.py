@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
@@ -44,22 +44,30 @@ class Plan(NamedTuple):
     jobs: list[Job]
     eager: set[int]
     source: str
+    calls: list[list[tuple[str, ...]]]
+    """For each job, the names of the nodes in each part that it stands for."""
 
 
 def plan_calls(job: Job, parts: list[Part], builder: JobBuilder, may_share: bool) -> Plan:
     jobs, eagerly, lines = list[Job](), set[int](), []
     positions: dict[Hashable, int] = {}
+    calls = defaultdict[int, list[tuple[str, ...]]](list)
     for part in _join_eager_neighbours(parts):
         its_job, inputs, outputs = builder.job_of(part)
         key = (structure_of(its_job), part.runs_eagerly) if may_share else part
         if (position := positions.setdefault(key, len(jobs))) == len(jobs):
             jobs.append(its_job)
             eagerly.update([position] if part.runs_eagerly else [])
+        calls[position].append(node_names(its_job))
         lines.append(f"[{_names(outputs)}] = parts[{position}]({_names(inputs)})")
         lines += [f"del {_names(spent)}"] if (spent := builder.last_used_in(part, inputs)) else []
     results = job.module.graph.output_node().args[0]
     body = "".join(f"    {line}\n" for line in [*lines, f"return [{_names(results)}]"])
-    return Plan(jobs, eagerly, f"def run({_names(placeholders(job.module.graph))}):\n{body}")
+    return Plan(jobs, eagerly, f"def run({_names(placeholders(job.module.graph))}):\n{body}", list(calls.values()))
+
+
+def node_names(job: Job) -> tuple[str, ...]:
+    return tuple(node.name for node in job.module.graph.nodes)
 
 
 def _names(nodes: Any) -> str:

@@ -10,6 +10,8 @@ Its backward then runs just when eager's would, and nothing in it is idle.
 
 from __future__ import annotations
 
+import dataclasses
+
 from tracer.backends import eager
 from tracer.backends.artifacts import ChainArtifact
 from tracer.backends.calling import chain
@@ -21,33 +23,39 @@ from tracer.backends.parts.cutting import (
     cut,
     is_negated_result,
     is_worth_compiling,
+    node_names,
     plan_calls,
 )
 from tracer.backends.parts.gradient_flow import find_gradient_flow
 from tracer.backends.parts.jobs import JobBuilder
 from tracer.backends.parts.repeat_plan import plan_for_repeats
-from tracer.ir.graph import (
-    ends_with_history,
-)
+from tracer.events import GeneratedCode
+from tracer.ir.graph import ends_with_history
 
 
 def compile_in_parts(job: Job, compile_jobs: CompileJobs, may_share: bool) -> CompiledGraph:
     """Compiles `job` whole or in parts. Without `may_share`, each part has code of its own, so repeats aren't cut."""
     plan = (may_share and plan_for_repeats(job)) or _plan_for_autograd(job, may_share)
     if plan is None:
-        return compile_jobs([job])[0]
+        return _called_for(compile_jobs([job])[0], [node_names(job)])
     compiled = iter(compile_jobs([each for at, each in enumerate(plan.jobs) if at not in plan.eager]))
     graphs = [
-        eager.uncompiled(each, storable=True) if at in plan.eager else next(compiled)
+        eager.uncompiled(each, storable=True) if at in plan.eager else _called_for(next(compiled), plan.calls[at])
         for at, each in enumerate(plan.jobs)
     ]
     source, savers = plan.source, [each.save for each in graphs if each.save]
     return CompiledGraph(
         chain(source, [each.run for each in graphs]),
-        lambda: "\n\n".join(filter(None, (source, *(each.code() for each in graphs)))),
+        lambda: [GeneratedCode(source), *(code for each in graphs for code in each.generated())],
         (lambda: ChainArtifact(source, [save() for save in savers])) if len(savers) == len(graphs) else None,
         has_eager_draws=all(each.has_eager_draws for each in graphs),
     )
+
+
+def _called_for(graph: CompiledGraph, calls: list[tuple[str, ...]]) -> CompiledGraph:
+    """Notes which nodes the graph's code stands for. The code may come from the cache, and so from another graph."""
+    generated = graph.generated
+    return dataclasses.replace(graph, generated=lambda: [each._replace(calls=tuple(calls)) for each in generated()])
 
 
 def _plan_for_autograd(job: Job, may_share: bool) -> Plan | None:

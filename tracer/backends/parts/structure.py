@@ -18,7 +18,7 @@ _LITERALS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.SymInt, torch.SymBool),
 )
-_SPELLED_APART = ("value", "stack", "stack_trace", "callers", "unbacked_bindings")
+_SPELLED_APART = ("value", "stack", "stack_trace", "callers", "module", "is_operator", "unbacked_bindings")
 """The keys of `meta` that say where a node comes from, or that follow from its target and its value."""
 
 

@@ -47,7 +47,7 @@ def checked(
     if not facts.is_custom:  # The effects of custom operators must happen in the real call.
         with contextlib.suppress(TrialRunFailed):
             return check.verdict(job.inputs)[0]
-    return CompiledGraph(check.run, compiled.code, check="left to the first call that succeeds")
+    return CompiledGraph(check.run, compiled.generated, check="left to the first call that succeeds")
 
 
 class _Check:

@@ -38,7 +38,7 @@ def verified(compiled: CompiledGraph, job: Job, compile_job: Callable[[Job], Com
         with comparison.replay():
             return compiled.run(*inputs)
 
-    return CompiledGraph(run, compiled.code, check=f"left to the first {CHECKED_RUNS} calls, by `verify=True`")
+    return CompiledGraph(run, compiled.generated, check=f"left to the first {CHECKED_RUNS} calls, by `verify=True`")
 
 
 def _explain(found: str, job: Job, compile_job: Callable[[Job], CompiledGraph]) -> str:

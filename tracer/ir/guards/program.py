@@ -63,6 +63,12 @@ def inputs_of(source: Source) -> tuple[Source, ...]:
     raise TypeError(f"a {type(source).__name__} is not a source that guards know")
 
 
+def sources_in(guard: Any) -> Iterator[Source]:
+    for name in guard.__match_args__:
+        part = getattr(guard, name)
+        yield from (each for each in (part if type(part) is tuple else (part,)) if isinstance(each, Source))
+
+
 def in_order(root: Source, is_done: Callable[[Source], bool]) -> Iterator[Source]:
     """Yields the sources that `root` depends on, and then `root`, without recursion.
 

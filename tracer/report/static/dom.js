@@ -26,6 +26,7 @@ const byId = (id) => document.getElementById(id);
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
 const number = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 }).format;
 const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const shareOf = (part, whole) => `${((100 * part) / whole).toFixed(part < whole / 10 ? 1 : 0)}%`;
 const percent = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
 function duration(seconds) {
@@ -53,10 +54,23 @@ function card(title, remark, ...body) {
   return h("section.card", h("header", h("h2", title), h("span.remark", remark)), body);
 }
 
+const field = (name, ...content) => [h("dt", name), h("dd", content)];
+const bar = (part, whole) => h("span.share", h("i", { style: `width: ${percent(part, whole)}` }));
+
+function emptyView(text) {
+  const element = h("p.empty", { tabindex: -1 }, prose(text));
+  return { element, scroller: element };
+}
+
 /** Draw the first items, and a button for the next ones. */
 function paged(items, size, draw, from = 0) {
   const left = items.length - from - size;
-  const more = () => button.replaceWith(...paged(items, size * 4, draw, from + size));
+  const more = () => {
+    const next = paged(items, size * 4, draw, from + size);
+    button.replaceWith(...next);
+    if (!next[0].matches("button, [tabindex]")) next[0].tabIndex = -1;
+    next[0].focus({ preventScroll: true });
+  };
   const button = h("button.more", { onclick: more }, `Show more (${number(left)} left)`);
   const drawn = items.slice(from, from + size).map((item, index) => draw(item, from + index));
   return left > 0 ? [...drawn, button] : drawn;

@@ -1,10 +1,6 @@
 // The picture of a call: segments from top to bottom, breaks between them, and arcs for loops and branches.
 
-const JOINT_HEIGHT = 38;
-const OWNER_HEIGHT = 26;
 const LANES = 5;
-
-const heightOf = (stage) => (stage.members[0].operators ? 46 : 28);
 
 /** Segments that differ only in their guards are one stage. Stages come in the order that they follow one another. */
 function flowStages() {
@@ -28,14 +24,14 @@ function flowStages() {
 }
 
 function stageBox(stage) {
-  const [first] = stage.members;
+  const first = stage.members.find((each) => mainGraphs.has(each.id)) ?? stage.members[0];
   const runs = sum(stage.members, (segment) => segment.runs);
   const button = (segment) =>
-    h("button", { title: `${segment.name}: guards and code`, onclick: () => openView("code").showSegment(segment) }, tag(segment));
+    h("button", { title: `${segment.name}: guards and code`, onclick: () => go(atSegment(segment)) }, tag(segment));
   const hidden = stage.members.length - 3;
   return h(
     `.stage.${first.operators ? "" : "graphless"}`,
-    { style: `${first.tint}; height: ${heightOf(stage)}px` },
+    { style: first.tint },
     h(".tags", stage.members.slice(0, 3).map(button), hidden > 0 && h("small", `+${hidden}`)),
     h(".about", first.operators > 0 ? [h("b", counted(first.operators, "operator")), placeLink(first, briefly)] : "Python only"),
     h("span.runs", counted(runs, "run")),
@@ -45,41 +41,48 @@ function stageBox(stage) {
 function joint(stage, following) {
   const stop = breakById.get(stage.members[0].stop);
   const label = stop
-    ? h("button", { title: stop.what, onclick: () => openView("overview").showFinding(stop) }, badge(stop), h("b", stop.reason), briefly(siteOf(stop)))
+    ? h("button", { title: stop.what, onclick: () => go(atProblem(stop.problem)) }, badge(stop), h("b", stop.reason), h("span", briefly(siteOf(stop))))
     : h("span", "the call ends");
-  return h(`.joint.${stop ? "" : "end"}.${stage.next.has(following) ? "through" : ""}`, { style: `height: ${JOINT_HEIGHT}px` }, label);
+  return h(`.joint.${stop ? "" : "end"}.${stage.next.has(following) ? "through" : ""}`, label);
 }
 
-function arcs(stages) {
-  const jumps = stages.flatMap((stage, index) =>
-    [...stage.next].filter(([to]) => to !== stages[index + 1] && to.top !== undefined).map(([to, count]) => ({ from: stage, to, count })),
+/** The arcs are drawn whenever the boxes have been laid out, since their text may wrap. */
+function arcs(stages, column) {
+  const jumps = stages.flatMap((from, index) =>
+    [...from.next].map(([to, count]) => ({ from, to, count, length: stages.indexOf(to) - index })).filter(({ to, length }) => length !== 1 && stages.includes(to)),
   );
+  jumps.sort((a, b) => Math.abs(a.length) - Math.abs(b.length));
   const width = jumps.length ? 12 + 7 * Math.min(jumps.length, LANES) : 0;
-  jumps.sort((a, b) => Math.abs(a.from.top - a.to.top) - Math.abs(b.from.top - b.to.top));
-  const paths = jumps.map(({ from, to, count }, index) => {
-    const [start, end] = [from.top + heightOf(from) + JOINT_HEIGHT / 2, to.top + heightOf(to) / 2];
-    const [x, bend] = [width - 15 - 7 * (index % LANES), end > start ? 7 : -7];
+  const middle = (element) => element.offsetTop + element.offsetHeight / 2;
+  const path = ({ from, to, count, length }, index) => {
+    const [start, end] = [middle(from.joint), middle(to.box)];
+    const [x, bend] = [width - 15 - 7 * (index % LANES), length > 0 ? 7 : -7];
     const route = `M${width + 14} ${start}H${x + 7}q-7 0 -7 ${bend}V${end - bend}q0 ${bend} 7 ${bend}H${width - 1}m-5 -4l5 4l-5 4`;
     return h("path", { d: route }, h("title", `${bend < 0 ? "Back" : "On"} to ${to.members[0].name}, ${counted(count, "time")}`));
-  });
-  return h("svg.arcs", { width }, paths);
+  };
+  const picture = h("svg.arcs", { width });
+  new ResizeObserver(() => fill(picture, jumps.map(path))).observe(column);
+  return picture;
 }
 
 function flowPicture(limit = 12) {
   const all = flowStages();
   const stages = all.slice(0, limit);
-  let [top, owner] = [0, null];
   const rows = stages.map((stage, index) => {
     const name = stage.members[0].function;
-    const title = name !== owner && h(".owner", { style: `height: ${OWNER_HEIGHT}px` }, name);
-    stage.top = top + (title ? OWNER_HEIGHT : 0);
-    [top, owner] = [stage.top + heightOf(stage) + JOINT_HEIGHT, name];
-    return [title, stageBox(stage), joint(stage, stages[index + 1])];
+    Object.assign(stage, { box: stageBox(stage), joint: joint(stage, stages[index + 1]) });
+    return [name !== stages[index - 1]?.members[0].function && h(".owner", name), stage.box, stage.joint];
   });
-  const more = () => picture.replaceWith(flowPicture(Infinity));
+  const column = h(".stages", rows);
+  const more = () => {
+    const whole = flowPicture(Infinity);
+    picture.replaceWith(whole);
+    whole.focus({ preventScroll: true });
+  };
   const picture = h(
     "",
-    h(".flow", arcs(stages), h(".stages", rows)),
+    { tabindex: -1 },
+    h(".flow", arcs(stages, column), column),
     all.length > limit && h("button.more", { onclick: more }, `Show all ${number(all.length)}`),
   );
   return picture;

@@ -1,92 +1,16 @@
-// The verdict, the ranked findings and the timeline.
-
-function excerpt(frame, context) {
-  const file = fileOf(frame);
-  if (file.lines[frame.line - 1] === undefined) return null;
-  let first = Math.max(1, frame.line - context);
-  while (first < frame.line && !file.lines[first - 1].trim()) first += 1;
-  const last = Math.max(frame.line, Math.min(frame.end_line ?? 0, frame.line + 3));
-  const lines = file.lines.slice(first - 1, last);
-  const indent = Math.min(...lines.filter((line) => line.trim()).map((line) => line.length - line.trimStart().length));
-  const row = (text, index) => {
-    const [line, isIt] = [first + index, first + index === frame.line];
-    const code = paint(file.tokens[line - 1], isIt ? spanOf(frame, text) : null, indent);
-    return h(`.row.${line < frame.line ? "context" : ""}`, h("span.number", String(line)), h("span.text", code));
-  };
-  return h(".excerpt", lines.map(row));
-}
-
-const field = (name, ...content) => [h("dt", name), h("dd", content)];
-const folded = (frames, noun) => h("details.folded", h("summary", counted(frames.length, noun)), frameList(frames));
-const fix = (hint) => (hint ? h("dl.fix", field("Fix", prose(hint))) : null);
-
-function cause(recompile) {
-  const [, subject, before, after] = recompile.cause.match(/^(.*?): (.*) -> (.*)$/) ?? [];
-  if (subject === undefined) return h("p.what", prose(recompile.cause));
-  return h("p.what", prose(subject), " ", h("del", prose(before)), " → ", h("ins", prose(after)));
-}
-
-function findingCard(finding, cost, message, hints = [finding.hint]) {
-  const { innermost } = finding;
-  const callers = finding.stack.filter((frame) => !frame.library && frame !== finding.frame);
-  const between = finding.stack.slice(finding.stack.indexOf(finding.frame) + 1, -1).filter((frame) => !isPlumbing({ frame }));
-  return h(
-    `article.finding.${finding.kind}`,
-    { tabindex: -1, id: `${finding.kind}-${finding.rank}` },
-    h(
-      "header",
-      badge(finding),
-      h("h3", placeLink(finding), h("span", ` in ${finding.function}`)),
-      finding.reason && h("span.slug", finding.reason),
-      h("span.cost", cost),
-    ),
-    message,
-    finding.frame && excerpt(finding.frame, 1),
-    h(
-      "dl",
-      innermost !== finding.frame && field("Inside", frameList([innermost]), excerpt(innermost, 0)),
-      callers.length > 0 && field("From", frameList(callers)),
-      between.length > 0 && field("Via", folded(between, "library frame")),
-      finding.also_inside?.length > 0 && field("Also", folded(finding.also_inside, "other line")),
-      finding.why ? field("Why", prose(finding.why)) : null,
-    ),
-    [...hints].map(fix),
-  );
-}
-
-function findingCards() {
-  const what = (finding) => h("p.what", prose(finding.what));
-  const stop = (each) => findingCard(each, `${counted(each.count, "hit")} · ${duration(each.native_seconds)}`, what(each));
-  const fallback = (each) => findingCard(each, counted(each.count, "time"), what(each));
-  const recompiles = (group) => {
-    const cost = `${counted(group.length, "time")} · ${duration(sum(group, (each) => each.seconds))}`;
-    const causes = group.filter((each) => each.follows === null);
-    const followers = group.length - causes.length;
-    const rest = followers > 0 && h("p.note", `and the same change in ${counted(followers, "segment")} after breaks`);
-    return findingCard(group[0], cost, [paged(causes, 8, cause), rest], new Set(causes.map((each) => each.hint)));
-  };
-  const groups = [...groupBy(report.recompiles, (each) => each.place).values()].sort((a, b) => b.length - a.length);
-  const cards = [
-    ["Graph breaks", "Costliest first", report.breaks, stop],
-    ["Recompilations", "What changed, and the line that made it matter", groups, recompiles],
-    ["Fallbacks", "Code that ran natively or uncompiled", report.fallbacks, fallback],
-  ].filter(([, , items]) => items.length);
-  if (!cards.length) return treeCard(); // With nothing to change, the room goes to what was captured.
-  return cards.map(([title, remark, items, draw]) => card(title, remark, paged(items, 30, draw)));
-}
+// The verdict: the gain, what to fix first, and where the time went.
 
 function timeCard() {
-  const parts = Object.entries(verdict.seconds);
-  const meter = (title, shown) => {
-    const total = sum(shown, ([, seconds]) => seconds);
+  const meter = ([title, stages]) => {
+    const total = sum(stages, ({ seconds }) => seconds);
     return h(
       ".meter",
-      h(".caption", h("b", title), duration(total)),
-      h(".track", shown.map(([name, seconds]) => h(`i.${name}`, { style: `width: ${percent(seconds, total)}` }))),
-      h(".legend", shown.map(([name, seconds]) => h("span", h(`i.${name}`), `${name} `, h("b", duration(seconds))))),
+      h(".caption", h("b", title), h("b", duration(total))),
+      h(".track", stages.map(({ name, seconds }) => h(`i.${name}`, { style: `width: ${percent(seconds, total)}` }))),
+      h(".legend", stages.map(({ name, label, seconds }) => h("span", h(`i.${name}`), h("b", duration(seconds)), ` ${label}`))),
     );
   };
-  return card("Time", "", meter("To prepare", parts.slice(0, 2)), meter("To run", parts.slice(2)));
+  return card("Time", "Totals of the whole run", Object.entries(verdict.totals).map(meter));
 }
 
 function timelineCard() {
@@ -100,7 +24,7 @@ function timelineCard() {
     const title = `${segment.name}: tracing ${duration(segment.trace_seconds)}, compiling ${duration(segment.compile_seconds)}`;
     return h(
       "button.moment",
-      { title: recompile ? `${title}\n${recompile.cause}` : title, onclick: () => openView("code").showSegment(segment) },
+      { title: recompile ? `${title}\n${recompile.cause}` : title, onclick: () => go(atSegment(segment)) },
       h("span.label", tag(segment), recompile && badge(recompile)),
       h(
         "span.track",
@@ -113,41 +37,75 @@ function timelineCard() {
   return card("Timeline of compilation", `over ${duration(length)}`, h(".timeline", paged(compiled, 16, row)));
 }
 
+const table = (titles, rows) => h("table", h("thead", h("tr", titles.map((title) => h("th", title)))), h("tbody", rows));
+const GAIN_COLUMNS = ["Settled call", "In eager mode", "Compile time", "Pays after"];
+const gainCells = (gain) => GAIN_COLUMNS.map((label) => h("td", gain?.figures.find((each) => each.label === label)?.value ?? "–"));
+
 function functionsCard() {
-  const each = (total, { calls }) => h("td", number(total / Math.max(1, calls)));
+  const each = (total, { calls, eager_calls }) => h("td", number(total / Math.max(1, calls - eager_calls)));
   const row = (traced) => h("tr", h("th", traced.name), h("td", number(traced.calls)), each(traced.graph_runs, traced), each(traced.break_hits, traced));
-  const head = h("tr", ["", "Calls", "Graphs a call", "Breaks a call"].map((title) => h("th", title)));
-  return report.functions.length > 0 && card("Traced", "", h("table", h("thead", head), h("tbody", report.functions.map(row))));
+  return report.functions.length > 1 && card("Traced", "", table(["", "Calls", "Graphs a call", "Breaks a call"], report.functions.map(row)));
+}
+
+function gainsCard() {
+  const row = (gain) => h("tr", h("th", gain.function), gainCells(gain));
+  return verdict.gains.length > 1 && card("The gain of each function", "", table(["", ...GAIN_COLUMNS], verdict.gains.map(row)));
+}
+
+function ranksCard() {
+  const row = ({ rank, verdict: its, report: { breaks, recompiles, fallbacks } }) =>
+    h(
+      "tr",
+      h("th", h("button.link", { onclick: () => go({ view: "overview", rank }), "aria-current": rank === shownRank }, `Rank ${rank}`)),
+      gainCells(its.gains[0]),
+      [breaks, recompiles, fallbacks].map((list) => h("td", number(list.length))),
+    );
+  return ranks.length > 1 && card("Ranks", "A step is as slow as its slowest rank", table(["", ...GAIN_COLUMNS, "Breaks", "Recompilations", "Fallbacks"], ranks.map(row)));
+}
+
+/** The gain leads if it is known. The counts link to what they count. */
+function headlines() {
+  const count = ([text, kind], index) => [
+    index > 0 && ", ",
+    kind ? h("button.jump", { onclick: () => go(atProblem(verdict.problems.find((each) => each.kind === kind))) }, text) : text,
+  ];
+  const [[gain], counts] = [verdict.gains, [verdict.counts.map(count), "."]];
+  const lines = gain?.headline ? [h("h1", prose(gain.headline)), h("p.counts", counts)] : [h("h1.counts", counts)];
+  return h(`.verdict.${gain?.headline ? gain.tone : verdict.tone}`, lines, !verdict.first.length && h("p", prose(verdict.advice)));
 }
 
 function overviewView() {
   const { run } = report;
   const figure = ({ label, value, detail, tone }) => h(`.figure.${tone}`, h("span", label), h("b", value), h("small", detail));
-  const versions = [run.python && `Python ${run.python}`, run.torch && `torch ${run.torch}`].filter(Boolean);
+  const [gain] = verdict.gains;
+  const fact = ({ label, value, detail }) => field(label, h("b", value), detail && ` ${detail}`);
+  const facts = card("Captured", "", h("dl.captured", verdict.figures.map(fact)));
   const element = h(
     ".overview",
+    { tabindex: -1 },
     h(
       ".page",
-      h(`.verdict.${verdict.tone}`, h("h1", verdict.headline), h("p", prose(verdict.advice))),
+      headlines(),
       run.failure ? h("p.failure", `${run.failure} This report covers what ran until then.`) : null,
+      gain && h(".figures", gain.figures.map(figure)),
+      h(".column.lead", firstCard(), ranksCard(), gainsCard()),
+      run.notes.map((note) => h("p.note", prose(note))),
       verdict.figures.length > 0 && [
-        h(".figures", verdict.figures.map(figure)),
-        run.notes.map((note) => h("p.note", prose(note))),
         h(
           ".columns",
-          h(".column", findingCards()),
-          h(".column", segments.length > 0 && card("The way of a call", "Segments and breaks", flowPicture()), timeCard(), timelineCard(), functionsCard()),
+          // With nothing to change, the room goes to what was captured.
+          h(".column", verdict.problems.length ? problemCards() : treeCard()),
+          h(".column", facts, timeCard(), segments.length > 0 && card("The way of a call", "Segments and breaks", flowPicture()), timelineCard(), functionsCard()),
         ),
       ],
-      h("footer", versions.join(" · ")),
+      h("footer", [run.command, run.python && `Python ${run.python}`, run.torch && `torch ${run.torch}`].filter(Boolean).join(" · ")),
     ),
   );
-  function showFinding(finding) {
-    const lead = finding.kind === "recompile" ? report.recompiles.find((other) => other.place === finding.place) : finding;
-    const find = () => byId(`${lead.kind}-${lead.rank}`);
-    for (let more; !find() && (more = element.querySelector(".finding + .more")); ) more.click();
-    find().focus({ preventScroll: true });
-    find().scrollIntoView({ block: "nearest" });
+  function show({ finding }) {
+    if (!verdict.problems.some((problem) => problem.id === finding)) return;
+    for (let more; !byId(finding) && (more = element.querySelector(".finding + .more")); ) more.click();
+    byId(finding).focus({ preventScroll: true });
+    byId(finding).scrollIntoView({ block: "nearest" });
   }
-  return { element, showFinding };
+  return { element, scroller: element, show };
 }

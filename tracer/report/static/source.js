@@ -1,59 +1,94 @@
-// Source lines on the left and FX nodes on the right. Choosing either leads to the other.
+// Source lines on the left and FX nodes on the right. Choosing either leads to the other, and to their kernels.
 
-function nodeLink(node) {
-  return h("button.chip", { title: node.value, onclick: () => openView("source").showNode(node) }, node.name);
+/** The sets of nodes that an address can name, as in `nodes=module:model.layers[0]`. Each gives a label and the nodes. */
+const SELECTIONS = {
+  line: (name) => {
+    const [line, address] = name.split(/:(.*)/s);
+    return [`${fileAt(address)?.path}:${line}`, fileAt(address)?.uses.get(Number(line))?.nodes ?? []];
+  },
+  graph: (name) => [name, nodes.filter((node) => node.graph.tag === name)],
+  operator: (name) => [name, operators.filter((node) => node.target === name)],
+  class: (name) => [name, operators.filter((node) => node.module_class === name)],
+  module: (name) => [name, operators.filter((node) => node.module === name)],
+  function: (name) => [name, operators.filter((node) => scopesOf(node).some((scope) => scope.caller === name))],
+  branch: (index) => [branches()[index]?.name, branches()[index]?.nodes ?? []],
+  kernel: (id) => kernels.filter((kernel) => kernel.id === id).flatMap((kernel) => [kernelTitle(kernel), kernel.members]),
+};
+
+function selected(selection) {
+  const [kind, name] = selection.split(/:(.*)/s);
+  const [label, list] = Object.hasOwn(SELECTIONS, kind) ? SELECTIONS[kind](name ?? "") : [];
+  return list ? [label, list] : [null, nodes];
+}
+
+function nodeLink(node, selection) {
+  return h("button.chip", { title: node.value, onclick: () => go(atNode(node, selection)) }, node.name);
 }
 
 function nodeDetails(node) {
   const frames = scopesOf(node).map((scope) => ({ ...scope.frame, function: scope.caller }));
+  const links = (list) => paged(list, 24, (each) => nodeLink(each));
   return [
     h("header", tag(node.graph), h("h3", node.name), h("span.slug", node.kind === "operator" ? node.target : node.kind)),
     h(
       "dl",
       field("Code", h("span.mono", painted(node.code))),
+      node.kernels.length > 0 && field("Kernels", kernelLinks(node.kernels)),
       node.value ? field("Gives", h("span.mono", node.value)) : null,
-      node.operands.length > 0 && field("Reads", paged(node.operands, 24, nodeLink)),
-      node.users.length > 0 && field("Read by", paged(node.users, 24, nodeLink)),
+      node.module_class ? field("Module", h("span.mono", node.module), ` (${node.module_class})`) : null,
+      node.operands.length > 0 && field("Reads", links(node.operands)),
+      node.users.length > 0 && field("Read by", links(node.users)),
       frames.length > 0 && field("From", frameList(frames)),
     ),
   ];
 }
 
 function findingDetails(finding) {
-  return [
+  return h(
+    "",
     h("header", badge(finding), h("h3", where(finding)), h("span.slug", finding.reason ?? "recompilation")),
-    finding.kind === "recompile" ? cause(finding) : h("p.what", prose(finding.what)),
+    finding.kind === "recompile" ? causeOf(finding) : h("p.what", prose(finding.what)),
     finding.innermost !== finding.frame && h("dl", field("Inside", frameList([finding.innermost]))),
     fix(finding.hint),
+  );
+}
+
+function lineDetails(use) {
+  const its = use.nodes.flatMap((node) => node.kernels);
+  return [
+    paged(use.findings, 8, findingDetails),
+    its.length > 0 && h("dl", field("Kernels", kernelLinks(its))),
+    !use.findings.length && !its.length && use.nodes.length > 0 && nodeDetails(use.nodes[0]),
   ];
 }
 
 function sourceView() {
-  const lineRows = new Rows("Source lines");
-  const nodeRows = new Rows("Nodes");
-  const [scope, details] = [h("span.scope"), h(".details", { "aria-live": "polite" })];
+  const [lineRows, nodeRows] = [new Rows("Source lines"), new Rows("Nodes")];
+  const [scope, details, legend] = [h("span.scope"), h(".details", { "aria-live": "polite" }), h("span.legend")];
   const listed = [...files.values()].filter((each) => each.uses.size || (each.text && !each.library)).sort((a, b) => a.library - b.library);
-  const options = (label, library) => h("optgroup", { label }, listed.map((each, value) => each.library === library && h("option", { value }, each.path)));
-  const chooser = h("select", { "aria-label": "File", onchange: () => showFile(listed[chooser.value]) }, options("Your code", false), options("Libraries", true));
-  const legend = h("span.legend");
-  let [file, line, marked, shown, chosen] = [null, 0, null, nodes, null];
+  const group = (label, library) => {
+    const options = listed.filter((each) => each.library === library).map((each) => h("option", { value: addressOf(each) }, each.path));
+    return options.length > 0 && h("optgroup", { label }, options);
+  };
+  const chooser = h("select", { "aria-label": "File", onchange: () => go({ view: "source", file: chooser.value }) }, group("Your code", false), group("Libraries", true));
+  let [file, line, marked, selection, shown, chosen] = [null, 0, null, null, nodes, null];
 
   function drawLine(index) {
     const use = file.uses.get(index + 1);
     const graphs = [...(use?.graphs ?? [])];
-    const isChosen = index + 1 === line;
     const finding = use?.findings[0];
-    const frame = (isChosen && marked) || finding?.stack.findLast((each) => each.file === file.name && each.line === index + 1);
+    const frame = marked ?? finding?.stack.findLast((each) => each.file === file.name && each.line === index + 1);
     const tint = use?.graphs.has(chosen?.graph) ? chosen.graph.tint : graphs[0]?.tint;
+    const count = use?.nodes.filter((node) => mainGraphs.has(node.graph.id)).length;
     return h(
-      `.row.${tint ? "captured" : ""}.${isChosen ? "chosen" : ""}.${finding?.kind ?? ""}`,
-      { style: tint, "data-line": index + 1, onclick: () => getSelection().isCollapsed && showLine({ file: file.name, line: index + 1 }) },
+      `.row.${tint ? "captured" : ""}.${index + 1 === line ? "chosen" : ""}.${finding?.kind ?? ""}`,
+      { style: tint, "data-line": index + 1, onclick: () => getSelection().isCollapsed && go(atLine({ file: file.name, line: index + 1 })) },
       h("span.stripes", graphs.slice(0, 4).map((graph) => h("i", { style: graph.tint, title: graph.name }))),
       h("span.number", String(index + 1)),
       h("span.sign", finding && badge(finding)),
-      h("span.text", paint(file.tokens[index], frame ? spanOf(frame, file.lines[index]) : null)),
+      h("span.text", paint(file.tokens[index], frame ? spanOf(frame, file.lines[index], index + 1) : null)),
       finding && h("span.aside.reason", finding.reason ?? "recompiled"),
-      use?.nodes.length > 0 && h("span.aside.count", counted(use.nodes.length, "node")),
+      count > 0 && h("span.aside.count", counted(count, COUNTED)),
     );
   }
 
@@ -61,95 +96,87 @@ function sourceView() {
     const node = shown[index];
     return h(
       `.row.node.${node.kind === "operator" ? "" : "boundary"}.${node === chosen ? "chosen" : ""}`,
-      { style: node.graph.tint, onclick: () => showNode(node) },
+      { style: node.graph.tint, onclick: () => go(atNode(node, selection)) },
       tag(node.graph),
-      h("span.text", painted(node.code.slice(0, 300))),
+      h("span.text", painted(node.code.length > 300 ? `${node.code.slice(0, 300)}…` : node.code)),
       h("span.value", node.value),
     );
   }
 
   function setFile(next) {
-    if (next === file) return;
-    [file, line, marked] = [next, 0, null];
-    chooser.value = listed.indexOf(file);
+    if (!next || next === file) return;
+    file = next;
+    chooser.value = addressOf(file);
     const graphs = [...new Set([...file.uses.values()].flatMap((use) => [...use.graphs]))].sort((a, b) => a.id - b.id);
-    fill(legend, graphs.slice(0, 12).map((graph) => h("button", { title: `The nodes of ${graph.name}`, onclick: () => showNodes(graph.listing.nodes, graph.name) }, tag(graph))));
+    fill(legend, graphs.slice(0, 8).map((graph) => h("button", { title: `The nodes of ${graph.name}`, onclick: () => go(atNodes("graph", graph.tag)) }, tag(graph))));
     lineRows.element.dataset.empty = file.text ? "" : "The source of this file wasn't available.";
     lineRows.show(file.lines.length, drawLine);
-  }
-
-  function setLine(place, frame = null) {
-    setFile(fileOf(place));
-    [line, marked] = [place.line, frame];
-    lineRows.reveal(line - 1);
-  }
-
-  function setNodes(list, label) {
-    [shown, chosen] = [list, null];
-    const everything = h("button.chip", { title: "Show all nodes (Esc)", onclick: () => showNodes(nodes) }, label, " ×");
-    fill(scope, h("b", counted(list.length, "node")), label ? everything : " in all graphs");
-    nodeRows.element.dataset.empty = list.length ? "" : "No operator was captured here.";
-    nodeRows.show(list.length, drawNode);
-    fill(details, h("p.empty", "Choose a line to see its nodes, or a node to see its line."));
-  }
-
-  function showFile(next) {
-    setFile(next);
     lineRows.reveal(Math.min(...file.uses.keys(), file.lines.length) - 1);
   }
 
-  function showLine(place) {
-    const use = fileOf(place).uses.get(place.line);
-    setNodes(use?.nodes ?? [], where(place));
-    setLine(place);
-    if (use?.findings.length) fill(details, paged(use.findings, 8, (finding) => h("", findingDetails(finding))));
-    else if (use?.nodes.length) fill(details, nodeDetails(use.nodes[0]));
+  function setNodes(next) {
+    if (next === selection) return;
+    const [label, list] = selected(next);
+    [selection, shown] = [next, list];
+    const everything = h("button.chip", { title: "Show all nodes (Esc)", onclick: showAll }, label, " ×");
+    const graphs = new Set(list.map((node) => node.graph)).size;
+    fill(scope, h("b", label ? "Nodes of" : "All nodes"), label ? everything : ` of ${counted(graphs, "graph")}`);
+    nodeRows.element.dataset.empty = list.length ? "" : "No operator was captured here.";
+    nodeRows.show(list.length, drawNode);
   }
 
-  function showNode(node) {
-    if (!shown.includes(node)) setNodes(nodes);
-    chosen = node;
+  /** The file with most captured lines, the user's own if possible. */
+  function firstFile() {
+    const captured = (each) => [...each.uses.values()].filter((use) => use.nodes.length).length;
+    const fullest = listed.toSorted((a, b) => captured(b) - captured(a));
+    return fullest.find((each) => !each.library && captured(each)) ?? fullest[0];
+  }
+
+  /** The frame of a node to show: on the line whose nodes are listed, or else on the user's innermost. */
+  function frameOf(node) {
     const frames = scopesOf(node).map((each) => each.frame);
-    const frame = frames.findLast((each) => each.file === file?.name && each.line === line && !marked) ?? usersFrame(frames);
-    if (frame) setLine(frame, frame);
-    nodeRows.reveal(shown.indexOf(node));
-    fill(details, nodeDetails(node));
+    return frames.findLast((each) => selection === `line:${each.line}:${addressOf(fileOf(each))}`) ?? usersFrame(frames);
   }
 
-  function showNodes(list, label) {
-    setNodes(list, label);
-    if (label && list.length) showNode(list.find((node) => node.kind === "operator") ?? list[0]);
+  function show(place) {
+    const node = nodeById.get(place.node);
+    const asked = place.nodes ?? (place.line && !node ? `line:${place.line}:${place.file}` : "");
+    setNodes(node && !selected(asked)[1].includes(node) ? "" : asked);
+    chosen = node ?? (place.nodes && !place.file ? (shown.find((each) => each.kind === "operator") ?? shown[0]) : null);
+    marked = (chosen && frameOf(chosen)) || null;
+    setFile(marked ? fileOf(marked) : (fileAt(place.file) ?? file ?? firstFile()));
+    line = marked?.line ?? (Number(place.line) || 0);
+    if (line) lineRows.reveal(line - 1);
+    if (chosen) nodeRows.reveal(shown.indexOf(chosen));
+    lineRows.redraw();
+    nodeRows.redraw();
+    const use = file?.uses.get(line);
+    fill(details, chosen ? nodeDetails(chosen) : use ? lineDetails(use) : h("p.empty", "Choose a line to see its nodes and kernels, or a node to see its line."));
+    view.scroller = (chosen ? nodeRows : lineRows).element;
   }
 
   function step(by) {
     if (document.activeElement === nodeRows.element) {
       const node = shown[shown.indexOf(chosen) + by];
-      return node && showNode(node);
+      return node && go(atNode(node, selection), true);
     }
     const next = [...(file?.uses.keys() ?? [])].filter((each) => (each - line) * by > 0).sort((a, b) => (a - b) * by)[0];
-    return next && showLine({ file: file.name, line: next });
+    return next && go(atLine({ file: file.name, line: next }), true);
   }
 
+  const showAll = () => go({ view: "source", file: file && addressOf(file), line: line || null, nodes: "all" });
   const keys = {
     j: () => step(1),
     k: () => step(-1),
-    ArrowDown: () => step(1),
-    ArrowUp: () => step(-1),
     h: () => lineRows.element.focus(),
     l: () => nodeRows.element.focus(),
-    Escape: () => showNodes(nodes),
+    Escape: showAll,
   };
   const element = h(
     ".split.source",
     h("section.pane", h("header", chooser, legend), lineRows.element),
     h("section.pane", h("header", scope), nodeRows.element, details),
   );
-  function start() {
-    setNodes(nodes);
-    const captured = (each) => [...each.uses.values()].filter((use) => use.nodes.length).length;
-    const fullest = listed.toSorted((a, b) => captured(b) - captured(a));
-    const first = fullest.find((each) => !each.library && captured(each)) ?? fullest[0];
-    if (first) showFile(first);
-  }
-  return { element, start, keys, showLine, showNode, showNodes, showFinding: showLine };
+  const view = { element, scroller: lineRows.element, show, keys };
+  return view;
 }

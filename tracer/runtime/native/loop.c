@@ -16,7 +16,8 @@ enum { VALUES, CALLEE, ARGS, KWARGS, PART_COUNT };
 
 #define EACH_NAME(DO) \
     DO(candidates) DO(run_frame) DO(call) DO(on_callback) DO(start_of) DO(resolve) DO(fall_back) DO(interrupted) \
-    DO(graph_failed) DO(native_call_failed) DO(note_call) DO(note_run) DO(call_beside_other_hook)
+    DO(graph_failed) DO(native_call_failed) DO(note_call) DO(note_return) DO(graph_to_run) DO(note_run) \
+    DO(call_beside_other_hook)
 #define DECLARE(name) PyObject *name;
 static struct { EACH_NAME(DECLARE) } names;
 
@@ -40,14 +41,29 @@ typedef struct {
     double started, checked, ran;
 } Run;
 
+/* The thread's clock leaves out all time that has been claimed. Each stretch is claimed once it has been reported, and
+ * so is the reporting itself, so a call or a break never counts what ran inside it a second time. */
+static _Thread_local double claimed_seconds;
+
+static double
+unclaimed_clock(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9 - claimed_seconds;
+}
+
+/* Sets the clock back to an earlier reading. */
+static void
+claim_since(double reading)
+{
+    claimed_seconds += unclaimed_clock() - reading;
+}
+
 static double
 clock_of(const Run *run)
 {
-    struct timespec now = {0};
-    if (run->timed) {
-        clock_gettime(CLOCK_MONOTONIC, &now);
-    }
-    return now.tv_sec + now.tv_nsec * 1e-9;
+    return run->timed ? unclaimed_clock() : 0;
 }
 
 static inline PyObject *
@@ -102,7 +118,9 @@ resolve(Run *run)
         run->given = Py_NewRef(given);
     }
     Py_XDECREF(match);
-    run->started = clock_of(run);
+    if (run->timed) {
+        claim_since(run->started);
+    }
     return run->segment != NULL;
 }
 
@@ -124,9 +142,9 @@ find_segment(Run *run)
 
 /* The graph's outputs. If it fails, the frame ends here, and this gives the frame's result. */
 static PyObject *
-run_graph(Run *run)
+run_graph(Run *run, PyObject *graph)
 {
-    if (field(run, GRAPH) == Py_None) {
+    if (graph == Py_None) {
         return PyTuple_New(0);
     }
     Py_ssize_t first = PyLong_AsSsize_t(field(run, FIRST_INPUT)), count = PyTuple_GET_SIZE(run->given) - first;
@@ -137,7 +155,7 @@ run_graph(Run *run)
     PyObject *const *inputs = &PyTuple_GET_ITEM(run->given, first);
     PyObject *back_up = field(run, BACK_UP), *error;
     PyObject *backup = back_up == Py_None ? Py_NewRef(Py_None) : PyObject_Vectorcall(back_up, inputs, count, NULL);
-    PyObject *result = backup == NULL ? NULL : PyObject_Vectorcall(field(run, GRAPH), inputs, count, NULL);
+    PyObject *result = backup == NULL ? NULL : PyObject_Vectorcall(graph, inputs, count, NULL);
     if (result == NULL && (error = catch_error()) != NULL) {
         result = backup == NULL ? ASK(run->loop, interrupted, run->point, run->values, error)
                                 : ASK(run->loop, graph_failed, run->point, run->values, error, run->segment,
@@ -188,7 +206,25 @@ note_run(Run *run)
     PyObject *answer = seconds == NULL ? NULL : ASK(run->loop, note_run, run->segment, previous, seconds);
     Py_XDECREF(seconds);
     Py_XDECREF(answer);
+    claim_since(run->started);
     return answer != NULL;
+}
+
+/* As `run_graph`, while something listens. The subclass may give another function to run as the graph, or else a
+ * result for the frame. */
+static PyObject *
+run_observed_graph(Run *run)
+{
+    PyObject *answer = ASK(run->loop, graph_to_run, run->segment);
+    if (answer == NULL || (answer != Py_None && !PyCallable_Check(answer))) {
+        claim_since(run->started);
+        Py_CLEAR(run->point);
+        return answer;
+    }
+    claim_since(run->checked);
+    PyObject *outputs = run_graph(run, answer);
+    Py_DECREF(answer);
+    return outputs;
 }
 
 /* Gives the frame's result if it ends in this segment. Otherwise sets the next entry point, and gives a value that the
@@ -212,7 +248,7 @@ run_segment(Run *run)
         return result;
     }
     run->checked = clock_of(run);
-    PyObject *outputs = run_graph(run);
+    PyObject *outputs = run->timed ? run_observed_graph(run) : run_graph(run, field(run, GRAPH));
     if (outputs == NULL || run->point == NULL) {
         return outputs;
     }
@@ -307,23 +343,45 @@ call_traced(Loop *self, PyObject *const *call)
     return call_with_callback(self->run_frame, call);
 }
 
+/* As `call_traced`, while something listens. If `note_call` gives True, the call is plain and isn't reported. */
+static PyObject *
+call_observed(Loop *self, PyObject *const *call)
+{
+    double started = unclaimed_clock();
+    PyObject *answer = ASK(self, note_call);
+    if (answer == NULL) {
+        return NULL;
+    }
+    bool is_plain = answer == Py_True;
+    Py_DECREF(answer);
+    claim_since(started);
+    if (is_plain) {
+        return call_with_callback(NULL, call);
+    }
+    PyObject *result = call_traced(self, call), *error = result == NULL ? catch_error() : NULL;
+    PyObject *seconds = PyFloat_FromDouble(unclaimed_clock() - started);
+    answer = seconds == NULL ? NULL : ASK(self, note_return, result == NULL ? Py_None : result, seconds);
+    Py_XDECREF(seconds);
+    claim_since(started);
+    if (answer == NULL) {
+        Py_XDECREF(result);
+        Py_XDECREF(error);
+        return NULL;
+    }
+    Py_DECREF(answer);
+    return result == NULL ? raise_again(error) : result;
+}
+
 static PyObject *
 enter(Loop *self, PyObject *const *args, Py_ssize_t count)
 {
     if (!takes("enter", count, 3) || !is_ready(self)) {
         return NULL;
     }
-    if (PyList_GET_SIZE(self->listeners) > 0) {
-        PyObject *answer = ASK(self, note_call);
-        if (answer == NULL) {
-            return NULL;
-        }
-        Py_DECREF(answer);
-    }
     /* The wrapper's frames don't count, so that a traced function can call itself as deeply as a plain one. */
     int *left = frames_left(PyThreadState_Get());
     *left += FRAMES_OF_WRAPPER;
-    PyObject *result = call_traced(self, args);
+    PyObject *result = PyList_GET_SIZE(self->listeners) > 0 ? call_observed(self, args) : call_traced(self, args);
     *left -= FRAMES_OF_WRAPPER;
     return result;
 }

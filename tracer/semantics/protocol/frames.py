@@ -27,6 +27,7 @@ from tracer.variables import (
     FunctionVariable,
     GeneratorVariable,
     LazyVariable,
+    Owner,
     TupleVariable,
     VariableTracker,
 )
@@ -82,7 +83,7 @@ def new_frame(space: ReadSpace, function: FunctionVariable, code: CodeType, slot
     frame = Frame(routine, field(space, function, "__globals__") or NONE, slots)
     if code.co_argcount and code.co_varnames[0] == "self":
         first = slots[0]
-        frame.owner = (type(first.value) if type(first) is LazyVariable else first.cls.value).__name__
+        frame.owner = Owner.of(type(first.value) if type(first) is LazyVariable else first.cls.value, first.source)
     return frame
 
 
