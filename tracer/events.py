@@ -272,6 +272,8 @@ class Timed:
 
     call: Called
     start: SegmentInfo | None
+    sizes: tuple[tuple[int, ...], ...]
+    """The shapes of its arguments, if the gain is being measured."""
     seconds: float
     is_eager: bool = False
     is_backward: bool = False

@@ -28,6 +28,8 @@ class Reason:
     hint: str
     traces_callbacks: bool = False
     """Whether Python functions that the native call runs are traced in their turn."""
+    is_expected: bool = False
+    """Whether the user needs to change nothing, so that reports don't say to start there."""
 
     def __post_init__(self) -> None:
         CATALOGUE[self.slug] = self
@@ -202,6 +204,7 @@ DATA_PARALLEL = Reason(
     what="`{function}` coordinates the ranks",
     why="DDP and FSDP exchange buffers, parameters and gradients around a module's forward, which is still captured.",
     hint="Nothing needs to change. To see no such breaks, trace the module before you wrap it in DDP.",
+    is_expected=True,
 )
 TENSOR_STATE = Reason(
     slug="tensor-state",
@@ -252,6 +255,7 @@ EAGER_KERNEL = Reason(
     what="`{operator}` runs on its own, because {cause}",
     why="Compiled code would give another result here than eager's kernel does.",
     hint="Nothing needs to change. To save the break, move this operator out of the traced function.",
+    is_expected=True,
 )
 PENDING_OUTPUT = Reason(
     slug="pending-output",

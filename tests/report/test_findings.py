@@ -158,6 +158,7 @@ class Net(nn.Module):
 CAUSES = {
     "`tokens.shape[0]`: 4 -> 2": (lambda net: net(X[:2]), "mark_dynamic"),
     "`tokens.stride(0)`: 3 -> 1": (lambda net: net(torch.ones(3, 4).t()), "contiguous"),
+    "`tokens.shape[0]`: 4 -> 1": (lambda net: net(X[:1]), "0 and 1"),
     "`tokens.ndim`: 2 -> 3": (lambda net: net(X[None]), "number of dimensions"),
     "keyword arguments: 0 -> 1 ('mask')": (lambda net: net(X, mask=X), "same arguments"),
     "positional arguments: 1 -> 2": (lambda net: net(X, X), "same arguments"),

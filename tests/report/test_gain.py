@@ -1,6 +1,7 @@
 """Calls take turns with plain Python, and the figures agree with what the programs measure themselves."""
 
 import functools
+import random
 import time
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import tracer
-from tracer.events import GeneratedCode
+from tracer.events import Called, GeneratedCode, Returned, SourceSpan, Timed
 from tracer.report import kernels, summary
 from tracer.report.timings import Median
 
@@ -83,10 +84,48 @@ class SlowBackward(torch.autograd.Function):
     backward = staticmethod(lambda ctx, gradient: (time.sleep(PAUSE), gradient)[1])
 
 
-def test_a_backward_pass_outside_the_function_is_part_of_its_time():
-    weight, function = torch.ones(4, requires_grad=True), eager(lambda x: {"loss": x.square().sum()})
+class Result:
+    def __init__(self, loss):
+        self.loss, self.itself = loss, self
+
+
+def test_the_backward_pass_of_what_came_before_a_call_is_not_its_time():
+    weight, function = torch.ones(4, requires_grad=True), eager(lambda x: x.square().sum())
     with tracer.record(measure_gain=True) as report:
-        seconds = [timed(lambda: function(SlowBackward.apply(weight))["loss"].backward()) for _ in range(8)]
+        seconds = [timed(lambda: function(SlowBackward.apply(weight)).backward()) for _ in range(8)]
+    settled = report.functions[0].settled
+    assert settled.has_backward and settled.seconds < max(seconds[1:]) - PAUSE
+
+
+def test_generators_and_calls_that_raise_have_no_settled_time():
+    @eager
+    def halves(x):
+        yield x / 2
+        yield x / 4
+
+    with tracer.record(measure_gain=True) as report:
+        for _ in range(6):
+            list(halves(X))
+            with pytest.raises(ZeroDivisionError):
+                eager(lambda x: 1 // 0)(X)
+    assert [each.settled for each in report.functions] == [None, None] and not report.recompiles
+
+
+@pytest.mark.parametrize("sizes, verdict", [((1, 9, 5), "2.0 times as fast"), (range(1, 99), "no clear gain")])
+def test_calls_are_compared_by_size_and_a_wide_spread_gives_no_verdict(sizes, verdict):
+    called, report, generator = Called("step", SourceSpan("step.py", "step", 1)), tracer.Report(), random.Random(1)
+    for turn in range(12 if len(sizes) > 3 else 40):
+        size, is_eager = generator.choice(sizes), turn % 2 == 1
+        seconds = size * (2 if is_eager and len(sizes) == 3 else 1)
+        for event in (called, Returned(called, None, 0, is_eager), Timed(called, None, ((size,),), seconds, is_eager)):
+            report.add(event)
+    assert verdict in summary.verdict(report).gains[0].headline
+
+
+def test_a_backward_pass_outside_the_function_is_part_of_its_time():
+    weight, function = torch.ones(4, requires_grad=True), eager(lambda x: Result(SlowBackward.apply(x).square().sum()))
+    with tracer.record(measure_gain=True) as report:
+        seconds = [timed(lambda: function(weight).loss.backward()) for _ in range(8)]
     settled = report.functions[0].settled
     assert settled.has_backward and PAUSE < min(settled.seconds, settled.eager_seconds) < max(seconds[1:])
     assert weight.grad.tolist() == [16.0] * 4

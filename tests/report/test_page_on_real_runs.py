@@ -181,12 +181,18 @@ def test_search_finds_operators_by_what_they_call_and_reaches_every_hit(open_run
         page.keyboard.press(key)
     expect(page.locator(".details h3")).to_have_text("linear_28")
     expect(search(page, "softmax").locator("h2").first).to_have_text("Operators1")  # `amax` reads one of that name.
+    search(page, "LlamaMLP.forward").locator(".result").first.click()
+    expect(page.locator(".scope")).to_contain_text("LlamaMLP.forward")
 
 
 def test_only_the_users_file_is_listed_as_theirs(open_run):
     page = open_run("language_model", "#source")
     expect(page.locator("optgroup[label='Your code'] option")).to_have_text(["language_model.py"])
     expect(page.locator("optgroup[label='Libraries']")).to_contain_text("modeling_llama.py")
+    page.get_by_label("File").select_option("transformers/models/llama/modeling_llama.py")
+    expect(page.locator(LINES)).to_be_focused()
+    page.go_back()
+    expect(page.get_by_label("File")).to_have_value("language_model.py")
 
 
 def test_in_a_condition_of_several_lines_the_tensors_comparison_is_marked(open_run):

@@ -59,11 +59,11 @@ class Loop(_native.Loop):
     def native_call_failed(self, error):
         return error
 
-    def note_call(self):
+    def note_call(self, args, kwargs):
         self.notes.append("call")
 
     def note_return(self, result, seconds):
-        self.notes.append(("return", result, seconds >= 0))
+        self.notes.append(("return", type(result), seconds >= 0))
 
     def graph_to_run(self, segment):
         return segment.graph
@@ -90,8 +90,8 @@ def test_a_break_leads_to_the_result_or_the_exception_of_its_call():
         loop(0)
     start = ["call", ("start", None, True)]
     returned, raised = (
-        [("returned", "start", True), ("return", (2, 0), True)],
-        [("raised", "start", True), ("return", None, True)],
+        [("returned", "start", True), ("return", tuple, True)],
+        [("raised", "start", True), ("return", ZeroDivisionError, True)],
     )
     assert loop.notes == [*start, *returned, *start, *raised]
 
@@ -102,7 +102,7 @@ def test_a_listener_may_replace_a_graph_or_have_the_frame_or_the_call_run_native
     assert loop(0.25) == (1, 0)
     loop.graph_to_run = lambda segment: _native.RUN_UNHOOKED
     assert loop(0.25) == "ran natively"
-    loop.note_call, loop.graph_to_run = lambda: True, fail
+    loop.note_call, loop.graph_to_run = lambda *call: True, fail
     assert loop(0.25) == "ran natively"
 
 

@@ -47,14 +47,18 @@ def gains(findings: Findings) -> list[Gain]:
 
 def _gain(function: Function, call: SettledCall) -> Gain:
     name, traced, eager = short_name(function.name), call.seconds, call.eager_seconds
-    backward = ", with its backward pass" * call.has_backward
-    settled = Figure("Settled call", duration(traced), f"median of {counted(call.samples, 'call')}{backward}")
+    method = "median of" if call.kinds == 1 else f"mean of {call.kinds} kinds of call, from"
+    backward = ", with backward" * call.has_backward
+    settled = Figure("Settled call", duration(traced), f"{method} {counted(call.samples, 'call')}{backward}")
     wait = Figure("Compile time", duration(function.wait_seconds), "with tracing and recompilations")
     if not eager or not traced:
         return Gain(name, "", "plain", [dataclasses.replace(settled, detail=f"of {name}: {settled.detail}"), wait])
-    plain = Figure("In eager mode", duration(eager), f"median of {counted(call.eager_samples, 'plain call')}")
+    plain = Figure("In eager mode", duration(eager), f"{method} {counted(call.eager_samples, 'plain call')}")
     tone: Tone
-    if eager > traced * _NOISE:
+    if not call.is_clear and max(eager / traced, traced / eager) > _NOISE:
+        tone, verdict = "warn", "shows no clear gain"
+        pays = Figure("Pays after", "unknown", "the calls vary by more than the difference", tone)
+    elif eager > traced * _NOISE:
         tone, verdict = "good", f"is {eager / traced:,.{1 if eager > 1.15 * traced else 2}f} times as fast"
         calls = _roughly(function.wait_seconds / (eager - traced))
         pays = Figure("Pays after", counted(calls, "call"), f"each saves {duration(eager - traced)}", tone)

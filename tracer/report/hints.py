@@ -11,7 +11,8 @@ _FOR_CHANGES: dict[str, str] = {
     ),
     ChangeKind.SIZE_CONDITION: (
         "The code or an operator takes another way for this size, as it does for 0 and 1. "
-        "Pad the tensor, so that the size stays on one side of the condition, or drop a last batch that is short."
+        "One graph for each way is normal, as for a prompt and the tokens after it. "
+        "To save it, pad the tensor, or drop a last batch that is short."
     ),
     ChangeKind.DIMENSIONS: (
         "Each number of dimensions needs its own graph. Give the tensor one form before the call, "
@@ -21,7 +22,9 @@ _FOR_CHANGES: dict[str, str] = {
     ChangeKind.MODE: (
         "Training and evaluation need a graph each. If this switches by mistake, set it once before the first call."
     ),
-    ChangeKind.ARGUMENTS: "Pass the same arguments in the same way on every call.",
+    ChangeKind.ARGUMENTS: (
+        "Each set of arguments needs its own graph. Pass the same arguments in the same way on every call."
+    ),
     ChangeKind.HOOKS: (
         "Hooks are traced with the module. Register them before the first call, and leave them in place."
     ),

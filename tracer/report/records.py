@@ -156,8 +156,12 @@ class SettledCall:
     samples: int
     eager_seconds: float | None
     eager_samples: int
+    kinds: int
+    """How many kinds of call, by graph and by sizes, the times are a mean of."""
     has_backward: bool
     """Whether the times include a backward pass that the caller runs later."""
+    is_clear: bool
+    """Whether the difference from eager's time stands out from the spread of the calls."""
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tracer.events import Change
+from tracer.reasons import CATALOGUE
 from tracer.report import hints
 from tracer.report.gain import Figure, Gain, Tone, gains
 from tracer.report.records import Break, Finding, Findings, Interruption, Recompile, Segment
@@ -64,7 +65,8 @@ def verdict(findings: Findings) -> Verdict:
     if not was_traced(findings):
         return Verdict([], [("Nothing was traced", "")], NOTHING_TRACED, "warn", [], {}, [], [], [])
     problems, graphs = _problems(findings), main_graphs(findings)
-    first = [each for kind, most in _MOST_FIRST.items() for each in _of_kind(problems, kind)[:most]]
+    open_problems = [each for each in problems if not _is_expected(lead_of(findings, each))]
+    first = [each for kind, most in _MOST_FIRST.items() for each in _of_kind(open_problems, kind)[:most]]
     first.sort(key=lambda problem: (problem.kind != "fallback", -problem.seconds))
     return Verdict(
         gains=gains(findings),
@@ -102,6 +104,10 @@ def main_graphs(findings: Findings) -> list[Segment]:
             family[recompile.segment] = family.get(recompile.replaces, recompile.replaces)
     most_run = {family.get(each.id, each.id): each for each in sorted(findings.graphs, key=lambda each: each.runs)}
     return sorted(most_run.values(), key=lambda graph: graph.id)
+
+
+def _is_expected(finding: Finding) -> bool:
+    return isinstance(finding, Break) and finding.reason in CATALOGUE and CATALOGUE[finding.reason].is_expected
 
 
 def _of_kind(problems: list[Problem], kind: str) -> list[Problem]:
@@ -159,6 +165,8 @@ def _counts(findings: Findings) -> list[tuple[str, str]]:
 
 
 def _advice(findings: Findings, first: list[Problem]) -> str:
+    if not first and findings.breaks:
+        return "These breaks are expected, and nothing needs to change."
     if not first:
         return "Everything was captured." if findings.graphs else "The traced code ran no tensor operator."
     lead = lead_of(findings, first[0])

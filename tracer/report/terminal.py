@@ -40,7 +40,7 @@ def as_text(findings: Findings) -> str:
 def _draw(findings: Findings, sheet: Sheet) -> None:
     verdict = summary.verdict(findings)
     _verdict(sheet, findings, verdict)
-    hinted: set[str] = set()
+    hinted: dict[str, int] = {}
     for kind, problems in itertools.groupby(verdict.problems, lambda problem: problem.kind):
         sheet.heading(_HEADINGS[kind])
         for rank, problem in enumerate(problems, 1):
@@ -48,9 +48,10 @@ def _draw(findings: Findings, sheet: Sheet) -> None:
                 _finding(sheet, findings, rank, lead, problem.cost)
                 continue
             _recompiles(sheet, findings, rank, problem)
-            for hint in problem.hints:
-                _fix(sheet, "" if hint in hinted else hint)
-            hinted.update(problem.hints)
+            hints = [
+                hint if hinted.setdefault(hint, rank) == rank else f"As for {hinted[hint]}." for hint in problem.hints
+            ]
+            _fix(sheet, "\n".join(dict.fromkeys(hints)))
 
 
 def _verdict(sheet: Sheet, findings: Findings, verdict: Verdict) -> None:

@@ -1,56 +1,67 @@
 """Times the part of a later backward pass that belongs to one call.
 
-That part lasts from when autograd reaches one of the call's results until it reaches another watched call's, or ends.
+That part begins when autograd reaches one of the call's results. It lasts until autograd reaches one of the call's
+arguments or another watched call's result, or ends.
 """
 
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from tracer.runtime.kernel_timing import kernels_timed, wait_for_gpu
 
-_running = contextlib.ExitStack()
-"""Ends the part that is being timed, when it is closed."""
+_thread = threading.local()
+"""Its `part` is the one that began last on this thread."""
 
 
-def watch(result: Any, report: Callable[[float], None] | None = None, times_kernels: bool = False) -> None:
-    """Has the first backward pass through `result` report its time, or those of its kernels."""
-    is_pending = True
+class _Part:
+    def __init__(self, report: Callable[[float], None] | None) -> None:
+        self._report = report
+        self._profile = contextlib.ExitStack()
+        self._began = 0.0
+        self.task: int | None = None
+        """The backward pass that it is a part of, once it has begun."""
+        self._is_over = False
 
-    def begin(gradients: Any) -> None:
-        nonlocal is_pending
-        if not is_pending:
+    def begin(self, gradients: Any) -> None:
+        if self.task is not None:
             return
-        is_pending = False
-        _end()
-        if times_kernels:
-            _running.enter_context(kernels_timed())
-        if report is not None:
-            began = time.perf_counter()
-            _running.push(lambda error, *_: None if error else report(time.perf_counter() - began))
-        torch.autograd.Variable._execution_engine.queue_callback(_end)
+        self.task = torch._C._current_graph_task_id()
+        if (earlier := getattr(_thread, "part", None)) is not None:
+            earlier.end(is_whole=earlier.task == self.task)
+        _thread.part = self
+        torch.autograd.Variable._execution_engine.queue_callback(self.end)
+        if self._report is None:
+            self._profile.enter_context(kernels_timed())
+        wait_for_gpu()
+        self._began = time.perf_counter()
 
-    with torch._C.DisableTorchFunction():
-        for tensor in tree_leaves(result):
-            if issubclass(type(tensor), torch.Tensor) and tensor.grad_fn is not None:
-                tensor.grad_fn.register_prehook(begin)
+    def end(self, gradients: Any = None, is_whole: bool = True) -> None:
+        if self.task is None or self._is_over:
+            return
+        self._is_over = True
+        self._profile.close()
+        if is_whole and self._report is not None:
+            wait_for_gpu()
+            self._report(time.perf_counter() - self._began)
 
 
-def _end() -> None:
-    wait_for_gpu()
-    _running.close()
+def watch(results: Sequence[Any], arguments: Sequence[Any], report: Callable[[float], None] | None) -> None:
+    """Has the first backward pass between these autograd nodes report its time, or else those of its kernels."""
+    part, own = _Part(report), [node for node in results if node not in arguments]
+    for node in own:
+        node.register_prehook(part.begin)
+    for node in arguments if own else ():
+        node.register_prehook(part.end)
 
 
 def abandon() -> None:
     """Drops the timing of a backward pass that has raised, and so never ended."""
-    _running.__exit__(RuntimeError, RuntimeError("the backward pass never ended"), None)
-
-
-def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    if (part := getattr(_thread, "part", None)) is not None and torch._C._current_graph_task_id() == -1:
+        part.end(is_whole=False)

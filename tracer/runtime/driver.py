@@ -155,12 +155,12 @@ class Driver(Loop):
 
     # The rest is called only while something listens.
 
-    def note_call(self) -> bool:
+    def note_call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bool:
         """Says whether the call is part of one that runs as plain Python, to be timed."""
         if observation.is_in_eager_turn():
             return True
         self._misses.observed_calls += 1
-        observation.begin_call(self._called)
+        observation.begin_call(self._called, (args, kwargs))
         return False
 
     note_return = staticmethod(observation.end_call)

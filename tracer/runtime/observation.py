@@ -10,12 +10,16 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import gc
 import threading
 import time
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
+
+import torch
 
 from tracer import events
 from tracer._native import RUN_UNHOOKED
@@ -39,6 +43,8 @@ _TURNS = tuple(map(Turn, "tetek" + "tttteeeek" * 12))
 """The turns of the calls that start with one segment. Short programs need both figures early. Later the turns come in
 runs, since the first call after a switch finds the processor's caches cold. After these, all calls are traced."""
 _MOST_KERNEL_TIMINGS = 16
+_MOST_OBJECTS = 256
+_NOT_DATA = (type, ModuleType, FunctionType, torch.nn.Module, torch.optim.Optimizer)
 
 
 @dataclass
@@ -54,6 +60,9 @@ class _Progress:
 @dataclass
 class _Call:
     called: Called
+    sizes: tuple[Any, ...] = ()
+    histories: tuple[Any, ...] = ()
+    """The shape of each tensor among the arguments, and the `grad_fn` of those that have one."""
     turn: Turn | None = None
     """None until the first segment is found."""
     start: SegmentInfo | None = None
@@ -86,13 +95,31 @@ def is_in_eager_turn() -> bool:
     return bool(_thread.calls) and _thread.calls[-1].turn is Turn.EAGER
 
 
-def begin_call(called: Called) -> None:
+def begin_call(called: Called, arguments: Any) -> None:
     events.emit(called)
+    call = _Call(called)
     if _measurements:
+        backward_timing.abandon()
+        with torch._C.DisableTorchFunction():
+            tensors = _tensors_in(arguments)
+            call.sizes = tuple(tensor.shape for tensor in tensors if not tensor.is_nested)
+            call.histories = _histories_of(tensors)
         wait_for_gpu()
-        if not _thread.calls and not backward_timing.is_in_backward():
-            backward_timing.abandon()
-    _thread.calls.append(_Call(called))
+    _thread.calls.append(call)
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors among the nearest objects that a value refers to. This runs none of the program's code."""
+    nearest = [value]
+    for each in nearest:
+        if len(nearest) < _MOST_OBJECTS and not issubclass(type(each), (torch.Tensor, *_NOT_DATA)):
+            nearest += gc.get_referents(each)[:_MOST_OBJECTS]
+    return [each for each in nearest if issubclass(type(each), torch.Tensor)]
+
+
+def _histories_of(tensors: list[torch.Tensor]) -> tuple[Any, ...]:
+    with torch._C.DisableTorchFunction():
+        return tuple(tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None)
 
 
 def graph_to_run(segment: Segment) -> Any:
@@ -153,6 +180,7 @@ def note_fallback(fallback: FellBack) -> None:
 
 
 def end_call(result: Any, own_seconds: float) -> None:
+    """`result` is the exception, if the call has raised one."""
     call = _thread.calls.pop()
     call.seconds += own_seconds
     if _measurements:
@@ -165,12 +193,23 @@ def end_call(result: Any, own_seconds: float) -> None:
         _thread.calls[-1].seconds += call.seconds
     is_eager = call.turn is Turn.EAGER
     events.emit(events.Returned(call.called, call.start, own_seconds, is_eager, call.fallback))
-    if call.turn in (Turn.TRACED, Turn.EAGER) and not call.has_compiled:
-        timed = functools.partial(events.Timed, call.called, call.start, is_eager=is_eager)
+    # An error cuts a call short, and a generator's work is still to come.
+    if not issubclass(type(result), (BaseException, GeneratorType)) and call.turn is not Turn.UNTIMED:
+        _report_time(call, result)
+
+
+def _report_time(call: _Call, result: Any) -> None:
+    is_sample = call.turn in (Turn.TRACED, Turn.EAGER) and not call.has_compiled
+    timed = functools.partial(events.Timed, call.called, call.start, call.sizes, is_eager=call.turn is Turn.EAGER)
+
+    def report_backward(seconds: float) -> None:
+        events.emit(timed(seconds, is_backward=True))
+
+    if is_sample:
         events.emit(timed(call.seconds))
-        if _measurements and call.start is None:  # It fell back at once, so its time is eager's too.
-            events.emit(timed(call.seconds, is_eager=True))
-        elif _measurements:
-            backward_timing.watch(result, lambda seconds: events.emit(timed(seconds, is_backward=True)))
-    elif _measurements:
-        backward_timing.watch(result, times_kernels=call.turn is not Turn.UNTIMED)
+    if _measurements and call.start is not None:
+        backward_timing.watch(
+            _histories_of(_tensors_in(result)), call.histories, report_backward if is_sample else None
+        )
+    elif _measurements and is_sample:  # It fell back at once, so its time is eager's too.
+        events.emit(timed(call.seconds, is_eager=True))

@@ -9,8 +9,9 @@ from tracer.cpython.instructions import Marker
 from tracer.events import Recompiled, SourceSpan, Stack, is_own_file
 from tracer.ir.guards.explain import all_changes, first_failure
 from tracer.ir.guards.program import in_order
-from tracer.ir.guards.sources import Argument, Source
+from tracer.ir.guards.sources import Argument, Attribute, Source
 from tracer.runtime.segment import EntryPoint
+from tracer.support.generators import state_of
 from tracer.support.suspended_frames import return_through
 
 
@@ -26,7 +27,8 @@ def stack_of(point: EntryPoint, main_code: CodeType) -> Stack:
 def recompilation(function: str, point: EntryPoint, values: list[Any], start: Stack) -> Recompiled | None:
     """Describes how the call differs from the segment that came nearest to fitting.
 
-    Gives None for a first compilation, the other side of a branch, and the end of a loop or of a recursion.
+    Gives None for a first compilation, the other side of a branch, a generator's next step, and the end of a loop or
+    of a recursion.
     """
     recorded = [(each.recorded_guards(), each.info) for each in point.candidates if each.recorded_guards is not None]
     found = [(failure[0], *each) for each in recorded if (failure := first_failure(each[0].guards, values))]
@@ -37,6 +39,8 @@ def recompilation(function: str, point: EntryPoint, values: list[Any], start: St
     source = getattr(guard, "source", None)
     is_outcome = point.continuation.positions and isinstance(source, Argument) and source.index == len(values) - 1
     if (is_outcome and type(values[-1]) is bool) or _is_end_of_loop(guard) or _is_end_of_recursion(point, source):
+        return None
+    if isinstance(source, Attribute) and source.name == "pc" and getattr(source.base, "function", None) is state_of:
         return None
     changes = all_changes(recorded_guards.guards[index:], values)
     return Recompiled(function, changes, recorded_guards.origin(index) or start, nearest) if changes else None

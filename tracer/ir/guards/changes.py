@@ -60,7 +60,7 @@ def _kind_of(what: str, before: Any, now: Any) -> ChangeKind:
     if what.endswith((".training", ".requires_grad")):
         return ChangeKind.MODE
     if before is None or before is MISSING:
-        return ChangeKind.CREATED
+        return ChangeKind.ARGUMENTS if what.isidentifier() and before is None else ChangeKind.CREATED
     is_number = all(type(value) is int or type(value) is float for value in (before, now))
     return ChangeKind.NUMBER if is_number else ChangeKind.OTHER
 
@@ -164,13 +164,16 @@ def _tensor_changes(guard: predicates.TensorLike, tensor: Any) -> list[Change]:
     sizes, strides = (
         list(zip(*pair, strict=False)) for pair in ((guard.shape, found.shape), (guard.stride, found.stride))
     )
+    # No symbol stands for 0 or 1, so marking such a size would save nothing.
+    is_small = any(old is not None and old != new and min(old, new) < 2 for old, new in sizes)
+    size_kind = ChangeKind.SIZE_CONDITION if is_small else ChangeKind.SIZE
     before = tuple(now if size is None else size for size, now in sizes)
     several_differ = sum(map(operator.ne, before, found.shape)) > 1
     # Each of these follows from a change in the one before.
     extent = (
         changed(ChangeKind.DIMENSIONS, {"ndim": (len(guard.shape), len(found.shape))})
-        or changed(ChangeKind.SIZE, {"shape": (before if several_differ else None, found.shape)})
-        or changed(ChangeKind.SIZE, {f"shape[{dim}]": pair for dim, pair in enumerate(sizes)})
+        or changed(size_kind, {"shape": (before if several_differ else None, found.shape)})
+        or changed(size_kind, {f"shape[{dim}]": pair for dim, pair in enumerate(sizes)})
         or changed(ChangeKind.LAYOUT, {f"stride({dim})": pair for dim, pair in enumerate(strides)})[:1]
     )
     return [

@@ -1,7 +1,7 @@
 // Where the reader is, kept in the address so that reload, Back and a pasted link lead there: #source?file=a.py&line=3
 
 /** A notebook's frame has no address and no storage of its own. */
-const hasAddress = window === window.top && location.protocol !== "about:";
+const hasAddress = location.protocol !== "about:";
 
 function readAddress() {
   const [view, query] = location.hash.slice(1).split(/\?(.*)/s);

@@ -1,4 +1,4 @@
-// One box that finds findings, operators, modules, kernels, source lines, guards and generated code.
+// One box that finds findings, operators, modules, functions, kernels, source lines, guards and generated code.
 
 const RESULTS_AT_FIRST = 6;
 
@@ -16,6 +16,9 @@ function* searchable() {
   }
   for (const [path, [node]] of groupBy(operators, (each) => each.module)) {
     if (path) yield { kind: "Modules", text: path, key: `${path} ${node.module_class}`, remark: node.module_class, place: () => atNodes("module", path) };
+  }
+  for (const [name, [branch]] of groupBy(branches().slice(1), (each) => each.name)) {
+    yield { kind: "Functions", text: name, remark: briefly(branch.frame), place: () => atNodes("function", name) };
   }
   for (const kernel of kernels) yield { kind: "Kernels", text: kernel.name, remark: kernelShare(kernel), place: () => atKernel(kernel) };
   for (const file of [...files.values()].sort((a, b) => a.library - b.library)) {

@@ -70,7 +70,11 @@ function sourceView() {
     const options = listed.filter((each) => each.library === library).map((each) => h("option", { value: addressOf(each) }, each.path));
     return options.length > 0 && h("optgroup", { label }, options);
   };
-  const chooser = h("select", { "aria-label": "File", onchange: () => go({ view: "source", file: chooser.value }) }, group("Your code", false), group("Libraries", true));
+  const onchange = () => {
+    go({ view: "source", file: chooser.value });
+    lineRows.element.focus();
+  };
+  const chooser = h("select", { "aria-label": "File", onchange }, group("Your code", false), group("Libraries", true));
   let [file, line, marked, selection, shown, chosen] = [null, 0, null, null, nodes, null];
 
   function drawLine(index) {
@@ -144,7 +148,7 @@ function sourceView() {
     setNodes(node && !selected(asked)[1].includes(node) ? "" : asked);
     chosen = node ?? (place.nodes && !place.file ? (shown.find((each) => each.kind === "operator") ?? shown[0]) : null);
     marked = (chosen && frameOf(chosen)) || null;
-    setFile(marked ? fileOf(marked) : (fileAt(place.file) ?? file ?? firstFile()));
+    setFile(marked ? fileOf(marked) : (fileAt(place.file) ?? firstFile()));
     line = marked?.line ?? (Number(place.line) || 0);
     if (line) lineRows.reveal(line - 1);
     if (chosen) nodeRows.reveal(shown.indexOf(chosen));

@@ -348,7 +348,7 @@ static PyObject *
 call_observed(Loop *self, PyObject *const *call)
 {
     double started = unclaimed_clock();
-    PyObject *answer = ASK(self, note_call);
+    PyObject *answer = ASK(self, note_call, call[1], call[2]);
     if (answer == NULL) {
         return NULL;
     }
@@ -360,7 +360,7 @@ call_observed(Loop *self, PyObject *const *call)
     }
     PyObject *result = call_traced(self, call), *error = result == NULL ? catch_error() : NULL;
     PyObject *seconds = PyFloat_FromDouble(unclaimed_clock() - started);
-    answer = seconds == NULL ? NULL : ASK(self, note_return, result == NULL ? Py_None : result, seconds);
+    answer = seconds == NULL ? NULL : ASK(self, note_return, result == NULL ? error : result, seconds);
     Py_XDECREF(seconds);
     claim_since(started);
     if (answer == NULL) {
