@@ -246,3 +246,28 @@ def test_bad_arguments_fail_at_decoration(target, settings, error, message):
         tracer.trace(target, **settings)
     with pytest.raises(error, match=message):
         tracer.trace(**settings)(target)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_traced_module_that_its_original_refers_to_can_be_copied(duplicate):
+    net = Net()
+    net.owners = [traced := tracer.trace(net, backend="eager")]
+    for twin in (duplicate(traced), duplicate(net).owners[0]):
+        assert twin.owners[0] is twin and tracer.is_traced(twin) and twin.linear is not net.linear
+        assert torch.equal(twin(X), net(X))
+
+
+def test_no_change_through_a_traced_module_is_lost():
+    class Scaled(nn.Module):
+        __slots__ = ("factor",)
+
+        def forward(self, x):
+            return x * self.factor
+
+    traced = tracer.trace(Scaled(), backend="eager")
+    traced.factor = 3
+    assert torch.equal(traced(X), X * 3)
+    with pytest.raises(AttributeError, match="Change the module, and then trace it"):
+        traced._orig_mod = Net()
+    with pytest.raises(AttributeError, match="Change the module, and then trace it"):
+        traced.__class__ = type("Other", (type(traced),), {"forward": lambda self, x: x, "__slots__": ()})

@@ -128,6 +128,11 @@ class TraceState(Recording, abc.ABC):
             self.sizes.specialise(scalar)
         return scalar.value
 
+    def note_draw_ahead(self) -> None:
+        if self.graph.runs_python:
+            raise GraphBreak(reasons.EAGER_KERNEL, operator="random", cause="a custom operator may draw first")
+        self.undo.assign(self.graph, "follows_a_draw", True)
+
     def work_recorded(self) -> tuple[int, int]:
         return len(self.side_effects.statements), self.graph.operators
 

@@ -48,6 +48,8 @@ class Gradients:
         """The tensors that keep their gradient though they aren't leaves, as after `retain_grad()`."""
         self.hooked: list[tuple[TensorVariable, fx.Node]] = []
         """The temporaries whose hook has become a step ahead of them, with that step's node."""
+        self.wrapped: list[tuple[fx.Node, int]] = []
+        """The values of the jagged tensors that have a history, each with how many users it had at its making."""
         self._passes: list[fx.Node] = []
         self._fakes: dict[fx.Node, Any] = {}
         self._starts: dict[Step, fx.Node] = {}
@@ -89,6 +91,19 @@ class Gradients:
         }
         for name, value in kept.items():
             self._undo.assign(self, name, value)
+
+    def is_saved_by_its_maker(self, node: fx.Node) -> bool:
+        """Whether the operator may keep this result for its backward, as `tanh` does. Second derivatives use it."""
+        try:
+            self._run_on_fakes()
+        except Exception:
+            return True
+        return any(name.startswith(("_raw_saved_result", "_raw_saved_tensors")) for name in dir(self._steps([node])[0]))
+
+    def require_wrappers_on_their_paths(self, outputs: list[fx.Node]) -> None:
+        """A jagged tensor is built after the graph, so gradients from uses inside the graph would go past it."""
+        if any(node in outputs and len(node.users) > users for node, users in self.wrapped):
+            raise NeedsRealBackward
 
     def require_private_hooks(self, outputs: list[fx.Node]) -> None:
         """The gradient of a hooked tensor itself should have been through its hook, so nobody may be able to ask."""

@@ -37,6 +37,9 @@ class GraphBuilder:
         self.aten_operators: dict[fx.Node, frozenset[str]] = {}
         """The names of the ATen operators under each operator's node."""
         self.operators = 0
+        self.runs_python = self.follows_a_draw = False
+        """Whether the graph calls a kernel in Python, and whether the prologue draws from a copy of a stream. That
+        kernel might draw from the real stream, so a segment has only one of the two."""
         self.mode_changes: ModeValues = {}
         """The changes of mode that the graph has made so far."""
         self.submodules: dict[str, torch.nn.Module] = {}

@@ -53,6 +53,18 @@ class ModeTracker:
             self._undo.assign(self, "changed", changed)
             self._undo.assign(self, "key", (self.at_entry, tuple(_graph_flags(changed).items())))
 
+    @contextlib.contextmanager
+    def temporarily(self, values: ModeValues) -> Iterator[None]:
+        """Sets flags in the trace for the length of a `with` block."""
+        outer = {flag: self.read(flag) for flag in values}
+        for flag, value in values.items():
+            self.write(flag, value)
+        try:
+            yield
+        finally:
+            for flag, value in outer.items():
+                self.write(flag, value)
+
     @property
     def state(self) -> tuple[ModeValues, Any]:
         """All changes so far. The second part is the stack of torch function modes, or None if it is as it was."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch.utils._pytree import tree_leaves
 
 from tracer.ir import operator_facts
@@ -51,6 +52,8 @@ class OperatorEffects(NamedTuple):
     """The parts of arguments that are filled with random numbers."""
     operators: frozenset[str]
     """The names of the ATen operators."""
+    runs_python: bool = False
+    """Whether one is a `torch.library.custom_op`, whose kernel may use any of the program's objects."""
 
 
 class EffectRecorder:
@@ -63,6 +66,7 @@ class EffectRecorder:
         self._updates: list[Update] = []
         self._drawn_into: list[TensorMeta] = []
         self._operators: set[str] = set()
+        self._runs_python = False
         self.written: set[int] = set()
         """The positions of the arguments that are changed in place."""
 
@@ -70,6 +74,7 @@ class EffectRecorder:
         facts = operator_facts.facts_of_call(op, args, kwargs)
         self._facts.append(facts)
         self._operators.add(op._opname)
+        self._runs_python |= facts.is_custom and op._schema.name in OPDEFS
         if facts.is_custom or (facts.may_fail and operator_facts.checks_values(op, args, kwargs)):
             self._bounds.append(None)
         for indices, low, high, ignored in operator_facts.index_ranges(op, args, kwargs):
@@ -94,7 +99,8 @@ class EffectRecorder:
     def effects(self) -> OperatorEffects:
         bounds: Any = None if None in self._bounds else tuple(self._bounds)
         facts = Facts.of_all(self._facts)
-        return OperatorEffects(facts, bounds, tuple(self._updates), tuple(self._drawn_into), frozenset(self._operators))
+        updates, drawn_into = tuple(self._updates), tuple(self._drawn_into)
+        return OperatorEffects(facts, bounds, updates, drawn_into, frozenset(self._operators), self._runs_python)
 
     def _accesses(self, tensors: list[torch.Tensor]) -> list[Access]:
         found = ((self._positions.get(storage_id(tensor)), tensor) for tensor in tensors)

@@ -65,6 +65,7 @@ class Recording:
         effects, modes = self.side_effects, self.modes
         results = list(effects.results)
         self.gradients.require_private_hooks(results)
+        self.gradients.require_wrappers_on_their_paths(results)
         spent = self.gradients.detach_outputs(results)
         module = self.graph.finish(results)
         inputs = list(self.graph.inputs.values())

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 import torch
@@ -70,11 +70,26 @@ class TracedModule(torch.nn.Module):
         """Asks the original, which may have slots, or have changed its class since, as under a parametrization."""
         return getattr(object.__getattribute__(self, "_tracer_original"), name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuses, or passes on to the original, what the shared `__dict__` doesn't hold."""
+        original = self._tracer_original
+        if name == "_orig_mod" or (name == "__class__" and value.forward is not type(self).forward):
+            raise AttributeError(f"`{name}` of a traced module can't be replaced. Change the module, and then trace it")
+        if name == "__dict__" or type(getattr(type(original), name, None)) is MemberDescriptorType:
+            setattr(original, name, value)
+            object.__setattr__(self, "__dict__", original.__dict__)
+        else:
+            super().__setattr__(name, value)
+
+    # A copy is made empty and filled in later, since the original may refer back to it.
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return traced_module, (self._tracer_original, self._tracer_settings)
+        state = self._tracer_original, self._tracer_settings
+        return _empty, (type(self._tracer_original), self._tracer_method_names), state, None, None, _fill
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.nn.Module:
-        return traced_module(copy.deepcopy(self._tracer_original, memo), self._tracer_settings)
+        traced = memo[id(self)] = _empty(type(self._tracer_original), self._tracer_method_names)
+        return _fill(traced, (copy.deepcopy(self._tracer_original, memo), self._tracer_settings))
 
     def __copy__(self) -> torch.nn.Module:
         return traced_module(copy.copy(self._tracer_original), self._tracer_settings)
@@ -85,9 +100,16 @@ class TracedModule(torch.nn.Module):
 
 def traced_module(module: torch.nn.Module, settings: Settings) -> torch.nn.Module:
     original = module._tracer_original if isinstance(module, TracedModule) else module
-    names = _methods_that_drive(original)
-    traced: TracedModule = object.__new__(_traced_class(type(original), names))
-    methods = [getattr(type(original), name) for name in names]
+    return _fill(_empty(type(original), _methods_that_drive(original)), (original, settings))
+
+
+def _empty(cls: type[torch.nn.Module], methods: frozenset[str]) -> Any:
+    return object.__new__(_traced_class(cls, methods))
+
+
+def _fill(traced: Any, parts: tuple[torch.nn.Module, Settings]) -> torch.nn.Module:
+    original, settings = parts
+    methods = [getattr(type(original), name) for name in traced._tracer_method_names]
     lenient = dataclasses.replace(settings, fullgraph=False)  # The user has vouched for `forward` alone.
     state = {
         "__dict__": original.__dict__,

@@ -177,6 +177,9 @@ class WriteSpace(ReadSpace, Protocol):
     def watch_lifetime(self, watched: VariableTracker) -> None:
         """Adds an object to `finalisable`."""
 
+    def note_draw_ahead(self) -> None:
+        """Notes that the prologue draws from a copy of a stream. Breaks if the graph may have drawn from it."""
+
     def work_recorded(self) -> tuple[int, int]:
         """Counts the side effects and operators so far. Code that adds to neither has only computed a value."""
 

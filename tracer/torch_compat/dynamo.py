@@ -109,4 +109,4 @@ def _key_of(argument: Any) -> Any:
         return torch.Tensor
     with contextlib.suppress(TypeError):  # So that the results keep no model alive.
         return WeakIdRef(argument)
-    return argument
+    return type(argument), argument

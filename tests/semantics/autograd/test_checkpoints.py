@@ -144,3 +144,11 @@ def test_a_traced_function_inside_a_checkpoint(backend):
         return trained(checkpoint(layer, checkpoint(layer, x, use_reentrant=False), use_reentrant=False), x, model)
 
     assert not compare_scenario(scenario, backend=backend).fallbacks
+
+
+@case(breaks=["inner-function"])
+def test_the_first_pass_of_a_reentrant_checkpoint_has_grad_off(jit):
+    def body(x):
+        return x * (2 if torch.is_grad_enabled() else 3)
+
+    return jit(lambda x: checkpoint(body, x, use_reentrant=True))(torch.ones(3, requires_grad=True))

@@ -49,6 +49,19 @@ def test_a_hook_with_effects_or_a_handle_is_a_break(jit):
     return weight.grad, seen
 
 
+@case(breaks=["tensor-state"])
+def test_second_derivatives_go_through_the_hook_on_a_result_that_its_operator_saves(jit):
+    @jit
+    def penalty(x):
+        y = x.tanh()
+        y.register_hook(lambda grad: grad / 2)
+        return y.square().sum()
+
+    x = torch.randn(4, requires_grad=True)
+    torch.autograd.grad(penalty(x), x, create_graph=True)[0].square().sum().backward()
+    return x.grad
+
+
 def keep_products(context, op, *args, **kwargs):
     return CheckpointPolicy.MUST_SAVE if op == ADDMM else CheckpointPolicy.PREFER_RECOMPUTE
 

@@ -78,3 +78,24 @@ def test_shuffling_and_sampling_numbers(jit):
         return probe(x) * weights[0] + low - high * random.choices([0.5, 2.0], weights=(1, 3))[0]
 
     return [mix(torch.ones(2)) for _ in range(6)], random.random()
+
+
+@torch.library.custom_op("tests::add_draws", mutates_args=())
+def add_draws(x: torch.Tensor) -> torch.Tensor:
+    return x + random.random() + np.random.rand()
+
+
+add_draws.register_fake(torch.empty_like)
+
+
+@case(breaks=["eager-kernel"])
+def test_a_custom_operator_shares_the_streams(jit):
+    before = jit(lambda x: (random.random(), np.random.rand(), add_draws(x)))
+    after = jit(lambda x: (add_draws(x), random.random(), np.random.rand()))
+    return [each(torch.zeros(())) for each in (before, after) * 2], random.random(), np.random.rand()
+
+
+@case(compiles=4)
+def test_a_stream_that_is_made_from_a_changing_seed(jit):
+    run = jit(lambda x, seed: x + np.random.RandomState(seed).rand())
+    return [run(torch.zeros(2), seed) for seed in range(3)]

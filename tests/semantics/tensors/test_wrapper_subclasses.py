@@ -108,3 +108,20 @@ def test_work_along_the_sequences_is_a_break():
 
     capture = compare_scenario(lambda jit: jit(program)(batch(2, 5), batch(5, 2)))
     assert capture.result and capture.runs and set(capture.breaks) == {"unsupported-tensor"} and not capture.fallbacks
+
+
+@case(compiles=3)
+def test_gradients_go_through_a_jagged_tensor_that_is_used_and_returned(jit):
+    def program(x):
+        doubled = x * 2
+        return doubled, (doubled * doubled).values().sum()
+
+    doubled, loss = jit(program)(batch(2, 3, requires_grad=True))
+    return torch.autograd.grad(loss, doubled)[0].values()
+
+
+@case(compiles=1)
+def test_the_values_of_a_jagged_tensor_are_a_view(jit):
+    given = batch(2, 3)
+    jit(lambda x: x.values().unsqueeze_(0) * 2)(given)
+    return given.values()

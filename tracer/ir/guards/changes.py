@@ -165,7 +165,7 @@ def _tensor_changes(guard: predicates.TensorLike, tensor: Any) -> list[Change]:
         list(zip(*pair, strict=False)) for pair in ((guard.shape, found.shape), (guard.stride, found.stride))
     )
     # No symbol stands for 0 or 1, so marking such a size would save nothing.
-    is_small = any(old is not None and old != new and min(old, new) < 2 for old, new in sizes)
+    is_small = any(old is not None and old != new and (old < 2 or new in (0, 1)) for old, new in sizes)
     size_kind = ChangeKind.SIZE_CONDITION if is_small else ChangeKind.SIZE
     before = tuple(now if size is None else size for size, now in sizes)
     several_differ = sum(map(operator.ne, before, found.shape)) > 1

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 from torch.utils import checkpoint as torch_checkpoint
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tracer.ir.graph import is_operator
 from tracer.ir.modes import GRAD
 from tracer.semantics.autograd.custom_backward import is_default
 from tracer.semantics.builtins.callables import keywords_of
-from tracer.semantics.higher_order.bodies import temporary_modes
 from tracer.semantics.higher_order.regions import Region, all_or_nothing
 from tracer.semantics.per_trace import PerTrace, once_per_trace
 from tracer.semantics.protocol.frames import Keywords
@@ -70,10 +70,11 @@ def _recomputed(
             space.side_effects.effect(warn_of_default_reentrancy)
         if is_reentrant and not any(_requires_grad(space.realise(arg)) for arg in args):
             space.apply(torch_checkpoint.check_backward_validity, TupleVariable(args))
-            with temporary_modes(space, {GRAD: False}):
+            with space.modes.temporarily({GRAD: False}):
                 return space.call(function, *args)
         if not space.modes.read(GRAD) and not has_context:
             return space.start_call(function, args, kwargs)
+        first_pass = _without_grad(space, function, args) if is_reentrant else None
         region = Region(space, [function, *args, *kwargs.values()], refusal)
         policy = _policy_of(space, options["context_fn"]) if has_context else None
         result = space.realise(space.call(function, *args, **kwargs))
@@ -82,9 +83,27 @@ def _recomputed(
         if region.draws and not is_true(space, options.get("preserve_rng_state", TRUE)):
             raise refusal("draws other random numbers when it runs again")
         if is_reentrant:
+            if _operators(region.nodes) != first_pass:
+                raise refusal("does something else in its first pass, which `use_reentrant=True` runs without grad")
             result = _as_results_of_a_function(space, region, result)
         space.graph.recompute(region.nodes, kept)
         return result
+
+
+def _without_grad(space: GraphSpace, function: VariableTracker, args: Sequence[VariableTracker]) -> list[Any]:
+    """The operators that the function runs with grad mode off. The trace is left as it was."""
+    mark, before = len(space.undo.steps), space.graph.last_node()
+    with space.modes.temporarily({GRAD: False}):
+        space.call(function, *args)
+    operators = _operators(space.graph.nodes_after(before))
+    space.undo.undo_to(mark)
+    return operators
+
+
+def _operators(nodes: list[Node]) -> list[Any]:
+    """Each operator with its line and constants. A custom backward is attached only with grad on, so is left out."""
+    calls = (node for node in nodes if is_operator(node) and node.op != "call_module")
+    return [(node.target, node.meta["stack"], map_arg((node.args, node.kwargs), lambda _: None)) for node in calls]
 
 
 def _policy_of(space: GraphSpace, context_fn: VariableTracker) -> VariableTracker:

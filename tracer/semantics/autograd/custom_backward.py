@@ -15,7 +15,7 @@ from tracer.ir.modes import GRAD, OUTSIDE_AUTOCAST
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.autograd.backward_reads import changing_globals, changing_state
-from tracer.semantics.higher_order.bodies import Body, close, temporary_modes
+from tracer.semantics.higher_order.bodies import Body, close
 from tracer.semantics.higher_order.regions import reachable
 from tracer.semantics.protocol.fields import namespace_of, realised_field
 from tracer.semantics.protocol.frames import code_of
@@ -208,7 +208,7 @@ def _trace_case(
 ) -> Body:
     space = call.space
     # A torch function mode that is active at `backward()` is off the stack while it handles that call.
-    with temporary_modes(space, {GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}), without_function_modes(space):
+    with space.modes.temporarily({GRAD: case.creates_graph, **OUTSIDE_AUTOCAST}), without_function_modes(space):
         body = Body(space, [call.context], lambda cause: call.refusal(f"its backward pass {cause}"))
         kinds = iter(zip(case.given, differentiable, strict=True))
         gradients = []

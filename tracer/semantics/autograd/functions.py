@@ -16,7 +16,6 @@ from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.recording.aliasing import is_traced_view
 from tracer.semantics.autograd.custom_backward import Application, attribute, can_have_grad, is_default, trace_backward
-from tracer.semantics.higher_order.bodies import temporary_modes
 from tracer.semantics.higher_order.regions import Region
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.attributes import missing
@@ -101,7 +100,7 @@ def _apply(
     needs = [call.needs_grad(arg) for arg in args]
     space.apply(setattr, call.context, ConstantVariable("needs_input_grad"), TupleVariable(map(boolean, needs)))
     before = Region(space, args, call.refusal)
-    with temporary_modes(space, {GRAD: False}):
+    with space.modes.temporarily({GRAD: False}):
         result = space.realise(space.call(forward, *args) if has_setup else space.call(forward, call.context, *args))
         if has_setup:
             space.call(attribute(space, cls, "setup_context"), call.context, TupleVariable(args), result)
@@ -140,7 +139,7 @@ def _with_defaults(
 def _without_history(space: GraphSpace, call: Application, result: VariableTracker) -> VariableTracker:
     if not isinstance(result, TensorVariable) or result in call.marked("dirty_tensors"):
         return result
-    with temporary_modes(space, {GRAD: False}):
+    with space.modes.temporarily({GRAD: False}):
         if result in call.args:
             return _same_class(record(space, _DETACH if result.meta.requires_grad else _ALIAS, [result]), result)
     if result.meta.requires_grad and result.base is None:

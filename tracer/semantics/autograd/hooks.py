@@ -47,7 +47,9 @@ def _is_untouched_temporary(space: GraphSpace, tensor: TensorVariable) -> bool:
     if any(tensor is other for other, _ in space.gradients.hooked):
         return False  # A second step would run ahead of the first.
     is_private = not (space.gradients.must_be_real or space.side_effects.is_materialised(tensor))
-    return is_private and tensor.cls.value is torch.Tensor and not space.graph.node_of(tensor).users
+    node = space.graph.node_of(tensor)
+    is_unused = is_private and tensor.cls.value is torch.Tensor and not node.users
+    return is_unused and not space.gradients.is_saved_by_its_maker(node)
 
 
 def _drops_result(space: GraphSpace) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from torch.utils import _pytree as pytree
 
 from tracer.ir.fake_tensors import size_of
 from tracer.ir.graph import HigherOrder
-from tracer.ir.modes import ModeValues
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.recording.subgraphs import BOXED_FLOAT, Subgraph, is_float
 from tracer.semantics.higher_order.regions import Refusal, Region
@@ -93,19 +91,6 @@ def _as_lists(space: ReadSpace, result: VariableTracker) -> Any:
     if isinstance(result, (TupleVariable, ListVariable)):
         return [_as_lists(space, item) for item in items_of(space, result)]
     return result
-
-
-@contextlib.contextmanager
-def temporary_modes(space: GraphSpace, values: ModeValues) -> Iterator[None]:
-    """Sets mode flags in the trace for the length of a `with` block."""
-    outer = {flag: space.modes.read(flag) for flag in values}
-    for flag, value in values.items():
-        space.modes.write(flag, value)
-    try:
-        yield
-    finally:
-        for flag, value in outer.items():
-            space.modes.write(flag, value)
 
 
 def flatten(space: CallSpace, tree: VariableTracker) -> tuple[list[VariableTracker], VariableTracker]:

@@ -18,7 +18,6 @@ from tracer.semantics.higher_order.bodies import (
     flatten,
     plain_tensors,
     record_higher_order,
-    temporary_modes,
     unflatten,
 )
 from tracer.semantics.higher_order.func import replacing_tensors, tensors_among, transforming
@@ -83,7 +82,7 @@ def _trace(space: GraphSpace, call: _Call, refusal: Refusal, is_reverse: bool) -
     if call.argnums is not NONE:
         chosen = space.apply(functorch.choose_arguments, call.args, call.argnums, as_tuple=FALSE)
     primals, primal_structure = flatten(space, chosen)
-    with temporary_modes(space, {GRAD: True} if is_reverse else {}):
+    with space.modes.temporarily({GRAD: True} if is_reverse else {}):
         body = Body(space, [call.function, call.args, call.kwargs], refusal)
         (*args, kwargs), others = _stand_ins(space, body, call, is_reverse)
         result = space.realise(space.call(call.function, *args, **keywords_of(space, kwargs)))

@@ -22,7 +22,7 @@ def random_method_model(method: Any) -> Model | None:
     owner, _, name = str(getattr(method, "__qualname__", "")).partition(".")
     if owner not in _CLASSES or not str(getattr(method, "__module__", "")).startswith("numpy.random"):
         return None
-    if name in _NOT_PLAIN_DRAWS or name.startswith("_"):
+    if not name or name in _NOT_PLAIN_DRAWS or name.startswith("_"):
         return None
 
     def model(space: GraphSpace, args: Any, kwargs: Any) -> VariableTracker:

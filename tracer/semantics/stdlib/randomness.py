@@ -55,8 +55,9 @@ def _draw_in_prologue(
 def _draw(
     space: WriteSpace, method: Any, stream: ObjectVariable, operands: Sequence[VariableTracker], names: tuple[str, ...]
 ) -> LazyVariable:
-    if stream.source is None or not space.guards.guarded_call(is_plain_stream, stream) or not may_draw_ahead(space):
+    if stream.source is None or not space.guards.guarded_call(is_plain_stream, stream):
         raise NotModelled
+    before_drawing_ahead(space)
     before: Any = stream.fields.get("state") or LazyVariable(
         Computed(Random.getstate, (stream.source,)), stream.value.getstate()
     )
@@ -94,8 +95,15 @@ def _new_stream(space: ReadSpace, cls: ClassVariable, /, *args: VariableTracker,
     return made_in_prologue(space, unseeded_stream)
 
 
+def before_drawing_ahead(space: WriteSpace) -> None:
+    """Breaks unless the prologue can foresee the draw."""
+    if not _is_early_trace(space):
+        raise NotModelled
+    space.note_draw_ahead()
+
+
 @once_per_trace
-def may_draw_ahead(space: ReadSpace) -> bool:
+def _is_early_trace(space: ReadSpace) -> bool:
     return space.profile.count(draw) <= _MAX_TRACES
 
 

@@ -143,6 +143,10 @@ def _note_effects(space: GraphSpace, name: str, inference: Inference, tensors: l
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it copies the storage around its operand")
     if not all(map(is_contiguous, effects.drawn_into)):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="the numbers that it draws depend on the layout")
+    if effects.runs_python:
+        if space.graph.follows_a_draw:
+            raise GraphBreak(reasons.EAGER_KERNEL, operator=name, cause="it may draw from a stream that was just used")
+        space.undo.assign(space.graph, "runs_python", True)
     if effects.facts.draws:
         results = (leaf for leaf in _leaves(inference.result) if type(leaf) is TensorResult)
         for meta in (*(each.meta for each in results), *(tensors[at].meta for at in inference.written)):

@@ -39,7 +39,7 @@ def jagged_model(code: CodeType) -> Model | None:
     """The model of each method of the class. It is known by its file, which is slow to import."""
     if code.co_filename != _FILE or not code.co_qualname.startswith("NestedTensor."):
         return None
-    known: dict[str, Any] = {"__torch_function__": _handle, "values": _values_of, "offsets": _offsets_of}
+    known: dict[str, Any] = {"__torch_function__": _handle, "values": _view_of_values, "offsets": _offsets_of}
     return adapt(known.get(code.co_name, _stop))
 
 
@@ -69,6 +69,11 @@ def _values_of(space: GraphSpace, tensor: Realised) -> Any:
     if space.modes.changed or not space.modes.read(GRAD):
         _stop(space)
     return space.realise(call_in_guards(space, _with_history, tensor))
+
+
+def _view_of_values(space: GraphSpace, tensor: Realised) -> VariableTracker:
+    values = _values_of(space, tensor)
+    return space.apply(torch.Tensor.view_as, values, values)
 
 
 def _requires_grad(tensor: Any) -> bool:
@@ -119,11 +124,14 @@ def _operand(space: GraphSpace, name: str, first: VariableTracker, rank: int, op
 
 
 def _like(space: GraphSpace, first: Any, rows: VariableTracker) -> VariableTracker:
-    if not isinstance(rows, TensorVariable):
+    if not isinstance(rows, TensorVariable) or (rows.meta.requires_grad and space.gradients.must_be_real):
         _stop(space)
     result = JaggedVariable(first.cls, template=first.fields.get("template", first), rows=rows)
     state = {"_offsets": _offsets_of(space, first), "_lengths": NONE, "_ragged_idx": ConstantVariable(1)}
     state["_values"] = space.apply(torch.detach, rows) if rows.meta.requires_grad else rows
     for name, value in state.items():
         space.apply(object.__setattr__, result, ConstantVariable(name), value)
+    if rows.meta.requires_grad:
+        node = space.graph.node_of(rows)
+        space.undo.append(space.gradients.wrapped, (node, len(node.users)))
     return result

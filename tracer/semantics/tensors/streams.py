@@ -19,7 +19,7 @@ from tracer.recording.guard_log import source_of
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.registry import models_each
 from tracer.semantics.space import GraphSpace, NotModelled
-from tracer.semantics.stdlib.randomness import known_ahead, may_draw_ahead
+from tracer.semantics.stdlib.randomness import before_drawing_ahead, known_ahead
 from tracer.semantics.tensors.operators import record_operator
 from tracer.support.streams import draw_from_copy, is_own_generator, set_state_of_stream, state_of_stream
 from tracer.variables import NONE, LazyVariable, VariableTracker
@@ -53,8 +53,7 @@ def draw_ahead(
     args: Sequence[VariableTracker],
     kwargs: Mapping[str, VariableTracker],
 ) -> VariableTracker:
-    if not may_draw_ahead(space):
-        raise NotModelled
+    before_drawing_ahead(space)
     states, at = _STATES.of(space), source_of(stream)
     before: Any = states.get(stream) or LazyVariable(Computed(state_of_stream, (at,)), state_of_stream(stream.value))
     given: list[Any] = [(Literal(each), each) for each in (function, tuple(kwargs))]

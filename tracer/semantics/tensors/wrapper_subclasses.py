@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from tracer import reasons
 from tracer.ir.fake_tensors import fake_of, meta_of, size_of
+from tracer.ir.modes import GRAD
 from tracer.ir.tensor_meta import TensorMeta
 from tracer.reasons import GraphBreak
 from tracer.semantics.protocol.classes import lookup
@@ -127,9 +128,10 @@ class _Dispatch:
         if len(classes) > 1 or op._schema.is_mutable:  # Torch would order the classes, or count the write.
             raise _stop()
         handler = space.apply(getattr, *classes, ConstantVariable("__torch_dispatch__"))
-        return space.call(
-            handler, space.literal(op), TupleVariable(classes), TupleVariable(given), space.apply(dict, **named)
-        )
+        with space.modes.temporarily({GRAD: False}):  # A handler runs below autograd.
+            return space.call(
+                handler, space.literal(op), TupleVariable(classes), TupleVariable(given), space.apply(dict, **named)
+            )
 
     def _note(self, fake: Any, variable: VariableTracker) -> None:
         """Pairs a result with its fake. Torch has chosen the later operators by the fake's sizes and strides."""
