@@ -21,6 +21,7 @@ def compare(scenario, backend="inductor", breaks=(), fallbacks=("graph-failed",)
 
 
 FAILING = {
+    "one_hot with no count": (F.one_hot, [1, 2], [-1, 2]),
     "one_hot": (lambda x: F.one_hot(x, 3), [1, 2], [1, 3]),
     "searchsorted": (lambda x: torch.searchsorted(torch.ones(2), torch.zeros(1), sorter=x), [1, 0], [1, 7]),
     "cholesky": (lambda x: torch.linalg.cholesky(x.diag()), [1.0, 2.0], [1.0, -2.0]),

@@ -126,3 +126,22 @@ def test_two_hooks_run_in_their_order(jit):
 
     loss().backward()
     return weight.grad
+
+
+@case(whole=True, compiles=1)
+def test_equal_blocks_that_each_have_their_own_hook_share_a_graph(jit):
+    def block():
+        layer = nn.Linear(4, 4)
+        layer.register_forward_hook(lambda module, args, result: result + layer.bias)
+        return layer
+
+    return [jit(block())(torch.ones(4)) for _ in range(4)]
+
+
+@whole
+def test_whether_a_temporary_has_a_history(jit):
+    def program(x):
+        y = x * 2
+        return (y + 1 if y.grad_fn is not None else y - 1), (y if y.grad_fn else -y), y.detach().grad_fn is None
+
+    return [jit(program)(torch.ones(2, requires_grad=flag)) for flag in (True, False)]

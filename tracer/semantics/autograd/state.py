@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tracer import reasons
+from tracer.cpython.instructions import Op
 from tracer.ir.guards.sources import Attribute, Computed, Literal
 from tracer.ir.side_effects import StoreAttribute
 from tracer.ir.value_profile import GRADIENTS_COME_AND_GO
@@ -29,6 +30,7 @@ from tracer.variables import (
     NONE,
     TRUE,
     ConstantVariable,
+    Frame,
     LazyVariable,
     ObjectVariable,
     TensorVariable,
@@ -107,7 +109,17 @@ def _grad_fn(space: GraphSpace, tensor: TensorVariable) -> VariableTracker:
         return NONE
     if tensor.source is not None and not space.rollback.written:
         return _from_outside(tensor, "grad_fn")
+    if _is_only_tested(space.frames[-1]):
+        return TRUE
     raise GraphBreak(reasons.TENSOR_STATE, action="`grad_fn` is a node of the real autograd graph")
+
+
+def _is_only_tested(frame: Frame) -> bool:
+    """Whether the frame is at `x.grad_fn`, and only asks if that is true or is None."""
+    steps = [(each.op, each.arg) for each in frame.routine.instructions[frame.pc - 1 : frame.pc + 3]]
+    lookup = [(Op.CONST, "grad_fn"), (Op.APPLY, (getattr, 2))]
+    tests = [[(Op.CONST, None), (Op.APPLY, (test, 2))] for test in (operator.is_, operator.is_not)]
+    return steps[:2] == lookup and (steps[2:] in tests or steps[2] == (Op.APPLY, (operator.truth, 1)))
 
 
 @reads(ATTRIBUTES["_version"])

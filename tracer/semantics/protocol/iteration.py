@@ -12,6 +12,7 @@ from tracer.cpython import intrinsics
 from tracer.cpython.instructions import Marker
 from tracer.cpython.iterators import RANGE_ITERATOR, SEQUENCE_ITERATORS, container_of, peek
 from tracer.ir.guards.predicates import Length
+from tracer.ir.guards.render import spell
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.reasons import GraphBreak
 from tracer.recording.guard_log import source_of
@@ -171,7 +172,10 @@ def _items_under_changing_keys(space: ReadSpace, view: Any) -> list[VariableTrac
     if not isinstance(mapping, DictVariable) or mapping.source is None or mapping.loaded or mapping.changed:
         return []
     keys, values = keys_of(mapping.value), values_of(mapping.value)
-    if {*map(type, keys)} != {int} or not space.profile.changes(mapping.source, "keys", keys):
+    if {*map(type, keys)} != {int}:
+        return []
+    # Hooks are numbered across the process, so no two modules have the same keys.
+    if not spell(mapping.source).endswith("_hooks") and not space.profile.changes(mapping.source, "keys", keys):
         return []
     space.guards.add(Length(mapping.source, len(keys)))
     all_keys, all_values = Computed(keys_of, (mapping.source,)), Computed(values_of, (mapping.source,))

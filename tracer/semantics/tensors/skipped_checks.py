@@ -25,12 +25,22 @@ _nn: Any = torch._C._nn
 @models(_nn.one_hot)
 def _one_hot(space: GraphSpace, /, tensor: Realised, num_classes: Realised = ConstantVariable(-1)) -> VariableTracker:  # noqa: B008
     """Adds a range check: the classes are looked up in a table of that many entries, which fails where eager does."""
-    result = record_operator(space, _nn.one_hot, [tensor, num_classes])
+    has_no_count = type(num_classes) is ConstantVariable and num_classes.value == -1
+    if has_no_count and isinstance(tensor, TensorVariable) and tensor.meta.dtype is torch.int64:
+        result = space.apply(_one_hot_up_to_largest, tensor)
+    else:
+        result = record_operator(space, _nn.one_hot, [tensor, num_classes])
     if isinstance(tensor, TensorVariable) and tensor.meta.device.type != "meta":
         count = space.apply(TensorBase.size, result, ConstantVariable(-1))
         table = space.apply(TensorBase.new_zeros, tensor, count)
         space.apply(torch.index_select, table, ConstantVariable(0), space.apply(TensorBase.flatten, tensor))
     return result
+
+
+def _one_hot_up_to_largest(classes: torch.Tensor) -> torch.Tensor:
+    count = classes.max().item() + 1
+    torch._check(count > 0)
+    return (classes.contiguous().unsqueeze(-1) == torch.arange(count, device=classes.device)).long()
 
 
 @models_each(torch.quantile, torch.nanquantile, TensorBase.quantile, TensorBase.nanquantile)
