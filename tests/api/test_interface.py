@@ -16,7 +16,7 @@ SIGNATURES = {
     "is_traced": "(target)",
     "original": "(target)",
     "explain": "(target, /, *args, **kwargs)",
-    "record": "()",
+    "record": "(*, measure_gain=False)",
     "reset": "()",
     "disable": "(function)",
     "graph_break": "()",

@@ -347,7 +347,9 @@ def reductions_to_narrow_integers(jit):
 
 @program(only_on="AVX512")
 def hyperbolic_functions_of_large_values(jit):
-    return jit(lambda x: (x.sinh(), x.cosh(), (x * 1e30).asinh()))(torch.full((32,), 89.0))
+    """Eager mode takes its own vector routines only from two vectors on."""
+    curves = jit(lambda *inputs: [(x.sinh(), x.cosh(), (x * 1e30).asinh()) for x in inputs])
+    return curves(torch.full((16,), 89.0), torch.full((32,), 89.0))
 
 
 @program
@@ -356,7 +358,7 @@ def margin_losses_stay_whole(jit):
     return jit(F.multi_margin_loss)(scores, torch.tensor([1, 1, 2]), reduction="none")
 
 
-@program(tolerance=0, only_on="AVX512")
+@program(tolerance=0, only_on="AVX512_BF16")
 def transposed_convolution_in_half_precision(jit):
     return jit(F.conv_transpose2d)(torch.randn(1, 4, 4, 4).bfloat16(), torch.randn(4, 4, 3, 3).bfloat16(), stride=2)
 

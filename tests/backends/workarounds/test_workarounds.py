@@ -17,6 +17,7 @@ from tracer.backends.patching import find_function
 from tracer.backends.workarounds.table import WORKAROUNDS, Patch
 
 HERE = {torch.backends.cpu.get_cpu_capability(), *["cuda"] * torch.cuda.is_available()}
+HERE |= {"AVX512_BF16"} if torch.cpu._is_avx512_bf16_supported() else set()
 each_workaround = pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.cuda] * (each.only_on == "cuda")) for name, each in PROGRAMS.items()],
