@@ -16,6 +16,9 @@ def type_lookup(cls: type, name: str, default: Any, /) -> Any:
 def instance_dict(instance: object, /) -> dict[str, Any] | None:
     """The object's own dict, whatever its class says about `__dict__`."""
 
+def referent_of_proxy(proxy: object, /) -> Any:
+    """The object behind a `weakref.proxy`. Raises ReferenceError if that has died."""
+
 RUN_FRAME: Final[object]
 """A callback's answer: run the frame as it is, with the hook on for its callees."""
 RUN_UNHOOKED: Final[object]
@@ -64,7 +67,7 @@ class Loop:
         """Call a traced function from outside the tracer. The first plain frame that it starts is traced."""
 
     def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
-        """As `enter`, but emits no `Called` event. Generators take their steps this way."""
+        """As `enter`, but isn't reported as a call. Generators take their steps this way."""
 
     def run_frame(self, function: FunctionType, values: list[Any], /) -> Any:
         """The hook's callback: run a frame as segments."""

@@ -95,6 +95,12 @@ TENSOR_BRANCH = Reason(
     why="A graph is built from shapes and dtypes, so it cannot tell which way this goes.",
     hint="Compute both sides and pick with `torch.where`. If that is costly, use `torch.cond` or `torch.while_loop`.",
 )
+NEW_OBJECT = Reason(
+    slug="new-object",
+    what="a condition depends on the text or the address of an object",
+    why="Objects get their `repr` and their `id` from the real interpreter, after the graph has run.",
+    hint="Compare the objects themselves, or their attributes.",
+)
 TENSOR_VALUE = Reason(
     slug="tensor-value",
     what="Python needs {value}, which depends on the values inside a tensor",

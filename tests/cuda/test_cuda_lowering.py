@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import tracer
 from differential import compare_scenario
 from examples.clippy import Clippy, recommender_parameters
 from examples.gpt import GPT, Training
@@ -117,3 +118,14 @@ def test_a_training_step_is_ready_for_cuda_graphs(gpu):
     ((static, written),) = recorded
     parameters = 15
     assert len(written) == 3 * parameters and set(written) <= set(static)
+
+
+def test_a_report_leads_from_a_node_to_its_triton_kernel(gpu):
+    with tracer.record() as report:
+        compare(gpu, lambda jit: jit(lambda x: (x @ x).sin().sum(0))(torch.randn(8, 8)))
+    listing = report.graphs[0].listing()
+    assert [(each.language, each.nodes) for each in listing.kernels] == [
+        ("library", ["matmul"]),
+        ("Triton", ["sin", "sum_1"]),
+    ]
+    assert "@triton.jit" in listing.backend_code.split("\n")[listing.kernels[1].line - 1 : listing.kernels[1].end_line]

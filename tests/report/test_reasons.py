@@ -57,6 +57,15 @@ def lone_rank(monkeypatch):
     dist.destroy_process_group()
 
 
+@meets("new-object")
+def _(jit, fixed):
+    def f(x):
+        first, second = object(), object()
+        return x * 2 if (first == second if fixed else repr(first) == repr(second)) else x + 1  # here
+
+    return jit(f)(X)
+
+
 @meets("collective")
 def _(jit, fixed, lone_rank):
     def f(x):

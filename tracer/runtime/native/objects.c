@@ -76,11 +76,28 @@ instance_dict(PyObject *module, PyObject *const *args, Py_ssize_t count)
     return dict;
 }
 
+static PyObject *
+referent_of_proxy(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (!takes("referent_of_proxy", count, 1)) {
+        return NULL;
+    }
+    if (!PyWeakref_CheckProxy(args[0])) {
+        return wrong_type("the argument", "a weak proxy", args[0]);
+    }
+    PyObject *referent = ((PyWeakReference *)args[0])->wr_object;
+    if (referent == Py_None || Py_REFCNT(referent) == 0) {
+        return PyErr_Format(PyExc_ReferenceError, "weakly-referenced object no longer exists");
+    }
+    return Py_NewRef(referent);
+}
+
 static PyMethodDef functions[] = {
     FASTCALL(swap_handled, "Set the exception that is being handled, and return the one that it replaces."),
     FASTCALL(new_frame, "Make a frame that has never run, for a traceback."),
     FASTCALL(type_lookup, "What a class or the first of its ancestors holds under a name, or the default."),
     FASTCALL(instance_dict, "An object's own dict, whatever its class says about `__dict__`, or None."),
+    FASTCALL(referent_of_proxy, "The object behind a `weakref.proxy`."),
     {NULL},
 };
 

@@ -10,7 +10,7 @@ from typing import Any
 from tracer.cpython import intrinsics
 from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol.attributes import find_or_none
-from tracer.semantics.protocol.classes import is_subclass, name_of
+from tracer.semantics.protocol.classes import is_subclass, lookup, name_of
 from tracer.semantics.protocol.descriptors import stored_fields
 from tracer.semantics.protocol.fields import field, realised_field, store_field
 from tracer.semantics.protocol.frames import inline_callee
@@ -33,13 +33,11 @@ from tracer.variables import (
     fixed_class,
 )
 
-# These classes parse their arguments in ways of their own. They are made natively, or by `exception_groups.py`.
+# These classes parse their arguments in ways of their own. `exception_groups.py` has the last.
 _WITH_OWN_ARGUMENTS = (OSError, UnicodeError, SyntaxError, SystemExit, BaseExceptionGroup)
-_SIMPLE = [
-    kind
-    for kind in vars(builtins).values()
-    if isinstance(kind, type) and issubclass(kind, BaseException) and not issubclass(kind, _WITH_OWN_ARGUMENTS)
-]
+_ALL = [kind for kind in vars(builtins).values() if isinstance(kind, type) and issubclass(kind, BaseException)]
+_SIMPLE = [kind for kind in _ALL if not issubclass(kind, _WITH_OWN_ARGUMENTS)]
+_WITH_A_MESSAGE = [kind for kind in _ALL if issubclass(kind, (OSError, SyntaxError, SystemExit))]
 _FIELDS = vars(BaseException)
 
 stored_fields(BaseException, "args")
@@ -48,6 +46,9 @@ stored_fields(BaseException, "__suppress_context__", default=FALSE)
 stored_fields(StopIteration, "value", default=NONE)
 stored_fields(AttributeError, "name", "obj", default=NONE)
 stored_fields(NameError, "name", default=NONE)
+stored_fields(OSError, "errno", "strerror", "filename", "filename2", default=NONE)
+stored_fields(SyntaxError, "msg", default=NONE)
+stored_fields(SystemExit, "code", default=NONE)
 stored_fields(ImportError, "name", "path", "msg", default=NONE)
 
 
@@ -69,8 +70,44 @@ def _init(
         kwargs["value"] = args[0]
     if issubclass(kind, ImportError) and len(args) == 1:
         kwargs["msg"] = args[0]
+    if issubclass(kind, ImportError):  # A second call forgets the first one's.
+        kwargs = {name: NONE for name in ("msg", "name", "path") if name in error.fields} | kwargs
     for name, value in {"args": TupleVariable(args), **kwargs}.items():
         store_field(space, error, name, value)
+    return NONE
+
+
+@models_each(*{kind.__new__ for kind in _WITH_A_MESSAGE} - {kind.__new__ for kind in _SIMPLE})
+def _new_with_message(space: WriteSpace, new: Any, cls: ClassVariable, *args: VariableTracker) -> Outcome:
+    """With one argument at most, these are simple too. OSError's `__new__` differs if `__init__` is overridden."""
+    if len(args) > 1 or type(lookup(space, cls, "__init__")) is not ConstantVariable:
+        raise NotModelled
+    return allocated(space, ExceptionVariable(cls, args=TupleVariable(args)), new)
+
+
+@models_each(*{kind.__init__ for kind in _WITH_A_MESSAGE})
+def _init_with_message(space: WriteSpace, init: Any, error: ExceptionVariable, *args: VariableTracker) -> Outcome:
+    if len(args) > 1 or error.source is not None:
+        raise NotModelled
+    if not issubclass(init.__objclass__, OSError):
+        store_field(space, error, "args", TupleVariable(args))
+        for value in args:
+            store_field(space, error, "code" if init.__objclass__ is SystemExit else "msg", value)
+    return NONE
+
+
+@models(OSError.__str__)
+def _message_of_os_error(space: CallSpace, error: ExceptionVariable) -> Outcome:
+    if error.source is not None or error.fields.keys() & {"errno", "strerror", "filename"}:
+        raise NotModelled
+    return _message(space, error)
+
+
+@writes(_FIELDS["__context__"])
+def _set_context(space: WriteSpace, error: ExceptionVariable, context: Realised) -> VariableTracker:
+    if context is not NONE and not isinstance(context, ExceptionVariable):
+        raise NotModelled
+    store_field(space, error, "__context__", context)
     return NONE
 
 

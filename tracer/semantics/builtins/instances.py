@@ -5,6 +5,7 @@ from __future__ import annotations
 import _abc  # type: ignore[import-not-found]
 import inspect
 import types
+import weakref
 from typing import Any
 
 from tracer.recording.variable_builder import is_fixed
@@ -215,6 +216,7 @@ def _ask_metaclass(space: ObjectSpace, cls: VariableTracker, name: str, candidat
 def _claimed_classes(space: ObjectSpace, instance: VariableTracker) -> list[ClassVariable]:
     """The classes that `isinstance` tests: the real one, and any that a proxy claims through `__class__`."""
     is_intercepted = type(lookup(space, instance.cls, "__getattribute__")) is not ConstantVariable
+    is_intercepted |= instance.cls.value in weakref.ProxyTypes
     if not is_intercepted and inherits(space, instance.cls, "__class__", vars(object)["__class__"]):
         return [instance.cls]
     claimed = space.realise(space.run_to_end(get_attribute(space, instance, "__class__", NONE)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import cmath
 import contextlib
 import itertools
@@ -17,6 +18,7 @@ from tracer.semantics.builtins.instances import allocated
 from tracer.semantics.protocol import long_loops
 from tracer.semantics.protocol.classes import lookup
 from tracer.semantics.protocol.iteration import all_items
+from tracer.semantics.protocol.keys import has_own_equality
 from tracer.semantics.protocol.operators import BINARY, as_index, special
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constant_of, fold
 from tracer.semantics.protocol.values import apply_pure
@@ -41,6 +43,7 @@ from tracer.variables import (
 _IMMUTABLE = (int, bool, float, complex, str, bytes, range, slice, re.Pattern, re.Match, types.CodeType)
 _IMMUTABLE += (torch.dtype, torch.device, torch.finfo, torch.iinfo, type(None))  # type: ignore[assignment]
 _OPERATOR_METHODS = {name for rule in BINARY.values() for name in (rule.method, rule.reflected)}
+_BUFFERS = (bytes, bytearray, memoryview, array.array)
 _ROUNDING = {math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__", round: "__round__"}
 
 
@@ -52,6 +55,10 @@ def pure(space: ReadSpace, function: Any, /, *args: VariableTracker, **kwargs: V
 def _method_of_constant(
     space: ReadSpace, method: Any, /, *args: Realised, **kwargs: VariableTracker
 ) -> VariableTracker:
+    if method in (range.__contains__, range.index, range.count) and any(
+        has_own_equality(space, arg) for arg in args[1:]
+    ):
+        raise NotModelled  # A range compares such an object with each of its numbers.
     if method.__name__ in _OPERATOR_METHODS and _gives_not_implemented(space, method, args[-1]):
         return NOT_IMPLEMENTED
     return apply_pure(space, method, args, kwargs)
@@ -68,12 +75,14 @@ def _gives_not_implemented(space: ReadSpace, method: Any, operand: VariableTrack
 
 def _math_function(space: CallSpace, function: Any, /, *args: Realised, **kwargs: VariableTracker) -> VariableTracker:
     """The model of a `math` function, which takes whatever has a `__float__`, such as a tensor with one element."""
-    operands = [arg if isinstance(arg, (*SCALAR_VARIABLES, BoxedVariable)) else _as_real(space, arg) for arg in args]
+    is_complex = function.__self__ is cmath
+    numbers = (*SCALAR_VARIABLES, BoxedVariable)
+    operands = [arg if isinstance(arg, numbers) else _as_real(space, arg, is_complex) for arg in args]
     return apply_pure(space, function, operands, kwargs)
 
 
-def _as_real(space: CallSpace, value: VariableTracker) -> VariableTracker:
-    if lookup(space, value.cls, "__float__") is None:
+def _as_real(space: CallSpace, value: VariableTracker, is_complex: bool) -> VariableTracker:
+    if lookup(space, value.cls, "__float__") is None or (is_complex and lookup(space, value.cls, "__complex__")):
         raise NotModelled
     return space.apply(float, value)
 
@@ -127,6 +136,8 @@ def _convert(space: ObjectSpace, kind: Any, /, *args: Realised, **kwargs: Variab
             return apply_pure(space, kind, args, kwargs)
         if lookup(space, args[0].cls, "__index__") is not None:
             return compute(space, kind, as_index(space, args[0]))
+        if issubclass(args[0].cls.value, _BUFFERS) or lookup(space, args[0].cls, "__trunc__") is not None:
+            raise NotModelled
     result = space.realise(space.run_to_end(special(space, kind, method, args[0])))
     if result.cls.value is not kind:
         raise NotModelled
@@ -135,6 +146,8 @@ def _convert(space: ObjectSpace, kind: Any, /, *args: Realised, **kwargs: Variab
 
 @models_each(int.__new__, float.__new__, str.__new__)
 def _new_boxed(space: ObjectSpace, new: Any, cls: ClassVariable, *args: VariableTracker) -> VariableTracker:
+    if cls.fixed and cls.value is not new.__self__:
+        raise NotModelled
     content = space.apply(new.__self__, *args)
     return content if cls.fixed else allocated(space, BoxedVariable(cls, constant_of(space, content)), new)
 

@@ -11,6 +11,8 @@ import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tracer import reasons
+from tracer.reasons import GraphBreak
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.classes import lookup
@@ -111,7 +113,9 @@ def _parts(space: ReadSpace, container: VariableTracker) -> list[VariableTracker
 def _represent(space: CallSpace, function: Any, container: VariableTracker) -> VariableTracker:
     in_progress = _IN_PROGRESS.of(space)
     if container in in_progress:
-        raise NotModelled
+        stop = GraphBreak(reasons.UNSUPPORTED_ARGUMENTS, function="repr", arguments="a container that holds itself")
+        stop.skips_callees = True  # A traced callback wouldn't know which containers are being shown.
+        raise stop
     in_progress.add(container)
     try:
         return space.apply(_REPRESENTATIONS[function], container)

@@ -177,7 +177,11 @@ def represent(space: ObjectSpace, value: Realised) -> Outcome:
 
 
 def _checked(space: CallSpace, outcome: Outcome, method: str) -> Outcome:
-    return chain(space, outcome, _require_string, ConstantVariable(method)) if type(outcome) is Frame else outcome
+    if isinstance(outcome, Frame):
+        return chain(space, outcome, _require_string, ConstantVariable(method))
+    if not issubclass(space.realise(outcome).cls.value, str):
+        raise NotModelled
+    return outcome
 
 
 def _require_string(attempt: Callable[[], Any], method: str) -> str:

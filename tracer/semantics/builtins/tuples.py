@@ -251,4 +251,6 @@ def _repeat(space: ReadSpace, sequence: SequenceVariable, times: Realised) -> Va
 
 @models(list.copy, deque.copy, deque.__copy__)
 def _copy(space: ReadSpace, sequence: ListVariable) -> VariableTracker:
+    if base_of(sequence) is deque and sequence.cls.value is not deque:
+        raise NotModelled  # The copy is made by calling the subclass.
     return ListVariable(items_of(space, sequence).copy())

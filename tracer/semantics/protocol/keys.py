@@ -43,6 +43,8 @@ from tracer.variables.containers import Key
 _IDENTITY_TESTS = (object.__eq__, torch._C.TensorBase.__eq__)
 _ORDER_GUARDS = PerTrace[list[Guard]](list)
 """Pending guards on the order of sets from outside. They are added only once the program can see an order."""
+_WITH_OWN_EQUALITY = PerTrace[set[Key]](set)
+"""The keys so far that may equal a plain one, such as a string."""
 
 
 def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
@@ -80,7 +82,8 @@ def has_own_equality(space: ReadSpace, variable: VariableTracker) -> bool:
 
 def key_in(space: ObjectSpace, container: DictVariable | SetVariable, variable: VariableTracker) -> Key:
     """The key under which the container has this object, or would put it."""
-    if type(variable) is ConstantVariable and not may_be_address(variable.value):
+    has_odd_keys = container.loaded and bool(_WITH_OWN_EQUALITY.of(space))
+    if type(variable) is ConstantVariable and not may_be_address(variable.value) and not has_odd_keys:
         if not has_changing_keys(space, container):
             return variable.value
     keys = container.entries if isinstance(container, DictVariable) else container.keys
@@ -94,9 +97,14 @@ def key_in(space: ObjectSpace, container: DictVariable | SetVariable, variable: 
     if isinstance(container, DictVariable):
         key = equal_key(space, container, key)
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
+        _WITH_OWN_EQUALITY.of(space).add(key)
         _known_hash(space, key)  # Hashing may raise.
         for other, other_variable in _keys_and_variables(space, container):
             if other is key or _is_equal_key(space, space.realise(other_variable), key):
+                return other
+    elif has_odd_keys and key not in keys:
+        for other in [each for each in keys if each in _WITH_OWN_EQUALITY.of(space)]:
+            if _is_equal_key(space, other, space.realise(variable)):  # type: ignore[arg-type]
                 return other
     return key
 

@@ -27,6 +27,7 @@ from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
     TRUE,
+    BoxedVariable,
     ClassVariable,
     ConstantVariable,
     DeferredVariable,
@@ -82,6 +83,8 @@ def binary(space: ObjectSpace, function: Any, left: Realised, right: Realised) -
     """Dispatches a binary operator: tries the in-place, ordinary and reflected methods in CPython's order."""
     rule = BINARY[function]
     if isinstance(left, SCALAR_VARIABLES) and isinstance(right, SCALAR_VARIABLES):
+        if function in (operator.eq, operator.ne) and (pair := _objects_behind_ids(left, right)):
+            return boolean(is_identical(space, *pair) == (function is operator.eq))
         are_numbers = left.cls.value in _NUMBERS and right.cls.value in _NUMBERS
         return compute(space, (are_numbers and rule.plain) or function, left, right)
     attempts = [(left, rule.method, right)]
@@ -103,6 +106,12 @@ def binary(space: ObjectSpace, function: Any, left: Realised, right: Realised) -
             return outcome
     last_resort, *operands = _fallback_call(space, function, left, right)
     return space.start_call(last_resort, operands)
+
+
+def _objects_behind_ids(*numbers: VariableTracker) -> list[VariableTracker]:
+    """The objects, if each number is the `id` of one that traced code has made, and so isn't known yet."""
+    objects = [each.operands[0] for each in numbers if type(each) is DeferredVariable and each.function is id]
+    return objects if len(objects) == len(numbers) else []
 
 
 @models_each(operator.iadd, operator.isub)
@@ -354,6 +363,8 @@ def contains(space: ObjectSpace, container: Realised, item: VariableTracker) -> 
 def as_index(space: ObjectSpace, value: Realised) -> VariableTracker:
     if value.cls.value is int:
         return value
+    if isinstance(value, BoxedVariable) and type(value.content) is int:
+        return ConstantVariable(value.content)  # CPython doesn't ask a subclass of `int`.
     result = space.realise(space.run_to_end(special(space, operator.index, "__index__", value)))
     if result.cls.value is not int:
         raise NotModelled

@@ -28,7 +28,9 @@ from tracer.variables import (
     ListVariable,
     SetVariable,
     SliceVariable,
+    SnapshotVariable,
     SymNodeVariable,
+    TensorVariable,
     TupleVariable,
     VariableTracker,
     boolean,
@@ -153,9 +155,22 @@ def decide(space: ReadSpace, scalar: VariableTracker) -> bool:
                 return answer
     if isinstance(scalar, GraphScalar) and (early := compute_ahead(space, bool, [scalar])) is not None:
         return decide(space, early)
+    if isinstance(scalar, DeferredVariable) and not _comes_from_graph(scalar):
+        raise GraphBreak(reasons.NEW_OBJECT)
     if isinstance(scalar, (GraphScalar, DeferredVariable)):
         raise GraphBreak(reasons.TENSOR_BRANCH)
     return bool(scalar.value)
+
+
+def _comes_from_graph(deferred: DeferredVariable) -> bool:
+    pending, seen = list(deferred.operands), set[VariableTracker]()
+    while pending:
+        if isinstance(each := pending.pop(), (GraphScalar, SnapshotVariable, TensorVariable)):
+            return True
+        if each not in seen and each.source is None:
+            seen.add(each)
+            pending += each.operands if isinstance(each, DeferredVariable) else each.children()
+    return False
 
 
 def negate(space: ReadSpace, condition: VariableTracker) -> VariableTracker:

@@ -15,6 +15,7 @@ from tracer.semantics.space import NotModelled, ReadSpace, WriteSpace
 from tracer.support.objects import keep_alive
 from tracer.variables import (
     NONE,
+    UNBOUND,
     ConstantVariable,
     ExceptionVariable,
     Frame,
@@ -36,6 +37,17 @@ def extend_traceback(space: WriteSpace, error: ExceptionVariable, frame: Frame, 
     place = {"code": ConstantVariable(frame.routine.code), "pc": ConstantVariable(pc), "globals": frame.globals}
     entry = TracebackVariable(fixed_class(TracebackType), tb_next=traceback_of(space, error), kept=NONE, **place)
     store_field(space, error, "__traceback__", entry)
+    if frame.routine.code.co_name == "__getattr__" and issubclass(error.cls.value, AttributeError):
+        _note_missing_attribute(space, error, frame)
+
+
+def _note_missing_attribute(space: WriteSpace, error: ExceptionVariable, frame: Frame) -> None:
+    """CPython's `getattr` adds the object and the name to an error of `__getattr__`, for its "Did you mean"."""
+    has_arguments = frame.routine.code.co_argcount == 2 and not frame.routine.cell_slots & {0, 1}
+    is_blank = error.source is None and not error.fields.keys() & {"name", "obj"}
+    if has_arguments and is_blank and UNBOUND not in frame.slots[:2]:
+        store_field(space, error, "obj", frame.slots[0])
+        store_field(space, error, "name", frame.slots[1])
 
 
 def keep_with_traceback(space: WriteSpace, error: ExceptionVariable, values: list[VariableTracker]) -> None:
