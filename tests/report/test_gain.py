@@ -71,6 +71,23 @@ def test_no_recompilation_hides_in_an_eager_turn():
     assert len(report.recompiles) == 4 and report.functions[0].eager_calls > 0
 
 
+def test_no_recompilation_for_a_new_size_hides_after_a_break():
+    @eager
+    def function(batch):
+        tracer.graph_break()
+        return batch[0].sin()
+
+    def causes(measure_gain):
+        tracer.reset()
+        with tracer.record(measure_gain=measure_gain) as report:
+            for length in (4, 4, 9, 6, 7, 8, 5):
+                function([torch.ones(length)])
+        return [recompile.cause for recompile in report.recompiles], report.functions[0].eager_calls
+
+    (plain, _), (measured, eager_calls) = causes(False), causes(True)
+    assert plain == measured and len(plain) == 1 and eager_calls > 0
+
+
 def test_an_eager_turn_is_eager_throughout():
     inner = eager(lambda x: x.sin())
     outer = eager(lambda x: inner(x).cos())

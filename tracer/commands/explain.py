@@ -30,7 +30,7 @@ BACKENDS = ("eager", "aot_eager", "inductor")
 
 _OWN_OPTIONS = ("--json", "--html", "--max-breaks", "--max-recompiles")
 _SKIPPED_INDUCTOR = "Inductor was skipped to answer quickly. For the gain, run with no budget and no `--backend`."
-_TOO_FEW_CALLS = "The gain wasn't measured. That takes three calls that run a graph, of which two compile nothing."
+_TOO_FEW_CALLS = "The gain wasn't measured. That takes three calls with the same sizes, of which two compile nothing."
 _ALL_TRACED = "The gain wasn't measured, since a budget needs every call to be traced."
 _OTHER_PROCESSES = "Processes that the script starts aren't recorded. For ranks, run `torchrun -m tracer explain`."
 _ROUTED = "`torch.compile` was routed to this tracer: these are its findings, and torch.compile's may differ."

@@ -1,8 +1,8 @@
 """Follows the calls of traced functions while something listens, and times them.
 
 To measure the gain, the program's own calls take turns: some run traced and some as plain Python. Both do the same, so
-nothing has to run twice. A call only gets an eager turn once its arguments have passed a segment's guards, so that
-this hides no recompilation at a function's start.
+nothing has to run twice. An eager turn would hide a recompilation. So a call only gets one once its arguments have
+passed a segment's guards, and not if their sizes are new to a function that may still compile for that after a break.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -55,6 +55,18 @@ class _Progress:
     kernel_timings: int = 0
     is_settled: bool = True
     """Whether the last call that started here compiled nothing."""
+    traced_sizes: set[tuple[Any, ...]] = field(default_factory=set)
+    takes_new_sizes: bool = False
+    """Whether the last traced call with new sizes compiled nothing."""
+
+    def note(self, call: _Call) -> None:
+        self.is_settled = not call.has_compiled
+        if call.turn not in (Turn.EAGER, Turn.UNTIMED) and call.sizes not in self.traced_sizes:
+            self.takes_new_sizes = self.is_settled
+            self.traced_sizes.add(call.sizes)
+
+    def expects_no_compilation(self, call: _Call) -> bool:
+        return self.is_settled and (self.takes_new_sizes or call.sizes in self.traced_sizes)
 
 
 @dataclass
@@ -153,7 +165,7 @@ def _next_turn(call: _Call, start: SegmentInfo) -> Turn:
     is_bound = has_saved_tensor_hooks() or any(not outer.has_compiled for outer in _thread.calls[:-1])
     if is_bound or call.has_compiled:
         return Turn.TRACED
-    if _TURNS[progress.turns] is Turn.EAGER and not progress.is_settled:
+    if _TURNS[progress.turns] is Turn.EAGER and not progress.expects_no_compilation(call):
         return Turn.TRACED
     progress.turns += 1
     return _TURNS[progress.turns - 1]
@@ -188,7 +200,7 @@ def end_call(result: Any, own_seconds: float) -> None:
         wait_for_gpu()
         call.seconds += time.perf_counter() - began
         if call.start is not None:
-            _progress_of(call.start).is_settled = not call.has_compiled
+            _progress_of(call.start).note(call)
     if _thread.calls:
         _thread.calls[-1].seconds += call.seconds
     is_eager = call.turn is Turn.EAGER

@@ -216,7 +216,7 @@ def test_grad_attribute(jit):
     return f(p), f(p), p.grad
 
 
-@case(breaks=["tensor-state"])
+@case(whole=True)
 def test_version_counter_and_grad_fn(jit):
     @jit
     def f(x):
