@@ -188,6 +188,15 @@ def test_a_recompilation_is_explained_in_the_users_names(cause):
     assert (recompile.cause, recompile.file) == (cause, __file__) and hint in recompile.hint
 
 
+def test_a_global_has_its_own_name_after_a_break(monkeypatch):
+    function = eager(lambda: (tracer.graph_break(), X.sin()))
+    function()
+    monkeypatch.setitem(globals(), "X", X.double())
+    with tracer.record() as report:
+        function()
+    assert [recompile.cause for recompile in report.recompiles] == ["`X.dtype`: torch.float32 -> torch.float64"]
+
+
 def test_enums_and_environment_variables_read_as_they_are_written(monkeypatch):
     Mode = enum.Enum("Mode", "SUM MEAN")
     reduce = eager(lambda x, mode: x.sum() if Mode.SUM is mode or "ALWAYS_SUM" in os.environ else x.mean())

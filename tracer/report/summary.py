@@ -184,7 +184,7 @@ def _advice(findings: Findings, first: list[Problem]) -> str:
 def _figures(findings: Findings, graphs: list[Segment]) -> list[Figure]:
     calls, eager = (sum(getattr(each, name) for each in findings.functions) for name in ("calls", "eager_calls"))
     again, hits = len(findings.graphs) - len(graphs), sum(stop.count for stop in findings.breaks)
-    held = f"in {counted(len(graphs), 'graph')}" + f", not counting {again:,} more for the same code" * bool(again)
+    held = f"in {counted(len(graphs), 'graph')}" + f", not counting {counted(again, 'other version')}" * bool(again)
     return [
         Figure("Calls", f"{calls:,}", f"with {eager:,} in plain Python, to time eager mode" * bool(eager)),
         Figure("Operators", f"{sum(graph.operators for graph in graphs):,}", held),

@@ -214,7 +214,7 @@ def _compose(source: Source, text_of: Callable[[Source], _Text]) -> _Text:
 def _named(table: Source, name: str, atom: Callable[[Source], str]) -> str | None:
     """Spells an entry of a dict of globals or attributes as the user reaches it. None for any other dict."""
     match table:
-        case Attribute(_, "__globals__" | "__builtins__"):
+        case Attribute(_, "__globals__" | "__builtins__") | Argument(_, "globals()"):
             return name
         case Literal(value) if type(value) is dict and "__name__" in value and "__spec__" in value:
             return name
