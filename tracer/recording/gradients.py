@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.autograd.function import BackwardCFunction
+from torch.utils._pytree import tree_leaves
 
 from tracer.ir.aliasing import storage_id
 from tracer.ir.fake_tensors import fake_of, meta_of
@@ -16,7 +18,7 @@ from tracer.recording.modes import ModeTracker, apply
 from tracer.recording.shape_inference import ShapeInference
 from tracer.recording.undo import UndoLog
 from tracer.support.autograd import history_of
-from tracer.support.backward_nodes import saves_tensors
+from tracer.support.backward_nodes import saved_by, saves_tensors
 from tracer.variables import TensorVariable
 
 Step = Any
@@ -98,7 +100,10 @@ class Gradients:
             self._run_on_fakes()
         except Exception:
             return True
-        return any(name.startswith(("_raw_saved_result", "_raw_saved_tensors")) for name in dir(self._steps([node])[0]))
+        (step,) = self._steps([node])
+        if isinstance(step, BackwardCFunction):  # Its forward has chosen what to keep.
+            return saved_by(step) != () or any(map(torch.is_tensor, tree_leaves(vars(step))))
+        return any(name.startswith("_raw_saved_result") for name in dir(step))
 
     def require_wrappers_on_their_paths(self, outputs: list[fx.Node]) -> None:
         """A jagged tensor is built after the graph, so gradients from uses inside the graph would go past it."""

@@ -62,6 +62,45 @@ def test_second_derivatives_go_through_the_hook_on_a_result_that_its_operator_sa
     return x.grad
 
 
+@case(whole=True)
+def test_a_hook_on_the_result_of_a_custom_operator_that_saves_nothing(jit):
+    weight = torch.randn(4, requires_grad=True)
+
+    @jit
+    def loss():
+        hidden = probe(weight * 2)
+        hidden.register_hook(torch.neg)
+        return hidden.square().sum()
+
+    loss().backward()
+    return weight.grad
+
+
+@torch.library.custom_op("tests::saving_exp", mutates_args=())
+def saving_exp(x: torch.Tensor) -> torch.Tensor:
+    return x.exp()
+
+
+saving_exp.register_fake(torch.empty_like)
+saving_exp.register_autograd(
+    lambda ctx, grad: grad * ctx.saved_tensors[0],
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output),
+)
+
+
+@case(breaks=["tensor-state"])
+def test_a_hook_on_a_result_that_a_custom_operator_saves(jit):
+    @jit
+    def penalty(x):
+        y = saving_exp(x)
+        y.register_hook(lambda grad: grad / 2)
+        return y.square().sum()
+
+    x = torch.randn(4, requires_grad=True)
+    torch.autograd.grad(penalty(x), x, create_graph=True)[0].square().sum().backward()
+    return x.grad
+
+
 def keep_products(context, op, *args, **kwargs):
     return CheckpointPolicy.MUST_SAVE if op == ADDMM else CheckpointPolicy.PREFER_RECOMPUTE
 
