@@ -8,7 +8,8 @@ from itertools import chain
 from typing import Any
 
 from tracer.ir.side_effects import Call, Constant, Display, Effect, Expression
-from tracer.variables.base import ClassVariable, Codegen, VariableTracker, fixed_class
+from tracer.support import set_recipes
+from tracer.variables.base import ClassVariable, Codegen, LazyVariable, VariableTracker, fixed_class
 from tracer.variables.objects import ObjectVariable
 
 Key = Hashable
@@ -125,6 +126,8 @@ class SetVariable(ObjectVariable):
         self.keys: set[Key] = set()
         self.members: dict[Key, VariableTracker] = {}
         """The variable of each key. It may still hold keys that have been removed."""
+        self.recipe = [set_recipes.NEW]
+        """The operations that have made `keys`, for a set that isn't from outside."""
 
     def _present(self) -> list[VariableTracker]:
         return [member for key, member in self.members.items() if key in self.keys]
@@ -132,16 +135,38 @@ class SetVariable(ObjectVariable):
     def children(self) -> Iterator[VariableTracker]:
         return chain(super().children(), self._present())
 
+    def _follows_recipe(self) -> bool:
+        """Whether the recipe can be followed, and may give another order than adding the members one by one."""
+        return (
+            self.cls.value is set
+            and any(name not in (set_recipes.PUSH, "add") for name, _ in self.recipe[1:])
+            and all(set_recipes.is_simple(value) for name, value in self.recipe if name == set_recipes.PUSH)
+            and all(map(_is_own_key, self._present()))
+        )
+
     def reconstruct(self, codegen: Codegen) -> Expression:
         if issubclass(self.cls.value, frozenset):
-            return codegen.call(frozenset.__new__, self.cls, TupleVariable(self.members[key] for key in self.keys))
+            is_in_order = list(frozenset(key for key in self.members if key in self.keys)) == list(self.keys)
+            members = self._present() if is_in_order else [self.members[key] for key in self.keys]
+            return codegen.call(frozenset.__new__, self.cls, TupleVariable(members))
+        if self._follows_recipe():
+            return Call.of(set_recipes.made_by, Constant(tuple(self.recipe)))
         return codegen.call(set.__new__, self.cls)
 
     def fill(self, codegen: Codegen) -> None:
-        if self.keys and issubclass(self.cls.value, set):
+        if self.keys and issubclass(self.cls.value, set) and not self._follows_recipe():
             members = codegen.display(list, self._present())
             codegen.add(Effect(Call.of(set.update, codegen.reference(self), members)))
         super().fill(codegen)
+
+
+def _is_own_key(member: VariableTracker) -> bool:
+    """Whether the member is of its key's very class, unlike a named tuple or an `IntEnum`."""
+    if type(member) is LazyVariable:
+        return member.resolved is not None and _is_own_key(member.resolved)
+    if isinstance(member, TupleVariable):
+        return member.cls.value is tuple and all(map(_is_own_key, member.items))
+    return member.cls.value in set_recipes.SIMPLE
 
 
 class SliceVariable(ObjectVariable):

@@ -15,6 +15,7 @@ from tracer.semantics.protocol.iteration import all_items, plain_items
 from tracer.semantics.protocol.keys import guard_order, has_own_equality, key_in, keys_of_set
 from tracer.semantics.registry import Realised, methods_of, models, models_each
 from tracer.semantics.space import CallSpace, NotModelled, ObjectSpace, Outcome, ReadSpace, WriteSpace
+from tracer.support.set_recipes import PUSH, Step, recipe_of_copy
 from tracer.variables import (
     NONE,
     NOT_IMPLEMENTED,
@@ -31,6 +32,8 @@ from tracer.variables import (
 from tracer.variables.containers import Key
 
 _methods = functools.partial(methods_of, (set, frozenset))
+_LONGEST_RECIPE = 10_000
+"""An operand with a longer recipe counts as a copy of its keys. Otherwise `s = s | s` would double it at each turn."""
 
 
 @models(set.__new__)
@@ -74,8 +77,27 @@ def add(space: ObjectSpace, members: SetVariable, item: VariableTracker) -> Vari
         space.undo.on_undo(members.keys.discard, key)
         members.keys.add(key)
         space.undo.store(members.members, key, item)
+        _note(space, members, (PUSH, key), ("add", 1))
         space.record_mutation(members, set.add, item)
     return NONE
+
+
+def _note(space: WriteSpace, members: SetVariable, *steps: Step) -> None:
+    for step in steps:
+        space.undo.append(members.recipe, step)
+
+
+def _recipe(method: Any, variables: tuple[VariableTracker, ...], operands: list[Any]) -> list[Step]:
+    """The steps that make the operands as they are now, and then call the method."""
+    steps: list[Step] = []
+    for variable, keys in zip(variables, operands, strict=True):
+        if not isinstance(variable, SetVariable):
+            steps.append((PUSH, tuple(keys)))
+        elif variable.source is None and len(variable.recipe) <= _LONGEST_RECIPE:
+            steps += variable.recipe
+        else:
+            steps += recipe_of_copy(keys)
+    return [*steps, (method.__name__, len(operands) - 1)]
 
 
 @models(set.update)
@@ -117,6 +139,7 @@ def _remove(space: ObjectSpace, method: Any, members: SetVariable, item: Variabl
     if key in keys_of_set(space, members):
         space.undo.on_undo(members.keys.add, key)
         members.keys.remove(key)
+        _note(space, members, (PUSH, key), ("remove", 1))
         space.record_mutation(members, set.remove, item)
     elif method is set.remove:
         raise space.error(KeyError, item)
@@ -131,7 +154,8 @@ def _pop(space: WriteSpace, members: SetVariable) -> VariableTracker:
         raise NotModelled  # Which member comes next depends on where the last `pop` left off.
     guard_order(space, members.keys)
     space.undo.snapshot(members, "keys")
-    item = members.members[members.keys.pop()]
+    item = members.members[key := members.keys.pop()]
+    _note(space, members, (PUSH, key), ("remove", 1))
     space.record_mutation(members, set.remove, item)
     return item
 
@@ -177,7 +201,7 @@ def _combine(space: ObjectSpace, method: Any, members: SetVariable, *others: Rea
     keys = _call_real(getattr(set, method.__name__), operands)
     if isinstance(keys, bool):
         return boolean(keys)
-    result.keys = keys
+    result.keys, result.recipe = keys, _recipe(method, (members, *others), operands)
     return result
 
 
@@ -202,6 +226,7 @@ def _change(space: ObjectSpace, method: Any, members: SetVariable, *others: Real
     operands, merged = _operands(space, members, others)
     space.record_mutation(members, method, *others)
     space.undo.snapshot(members, "keys")
+    space.undo.assign(members, "recipe", _recipe(method, (members, *others), operands))
     space.undo.assign(members, "members", merged.members)
     space.undo.assign(members, "ordered", merged.ordered)
     _call_real(method, operands)

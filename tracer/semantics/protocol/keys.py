@@ -15,7 +15,7 @@ from tracer.ir.guards.predicates import Equal, Guard
 from tracer.ir.guards.sources import Computed, Element, Literal
 from tracer.recording.guard_log import source_of
 from tracer.recording.variable_builder import VALUES
-from tracer.semantics.per_trace import PerTrace, once_per_trace
+from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol import mappings
 from tracer.semantics.protocol.addresses import Address, address_key, may_be_address
 from tracer.semantics.protocol.changing_keys import can_stay_symbolic, equal_key, has_changing_keys
@@ -45,6 +45,8 @@ _ORDER_GUARDS = PerTrace[list[Guard]](list)
 """Pending guards on the order of sets from outside. They are added only once the program can see an order."""
 _WITH_OWN_EQUALITY = PerTrace[set[Key]](set)
 """The keys so far that may equal a plain one, such as a string."""
+_HASHES = PerTrace[dict[VariableTracker, VariableTracker | None]](dict)
+"""The hash that each object had when it was last looked up or stored."""
 
 
 def key_of(space: ReadSpace, variable: VariableTracker) -> Key:
@@ -98,7 +100,7 @@ def key_in(space: ObjectSpace, container: DictVariable | SetVariable, variable: 
         key = equal_key(space, container, key)
     if isinstance(key, VariableTracker) and has_own_equality(space, key):
         _WITH_OWN_EQUALITY.of(space).add(key)
-        _known_hash(space, key)  # Hashing may raise.
+        current_hash(space, key)
         for other, other_variable in _keys_and_variables(space, container):
             if other is key or _is_equal_key(space, space.realise(other_variable), key):
                 return other
@@ -146,14 +148,19 @@ def _is_equal_key(space: ObjectSpace, one: VariableTracker, other: VariableTrack
     return space.apply(operator.truth, space.apply(operator.eq, one, other)) is TRUE
 
 
-@once_per_trace
 def _known_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracker | None:
-    """The object's hash, or None if that depends on the address of an object that doesn't exist yet."""
+    hashes = _HASHES.of(space)
+    return hashes[variable] if variable in hashes else current_hash(space, variable)
+
+
+def current_hash(space: ObjectSpace, variable: VariableTracker) -> VariableTracker | None:
+    """Hashes the object anew, as each lookup does. None if that takes the address of one that doesn't exist yet."""
     mark = len(space.undo.steps)
-    result = space.realise(space.apply(hash, variable))
+    result: VariableTracker | None = space.realise(space.apply(hash, variable))
     if isinstance(result, DeferredVariable):
         space.undo.undo_to(mark)
-        return None
+        result = None
+    _HASHES.of(space)[variable] = result
     return result
 
 

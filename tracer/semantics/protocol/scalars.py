@@ -18,6 +18,7 @@ from tracer.recording.variable_builder import RESULTS, is_constant
 from tracer.semantics.protocol.fields import realised_field
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NO_KEYWORDS, NotModelled, ReadSpace, WriteSpace
+from tracer.support.set_recipes import recipe_of_copy
 from tracer.variables import (
     BoxedVariable,
     ConstantVariable,
@@ -84,6 +85,7 @@ def wrap(space: ReadSpace, value: Any) -> VariableTracker:
     if kind in (set, frozenset):
         members = SetVariable(fixed_class(kind))
         members.keys, members.members = set(value), {key: wrap(space, key) for key in value}
+        members.recipe = recipe_of_copy(value)
         return members
     if kind is slice:
         return SliceVariable.of(*(wrap(space, part) for part in (value.start, value.stop, value.step)))

@@ -16,6 +16,7 @@ from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute, constan
 from tracer.semantics.protocol.sequences import items_of
 from tracer.semantics.space import NotModelled, ReadSpace
 from tracer.support.objects import call_by_names, make_another
+from tracer.support.set_recipes import made_by
 from tracer.variables import (
     BoxedVariable,
     ClassVariable,
@@ -33,7 +34,7 @@ _SERIALS = PerTrace(itertools.count)
 
 
 def plain_value(space: ReadSpace, variable: VariableTracker, depth: int = 0) -> Any:
-    """A copy of a constant or of builtin containers of constants. Raises NotModelled for anything else."""
+    """A constant or builtin containers of constants, for reading only. Raises NotModelled for anything else."""
     variable = space.realise(variable)
     kind = variable.cls.value
     if depth > _MAX_DEPTH or (depth and isinstance(variable, BoxedVariable)):
@@ -44,10 +45,23 @@ def plain_value(space: ReadSpace, variable: VariableTracker, depth: int = 0) -> 
         pairs = mappings.entries_of(space, variable).values()
         return {plain_value(space, key, depth + 1): plain_value(space, value, depth + 1) for key, value in pairs}
     if kind in (set, frozenset) and isinstance(variable, SetVariable):
-        return kind(plain_value(space, member, depth + 1) for member in members_in_order(space, variable))
+        return _set_in_order(
+            variable, [plain_value(space, each, depth + 1) for each in members_in_order(space, variable)]
+        )
     if isinstance(variable, ClassVariable) and variable.fixed:
         return variable.value
     return constant_of(space, variable)
+
+
+def _set_in_order(variable: SetVariable, values: list[Any]) -> Any:
+    """A set that lists the values in this order. Making one from that list needn't give it."""
+    kind: Any = variable.cls.value
+    added = [key for key in variable.members if key in variable.keys]
+    real: Any = made_by(variable.recipe) if variable.source is None else variable.value
+    for candidate in (kind(values), kind(added), kind(variable.keys), real):
+        if type(candidate) is kind and list(candidate) == values:
+            return candidate
+    raise NotModelled
 
 
 def apply_pure(

@@ -21,7 +21,7 @@ from tracer.recording.variable_builder import is_constant
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.protocol.descriptors import bound_method
 from tracer.semantics.protocol.fields import realised_field
-from tracer.semantics.protocol.keys import has_own_equality, is_same_key, key_of
+from tracer.semantics.protocol.keys import current_hash, has_own_equality, is_same_key, key_of
 from tracer.semantics.protocol.operators import is_identical, is_true
 from tracer.semantics.protocol.scalars import SCALAR_VARIABLES, compute
 from tracer.semantics.protocol.sequences import items_of
@@ -125,13 +125,15 @@ def _call(space: ObjectSpace, wrapper: ObjectVariable, /, *args: Realised, **kwa
     return result
 
 
-def _key(space: ReadSpace, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
+def _key(space: ObjectSpace, usage: _Usage, args: Sequence[VariableTracker], kwargs: Keywords) -> list[VariableTracker]:
     values = [*args, *kwargs.values()]
     for value in values:
         _check_hashable(space, value)
     stands_alone = len(args) == 1 and not kwargs and args[0].cls.value in (int, str)
     shape = ConstantVariable((stands_alone, len(args), *kwargs))
-    return [shape, *values, *(value.cls for value in values if usage.typed)]
+    # An object that has been changed since an earlier call is another key now.
+    hashes = [current_hash(space, value) or NONE for value in values if has_own_equality(space, value)]
+    return [shape, *values, *(value.cls for value in values if usage.typed), *hashes]
 
 
 def _check_hashable(space: ReadSpace, value: VariableTracker) -> None:
