@@ -69,6 +69,37 @@ def test_numpys_streams_that_share_their_bits_or_are_seeded(jit):
 
 
 @case(whole=True, compiles=1)
+def test_numpy_draws_that_are_given_arrays(jit):
+    rng, chances, means = np.random.default_rng(0), np.array([0.1, 0.2, 0.7]), np.zeros(2)
+
+    @jit
+    def augment(x):
+        rows = np.random.choice(np.arange(1, 4), 2, replace=False)
+        noise = rng.normal(means, 1.0) + rng.random(2, dtype=np.float32)
+        return probe(x)[torch.from_numpy(rows)] + torch.from_numpy(noise) * int(rng.choice(3, p=chances))
+
+    results = []
+    for _ in range(5):
+        results.append(augment(torch.arange(4.0)))
+        chances[:], means[:] = chances[::-1].copy(), means + 10
+    return results, rng.random(), np.random.rand()
+
+
+@case(breaks=["unsupported-arguments"])
+def test_a_numpy_draw_that_writes_to_an_array_or_reads_what_the_graph_wrote(jit):
+    rng, buffer = np.random.default_rng(0), np.zeros(2)
+
+    @jit
+    def fill(x):
+        before = probe(x) + torch.from_numpy(buffer)
+        rng.random(2, np.float64, buffer)
+        torch.from_numpy(buffer).add_(100)
+        return before, rng.normal(buffer)
+
+    return [fill(torch.ones(2)) for _ in range(3)], buffer
+
+
+@case(whole=True, compiles=1)
 def test_shuffling_and_sampling_numbers(jit):
     @jit
     def mix(x):

@@ -93,6 +93,11 @@ class PrologueCall:
         """Whether an operand holds data from outside, or is large: the prologue keeps results until the call ends."""
         return any(array.is_data or array.value.size > _MOST_ELEMENTS for array in self.arrays)
 
+    @property
+    def read_only_operands(self) -> list[tuple[Source, Any]]:
+        """The operands, with arrays that a call made while tracing can't write to."""
+        return [(source, _read_only(value)) for source, value in self._operands]
+
     def _operand(self, variable: VariableTracker) -> tuple[Source, Any]:
         space = self._space
         variable = space.realise(variable)

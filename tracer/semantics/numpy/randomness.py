@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracer.ir.guards.sources import Computed
+from tracer.semantics.numpy.in_prologue import PrologueCall
+from tracer.semantics.numpy.memory import NotEquivalent
 from tracer.semantics.per_trace import PerTrace
 from tracer.semantics.space import GraphSpace, Model, NotModelled
 from tracer.semantics.tensors.streams import draw_ahead
@@ -33,6 +35,10 @@ def random_method_model(method: Any) -> Model | None:
         space.guards.require_distinct(bits)
         if _USERS.of(space).setdefault(bits, stream) is not stream:
             raise NotModelled
-        return draw_ahead(space, stream, name, args[1:], kwargs)
+        try:
+            operands = PrologueCall(space, args[1:], kwargs).read_only_operands
+        except NotEquivalent:
+            raise NotModelled from None
+        return draw_ahead(space, stream, name, tuple(kwargs), operands)
 
     return model

@@ -6,13 +6,13 @@ real stream on. So a draw whose arguments only the graph knows, as in `multinomi
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from tracer import reasons
-from tracer.ir.guards.sources import Computed, Element, Literal
+from tracer.ir.guards.sources import Computed, Element, Literal, Source
 from tracer.ir.modes import GRAD
 from tracer.reasons import GraphBreak
 from tracer.recording.guard_log import source_of
@@ -43,21 +43,18 @@ def _new_random_tensor(
         raise NotModelled
     if not space.guards.guarded_call_once(is_own_generator, generator):
         raise GraphBreak(reasons.EAGER_KERNEL, operator=function.__name__, cause="it is handed the default generator")
-    return draw_ahead(space, generator, function, args, kwargs)
+    operands = [known_ahead(space, each) for each in (*args, *kwargs.values())]
+    return draw_ahead(space, generator, function, tuple(kwargs), operands)
 
 
 def draw_ahead(
-    space: GraphSpace,
-    stream: Any,
-    function: Any,
-    args: Sequence[VariableTracker],
-    kwargs: Mapping[str, VariableTracker],
+    space: GraphSpace, stream: Any, function: Any, names: tuple[str, ...], operands: Sequence[tuple[Source, Any]]
 ) -> VariableTracker:
+    """`operands` has the source and the value of each argument. The last ones are passed by `names`."""
     before_drawing_ahead(space)
     states, at = _STATES.of(space), source_of(stream)
     before: Any = states.get(stream) or LazyVariable(Computed(state_of_stream, (at,)), state_of_stream(stream.value))
-    given: list[Any] = [(Literal(each), each) for each in (function, tuple(kwargs))]
-    given += [known_ahead(space, each) for each in (*args, *kwargs.values())]
+    given = [*((Literal(each), each) for each in (function, names)), *operands]
     try:
         result, state = draw_from_copy(stream.value, before.value, *(value for _, value in given))
     except Exception:
