@@ -48,6 +48,8 @@ EXPRESSIONS = [
     (a.shape, a.ndim, a.size, a.itemsize, a.nbytes, a.dtype.name); a.max() * n; a.min() < b; np.isclose(a, b)
     np.allclose(a, b, atol=1); np.array_equal(a, b); np.nansum(a); np.nanmean(a, 0); np.tensordot(a, b, (0, 0))
     np.atleast_2d(a); round(a.sum(), 1); (np.shape(a), np.size(a), np.ndim(a), np.isscalar(a.sum()))
+    np.take_along_axis(a, (b > 0).astype(int) - 1, -1); np.take_along_axis(a, a.argsort(0, kind="stable")[:1], axis=0)
+    np.put_along_axis(a, (b > 0).astype(int) - 1, n, -1); np.put_along_axis(a, a.argmax(0, keepdims=True), n, axis=0)
     """.replace("\n", ";").split(";"),
 ]
 EXPRESSIONS = [text.strip() for text in EXPRESSIONS if text.strip()]

@@ -89,6 +89,26 @@ def _take(dtype: DType, /, a: Tensor, indices: Any, axis: Any = None) -> Tensor:
     return taken.reshape((*source.shape[:dim], *indices.shape, *source.shape[dim + 1 :]))
 
 
+def _along_axis(arr: Tensor, indices: Tensor, axis: Any) -> tuple[Tensor, ...]:
+    """An index that has `indices` on one axis, and counts along the others."""
+    if axis is None:
+        raise NotImplementedError("it is given no axis")
+    counters = [torch.arange(size, device="cpu") for size in arr.shape]
+    index = [each.reshape(-1, *[1] * (arr.dim() - dim - 1)) for dim, each in enumerate(counters)]
+    index[axis] = cast(indices, torch.int64)
+    return tuple(index)
+
+
+@moves("take_along_axis")
+def _take_along_axis(dtype: DType, /, arr: Tensor, indices: Tensor, axis: Any = -1) -> Tensor:
+    return arr[_along_axis(arr, indices, axis)]
+
+
+@moves("put_along_axis")
+def _put_along_axis(dtype: DType, /, arr: Tensor, indices: Tensor, values: Any, axis: Any) -> None:
+    _set_item(arr.dtype, arr, _along_axis(arr, indices, axis), values)
+
+
 @moves(both="nonzero")
 def nonzero(dtype: DType, a: Tensor, /) -> Any:
     return a.nonzero().clone(memory_format=torch.contiguous_format).unbind(1)
