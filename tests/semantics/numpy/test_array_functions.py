@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import tracer
@@ -135,6 +135,8 @@ ARRAYS = st.tuples(
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(EXPRESSIONS), st.tuples(ARRAYS, ARRAYS, st.sampled_from(NUMBERS)))
+@example("a.min() < b", ((np.complex64, (3,), "dense", 1), (np.float64, (3,), "dense", 1), 2))
+@example("a ** n", ((np.int32, (0, 3), "dense", 1), (np.int32, (3,), "dense", 1), -1))
 def test_results_layouts_and_errors_are_numpys(expression, operands):
     check(expression, operands)
 

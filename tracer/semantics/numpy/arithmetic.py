@@ -74,6 +74,8 @@ def _reciprocal(dtype: DType, x: Any, /) -> Tensor:
 @implements("power")
 def _power(dtype: DType, base: Any, exponent: Any, /) -> Tensor:
     if isinstance(exponent, (int, float)):
+        if not dtype.is_floating_point and specialise(exponent) < 0:
+            raise NotImplementedError("torch refuses a negative power of integers even if there are none")
         return cast(base, dtype) ** (exponent if dtype.is_floating_point else number(specialise(exponent), dtype))
     if not dtype.is_floating_point:
         raise NotImplementedError("a negative power of an integer is an error in NumPy alone")

@@ -123,7 +123,7 @@ class GraphCall:
         space = self._space
         expected = self.ask_numpy(function)
         dtype = self._working_dtype(equivalent.working_dtype, expected)
-        if not equivalent.moves_only and any(dtype.kind == "c" for dtype in self._dtypes(expected)):
+        if not equivalent.moves_only and any(each.kind == "c" for each in (dtype, *self._dtypes(expected))):
             raise NotEquivalent("torch treats complex infinities and orderings differently")
         args = [space.literal(each) for each in (*equivalent.leading, _torch_dtype(dtype))]
         args += [variable for _, variable in self._args]
