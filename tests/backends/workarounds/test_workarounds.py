@@ -11,17 +11,23 @@ from unittest import mock
 import pytest
 import torch
 from faulty_programs import PROGRAMS
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from differential import compare_scenario
 from tracer.backends.patching import find_function
 from tracer.backends.workarounds.table import WORKAROUNDS, Patch
 
-HERE = {torch.backends.cpu.get_cpu_capability(), *["cuda"] * torch.cuda.is_available()}
-HERE |= {"AVX512_BF16"} if torch.cpu._is_avx512_bf16_supported() else set()
 each_workaround = pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.cuda] * (each.only_on == "cuda")) for name, each in PROGRAMS.items()],
 )
+
+
+def is_here(hardware):
+    if hardware == "cuda":
+        return torch.cuda.is_available()
+    # What counts is the code that Inductor writes. With conda's torch it finds no vectors, and writes scalar code.
+    return "avx512" in str(pick_vec_isa()) and (hardware == "AVX512" or torch.cpu._is_avx512_bf16_supported())
 
 
 def compare(name):
@@ -56,7 +62,7 @@ def test_what_is_patched_exists():
 
 @each_workaround
 def test_with_it(name):
-    if PROGRAMS[name].only_on == "cuda" and "cuda" not in HERE:
+    if PROGRAMS[name].only_on == "cuda" and not is_here("cuda"):
         pytest.skip("torch finds no GPU")
     compare(name)
 
@@ -68,7 +74,7 @@ def test_without_it(name):
         pytest.skip("it is off for this version of torch")
     if torch.__version__ < "2.13" and WORKAROUNDS[name].before != "2.13":
         pytest.skip("a later torch has the fault too, and the program is written for that")
-    if program.only_on not in {None, *HERE}:
+    if program.only_on is not None and not is_here(program.only_on):
         pytest.skip(f"the fault shows on {program.only_on}")
     if program.crashes:
         path = os.pathsep.join(sys.path)
