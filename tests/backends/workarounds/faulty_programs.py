@@ -430,7 +430,8 @@ def keep_casts_that_round(jit):
 
 @program
 def keep_shuffles(jit):
-    return jit(lambda x: x[torch.randperm(3)] + 1)(torch.randn(8, 2))
+    """The rules are only set up once a graph has had a `bmm`."""
+    return jit(lambda x, y: (x[torch.randperm(3)] + 1, y @ y))(torch.randn(8, 2), torch.ones(2, 3, 3))
 
 
 @program(tolerance=1e-4)
